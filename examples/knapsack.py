@@ -1,0 +1,161 @@
+"""A whole problem in one file: which items to pack. docs/adding-a-problem.md walks through it."""
+
+import dataclasses
+
+import gin
+import keras
+import numpy as np
+import tensorflow as tf
+
+from zoo.core import registry, rollout
+from zoo.core.learning import TrainingData, Validation
+from zoo.core.options import option
+from zoo.core.policy import Decision, Policy, masked_categorical
+from zoo.core.problem import Endpoint, Problem
+from zoo.core.simulator import Simulator, Transition
+from zoo.errors import require
+from zoo.files import text
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    capacity: float = option(2.0, "The most weight that fits, in the items' unit.")
+
+
+def make_instance(weight, value, capacity):
+    fields = {"weight": weight, "value": value, "capacity": capacity}
+    return {name: np.asarray(field, np.float32) for name, field in fields.items()}
+
+
+def generate(rngs, options):
+    return [make_instance(*rng.uniform(0.1, 1, (2, 10)), options.capacity) for rng in rngs]
+
+
+def stack(instances):
+    return tf.nest.map_structure(lambda *rows: np.stack(rows), *instances)
+
+
+class Packing(Simulator):
+    """Items come one by one. Action 1 packs the item, and is legal only if it fits."""
+
+    def horizon(self, instance):
+        return tf.shape(instance["weight"])[1]
+
+    def reset(self, instance, keys):
+        room = instance["capacity"][:, None] + tf.zeros_like(keys, tf.float32)
+        return {"item": tf.zeros_like(keys, tf.int32), "room": room}
+
+    def observe(self, instance, state):
+        weight, value = self._item(instance, state)
+        to_come = tf.cast(self.horizon(instance) - state["item"], tf.float32)
+        features = tf.stack(
+            [tf.math.asinh(4 * (value - weight)), weight, state["room"] - 1, to_come / 5 - 1],
+            axis=-1,
+        )
+        return features, tf.stack([tf.ones_like(weight, tf.bool), weight <= state["room"]], -1)
+
+    def step(self, instance, state, action, keys):
+        weight, value = self._item(instance, state)
+        item, horizon = state["item"] + 1, self.horizon(instance)
+        packed = tf.cast(action, tf.float32) * tf.cast(item <= horizon, tf.float32)
+        following = {"item": item, "room": state["room"] - packed * weight}
+        return following, Transition(
+            action, packed * value, item <= horizon, item == horizon, item < 0
+        )
+
+    def _item(self, instance, state):
+        item = tf.minimum(state["item"], self.horizon(instance) - 1)
+        return [tf.gather(instance[name], item, batch_dims=1) for name in ("weight", "value")]
+
+
+@gin.register
+@keras.saving.register_keras_serializable(package="knapsack")
+class Packer(Policy):
+    def __init__(self, width=32):
+        super().__init__()
+        self.width = width
+        self.hidden, self.head = keras.layers.Dense(width, "tanh"), keras.layers.Dense(3)
+        self.head(self.hidden(tf.zeros([1, 4])))  # Creates the weights.
+        self.built = True
+
+    def get_config(self):
+        return {"width": self.width}
+
+    def step(self, encoding, observation, memory):
+        features, legal = observation
+        outputs = self.head(self.hidden(features))
+        return Decision(masked_categorical(outputs[..., :2], legal), outputs[..., 2]), memory
+
+
+def make_endpoint(policy):
+    example = stack(generate(np.random.default_rng(0).spawn(2), Options()))
+    spec = {name: tf.TensorSpec([None] * x.ndim, name=name) for name, x in example.items()}
+
+    @tf.function(input_signature=[spec], autograph=False)
+    def pack(request):
+        keys = tf.zeros_like(request["capacity"], tf.uint64)[:, None]
+        _, steps = rollout.play_greedily(policy, Packing(), request, keys)
+        return {"packed": steps.executed[:, 0], "total": tf.reduce_sum(steps.reward, [1, 2])}
+
+    return Endpoint(pack, spec, example)
+
+
+@gin.register
+class RandomItems(TrainingData):
+    def __init__(self, instances, options, seed):
+        require(not instances, "knapsack trains on generated items only. Leave out --input.")
+        self.options = Options(**options)
+
+    def simulator(self):
+        return Packing()
+
+    def sample(self, draw):
+        return stack(generate(draw.row_rngs(), self.options))
+
+    def validation(self, model):
+        cases = stack(generate(np.random.default_rng(1).spawn(200), self.options))
+        pack = make_endpoint(model).function
+        return Validation("value packed", lambda: pack(cases)["total"], higher_is_better=True)
+
+
+class Knapsack(Problem):
+    name, summary = "knapsack", "which items to pack"
+    options, suffixes, rules = Options, (".json",), ("first_fit",)
+    metric, higher_is_better = "total", True
+
+    def read(self, path, options):
+        return self.parse(text.parse_json(text.read_text(path, max_bytes=1 << 20)), options)
+
+    def parse(self, content, options):
+        require({"weight", "value"} <= set(content), "expected lists named weight and value.")
+        return make_instance(content["weight"], content["value"], options.capacity)
+
+    def generate(self, count, seed, options):
+        return generate(np.random.default_rng([seed, 2]).spawn(count), options)
+
+    def baseline(self, name):
+        def first_fit(instance, budget):
+            room, packed = instance["capacity"], []
+            for weight in instance["weight"]:
+                packed.append(int(weight <= room))
+                room = room - packed[-1] * weight
+            return {"packed": packed, "total": float(np.dot(packed, instance["value"]))}
+
+        return first_fit
+
+    def endpoints(self, network):
+        return {"serving_default": make_endpoint(network)}
+
+    def learned(self, network):
+        pack = make_endpoint(network).function
+
+        def answer(instance, budget):
+            return {key: rows.numpy()[0].tolist() for key, rows in pack(stack([instance])).items()}
+
+        return dict.fromkeys(("policy", "export", "best"), lambda: answer)
+
+    def plot(self, instance, answer, figure):
+        figure.subplots().scatter(instance["weight"], instance["value"], c=answer["packed"])
+
+
+registry.register(Knapsack())

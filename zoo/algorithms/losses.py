@@ -1,0 +1,32 @@
+"""Per-decision losses as pure functions. All arguments share one shape, as does the result."""
+
+import tensorflow as tf
+
+from zoo.core.types import Tensor
+
+
+def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
+    """REINFORCE (Williams, 1992): -A log pi. Gradients flow through `log_prob` alone."""
+    return -tf.stop_gradient(advantage) * log_prob
+
+
+def clipped_surrogate(
+    log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor, clip: float
+) -> Tensor:
+    """PPO (Schulman et al., 2017): -min(rho A, clip(rho, 1 - c, 1 + c) A), rho = pi / pi_old.
+
+    Gradients flow through `log_prob` alone.
+    """
+    ratio = tf.exp(log_prob - tf.stop_gradient(old_log_prob))
+    advantage = tf.stop_gradient(advantage)
+    return -tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+def clipped_value(value: Tensor, old_value: Tensor, target: Tensor, clip: float) -> Tensor:
+    """max((V - G)^2, (V_c - G)^2) / 2, where V_c is V held within `clip` of the old prediction.
+
+    Gradients flow through `value` alone.
+    """
+    old_value, target = tf.stop_gradient(old_value), tf.stop_gradient(target)
+    held = old_value + tf.clip_by_value(value - old_value, -clip, clip)
+    return tf.maximum((value - target) ** 2, (held - target) ** 2) / 2

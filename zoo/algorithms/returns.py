@@ -1,0 +1,52 @@
+"""Returns and advantages as pure functions of `[B, R, T, ...]` tensors."""
+
+import tensorflow as tf
+
+from zoo.core import loops
+from zoo.core.types import Tensor
+
+
+def discounted_sums(values: Tensor, discounts: Tensor) -> Tensor:
+    """y_t = values_t + discounts_t * y_(t+1), with y_T = 0."""
+    length = tf.shape(values)[loops.TIME_AXIS]
+
+    def earlier(later: Tensor, steps_back: Tensor) -> tuple[Tensor, Tensor]:
+        value, discount = loops.at_time((values, discounts), length - 1 - steps_back)
+        total = value + discount * later
+        return total, total
+
+    _, backwards = loops.scan(earlier, tf.zeros_like(loops.at_time(values, 0)), length)
+    return tf.reverse(backwards, [loops.TIME_AXIS])
+
+
+def rewards_to_go(reward: Tensor, ended: Tensor, discount: float) -> Tensor:
+    """G_t = r_t + discount * G_(t+1), starting afresh after each step that `ended` an episode."""
+    return discounted_sums(reward, tf.where(ended, 0.0, discount))
+
+
+def leave_one_out_advantages(returns: Tensor) -> Tensor:
+    """Each rollout's return minus the mean of the other rollouts of its instance, at each time.
+
+    The rollout's own return is left out of its baseline; with it, the gradient would shrink by
+    (R - 1) / R.
+    """
+    rollouts = tf.cast(tf.shape(returns)[1], returns.dtype)
+    return (returns - tf.reduce_mean(returns, axis=1, keepdims=True)) * rollouts / (rollouts - 1)
+
+
+def generalized_advantages(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    discount: float,
+    trace_decay: float,
+) -> Tensor:
+    """GAE (Schulman et al., 2016): A_t = delta_t + discount * trace_decay * A_(t+1).
+
+    delta_t = r_t + discount * next_value_t - value_t. A terminated step has no next value; a
+    truncated one keeps it. The recursion stops at both.
+    """
+    delta = reward + discount * tf.where(terminated, 0.0, next_value) - value
+    return discounted_sums(delta, tf.where(terminated | truncated, 0.0, discount * trace_decay))

@@ -1,0 +1,58 @@
+"""The sources of batches that any problem can use."""
+
+import gin
+import keras
+import tensorflow as tf
+
+from zoo.core import noise, rollout
+from zoo.core.learning import Draw, Source, TrainingData
+from zoo.core.policy import Policy
+from zoo.core.types import Nest
+from zoo.errors import require_counts
+
+
+@gin.register(module="zoo")
+class Rows(Source):
+    """The data's rows as they are, for problems without a simulator."""
+
+    def __init__(self, model: keras.Model, data: TrainingData, batch_size: int = 256):
+        self.data, self.batch_size = data, batch_size
+
+    def fetch(self, draw: Draw) -> Nest:
+        return self.data.sample(draw)
+
+
+@gin.register(module="zoo")
+class Rollouts(Source):
+    """The policy's own sampled play: `rollouts` episodes on each of `batch_size` instances."""
+
+    def __init__(self, model: Policy, data: TrainingData, batch_size: int = 32, rollouts: int = 8):
+        require_counts("Rollouts", rollouts=rollouts)
+        self.policy, self.data, self.simulator = model, data, data.simulator()
+        self.batch_size, self.rollouts = batch_size, rollouts
+
+    def fetch(self, draw: Draw) -> Nest:
+        return self.data.sample(draw), draw.row_keys()
+
+    def collect(self, fetched: Nest) -> rollout.Trajectory:
+        instance, keys = fetched
+        keys = noise.split(keys, self.rollouts)
+        return rollout.play_sampled(self.policy, self.simulator, instance, keys)
+
+
+@gin.register(module="zoo")
+class Demonstrations(Source):
+    """One episode of the problem's expert on each of `batch_size` instances."""
+
+    def __init__(self, model: Policy, data: TrainingData, batch_size: int = 64):
+        self.policy, self.data, self.simulator = model, data, data.simulator()
+        self.batch_size = batch_size
+
+    def fetch(self, draw: Draw) -> Nest:
+        instance, actions = self.data.demonstrate(draw)
+        return instance, draw.row_keys(), actions
+
+    def collect(self, fetched: Nest) -> rollout.Trajectory:
+        instance, *per_instance = fetched
+        keys, actions = tf.nest.map_structure(lambda x: x[:, None], per_instance)
+        return rollout.follow(self.policy, self.simulator, instance, keys, actions)

@@ -1,0 +1,179 @@
+"""The commands: each declares its flags and hands them to the Python API."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import zoo
+from zoo.cli.flags import CommandLine
+from zoo.core import registry
+from zoo.core.model import EVALUATION_FILE, list_sources, read_instance
+from zoo.core.problem import Budget
+from zoo.errors import require
+from zoo.files import atomic, figures
+
+_MODEL = "A shipped model's name (see `zoo list`) or a run directory."
+_INPUT = "A file, or a folder of them."
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    summary: str
+    define_flags: Callable[[CommandLine], None]
+    run: Callable[[CommandLine], int]
+    takes_options: bool = True
+    """Whether the problem's flags apply."""
+
+
+def _train_flags(line: CommandLine) -> None:
+    line.define("gin_file", list, [], "A path, or a packaged name: PROBLEM/quick, PROBLEM/default.")
+    line.define("gin_param", list, [], "A binding that overrides the files: Stage.steps=500.")
+    line.define("input", list, [], f"{_INPUT} Without it, instances are generated.")
+    line.define("run_dir", str, None, "Where the run is kept or resumed; runs/PROBLEM-GIN_FILE.")
+    line.define("init", str, None, f"The model to fine-tune. {_MODEL}")
+    line.define("seed", int, 0, "Decides the first weights and every batch.")
+
+
+def _train(line: CommandLine) -> int:
+    from zoo.evaluation.report import print_report
+    from zoo.training.config import read_config
+
+    given = line.parse_own("gin_file")
+    config = read_config(given["gin_file"], given["gin_param"])
+    options = line.parse_options(registry.find_problem(config.problem, config.imports))
+    model = zoo.train(**given, **options)
+    print_report(json.loads(Path(model.name, EVALUATION_FILE).read_text(encoding="utf-8")))
+    return 0
+
+
+def _budget_flags(line: CommandLine, time_limit: float) -> None:
+    line.define("time_limit", float, time_limit, "Seconds of search per instance.")
+    line.define("iterations", int, None, "Rounds of search instead, for a repeatable answer.")
+    line.define("seed", int, 0, "Decides everything random.")
+
+
+def _evaluate_flags(line: CommandLine) -> None:
+    line.define("model", list, [], _MODEL)
+    line.define("input", list, [], f"{_INPUT} Without it, instances are generated.")
+    line.define("instances", int, 100, "How many instances to generate.")
+    line.define("output", str, None, "Also write the report to this JSON file.")
+    line.define("fail_if_worse", bool, False, "Exit with 1 if the first model loses to the second.")
+    _budget_flags(line, time_limit=0.1)
+
+
+def _evaluate(line: CommandLine) -> int:
+    from zoo.evaluation.report import print_report
+
+    given = line.parse_own("model")
+    output, fail_if_worse = given.pop("output"), given.pop("fail_if_worse")
+    options = line.parse_options(zoo.load(given["model"][0]).problem)
+    require(
+        not fail_if_worse or len(given["model"]) > 1, "--fail_if_worse needs two --model flags."
+    )
+    if output:
+        _check_output(Path(output), list(map(Path, given["input"])))
+    report = zoo.evaluate(**given, **options)
+    if output:
+        atomic.write_json(Path(output), report)
+    print_report(report)
+    if not fail_if_worse:
+        return 0
+    pair = report["first_against_second"]
+    require(report["instances"] > 1, "--fail_if_worse needs at least two instances to judge by.")
+    return int("worse" in (pair["policy"]["verdict"], pair["export"]["verdict"]))
+
+
+def _solve_flags(line: CommandLine) -> None:
+    line.define("model", list, [], _MODEL)
+    line.define("input", list, [], _INPUT)
+    line.define("output", str, None, "Write the answers here instead of to standard output.")
+    line.define(
+        "method",
+        str,
+        "best",
+        "best (network and search), policy (one pass), export (as served) or a baseline's name.",
+    )
+    line.define("plot", str, None, "Draw the answer: .png, .svg or .pdf; numbered if several.")
+    _budget_flags(line, time_limit=1.0)
+
+
+def _solve(line: CommandLine) -> int:
+    given = line.parse_own("model", "input")
+    require(len(given["model"]) == 1, "solve takes one --model. `zoo evaluate` compares several.")
+    model = zoo.load(given["model"][0])
+    options = model.options(line.parse_options(model.problem))
+    budget = Budget(given["time_limit"], given["iterations"], given["seed"])
+    files = list_sources(model.problem, given["input"])
+    plots: list[Path | None] = [None] * len(files)
+    if given["output"]:
+        _check_output(Path(given["output"]), files)
+    if given["plot"]:
+        plot = Path(given["plot"])
+        figures.check_path(plot)
+        numbered = [plot.with_stem(f"{plot.stem}-{n + 1}") for n in range(len(files))]
+        plots = [plot] if len(files) == 1 else [*numbered]
+
+    # Every file is read before any is answered, so that a bad one leaves no partial output.
+    instances = [read_instance(model.problem, file, options) for file in files]
+    answers = (
+        {"input": str(file), **model.answer(instance, given["method"], budget, path)}
+        for file, instance, path in zip(files, instances, plots, strict=True)
+    )
+    lines = (json.dumps(answer, allow_nan=False) + "\n" for answer in answers)
+    if given["output"]:
+        atomic.write_text(Path(given["output"]), "".join(lines))
+    else:
+        sys.stdout.writelines(lines)
+    return 0
+
+
+def _check_output(output: Path, inputs: list[Path]) -> None:
+    atomic.check_writable(output)
+    require(
+        not (output.is_file() and any(path.exists() and output.samefile(path) for path in inputs)),
+        f"--output={output} is also an input, and would be overwritten. Choose another name.",
+    )
+
+
+def _export_flags(line: CommandLine) -> None:
+    line.define("model", list, [], _MODEL)
+    line.define("export_dir", str, None, "The folder of versions; of model folders, for several.")
+    line.define("force", bool, False, "Publish even if the signature changes.")
+
+
+def _export(line: CommandLine) -> int:
+    given = line.parse_own("model", "export_dir")
+    line.parse_options()
+    models, base = [zoo.load(name) for name in given["model"]], Path(given["export_dir"])
+    folders = [base / model.served_name for model in models] if len(models) > 1 else [base]
+    require(
+        len(set(folders)) == len(folders),
+        "Two of the models have the same folder name. Export them with separate commands.",
+    )
+    for model, folder in zip(models, folders, strict=True):
+        print(zoo.export(model, folder, force=given["force"]))
+    return 0
+
+
+def _list(line: CommandLine) -> int:
+    line.parse_options()
+    for name, folder in registry.shipped_models().items():
+        print(f"{name}: {zoo.load(name).problem.summary}")
+        for result in (folder / "headline.txt").read_text(encoding="utf-8").splitlines():
+            print(f"  {result}")
+    return 0
+
+
+COMMANDS = {
+    "train": Command(
+        "Train a model, compare it with the baselines and export it.", _train_flags, _train
+    ),
+    "evaluate": Command(
+        "Compare models and baselines on the same instances.", _evaluate_flags, _evaluate
+    ),
+    "solve": Command("Answer instances, one JSON object a line.", _solve_flags, _solve),
+    "export": Command("Publish the next SavedModel version.", _export_flags, _export, False),
+    "list": Command("Show the shipped models and their results.", lambda line: None, _list, False),
+}

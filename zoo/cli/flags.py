@@ -1,0 +1,106 @@
+"""Parsing a command line in two passes, because the model decides which flags there are."""
+
+import dataclasses
+import textwrap
+import typing
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from absl import flags
+
+from zoo.core import registry
+from zoo.core.problem import Problem
+from zoo.errors import UserError, require, suggest
+
+_DEFINERS = {
+    str: flags.DEFINE_string,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_boolean,
+    list: flags.DEFINE_multi_string,
+}
+_EXPECTED = {int: "a whole number", float: "a number, such as 2.5", bool: "true or false"}
+
+
+class CommandLine:
+    """A command's own flags first; then those of the problem that they point to."""
+
+    def __init__(self, command: str, arguments: Sequence[str]):
+        self._command, self._arguments = command, ["zoo", *arguments]
+        self._values = flags.FlagValues()
+        self._values.set_gnu_getopt()
+        self._kinds: dict[str, type] = {}
+
+    def define(self, name: str, kind: type, default: Any, meaning: str) -> None:
+        """A flag of kind `list` may repeat."""
+        define: Any = _DEFINERS[kind]
+        define(name, default, meaning, flag_values=self._values, module_name=__name__)
+        self._kinds[name] = kind
+
+    def parse_own(self, *required: str) -> dict[str, Any]:
+        """The command's flags. Unknown ones wait for `parse_options`."""
+        self._parse(known_only=True)
+        given = {name: self._values[name].value for name in self._kinds}
+        for name in required:
+            if not given[name]:
+                self._refuse_misspelling_of(name)
+                raise UserError(f"--{name} is required. See `zoo {self._command} --help`.")
+        return given
+
+    def parse_options(self, problem: Problem | None = None) -> dict[str, Any]:
+        """Those of the problem's flags that were given. Anything left over is an error."""
+        names = self._define_options(problem) if problem else []
+        if stray := self._parse(known_only=False):
+            raise UserError(f"'{stray[0]}' belongs to no flag. Write --flag=value for each value.")
+        return {name: self._values[name].value for name in names if self._values[name].present}
+
+    def help(self, summary: str, with_options: bool) -> str:
+        sections = [f"zoo {self._command}: {summary}", self._describe(self._kinds)]
+        for name in registry.built_in_names() if with_options else []:
+            line = CommandLine(self._command, [])
+            options = line._define_options(registry.find_problem(name))
+            sections += [f"Flags of {name}:", line._describe(options)]
+        return "\n\n".join(section for section in sections if section)
+
+    def _define_options(self, problem: Problem) -> list[str]:
+        kinds = typing.get_type_hints(problem.options)
+        fields = dataclasses.fields(problem.options)
+        for field in fields:
+            require(field.name not in self._kinds, f"{problem.name} redefines --{field.name}.")
+            self.define(field.name, kinds[field.name], field.default, field.metadata["help"])
+        return [field.name for field in fields]
+
+    def _parse(self, known_only: bool) -> list[str]:
+        self._values.unparse_flags()
+        try:
+            return list(self._values(self._arguments, known_only=known_only)[1:])
+        except flags.UnrecognizedFlagError as error:
+            known = [f"--{name}" for name in self._kinds]
+            name = f"--{error.flagname}"
+            raise UserError(f"There is no flag {name}. {suggest(name, known)}") from None
+        except flags.IllegalFlagValueError as error:
+            given = str(error).removeprefix("flag ").partition(": ")[0]
+            kind = self._kinds.get(given.lstrip("-").partition("=")[0], str)
+            raise UserError(f"{given}: expected {_EXPECTED.get(kind, 'another value')}.") from None
+        except flags.Error as error:
+            raise UserError(f"{error}.") from None
+
+    def _refuse_misspelling_of(self, name: str) -> None:
+        for given in (argument.partition("=")[0] for argument in self._arguments):
+            hint = suggest(given, [f"--{name}"])
+            if given.startswith("-") and given != f"--{name}" and hint.endswith("?"):
+                raise UserError(f"There is no flag {given}. {hint}")
+
+    def _describe(self, names: Iterable[str]) -> str:
+        lines = []
+        for flag in (self._values[name] for name in names):
+            meaning = flag.help.partition(";\n")[0]
+            if self._kinds[flag.name] is list:
+                meaning += " May repeat."
+            elif flag.default is not None and flag.default is not False:
+                meaning += f" Default: {flag.default}."
+            indent = f"  --{flag.name:16}"
+            lines.append(
+                textwrap.fill(meaning, 100, initial_indent=indent, subsequent_indent=" " * 20)
+            )
+        return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The contracts between problems, algorithms and the trainer."""

@@ -1,0 +1,142 @@
+"""The three compiled parts of a training step: collect, gradients and apply."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from zoo.core import replicas
+from zoo.core.learning import Draw, Objective, Source
+from zoo.core.types import Metrics, Nest, Tensor
+from zoo.errors import ZooError
+
+
+class Learner:
+    """Runs a source and an objective on every replica of the strategy it was built under.
+
+    The parts are compiled separately because a Keras optimiser cannot be applied inside a graph
+    loop under `strategy.run`, and because sums over replicas must stay outside XLA.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        objective: Objective,
+        weights: Sequence[keras.Variable],
+        max_gradient_norm: float | None = None,
+        jit_compile: bool = False,
+    ):
+        self.source, self.objective, self.weights = source, objective, list(weights)
+        self.strategy = tf.distribute.get_strategy()
+        self._max_gradient_norm, self._jit_compile = max_gradient_norm, jit_compile
+
+        def compiled(function: Callable[..., Nest]) -> Callable[..., Nest]:
+            if not jit_compile:
+                return function
+            with_xla: Callable[..., Nest] = tf.function(function, jit_compile=True, autograph=False)
+            return with_xla
+
+        collect, differentiate = compiled(source.collect), compiled(self._differentiate)
+        self._collect = self._on_replicas(lambda fetched: self._prepare(collect(fetched)))
+        self._gradients = self._on_replicas(lambda *args: self._combine(*differentiate(*args)))
+
+    def collect(self, draw: Draw) -> tuple[Nest, dict[str, float]]:
+        """A prepared batch, of which each replica holds every n-th row."""
+
+        def fetch(replica: tf.distribute.experimental.ValueContext) -> Nest:
+            rows = range(
+                replica.replica_id_in_sync_group,
+                self.source.batch_size,
+                replica.num_replicas_in_sync,
+            )
+            fetched = self.source.fetch(dataclasses.replace(draw, rows=rows))
+            return tf.nest.map_structure(tf.convert_to_tensor, fetched)
+
+        batch, metrics = self._collect(
+            self.strategy.experimental_distribute_values_from_function(fetch)
+        )
+        return batch, self._on_host(metrics)
+
+    def gradients(
+        self, batch: Nest, progress: float, part: int = 0, parts: int = 1
+    ) -> tuple[Nest, dict[str, float]]:
+        """The clipped gradient, over all replicas, on one of `parts` equal runs of rows."""
+        gradients, on_device = self._gradients(
+            batch, tf.constant(progress, tf.float32), tf.constant(part), parts
+        )
+        metrics = self._on_host(on_device)
+        if not math.isfinite(metrics["loss"] + metrics["gradient_norm"]):
+            raise ZooError(
+                "The loss or its gradient is no longer finite. The last checkpoint is intact; "
+                "try a lower Stage.learning_rate in a new run directory."
+            )
+        return gradients, metrics
+
+    def applier(self, optimizer: keras.Optimizer) -> Callable[[Nest], None]:
+        """Builds the optimiser, and returns a function that applies gradients with it."""
+        optimizer.build(self.weights)
+        share = 1 / self.strategy.num_replicas_in_sync
+
+        def apply(gradients: Nest) -> None:
+            # Every replica holds the whole gradient, and Keras sums over them once more.
+            optimizer.apply([gradient * share for gradient in gradients], self.weights)
+
+        return self._on_replicas(apply)
+
+    def _prepare(self, batch: Nest) -> tuple[Nest, Metrics]:
+        prepared, metrics = self.objective.prepare(batch)
+        return prepared, replicas.total(metrics) if metrics else {}
+
+    def _differentiate(
+        self, batch: Nest, progress: Tensor, part: Tensor, parts: int
+    ) -> tuple[Nest, Metrics]:
+        if parts > 1:
+            size = self.source.batch_size // (parts * self.strategy.num_replicas_in_sync)
+            rows = part * size + tf.range(size)
+            batch = tf.nest.map_structure(lambda x: tf.gather(x, rows), batch)
+        with tf.GradientTape() as tape:
+            loss, metrics = self.objective.loss(batch, progress)
+            # The batch's weights sum to 1, so a part's sum to about 1 / parts.
+            metrics = {name: value * parts for name, value in {"loss": loss, **metrics}.items()}
+        gradients = tape.gradient(metrics["loss"], self.weights)
+        return [
+            tf.zeros(weight.shape, weight.dtype) if found is None else tf.convert_to_tensor(found)
+            for weight, found in zip(self.weights, gradients, strict=True)
+        ], metrics
+
+    def _combine(self, gradients: Nest, metrics: Metrics) -> tuple[Nest, Metrics]:
+        gradients, metrics = replicas.total((gradients, metrics))
+        norm = tf.linalg.global_norm(gradients)
+        if self._max_gradient_norm is not None:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._max_gradient_norm, norm)
+        return gradients, {**metrics, "gradient_norm": norm}
+
+    def _on_replicas(self, function: Callable[..., Nest]) -> Callable[..., Any]:
+        # XLA compiles each shape anyway; without it, one general trace serves all sizes.
+        run: Callable[..., Any] = tf.function(
+            lambda *args: self.strategy.run(function, args),
+            autograph=False,
+            reduce_retracing=not self._jit_compile,
+        )
+        return run
+
+    def _on_host(self, metrics: Metrics) -> dict[str, float]:
+        local = self.strategy.experimental_local_results
+        return {name: float(local(value)[0]) for name, value in metrics.items()}
+
+
+class Update(abc.ABC):
+    """One step of a stage. Built as `Update(learner, optimizer)`."""
+
+    @abc.abstractmethod
+    def __call__(self, draw: Draw) -> dict[str, float]:
+        """Changes the weights and returns the step's metrics."""
+
+
+def mean_metrics(rows: Sequence[dict[str, float]]) -> dict[str, float]:
+    """The mean of each metric over rows that have the same ones."""
+    return {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]} if rows else {}

@@ -1,0 +1,191 @@
+"""A trained model as it is stored and used: a JSON record beside Keras weights."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from zoo.core import registry
+from zoo.core.options import make_options
+from zoo.core.problem import LEARNED_METHODS, Budget, Method, Problem
+from zoo.core.types import Json, PathLike
+from zoo.errors import UserError, require, suggest
+from zoo.files import atomic, figures, records, text
+
+if TYPE_CHECKING:
+    import keras
+
+MODEL_FOLDER = "model"
+"""Where a run directory keeps its best weights."""
+RECORD_FILE, WEIGHTS_FILE = "model.json", "model.weights.h5"
+CONFIG_FILE, EVALUATION_FILE = "config.gin", "evaluation.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """All that is needed to rebuild a network without gin, and where it came from."""
+
+    problem: str
+    network: str
+    """The class's name in Keras's registry."""
+    arguments: Json
+    imports: list[str]
+    """The user's modules that define the class or the problem."""
+    options: Json
+    """The problem's flags given to `train`, which are the model's defaults."""
+    recipe: str
+    """A digest of configuration and data. Models that share it differ only in seed."""
+    seed: int
+
+
+class Model:
+    """A shipped model or a run's best weights. Get one from `zoo.load` or `zoo.train`."""
+
+    def __init__(self, name: str, folder: Path):
+        self.name, self.folder = name, folder
+        keys = (field.name for field in dataclasses.fields(Record))
+        self.record = Record(**records.read_record(folder / RECORD_FILE, *keys))
+        self.problem: Problem = registry.find_problem(self.record.problem, self.record.imports)
+        self._methods: dict[str, Method] = {}
+
+    def __repr__(self) -> str:
+        return f"zoo.load({self.name!r})"
+
+    def solve(
+        self,
+        instance: Any,
+        *,
+        method: str = "best",
+        time_limit: float = 1.0,
+        iterations: int | None = None,
+        seed: int = 0,
+        plot: PathLike | None = None,
+        **options: Any,
+    ) -> Json:
+        """Answers one instance: a file's path, or a plain object in the problem's JSON form.
+
+        The other arguments are the flags of `zoo solve`, the problem's own among them.
+        """
+        budget = Budget(time_limit, iterations, seed)
+        if plot is not None:
+            figures.check_path(Path(plot))
+        name = str(instance) if isinstance(instance, str | os.PathLike) else None
+        parsed = read_instance(self.problem, instance, self.options(options))
+        return {"input": name, **self.answer(parsed, method, budget, plot)}
+
+    def answer(
+        self, instance: Any, method: str, budget: Budget, plot: PathLike | None = None
+    ) -> Json:
+        """As `solve`, for an instance that has been read already."""
+        answer = {"method": method, **self.method(method)(instance, budget)}
+        if plot is not None:
+            with figures.drawing(Path(plot)) as figure:
+                self.problem.plot(instance, answer, figure)
+        return answer
+
+    @property
+    def served_name(self) -> str:
+        """The shipped name with `_` for `/`, or the run directory's own name."""
+        shipped = self.name in registry.shipped_models()
+        return self.name.replace("/", "_") if shipped else Path(self.name).resolve().name
+
+    def companion(self, name: str) -> Path | None:
+        """`CONFIG_FILE` or `EVALUATION_FILE`: beside shipped weights, or in the run directory."""
+        places = (
+            [self.folder, self.folder.parent] if self.folder.name == MODEL_FOLDER else [self.folder]
+        )
+        return next((place / name for place in places if (place / name).is_file()), None)
+
+    def options(self, given: Mapping[str, Any]) -> Any:
+        """The problem's options: those given, else those stored, else the defaults."""
+        return make_options(self.problem.options, {**self.record.options, **given})
+
+    def method(self, name: str) -> Method:
+        """A learned method or a baseline, compiled on first use."""
+        known = [*LEARNED_METHODS, *self.problem.rules, *self.problem.searches]
+        require(name in known, f"There is no method '{name}'. {suggest(name, known)}")
+        if name not in self._methods:
+            learned = name in LEARNED_METHODS
+            self._methods[name] = self._learned[name]() if learned else self.problem.baseline(name)
+        return self._methods[name]
+
+    @functools.cached_property
+    def network(self) -> "keras.Model":
+        """The Keras model with its trained weights."""
+        network, path = self.untrained_network(), self.folder / WEIGHTS_FILE
+        try:
+            network.load_weights(path)
+        except (OSError, ValueError, KeyError) as error:
+            raise UserError(
+                f"{path}: the weights are missing or damaged ({str(error).splitlines()[0]}). "
+                "If this is a run, repeat its train command to restore them from the checkpoint."
+            ) from None
+        return network
+
+    def untrained_network(self, seed: int | None = None) -> "keras.Model":
+        """The same architecture with fresh weights."""
+        import keras
+
+        if seed is not None:
+            keras.utils.set_random_seed(seed)
+        self.problem.register_parts()
+        registry.import_modules(self.record.imports)
+        kind = keras.saving.get_registered_object(self.record.network)
+        require(
+            kind is not None,
+            f"{self.folder}: no imported module registers the network '{self.record.network}'.",
+        )
+        return kind.from_config(self.record.arguments)
+
+    @functools.cached_property
+    def _learned(self) -> Mapping[str, Callable[[], Method]]:
+        return self.problem.learned(self.network)
+
+
+def load(name: "PathLike | Model") -> Model:
+    """A shipped model by name, or the best weights of a run directory."""
+    if isinstance(name, Model):
+        return name
+    shipped, name = registry.shipped_models(), os.fspath(name)
+    if name in shipped:
+        return Model(name, shipped[name])
+    for folder in (Path(name) / MODEL_FOLDER, Path(name)):
+        if (folder / RECORD_FILE).is_file():
+            return Model(name, folder)
+    if Path(name).exists():
+        raise UserError(f"{name} holds no trained model. Name a run directory of `zoo train`.")
+    raise UserError(
+        f"'{name}' is neither a run directory nor a shipped model. {suggest(name, shipped)}"
+    )
+
+
+def save(network: "keras.Model", record: Record, folder: Path) -> None:
+    """Stores a network. The record comes last, because it marks the folder as a model."""
+    folder.mkdir(exist_ok=True)
+    with atomic.replacing(folder / WEIGHTS_FILE) as scratch:
+        network.save_weights(scratch)
+    records.write_record(folder / RECORD_FILE, dataclasses.asdict(record))
+
+
+def read_instance(problem: Problem, source: Any, options: Any) -> Any:
+    """The instance in a file, or in a plain object."""
+    if not isinstance(source, str | os.PathLike):
+        return problem.parse(source, options)
+    with text.naming(source):
+        return problem.read(Path(source), options)
+
+
+def list_sources(problem: Problem, inputs: Any) -> list[Any]:
+    """One input or several as a list, with each folder replaced by the files in it."""
+    sources: list[Any] = []
+    for source in as_list(inputs):
+        is_path = isinstance(source, str | os.PathLike)
+        sources += text.list_inputs(Path(source), problem.suffixes) if is_path else [source]
+    return sources
+
+
+def as_list(one_or_many: Any) -> Sequence[Any]:
+    """Lets the Python API take `x` wherever it takes `[x]`."""
+    return one_or_many if isinstance(one_or_many, list | tuple) else [one_or_many]

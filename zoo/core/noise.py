@@ -1,0 +1,70 @@
+"""Random numbers as a hash of per-row keys.
+
+TensorFlow's stateless ops take one seed per call, so a row's numbers would depend on its place in
+the batch. Here they depend on its key alone, however the batch is split between replicas.
+"""
+
+import functools
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from zoo.core.types import Nest, Tensor
+
+
+def fold(keys: Tensor, value: Tensor) -> Tensor:
+    """New uint64 keys, one per pair of key and integer. The arguments broadcast.
+
+    This is output number `value` of the SplitMix64 generator seeded with the key.
+    """
+
+    def word(number: int) -> Tensor:
+        return tf.constant(number, tf.uint64)
+
+    def shuffle(bits: Tensor, shift: int) -> Tensor:
+        return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, word(shift)))
+
+    bits = keys + tf.cast(value + 1, tf.uint64) * word(0x9E3779B97F4A7C15)
+    bits = shuffle(bits, 30) * word(0xBF58476D1CE4E5B9)
+    bits = shuffle(bits, 27) * word(0x94D049BB133111EB)
+    return shuffle(bits, 31)
+
+
+def split(keys: Tensor, count: Tensor) -> Tensor:
+    """`count` keys from each key, on a new last axis."""
+    return fold(keys[..., None], tf.range(count))
+
+
+def uniform(keys: Tensor) -> Tensor:
+    """One float32 per key, strictly between 0 and 1."""
+    top_bits = tf.bitwise.right_shift(keys, tf.constant(41, tf.uint64))
+    return (tf.cast(top_bits, tf.float32) + 0.5) / 2.0**23
+
+
+@functools.singledispatch
+def sample(distribution: tfp.distributions.Distribution, keys: Tensor) -> Nest:
+    """One draw per batch member. `keys` covers the leading batch axes.
+
+    Any distribution with a quantile function works. Others, such as a hierarchy of choices, are
+    added with `sample.register`.
+    """
+    keys = _spread(keys, distribution.batch_shape_tensor())
+    return distribution.quantile(uniform(keys))
+
+
+@sample.register(tfp.distributions.Categorical)
+def _sample_categorical(distribution: tfp.distributions.Categorical, keys: Tensor) -> Tensor:
+    logits = distribution.logits_parameter()
+    gumbel = -tf.math.log(-tf.math.log(uniform(_spread(keys, tf.shape(logits)))))
+    return tf.argmax(logits + gumbel, axis=-1, output_type=tf.int32)
+
+
+@sample.register(tfp.distributions.Independent)
+def _sample_independent(distribution: tfp.distributions.Independent, keys: Tensor) -> Nest:
+    return sample(distribution.distribution, keys)
+
+
+def _spread(keys: Tensor, shape: Tensor) -> Tensor:
+    for axis in range(keys.shape.rank, shape.shape[0]):
+        keys = split(keys, shape[axis])
+    return keys

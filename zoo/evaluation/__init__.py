@@ -1,0 +1,1 @@
+"""Paired comparison of methods on the same instances."""

@@ -1,0 +1,46 @@
+"""Writing files so that a reader, or a crash, never meets half of one."""
+
+import contextlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from zoo.errors import require
+
+PARTIAL_PREFIX = ".partial-"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path with the same ending, which becomes `path` if the block succeeds."""
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+        yield path
+        return
+    path = path.resolve()
+    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
+
+
+def check_writable(path: Path) -> None:
+    """Refuses an output path before any work is spent on its content."""
+    require(not path.is_dir(), f"{path} is a folder. Name a file to write.")
+    require(path.parent.is_dir(), f"{path}: the folder {path.parent} does not exist. Create it.")
+    writable = os.access(path if path.exists() else path.parent, os.W_OK)
+    require(writable, f"{path}: no permission to write there.")

@@ -1,0 +1,1 @@
+"""Network blocks that are not tied to one problem."""

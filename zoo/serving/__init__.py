@@ -1,0 +1,1 @@
+"""SavedModel export and its verification."""

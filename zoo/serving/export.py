@@ -1,0 +1,99 @@
+"""Publishing SavedModels as numbered versions, the way TF Serving expects to find them."""
+
+import dataclasses
+import errno
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, Model, load
+from zoo.core.problem import Endpoint
+from zoo.core.types import PathLike
+from zoo.errors import require
+from zoo.files import atomic, records
+
+_log = logging.getLogger(__name__)
+
+
+def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False) -> Path:
+    """Verifies and publishes the next version under `export_dir`, and returns its folder.
+
+    Refuses to remove or change a signature that the newest version there has, unless forced.
+    """
+    model, base = load(model), Path(export_dir)
+    require(not base.is_file(), f"{base} is a file. Name a folder to export to.")
+    require(
+        not (base / "saved_model.pb").exists(),
+        f"{base} is one version of an export. Name the folder above it.",
+    )
+    from zoo.serving import verify
+
+    _log.info("Exporting %s and verifying it in graph mode.", model.name)
+    endpoints = model.problem.endpoints(model.network)
+    # The server loads any folder with a numeric name, even a half-written one.
+    scratch = base / f"{atomic.PARTIAL_PREFIX}{secrets.token_hex(4)}"
+    scratch.mkdir(parents=True)
+    try:
+        _write(model, endpoints, scratch)
+        verify.verify(scratch, endpoints)
+        if not force and (published := versions(base)):
+            old, new = map(verify.describe_signatures, (published[-1], scratch))
+            _check_compatible(old, new, published[-1])
+        return _publish(scratch, base)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def versions(base: Path) -> list[Path]:
+    """The published versions, oldest first."""
+    numbered = (path for path in base.glob("*") if path.name.isascii() and path.name.isdigit())
+    return sorted(numbered, key=lambda path: int(path.name))
+
+
+def _write(model: Model, endpoints: Mapping[str, Endpoint], folder: Path) -> None:
+    import keras
+
+    archive = keras.export.ExportArchive()
+    archive.track(model.network)
+    for name, endpoint in endpoints.items():
+        endpoint.function.get_concrete_function(dict(endpoint.inputs))  # type: ignore[attr-defined]
+        archive.add_endpoint(name, endpoint.function)
+    archive.write_out(str(folder), verbose=False)
+
+    extra = folder / "assets.extra"
+    extra.mkdir()
+    records.write_record(extra / RECORD_FILE, dataclasses.asdict(model.record))
+    for name in (CONFIG_FILE, EVALUATION_FILE):
+        if source := model.companion(name):
+            shutil.copyfile(source, extra / name)
+
+
+def _check_compatible(old: Mapping[str, str], new: Mapping[str, str], published: Path) -> None:
+    # A new output or signature harms no client. A new input does, because REST requires them all.
+    served = {key.split("/")[0] for key in old}
+    new_inputs = (key for key in new if key.split("/")[0] in served and "/input/" in key)
+    changed = sorted(key for key in {*old, *new_inputs} if old.get(key) != new.get(key))
+    require(
+        not changed,
+        f"The signature differs from that of {published} in {', '.join(changed[:5])}"
+        f"{' and more' * (len(changed) > 5)}, which would break its clients. "
+        "Use another --export_dir, or --force.",
+    )
+
+
+def _publish(scratch: Path, base: Path) -> Path:
+    for file in scratch.rglob("*"):
+        if file.is_file():
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+    while True:
+        published = versions(base)
+        target = base / str(int(published[-1].name) + 1 if published else 1)
+        try:
+            return scratch.rename(target)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Else another export won it.
+                raise

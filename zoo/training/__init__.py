@@ -1,0 +1,1 @@
+"""The one training loop, and the run directory that it keeps."""

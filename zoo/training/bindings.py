@@ -1,0 +1,82 @@
+"""Putting a configuration into gin's global state for a moment, with plain errors."""
+
+import contextlib
+import inspect
+import logging
+import re
+from collections.abc import Iterator
+
+import gin
+
+# These modules register the parts that every gin file may name.
+from zoo.algorithms import imitation, meta, ppo, reinforce, sources  # noqa: F401
+from zoo.errors import UserError, suggest
+from zoo.training.config import GIN_PARAM, Binding, Config
+
+_log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def bound(config: Config) -> Iterator[None]:
+    """Binds the configuration. Build every configured part inside the block."""
+    gin.clear_config()
+    try:
+        gin.parse_config([f"import {module}" for module in config.imports])
+        for key, binding in config.bindings.items():
+            _bind(key, binding)
+        yield
+    except (TypeError, ValueError, AttributeError) as error:
+        # Gin adds several lines on where the failing call came from.
+        cause, *context = str(error).split("\n")
+        if isinstance(error, UserError):
+            raise UserError(cause) from None
+        called = re.search(r"In call to configurable '(\w+)'", "".join(context))
+        place = f" of {called[1]}" if called else ""
+        raise UserError(f"A gin value{place} is missing or does not fit: {cause}") from error
+    finally:
+        gin.clear_config()
+
+
+def operative_config(config: Config) -> str:
+    """Every value that was used, defaults included. Warns of overrides that changed nothing."""
+    operative: str = gin.operative_config_str()
+    for key, binding in config.bindings.items():
+        *scopes, name = key.split("/")
+        used = re.search(rf"(^|[/.]){re.escape(name)} = ", operative, re.MULTILINE)
+        overridden = not scopes and f"{name} = {binding.value}" not in operative
+        shadowed = overridden and any(other.endswith(f"/{name}") for other in config.bindings)
+        if binding.origin.startswith(GIN_PARAM) and (not used or shadowed):
+            _log.warning("%s has no effect on this run.", binding.origin)
+    return operative
+
+
+def _bind(key: str, binding: Binding) -> None:
+    selector, _, parameter = key.split("/")[-1].rpartition(".")
+    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", binding.value)
+    referenced = re.findall(r"@(?:\w+/)*([\w.]+)", unquoted)
+    for name in [selector, *referenced] if selector else referenced:
+        try:
+            gin.get_configurable(name)
+        except (ValueError, KeyError):
+            raise UserError(
+                f"{binding.origin}: gin knows no single '{name}'. {suggest(name, _known_names())}"
+            ) from None
+    # Gin lets any name through to a constructor that takes **kwargs, as Keras classes do.
+    if selector and parameter not in (known := _parameters(gin.get_configurable(selector))):
+        raise UserError(
+            f"{binding.origin}: {selector} has no parameter '{parameter}'. "
+            f"{suggest(parameter, known)}"
+        )
+    gin.parse_config(f"{key} = {binding.value}")
+
+
+def _parameters(configurable: object) -> list[str]:
+    function = configurable.__init__ if inspect.isclass(configurable) else configurable
+    parameters = inspect.signature(function).parameters.values()  # type: ignore[arg-type]
+    return [p.name for p in parameters if p.kind != p.VAR_KEYWORD and p.name != "self"]
+
+
+def _known_names() -> set[str]:
+    # Gin has no public list of what is registered.
+    selectors = (selector for selector, _ in gin.config._REGISTRY.items())
+    return {name.rpartition(".")[2] for name in selectors if not name.startswith("gin.")}

@@ -1,0 +1,78 @@
+"""`zoo.train`: checks what the user gave, before TensorFlow is imported, then runs it."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from zoo.core import registry
+from zoo.core.model import WEIGHTS_FILE, Model, as_list, list_sources, load, read_instance
+from zoo.core.options import make_options
+from zoo.core.problem import check_seed
+from zoo.core.types import PathLike
+from zoo.errors import require
+from zoo.training.config import read_config
+from zoo.training.run_directory import Identity, RunDirectory
+
+
+def train(
+    gin_file: PathLike | Sequence[PathLike],
+    *,
+    gin_param: str | Sequence[str] = (),
+    input: Any = (),  # noqa: A002 - the arguments are named as the flags are
+    run_dir: PathLike | None = None,
+    init: PathLike | Model | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Model:
+    """Trains or resumes a run, evaluates and exports it, and returns its best model.
+
+    The arguments are the flags of `zoo train`, the problem's own among them. `input` takes
+    paths, and plain objects in the problem's JSON form.
+    """
+    check_seed(seed)
+    gin_files = as_list(gin_file)
+    config = read_config(gin_files, as_list(gin_param))
+    problem = registry.find_problem(config.problem, config.imports)
+    start = None if init is None else load(init)
+    if start is not None:
+        require(
+            start.problem is problem,
+            f"--init={start.name} is a model for {start.problem.name}, not for {problem.name}.",
+        )
+        options = start.record.options | options
+    settings = make_options(problem.options, options)
+    sources = list_sources(problem, input)
+    instances = [read_instance(problem, source, settings) for source in sources]
+
+    identity = Identity(
+        bindings=config.values(),
+        imports=list(dict.fromkeys([*config.imports, *(start.record.imports if start else [])])),
+        options=json.loads(json.dumps(options, default=_plain)),
+        data=_digest(sources) if sources else None,
+        init=_digest([start.folder / WEIGHTS_FILE]) if start else None,
+        seed=seed,
+    )
+    default_dir = Path("runs", f"{problem.name}-{Path(gin_files[-1]).stem}")
+    directory = RunDirectory(default_dir if run_dir is None else Path(run_dir), identity)
+
+    from zoo.training.experiment import run_experiment
+
+    return run_experiment(config, problem, instances, start, identity, directory)
+
+
+def _digest(sources: Sequence[Any]) -> str:
+    """Of contents rather than names, so that moving the files does not strand a run."""
+    total = hashlib.sha256()
+    for source in sources:
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+        else:
+            total.update(json.dumps(source, default=_plain).encode())
+    return total.hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else vars(value)

@@ -1,0 +1,31 @@
+"""The learning curve: one panel per stage."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from zoo.core.types import Json
+from zoo.training.stages import BuiltStage
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def draw_curve(history: Sequence[Json], stages: Sequence[BuiltStage], figure: "Figure") -> None:
+    begun = stages[: history[-1]["stage"] + 1]
+    panels = figure.subplots(1, len(begun), squeeze=False)[0]
+    for index, (stage, panel) in enumerate(zip(begun, panels, strict=True)):
+        rows = [row for row in history if row["stage"] == index]
+        steps, mean, low, high = (
+            [row[column] for row in rows]
+            for column in ("step", "validation", "validation_q25", "validation_q75")
+        )
+        panel.plot(steps, mean, marker=".", label="mean")
+        panel.fill_between(steps, low, high, alpha=0.2, label="middle half of the cases")
+        best = (max if stage.validation.higher_is_better else min)(mean)
+        panel.plot(steps[mean.index(best)], best, "k*", markersize=11, label=f"kept: {best:.4g}")
+        for colour, (name, score) in enumerate(stage.validation.references.items(), start=1):
+            panel.axhline(score, linestyle="--", color=f"C{colour}", label=f"{name}: {score:.4g}")
+        panel.set(
+            title=stage.spec.name, xlabel="step", ylabel=f"validation: {stage.validation.metric}"
+        )
+        panel.legend()

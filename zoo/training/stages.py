@@ -1,0 +1,148 @@
+"""What a gin file describes: a run, as a list of stages."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+import gin
+import keras
+import numpy as np
+
+from zoo.algorithms.descent import Descent
+from zoo.algorithms.optimizers import Adam
+from zoo.algorithms.schedules import Schedule, value_at
+from zoo.core.learner import Learner, Update
+from zoo.core.learning import Draw, Objective, Source, TrainingData, Validation
+from zoo.errors import require, require_counts
+
+
+@gin.register(module="zoo")
+@dataclasses.dataclass
+class Stage:
+    """One way of learning, kept up for a number of steps. It ends on its best weights.
+
+    Parts are given as `@Class`, without `()`, and are built in the stage's gin scope. That scope
+    is also the stage's name. docs/training.md explains each field.
+    """
+
+    source: Callable[[keras.Model, TrainingData], Source]
+    objective: Callable[[keras.Model], Objective]
+    steps: int
+    update: Callable[[Learner, keras.Optimizer], Update] = Descent
+    optimizer: Callable[[], keras.Optimizer] = Adam
+    learning_rate: Schedule = 1e-3
+    max_gradient_norm: float | None = 1.0
+    trains: str = ""
+    validation: Callable[[keras.Model, TrainingData], Validation] | None = None
+    validate_every: int = 100
+    patience: int | None = None
+    max_seconds: float | None = None
+    jit_compile: bool = False
+
+    def __post_init__(self) -> None:
+        self.scope: list[str] = gin.current_scope()
+        self.name = "/".join(self.scope) or "train"
+        require_counts("Stage", steps=self.steps, validate_every=self.validate_every)
+        if self.patience is not None:
+            require_counts("Stage", patience=self.patience)
+        for name in ("max_gradient_norm", "max_seconds"):
+            value = getattr(self, name)
+            require(value is None or value > 0, f"Stage.{name} must be above 0, or None.")
+        require(
+            float(value_at(self.learning_rate, 0.5)) >= 0,
+            "Stage.learning_rate must not be negative.",
+        )
+
+
+@gin.register(module="zoo")
+@dataclasses.dataclass
+class Run:
+    """The root of a gin file."""
+
+    problem: str
+    model: Callable[..., keras.Model]
+    data: Callable[..., TrainingData]
+    """Called with the user's instances (maybe none), the options given, and the seed."""
+    stages: Sequence[Stage]
+    report_instances: int = 100
+    """How many instances are generated for the final report, when the data holds none out."""
+    report_iterations: int = 10
+    """Rounds of search per instance in that report."""
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.stages) > 0 and all(isinstance(stage, Stage) for stage in self.stages),
+            "Run.stages must list stages, as in [@Stage()] or [@first/Stage(), @second/Stage()].",
+        )
+        require_counts(
+            "Run", report_instances=self.report_instances, report_iterations=self.report_iterations
+        )
+
+
+class BuiltStage:
+    """A stage's parts, bound to a model and its data."""
+
+    def __init__(self, spec: Stage, model: keras.Model, data: TrainingData):
+        self.spec, self._model = spec, model
+        trained = getattr(model, spec.trains, None) if spec.trains else model
+        require(
+            isinstance(trained, keras.Layer),
+            f"Stage.trains must name a layer of the model, which '{spec.trains}' is not.",
+        )
+        assert trained is not None
+        with gin.config_scope(spec.scope):
+            self._source, self._objective = spec.source(model, data), spec.objective(model)
+            require_counts(type(self._source).__name__, batch_size=self._source.batch_size)
+            learner = Learner(
+                self._source,
+                self._objective,
+                trained.trainable_variables,
+                spec.max_gradient_norm,
+                spec.jit_compile,
+            )
+            self._optimizer = spec.optimizer()
+            self._update = spec.update(learner, self._optimizer)
+            self.validation = (
+                spec.validation(model, data) if spec.validation else data.validation(model)
+            )
+
+    def step(self, stream: tuple[int, ...], step: int) -> dict[str, float]:
+        """Takes the step with this 0-based number, and returns its metrics."""
+        progress = step / self.spec.steps
+        rate = float(value_at(self.spec.learning_rate, progress))
+        self._optimizer.learning_rate = rate
+        return {**self._update(Draw((*stream, step), progress)), "learning_rate": rate}
+
+    def rehearse(self) -> None:
+        """Takes a step and undoes it, so that a faulty stage fails before the run has begun."""
+        weights, state = get_values(self._model.variables), copy.deepcopy(self.get_state())
+        self.step((0, 0), 0)
+        set_values(self._model.variables, weights)
+        self.set_state(state)
+
+    def get_state(self) -> dict[str, dict[str, np.ndarray]]:
+        return {
+            "optimizer": get_values(self._optimizer.variables),
+            "objective": get_values(self._objective.variables),
+            "source": self._source.get_state(),
+        }
+
+    def set_state(self, state: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+        set_values(self._optimizer.variables, state["optimizer"])
+        set_values(self._objective.variables, state.get("objective", {}))
+        self._source.set_state(state.get("source", {}))
+
+
+def get_values(variables: Sequence[keras.Variable]) -> dict[str, np.ndarray]:
+    """Values by position, because Keras's own names depend on what was built before."""
+    return {str(index): np.array(variable.numpy()) for index, variable in enumerate(variables)}
+
+
+def set_values(variables: Sequence[keras.Variable], values: Mapping[str, np.ndarray]) -> None:
+    require(
+        [tuple(variable.shape) for variable in variables] == [v.shape for v in values.values()],
+        "The checkpoint does not fit the network or its optimiser: their code has changed since "
+        "the run began. Use a new --run_dir.",
+    )
+    for variable, value in zip(variables, values.values(), strict=True):
+        variable.assign(value)

@@ -1,0 +1,142 @@
+"""The training loop. It knows stages, checkpoints and validation, and no algorithm or problem."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import keras
+import numpy as np
+
+from zoo.core.learner import mean_metrics
+from zoo.errors import ZooError
+from zoo.training.checkpoints import Checkpoints, Position
+from zoo.training.monitor import Monitor
+from zoo.training.stages import BuiltStage, get_values, set_values
+
+
+class Trainer:
+    """Runs the stages in turn, from wherever the newest checkpoint left off."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        stages: Sequence[BuiltStage],
+        seed: int,
+        checkpoints: Checkpoints,
+        monitor: Monitor,
+        save_model: Callable[[], None],
+    ):
+        self._model, self._stages, self._seed = model, stages, seed
+        self._checkpoints, self._monitor, self._save_model = checkpoints, monitor, save_model
+        self._position = Position()
+        self._best: dict[str, np.ndarray] = {}
+
+    def run(self) -> None:
+        """Leaves the model, and its stored copy, at the last stage's best weights."""
+        self._resume()
+        with _deferred_stop() as stop, self._monitor.watching(self._position):
+            while self._position.stage < len(self._stages):
+                self._run_stage(self._stages[self._position.stage], stop)
+                set_values(self._model.variables, self._best)
+                self._position = Position(self._position.stage + 1, history=self._position.history)
+                self._checkpoint()
+
+    def _run_stage(self, stage: BuiltStage, stop: threading.Event) -> None:
+        position, spec = self._position, stage.spec
+        started = time.monotonic() - position.seconds
+        # The starting weights compete too, so that a stage never ends worse than it began.
+        if position.best_score is None:
+            self._validate(stage)
+        while not (reason := self._reason_to_end(stage)):
+            if stop.is_set():
+                self._checkpoint()
+                raise KeyboardInterrupt("Stopped and saved. The same command resumes the run.")
+            position.unlogged.append(stage.step((self._seed, position.stage), position.step))
+            position.step += 1
+            position.seconds = time.monotonic() - started
+            self._monitor.stepped(position)
+            if position.step % spec.validate_every == 0 or self._reason_to_end(stage):
+                self._validate(stage)
+        self._monitor.ended(position, reason)
+
+    def _reason_to_end(self, stage: BuiltStage) -> str:
+        position, spec = self._position, stage.spec
+        if position.step >= spec.steps:
+            return "all steps taken"
+        if spec.patience is not None and position.validations_since_best >= spec.patience:
+            return f"no better in {spec.patience} validations"
+        if spec.max_seconds is not None and position.seconds >= spec.max_seconds:
+            return f"time budget of {spec.max_seconds:g} s spent"
+        return ""
+
+    def _validate(self, stage: BuiltStage) -> None:
+        position = self._position
+        scores = np.asarray(stage.validation.measure(), float)
+        if not np.isfinite(scores).all():
+            raise ZooError("A validation score is not finite. The last checkpoint is intact.")
+        score, best = float(scores.mean()), position.best_score
+        sign = 1 if stage.validation.higher_is_better else -1
+        improved = best is None or sign * score > sign * best
+        position.validations_since_best = 0 if improved else position.validations_since_best + 1
+        if improved:
+            position.best_score, self._best = score, get_values(self._model.variables)
+        low, high = np.percentile(scores, [25, 75]).tolist()
+        position.history.append(
+            {
+                "stage": position.stage,
+                "step": position.step,
+                "seconds": round(position.seconds, 2),
+                "validation": score,
+                "validation_q25": low,
+                "validation_q75": high,
+                **mean_metrics(position.unlogged),
+            }
+        )
+        position.unlogged = []
+        self._checkpoint()
+        if improved:
+            self._save_model()
+        self._monitor.validated(position)
+
+    def _checkpoint(self) -> None:
+        arrays = {"model": get_values(self._model.variables), "best": self._best}
+        if self._position.best_score is not None:
+            arrays |= self._stages[self._position.stage].get_state()
+        self._checkpoints.save(self._position, arrays)
+
+    def _resume(self) -> None:
+        found = self._checkpoints.load()
+        if found is None:
+            return
+        self._position, arrays = found
+        self._best = arrays["best"]
+        # A crash may have come between the checkpoint and the stored model.
+        set_values(self._model.variables, self._best)
+        self._save_model()
+        set_values(self._model.variables, arrays["model"])
+        if self._position.best_score is not None:
+            self._stages[self._position.stage].set_state(arrays)
+
+
+@contextlib.contextmanager
+def _deferred_stop() -> Iterator[threading.Event]:
+    """Turns the first Ctrl-C or SIGTERM into a request, so that a step is never cut in half."""
+    stop = threading.Event()
+
+    def request(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt("Stopped. The same command resumes from the last checkpoint.")
+        stop.set()
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    previous = {number: signal.signal(number, request) for number in signals}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if stop.is_set():
+        raise KeyboardInterrupt("Stopped and saved. The same command finishes the run.")
