@@ -1,0 +1,10 @@
+"""Which tasks of an app's graph to offload to an edge server. See docs/offloading.md."""
+
+from zoo.problems.offloading.files import write_graph
+from zoo.problems.offloading.generator import generate_graph
+from zoo.problems.offloading.instances import TaskGraph
+from zoo.problems.offloading.problem import Offloading
+
+PROBLEM = Offloading()
+
+__all__ = ["TaskGraph", "generate_graph", "write_graph"]

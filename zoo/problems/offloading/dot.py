@@ -1,0 +1,195 @@
+"""A reader for Graphviz's DOT language.
+
+pydot gives no line numbers for messages and needs seconds for a few hundred tasks, and the other
+readers need Graphviz itself.
+"""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from zoo.errors import UserError, require
+
+_KEYWORDS = {"strict", "graph", "digraph", "subgraph", "node", "edge"}
+_MAX_NESTING = 100
+_TOKEN = re.compile(
+    r"""(?P<skip> \s+ | //[^\n]* | \#[^\n]* | /\*.*?\*/ )
+      | (?P<mark> -> | -- | [{}\[\];,=:+] )
+      | "(?P<quoted> (?:[^"\\]|\\.)*+ )"
+      | (?P<word> -?[0-9.]+[eE][-+][0-9]+ | -?[\w.\x80-\U0010ffff]+ )""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class Attribute(NamedTuple):
+    text: str
+    line: int
+
+
+Attributes = dict[str, Attribute]
+"""By lower-case name."""
+
+
+@dataclasses.dataclass
+class Digraph:
+    nodes: dict[str, Attributes] = dataclasses.field(default_factory=dict)
+    lines: dict[str, int] = dataclasses.field(default_factory=dict)
+    """Where each node is first named."""
+    edges: list[tuple[str, str, Attributes]] = dataclasses.field(default_factory=list)
+
+
+def parse_dot(text: str, max_nodes: int, max_edges: int) -> Digraph:
+    """The nodes and edges of one directed graph. Subgraphs are flattened and ports dropped."""
+    return _Parser(text, max_nodes, max_edges).parse()
+
+
+class _Token(NamedTuple):
+    kind: str
+    """A keyword, a punctuation mark, "id" or "end"."""
+    text: str
+    line: int
+
+
+def _tokens(text: str) -> Iterator[_Token]:
+    start, line = 0, 1
+    while start < len(text):
+        if text[start] == "<":
+            end = _end_of_html(text, start, line)
+            yield _Token("id", text[start + 1 : end - 1], line)
+        elif match := _TOKEN.match(text, start):
+            end, word = match.end(), match[0]
+            if match.lastgroup == "quoted":
+                yield _Token("id", word[1:-1].replace("\\\n", "").replace('\\"', '"'), line)
+            elif match.lastgroup == "mark" or word.lower() in _KEYWORDS:
+                yield _Token(word.lower(), word, line)
+            elif match.lastgroup == "word":
+                yield _Token("id", word, line)
+        elif text.startswith(('"', "/*"), start):
+            raise UserError(f"line {line}: a quote or a comment opens here and is never closed.")
+        else:
+            raise UserError(f"line {line}: unexpected {text[start]!r}. Put such names in quotes.")
+        line += text.count("\n", start, end)
+        start = end
+    yield _Token("end", "the end of the file", line)
+
+
+def _end_of_html(text: str, start: int, line: int) -> int:
+    depth = 0
+    for bracket in re.compile("[<>]").finditer(text, start):
+        depth += 1 if bracket[0] == "<" else -1
+        if not depth:
+            return bracket.end()
+    raise UserError(f"line {line}: a '<' opens here and is never closed.")
+
+
+class _Parser:
+    """Recursive descent, with one method per rule of the grammar."""
+
+    def __init__(self, text: str, max_nodes: int, max_edges: int):
+        self._tokens = _tokens(text)
+        self._next = next(self._tokens)
+        self._graph, self._max_nodes, self._max_edges = Digraph(), max_nodes, max_edges
+
+    def parse(self) -> Digraph:
+        self._accept("strict")
+        require(
+            self._next.kind != "graph",
+            f"line {self._next.line}: the graph is undirected. Write 'digraph', and '->' from "
+            "each task to the one that needs it.",
+        )
+        self._expect("digraph", "'digraph' (DOT) or '{' (JSON)")
+        if self._next.kind == "id":
+            self._id()
+        self._block({"node": {}, "edge": {}}, depth=0)
+        self._accept(";")
+        self._expect("end", "nothing after the graph (a file holds one)")
+        return self._graph
+
+    def _block(self, inherited: dict[str, Attributes], depth: int) -> list[str]:
+        """Returns the nodes that the block names."""
+        require(depth <= _MAX_NESTING, f"line {self._next.line}: subgraphs nest too deeply.")
+        self._expect("{", "'{'")
+        defaults = {kind: dict(attributes) for kind, attributes in inherited.items()}
+        named: dict[str, None] = {}
+        while not self._accept("}"):
+            if self._next.kind in ("graph", "node", "edge"):
+                defaults.setdefault(self._advance().kind, {}).update(self._attributes())
+            elif not self._accept(";"):
+                named.update(dict.fromkeys(self._statement(defaults, depth)))
+        return list(named)
+
+    def _statement(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
+        is_subgraph = self._next.kind in ("{", "subgraph")
+        groups = [self._group(defaults, depth)]
+        while self._accept("->"):
+            groups.append(self._group(defaults, depth))
+        require(
+            self._next.kind != "--", f"line {self._next.line}: write '->' for an edge, not '--'."
+        )
+        attributes = self._attributes()
+        if len(groups) == 1 and not is_subgraph:
+            for name in groups[0]:
+                self._graph.nodes[name].update(attributes)
+        attributes = defaults["edge"] | attributes
+        for tails, heads in itertools.pairwise(groups):
+            require(
+                len(self._graph.edges) + len(tails) * len(heads) <= self._max_edges,
+                f"the graph is over the limit of {self._max_edges:,} edges.",
+            )
+            self._graph.edges += [(tail, head, attributes) for tail in tails for head in heads]
+        return [name for group in groups for name in group]
+
+    def _group(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
+        """A subgraph, or a list of nodes. A graph's `name = value` names none."""
+        if self._accept("subgraph") and self._next.kind == "id":
+            self._id()
+        if self._next.kind == "{":
+            return self._block(defaults, depth + 1)
+        names: list[str] = []
+        while not names or self._accept(","):
+            line, name = self._next.line, self._id("a task's name or '}'")
+            if self._accept("="):
+                self._id()
+                break
+            while self._accept(":"):
+                self._id()
+            if name not in self._graph.nodes:
+                require(
+                    len(self._graph.nodes) < self._max_nodes,
+                    f"the graph is over the limit of {self._max_nodes:,} tasks.",
+                )
+                self._graph.nodes[name], self._graph.lines[name] = dict(defaults["node"]), line
+            names.append(name)
+        return names
+
+    def _attributes(self) -> Attributes:
+        attributes = {}
+        while self._accept("["):
+            while not self._accept("]"):
+                name = self._id("an attribute's name or ']'")
+                self._expect("=", f"'=' after '{name}'")
+                line = self._next.line
+                attributes[name.lower()] = Attribute(self._id(), line)
+                _ = self._accept(",") or self._accept(";")
+        return attributes
+
+    def _id(self, wanted: str = "a name or a value") -> str:
+        parts = [self._expect("id", wanted).text]
+        while self._accept("+"):
+            parts.append(self._expect("id", "text after '+'").text)
+        return "".join(parts)
+
+    def _accept(self, kind: str) -> bool:
+        return self._next.kind == kind and bool(self._advance())
+
+    def _expect(self, kind: str, wanted: str) -> _Token:
+        if self._next.kind != kind:
+            found = self._next.text if self._next.kind == "end" else repr(self._next.text[:40])
+            raise UserError(f"line {self._next.line}: expected {wanted}, but found {found}.")
+        return self._advance()
+
+    def _advance(self) -> _Token:
+        token, self._next = self._next, next(self._tokens, self._next)
+        return token

@@ -1,0 +1,162 @@
+"""A task graph, the platform that it runs on, and what each task costs there."""
+
+import dataclasses
+import functools
+import heapq
+import numbers
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from zoo.core.options import option
+from zoo.errors import UserError, require
+
+TaskId: TypeAlias = str | int
+
+MAX_TASKS = 2_000
+MAX_EDGES = 200_000
+MAX_BYTES = 1e21
+RATE_RANGE = (1e-6, 1e15)
+RULE_SETS = ("strict", "published")
+RATES = ("uplink_mbps", "downlink_mbps", "device_speed", "server_speed")
+
+MIB = 2.0**20
+# The DRLTO paper's power figures. Waiting is free.
+DEVICE_WATTS, UPLOAD_WATTS, DOWNLOAD_WATTS = 6.4, 1.258, 1.181
+# A task counts for at least this share of all work when ranked, so that an empty one still
+# outranks its children.
+LEAST_RANK_SHARE = 1e-12
+
+
+@dataclasses.dataclass(frozen=True)
+class Platform:
+    """The device, the server, the links between them, and what a good plan is."""
+
+    uplink_mbps: float = option(7.0, "Upload rate, in 2^20 bits a second.")
+    downlink_mbps: float = option(7.0, "Download rate, in 2^20 bits a second.")
+    device_speed: float = option(1.0, "The device's CPU, in MiB of task a second.")
+    server_speed: float = option(10.0, "The server's CPU, in MiB of task a second.")
+    rules: str = option(
+        "strict",
+        "'strict': a link carries one transfer at a time. 'published': as in the MRLCO paper, "
+        "root uploads and all downloads never queue.",
+    )
+    energy_weight: float = option(0.0, "From 0 (minimise latency) to 1 (minimise energy).")
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in (
+            dict.fromkeys(RATES, RATE_RANGE) | {"energy_weight": (0, 1)}
+        ).items():
+            value = getattr(self, name)
+            require(
+                isinstance(value, numbers.Real) and low <= float(value) <= high,
+                f"{name} must be a number from {low:g} to {high:g}, not {value!r}.",
+            )
+        require(
+            self.rules in RULE_SETS, f"rules must be 'strict' or 'published', not {self.rules!r}."
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TaskGraph:
+    """Tasks, numbered by their place in `ids`, and which must finish before which."""
+
+    ids: tuple[TaskId, ...]
+    size: np.ndarray
+    """Bytes to process, which are also the bytes to upload; float64 `[N]`."""
+    result_size: np.ndarray
+    """Bytes to download; float64 `[N]`."""
+    edges: np.ndarray
+    """Distinct (parent, child) pairs; `[E, 2]`."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @functools.cached_property
+    def parents(self) -> list[list[int]]:
+        parents: list[list[int]] = [[] for _ in self.ids]
+        for parent, child in self.edges.tolist():
+            parents[child].append(parent)
+        return parents
+
+    @functools.cached_property
+    def index_order(self) -> list[int]:
+        """Lowest number first, but never a task before its parents. Refuses a cycle."""
+        children: list[list[int]] = [[] for _ in self.ids]
+        for parent, child in self.edges.tolist():
+            children[parent].append(child)
+        waiting = [len(parents) for parents in self.parents]
+        ready = [task for task, count in enumerate(waiting) if not count]
+        order = []
+        while ready:
+            order.append(heapq.heappop(ready))
+            for child in children[order[-1]]:
+                waiting[child] -= 1
+                if not waiting[child]:
+                    heapq.heappush(ready, child)
+        if len(order) < len(self):
+            raise UserError(
+                f"the tasks form a cycle, {self._cycle(waiting)}. Remove one of these edges."
+            )
+        return order
+
+    def _cycle(self, waiting: Sequence[int]) -> str:
+        # Every task that still waits has a parent that does, so walking up must close a loop.
+        task = next(task for task, count in enumerate(waiting) if count)
+        walked: dict[int, int] = {}
+        while task not in walked:
+            walked[task] = len(walked)
+            task = next(parent for parent in self.parents[task] if waiting[parent])
+        names = [str(self.ids[t]) for t in (task, *reversed(list(walked)[walked[task] :]))]
+        return " -> ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Instance:
+    """One graph on one platform."""
+
+    graph: TaskGraph
+    platform: Platform
+
+    @functools.cached_property
+    def seconds(self) -> np.ndarray:
+        """Each task's time on the device, the uplink, the server and the downlink; `[N, 4]`."""
+        graph, platform = self.graph, self.platform
+        return np.stack(
+            [
+                graph.size / (platform.device_speed * MIB),
+                graph.size / (platform.uplink_mbps * MIB / 8),
+                graph.size / (platform.server_speed * MIB),
+                graph.result_size / (platform.downlink_mbps * MIB / 8),
+            ],
+            axis=1,
+        )
+
+    @functools.cached_property
+    def joules(self) -> np.ndarray:
+        """The device's energy for each task, if kept and if offloaded; `[N, 2]`."""
+        local, upload, _, download = self.seconds.T
+        offloaded = UPLOAD_WATTS * upload + DOWNLOAD_WATTS * download
+        return np.stack([DEVICE_WATTS * local, offloaded], axis=1)
+
+    @functools.cached_property
+    def tolls(self) -> np.ndarray:
+        """What that energy adds to the cost, in seconds; `[N, 2]`.
+
+        cost = (1 - w) * latency + w * energy / DEVICE_WATTS. That is the all-local latency times
+        (1 - QoE), and the plain latency when w is 0.
+        """
+        return self.joules * (self.platform.energy_weight / DEVICE_WATTS)
+
+    @functools.cached_property
+    def rank_order(self) -> list[int]:
+        """The order of decisions: longest remaining path first, then the higher number."""
+        local, upload, server, download = self.seconds.T
+        own = np.minimum(local, upload + server + download)
+        own = np.maximum(own, LEAST_RANK_SHARE * (own.sum() or 1.0))
+        rank = own.copy()
+        for task in reversed(self.graph.index_order):
+            for parent in self.graph.parents[task]:
+                rank[parent] = max(rank[parent], own[parent] + rank[task])
+        return sorted(range(len(rank)), key=lambda task: (rank[task], task), reverse=True)

@@ -1,0 +1,158 @@
+"""Compiled loops over single plans: scoring, annealing, and branch and bound.
+
+A plan is scored into `rows`: row k + 1 holds the state after the task at position k, so a change
+at k recomputes only what follows it.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+DEVICE, UPLINK, SERVER, DOWNLINK, LATEST, TOLL, SENT, DONE, BOUND = range(9)
+COLUMNS = 9
+# Costs this close, relatively, are the same plan quality with other rounding.
+TOLERANCE = 1e-12
+
+# The kernels allocate nothing, and counting references to the tables would triple their time.
+_kernel = numba.njit(cache=True, nogil=True, _nrt=False)
+
+
+class Tables(NamedTuple):
+    """One instance, by position in rank order."""
+
+    seconds: np.ndarray
+    tolls: np.ndarray
+    parent_starts: np.ndarray
+    parents: np.ndarray
+    holds_uplink: np.ndarray
+    strict: bool
+    latency_weight: float
+    path: np.ndarray
+    """The least time from a task's start to the end, if kept and if offloaded; `[N, 2]`."""
+    least_toll_left: np.ndarray
+    device_shares: np.ndarray
+    """Multipliers of the load bound; `[K]`."""
+    load_left: np.ndarray
+    """The least that the tasks from each position on add to each load bound; `[N + 1, K]`."""
+
+
+@_kernel
+def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
+    """Fills the row after `task`. Its BOUND is a cost that no completion beats."""
+    before, after = task, task + 1
+    device, uplink = rows[before, DEVICE], rows[before, UPLINK]
+    server, downlink = rows[before, SERVER], rows[before, DOWNLINK]
+    start, wait_for = (uplink, SENT) if offload else (device, DONE)
+    for edge in range(tables.parent_starts[task], tables.parent_starts[after]):
+        start = max(start, rows[tables.parents[edge] + 1, wait_for])
+    if offload:
+        sent = start + tables.seconds[task, 1]
+        if tables.holds_uplink[task]:
+            uplink = sent
+        server = max(server, sent) + tables.seconds[task, 2]
+        done = downlink = (max(downlink, server) if tables.strict else server) + tables.seconds[
+            task, 3
+        ]
+    else:
+        done = sent = device = start + tables.seconds[task, 0]
+    latest = max(rows[before, LATEST], done, start + tables.path[task, offload])
+    toll = rows[before, TOLL] + tables.tolls[task, offload]
+
+    bound = tables.latency_weight * latest + tables.least_toll_left[after]
+    if after < len(tables.seconds):
+        for k in range(len(tables.device_shares)):
+            share = tables.device_shares[k]
+            load = tables.latency_weight * (share * device + (1 - share) * uplink)
+            bound = max(bound, load + tables.load_left[after, k])
+    rows[after, DEVICE], rows[after, UPLINK] = device, uplink
+    rows[after, SERVER], rows[after, DOWNLINK] = server, downlink
+    rows[after, LATEST], rows[after, TOLL] = latest, toll
+    rows[after, SENT], rows[after, DONE], rows[after, BOUND] = sent, done, bound + toll
+
+
+@_kernel
+def score(tables: Tables, rows: np.ndarray, plan: np.ndarray) -> float:
+    """The plan's cost."""
+    for task in range(len(plan)):
+        place(tables, rows, task, plan[task])
+    return rows[len(plan), BOUND]
+
+
+@_kernel
+def anneal(
+    tables: Tables,
+    rows: np.ndarray,
+    plan: np.ndarray,
+    best: np.ndarray,
+    horizon: int,
+    moves: np.ndarray,
+    allowances: np.ndarray,
+) -> None:
+    """Tries each move on `plan`, and copies the best plan met to `best`.
+
+    A move lists up to three positions to flip, rising, padded with -1. It is kept if the bound
+    at `horizon` (at the last task, the cost) rises by no more than its allowance.
+    """
+    score(tables, rows, plan)
+    current = lowest = rows[horizon, BOUND]
+    stale = horizon  # Rows after this task are left over from a rejected move.
+    for move in range(len(moves)):
+        first = horizon
+        for flipped in moves[move]:
+            if flipped >= 0:
+                plan[flipped] ^= 1
+                first = min(first, flipped)
+        limit, task = current + allowances[move], min(first, stale)
+        while task < horizon:
+            place(tables, rows, task, plan[task])
+            if task >= first and rows[task + 1, BOUND] > limit:
+                break
+            task += 1
+        if task < horizon:
+            stale = first
+            for flipped in moves[move]:
+                if flipped >= 0:
+                    plan[flipped] ^= 1
+            continue
+        current, stale = rows[horizon, BOUND], horizon
+        if current < lowest:
+            lowest = current
+            for task in range(len(plan)):
+                best[task] = plan[task]
+
+
+@_kernel
+def branch(
+    tables: Tables,
+    rows: np.ndarray,
+    plan: np.ndarray,
+    tried: np.ndarray,
+    depth: int,
+    best: np.ndarray,
+    cost: float,
+    nodes: int,
+) -> tuple[int, float]:
+    """Goes on with a depth-first search for `nodes` nodes, keeping the best plan in `best`.
+
+    `rows`, `plan`, `tried` (branches taken per position) and `depth` are the search's stack.
+    Returns the new depth, which is -1 once `best` is proved optimal, and the cost of `best`.
+    """
+    while depth >= 0 and nodes > 0:
+        if tried[depth] == 2:
+            tried[depth] = 0
+            depth -= 1
+            continue
+        plan[depth] = plan[depth] ^ 1 if tried[depth] else best[depth]
+        tried[depth] += 1
+        nodes -= 1
+        place(tables, rows, depth, plan[depth])
+        if rows[depth + 1, BOUND] >= cost * (1 - TOLERANCE):
+            continue
+        if depth + 1 < len(plan):
+            depth += 1
+        else:
+            cost = rows[depth + 1, BOUND]
+            for task in range(len(plan)):
+                best[task] = plan[task]
+    return depth, cost

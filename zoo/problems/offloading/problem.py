@@ -1,0 +1,78 @@
+"""Offloading, as the commands see it."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo.core.problem import Budget, Endpoint, Method, Problem
+from zoo.core.types import Json
+from zoo.problems.offloading import baselines, files
+from zoo.problems.offloading.generator import GraphMix
+from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.offloading.plot import draw_schedule
+from zoo.problems.offloading.schedule import describe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from zoo.core.policy import Policy
+
+_TEST_STREAM = 7_002
+
+
+class Offloading(Problem):
+    name = "offloading"
+    summary = "which tasks of an app's graph to run on an edge server"
+    options = Platform
+    suffixes = (".gv", ".dot", ".json")
+    metric = "cost"
+    rules = tuple(baselines.RULES)
+    searches = ("exact",)
+
+    def register_parts(self) -> None:
+        for module in ("data", "model"):
+            importlib.import_module(f"{__package__}.{module}")
+
+    def read(self, path: Path, options: Platform) -> Instance:
+        return Instance(files.read_graph(path), options)
+
+    def parse(self, content: Any, options: Platform) -> Instance:
+        return Instance(files.parse_graph(content), options)
+
+    def generate(self, count: int, seed: int, options: Platform) -> Sequence[Instance]:
+        """Graphs of 10 to 30 tasks, with the shapes and sizes of the published sets."""
+        rng, mix = np.random.default_rng([seed, _TEST_STREAM]), GraphMix(unusual_share=0)
+        return [
+            Instance(mix.family(rng).graph(int(rng.integers(10, 31)), rng), options)
+            for _ in range(count)
+        ]
+
+    def baseline(self, name: str) -> Method:
+        if name in self.rules:
+            return lambda instance, _: describe(instance, baselines.RULES[name](instance))
+        from zoo.problems.offloading import search
+
+        def exact(instance: Instance, budget: Budget) -> Json:
+            rounds = budget.rounds()
+            plan = search.improve(instance, [baselines.eft(instance)], rounds, budget.seed)
+            return describe(instance, plan)
+
+        search.compile_kernels()
+        return exact
+
+    def learned(self, network: "Policy") -> Mapping[str, Callable[[], Method]]:
+        from zoo.problems.offloading.methods import LearnedMethods
+
+        methods = LearnedMethods(network)
+        return {"policy": methods.policy, "export": methods.export, "best": methods.best}
+
+    def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
+        from zoo.problems.offloading.serving import make_endpoint
+
+        return {"serving_default": make_endpoint(network)}
+
+    def plot(self, instance: Instance, answer: Json, figure: "Figure") -> None:
+        draw_schedule(answer, figure)
