@@ -102,9 +102,9 @@ def make_endpoint(policy):
 
 @gin.register
 class RandomItems(TrainingData):
-    def __init__(self, instances, options, seed):
-        require(not instances, "knapsack trains on generated items only. Leave out --input.")
-        self.options = Options(**options)
+    def __init__(self, setup):
+        require(not setup.instances, "knapsack trains on generated items only. Leave out --input.")
+        self.options = Options(**setup.options)
 
     def simulator(self):
         return Packing()
@@ -120,7 +120,7 @@ class RandomItems(TrainingData):
 
 class Knapsack(Problem):
     name, summary = "knapsack", "which items to pack"
-    options, suffixes, rules = Options, (".json",), ("first_fit",)
+    options, suffixes = Options, (".json",)
     metric, higher_is_better = "total", True
 
     def read(self, path, options):
@@ -133,7 +133,7 @@ class Knapsack(Problem):
     def generate(self, count, seed, options):
         return generate(np.random.default_rng([seed, 2]).spawn(count), options)
 
-    def baseline(self, name):
+    def baselines(self, model):
         def first_fit(instance, budget):
             room, packed = instance["capacity"], []
             for weight in instance["weight"]:
@@ -141,7 +141,7 @@ class Knapsack(Problem):
                 room = room - packed[-1] * weight
             return {"packed": packed, "total": float(np.dot(packed, instance["value"]))}
 
-        return first_fit
+        return {"first_fit": lambda: first_fit}
 
     def endpoints(self, network):
         return {"serving_default": make_endpoint(network)}
@@ -152,7 +152,7 @@ class Knapsack(Problem):
         def answer(instance, budget):
             return {key: rows.numpy()[0].tolist() for key, rows in pack(stack([instance])).items()}
 
-        return dict.fromkeys(("policy", "export", "best"), lambda: answer)
+        return dict.fromkeys(self.learned_methods, lambda: answer)
 
     def plot(self, instance, answer, figure):
         figure.subplots().scatter(instance["weight"], instance["value"], c=answer["packed"])

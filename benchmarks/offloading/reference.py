@@ -5,7 +5,6 @@ python -m benchmarks.offloading.reference
 
 import csv
 import functools
-import os
 import tarfile
 import tempfile
 from collections import defaultdict
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from benchmarks.data import public_data
 from zoo.core import loops
 from zoo.core.types import Nest
 from zoo.problems.offloading import TaskGraph, baselines
@@ -40,9 +40,7 @@ class Case(NamedTuple):
 
 def read_reference(data: Path | None = None) -> list[Case]:
     """The rows of reference.csv with their graphs, from `data` or else from ZOO_DATA."""
-    if data is None and "ZOO_DATA" not in os.environ:
-        raise SystemExit("Set ZOO_DATA to the folder of public data; see docs/offloading.md.")
-    folder = (data or Path(os.environ["ZOO_DATA"])) / "offloading"
+    folder = (data or public_data()) / "offloading"
     with (
         tempfile.TemporaryDirectory() as unpacked,
         tarfile.open(folder / "graphs.tar.gz") as archive,

@@ -29,9 +29,8 @@ def main() -> None:
                 latencies.append(model.solve(graph, method=method, rules=rules)["latency"])
                 seconds.append(time.perf_counter() - started)
             change = 100 * (np.divide(latencies, by_rule) - 1)
-            print(
-                f"{tasks} | {method} | {max(seconds):.2f} | {change.mean():+.2f} | {change.max():+.2f}"
-            )
+            figures = f"{max(seconds):.2f} | {change.mean():+.2f} | {change.max():+.2f}"
+            print(f"{tasks} | {method} | {figures}")
 
 
 if __name__ == "__main__":

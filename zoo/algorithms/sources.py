@@ -13,9 +13,22 @@ from zoo.errors import require_counts
 
 @gin.register(module="zoo")
 class Rows(Source):
-    """The data's rows as they are, for problems without a simulator."""
+    """The data's rows as they are, for problems without a simulator.
 
-    def __init__(self, model: keras.Model, data: TrainingData, batch_size: int = 256):
+    The batch doubles until it holds `least_share` of the rows, so that the same number of steps
+    sees all of a large table.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        data: TrainingData,
+        batch_size: int = 256,
+        least_share: float = 0.0,
+    ):
+        require_counts("Rows", batch_size=batch_size)
+        while batch_size < least_share * data.rows:
+            batch_size *= 2
         self.data, self.batch_size = data, batch_size
 
     def fetch(self, draw: Draw) -> Nest:

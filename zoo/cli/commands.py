@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -57,8 +56,10 @@ def _budget_flags(line: CommandLine, time_limit: float) -> None:
 def _evaluate_flags(line: CommandLine) -> None:
     line.define("model", list, [], _MODEL)
     line.define("input", list, [], f"{_INPUT} Without it, instances are generated.")
-    line.define("instances", int, 100, "How many instances to generate.")
-    line.define("output", str, None, "Also write the report to this JSON file.")
+    line.define("instances", int, None, "How many instances, or rows of a table, to generate.")
+    line.define(
+        "output", str, None, "Also write the report here: JSON, or .html where there is a page."
+    )
     line.define("fail_if_worse", bool, False, "Exit with 1 if the first model loses to the second.")
     _budget_flags(line, time_limit=0.1)
 
@@ -68,14 +69,19 @@ def _evaluate(line: CommandLine) -> int:
 
     given = line.parse_own("model")
     output, fail_if_worse = given.pop("output"), given.pop("fail_if_worse")
-    options = line.parse_options(zoo.load(given["model"][0]).problem)
+    problem = zoo.load(given["model"][0]).problem
+    options = line.parse_options(problem)
     require(
         not fail_if_worse or len(given["model"]) > 1, "--fail_if_worse needs two --model flags."
     )
     if output:
         _check_output(Path(output), list(map(Path, given["input"])))
     report = zoo.evaluate(**given, **options)
-    if output:
+    if output and Path(output).suffix.lower() == ".html":
+        page = problem.page(report)
+        require(page is not None, f"{problem.name} has no HTML report. Name a .json file.")
+        atomic.write_text(Path(output), page or "")
+    elif output:
         atomic.write_json(Path(output), report)
     print_report(report)
     if not fail_if_worse:
@@ -121,11 +127,7 @@ def _solve(line: CommandLine) -> int:
         {"input": str(file), **model.answer(instance, given["method"], budget, path)}
         for file, instance, path in zip(files, instances, plots, strict=True)
     )
-    lines = (json.dumps(answer, allow_nan=False) + "\n" for answer in answers)
-    if given["output"]:
-        atomic.write_text(Path(given["output"]), "".join(lines))
-    else:
-        sys.stdout.writelines(lines)
+    model.problem.write_answers(answers, Path(given["output"]) if given["output"] else None)
     return 0
 
 

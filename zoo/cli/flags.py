@@ -2,7 +2,6 @@
 
 import dataclasses
 import textwrap
-import typing
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -63,11 +62,10 @@ class CommandLine:
         return "\n\n".join(section for section in sections if section)
 
     def _define_options(self, problem: Problem) -> list[str]:
-        kinds = typing.get_type_hints(problem.options)
         fields = dataclasses.fields(problem.options)
         for field in fields:
             require(field.name not in self._kinds, f"{problem.name} redefines --{field.name}.")
-            self.define(field.name, kinds[field.name], field.default, field.metadata["help"])
+            self.define(field.name, field.metadata["kind"], field.default, field.metadata["help"])
         return [field.name for field in fields]
 
     def _parse(self, known_only: bool) -> list[str]:
@@ -99,8 +97,8 @@ class CommandLine:
                 meaning += " May repeat."
             elif flag.default is not None and flag.default is not False:
                 meaning += f" Default: {flag.default}."
-            indent = f"  --{flag.name:16}"
+            indent = f"  --{flag.name:21}"
             lines.append(
-                textwrap.fill(meaning, 100, initial_indent=indent, subsequent_indent=" " * 20)
+                textwrap.fill(meaning, 100, initial_indent=indent, subsequent_indent=" " * 25)
             )
         return "\n".join(lines)

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.core.types import Metrics, Nest, Tensor
+from zoo.core.types import Json, Metrics, Nest, Tensor
 from zoo.errors import UserError
 
 if TYPE_CHECKING:
     import keras
 
+    from zoo.core.model import Model
     from zoo.core.simulator import Simulator
 
 
@@ -55,14 +56,30 @@ class Validation:
     """Mean scores of baselines, drawn on the learning curve."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What the user gave to `train`."""
+
+    instances: Sequence[Any] = ()
+    options: Json = dataclasses.field(default_factory=dict)
+    """The problem's flags that were given."""
+    seed: int = 0
+    start: "Model | None" = None
+    """The model that is being fine-tuned."""
+
+
 class TrainingData(abc.ABC):
-    """What one run learns from and is judged on."""
+    """What one run learns from and is judged on. Built as `TrainingData(setup)`."""
 
     test: Sequence[Any] = ()
     """Instances for the final report; if empty, the problem generates them."""
     test_description: str = ""
     model_arguments: Mapping[str, Any] = {}
     """Constructor arguments that only the data can give, such as a vocabulary."""
+    facts: Mapping[str, Any] = {}
+    """Anything else to store with the model as JSON, such as a fitted baseline."""
+    rows: int = 0
+    """How many rows there are to draw from; 0 if they are generated afresh."""
 
     @abc.abstractmethod
     def sample(self, draw: Draw) -> Nest:
@@ -71,6 +88,9 @@ class TrainingData(abc.ABC):
     @abc.abstractmethod
     def validation(self, model: "keras.Model") -> Validation:
         """The measure by which the best weights are chosen."""
+
+    def calibrate(self, model: "keras.Model") -> None:  # noqa: B027
+        """Sets what follows from the weights, such as a threshold, whenever they are stored."""
 
     def simulator(self) -> "Simulator":
         """The dynamics of what `sample` returns."""

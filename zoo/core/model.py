@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from zoo.core import registry
 from zoo.core.options import make_options
-from zoo.core.problem import LEARNED_METHODS, Budget, Method, Problem
+from zoo.core.problem import Budget, Method, Methods, Problem
 from zoo.core.types import Json, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.files import atomic, figures, records, text
@@ -38,6 +38,8 @@ class Record:
     recipe: str
     """A digest of configuration and data. Models that share it differ only in seed."""
     seed: int
+    facts: Json
+    """What the training data gave beside the network, such as a fitted baseline."""
 
 
 class Model:
@@ -63,7 +65,7 @@ class Model:
         seed: int = 0,
         plot: PathLike | None = None,
         **options: Any,
-    ) -> Json:
+    ) -> Any:
         """Answers one instance: a file's path, or a plain object in the problem's JSON form.
 
         The other arguments are the flags of `zoo solve`, the problem's own among them.
@@ -73,7 +75,8 @@ class Model:
             figures.check_path(Path(plot))
         name = str(instance) if isinstance(instance, str | os.PathLike) else None
         parsed = read_instance(self.problem, instance, self.options(options))
-        return {"input": name, **self.answer(parsed, method, budget, plot)}
+        answer = {"input": name, **self.answer(parsed, method, budget, plot)}
+        return self.problem.to_python(answer, instance)
 
     def answer(
         self, instance: Any, method: str, budget: Budget, plot: PathLike | None = None
@@ -100,15 +103,24 @@ class Model:
 
     def options(self, given: Mapping[str, Any]) -> Any:
         """The problem's options: those given, else those stored, else the defaults."""
-        return make_options(self.problem.options, {**self.record.options, **given})
+        stored = make_options(self.problem.options, self.record.options)
+        options = make_options(self.problem.options, {**self.record.options, **given})
+        for field in dataclasses.fields(options):
+            require(
+                not field.metadata["fixed"]
+                or getattr(options, field.name) == getattr(stored, field.name),
+                f"--{field.name} is built into {self.name}. To change it, train again with that "
+                "flag and a new --run_dir.",
+            )
+        return options
 
     def method(self, name: str) -> Method:
         """A learned method or a baseline, compiled on first use."""
-        known = [*LEARNED_METHODS, *self.problem.rules, *self.problem.searches]
-        require(name in known, f"There is no method '{name}'. {suggest(name, known)}")
         if name not in self._methods:
-            learned = name in LEARNED_METHODS
-            self._methods[name] = self._learned[name]() if learned else self.problem.baseline(name)
+            learned, baselines = self.problem.learned_methods, self.problem.baselines(self)
+            known = [*learned, *baselines]
+            require(name in known, f"There is no method '{name}'. {suggest(name, known)}")
+            self._methods[name] = (self._learned if name in learned else baselines)[name]()
         return self._methods[name]
 
     @functools.cached_property
@@ -124,8 +136,8 @@ class Model:
             ) from None
         return network
 
-    def untrained_network(self, seed: int | None = None) -> "keras.Model":
-        """The same architecture with fresh weights."""
+    def untrained_network(self, seed: int | None = None, **arguments: Any) -> "keras.Model":
+        """The same architecture with fresh weights. `arguments` replace the stored ones."""
         import keras
 
         if seed is not None:
@@ -137,10 +149,10 @@ class Model:
             kind is not None,
             f"{self.folder}: no imported module registers the network '{self.record.network}'.",
         )
-        return kind.from_config(self.record.arguments)
+        return kind.from_config(self.record.arguments | arguments)
 
     @functools.cached_property
-    def _learned(self) -> Mapping[str, Callable[[], Method]]:
+    def _learned(self) -> Methods:
         return self.problem.learned(self.network)
 
 

@@ -9,9 +9,17 @@ from zoo.errors import UserError, suggest
 Options = TypeVar("Options")
 
 
-def option(default: Any, meaning: str) -> Any:
-    """A dataclass field that is also a flag. `meaning` is its help text, and gives the unit."""
-    return dataclasses.field(default=default, metadata={"help": meaning})
+def option(default: Any, meaning: str, kind: type | None = None, fixed: bool = False) -> Any:
+    """A dataclass field that is also a flag.
+
+    Args:
+        default: The value when the flag is not given.
+        meaning: The help text, which gives the unit.
+        kind: `str`, `int`, `float`, `bool`, or `list` for a flag that repeats; else the default's.
+        fixed: Training builds the value into the model, so later commands cannot change it.
+    """
+    metadata = {"help": meaning, "kind": kind or type(default), "fixed": fixed}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:

@@ -2,23 +2,26 @@
 
 import abc
 import dataclasses
+import json
 import math
+import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from zoo.core.judge import Judge
 from zoo.core.types import Json, Tensor
 from zoo.errors import require
+from zoo.files import atomic, text
 
 if TYPE_CHECKING:
     import keras
     from matplotlib.figure import Figure
 
-LEARNED_METHODS = ("policy", "export", "best")
-"""One pass of the network; what a server would answer; all that can be done within a budget."""
+    from zoo.core.model import Model
 
 
 def check_seed(seed: object) -> None:
@@ -57,6 +60,8 @@ class Budget:
 
 Method: TypeAlias = Callable[[Any, Budget], Json]
 """Answers one instance, in the user's own ids and units."""
+Methods: TypeAlias = Mapping[str, Callable[[], Method]]
+"""By name, functions that compile and return a method."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,10 +92,12 @@ class Problem(abc.ABC):
     metric: str
     """The key of an answer by which methods are compared."""
     higher_is_better: bool = False
-    rules: Sequence[str]
-    """Baselines that answer at once."""
+    learned_methods: Sequence[str] = ("policy", "export", "best")
+    """One pass of the network; what a server would answer; all that can be done in a budget."""
     searches: Sequence[str] = ()
-    """Baselines that spend the budget, without the network."""
+    """The baselines that spend the budget. The others are rules, which answer at once."""
+    generated_instances: int = 100
+    """How many `evaluate` generates, unless told."""
 
     def register_parts(self) -> None:  # noqa: B027
         """Imports the classes that gin files and stored models name."""
@@ -108,12 +115,12 @@ class Problem(abc.ABC):
         """Test instances, from a random stream that training never uses."""
 
     @abc.abstractmethod
-    def baseline(self, name: str) -> Method:
-        """One of `rules` or `searches`."""
+    def baselines(self, model: "Model") -> Methods:
+        """The ways to answer without the network."""
 
     @abc.abstractmethod
-    def learned(self, network: "keras.Model") -> Mapping[str, Callable[[], Method]]:
-        """For each of `LEARNED_METHODS`, a function that compiles and returns it."""
+    def learned(self, network: "keras.Model") -> Methods:
+        """The `learned_methods`."""
 
     @abc.abstractmethod
     def endpoints(self, network: "keras.Model") -> Mapping[str, Endpoint]:
@@ -122,3 +129,29 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def plot(self, instance: Any, answer: Json, figure: "Figure") -> None:
         """Draws an answer."""
+
+    def judge(
+        self, models: Sequence["Model"], instances: Sequence[Any], description: str, options: Any
+    ) -> Judge:
+        """How to score the models, and the baselines of the first, on these instances."""
+        return Judge(self.metric, instances, description)
+
+    def page(self, report: Json) -> str | None:
+        """An evaluation as one HTML page, if the problem has one."""
+        return None
+
+    def write_answers(self, answers: Iterable[Json], output: Path | None) -> None:
+        """One JSON object a line, to the file or else to standard output."""
+        lines = (json.dumps(answer, allow_nan=False) + "\n" for answer in answers)
+        if output:
+            atomic.write_text(output, "".join(lines))
+        else:
+            sys.stdout.writelines(lines)
+
+    def to_python(self, answer: Json, given: Any) -> Any:
+        """What `Model.solve` returns for the path or object that it was given."""
+        return answer
+
+    def digest(self, content: Any) -> bytes:
+        """Bytes that change when a plain object given to `train` does."""
+        return text.to_json(content).encode()

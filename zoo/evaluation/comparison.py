@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.judge import Judge
 from zoo.core.model import Model, as_list, list_sources, load, read_instance
-from zoo.core.problem import LEARNED_METHODS, Budget, Method, Problem
+from zoo.core.problem import Budget, Method
 from zoo.core.types import Json, PathLike
 from zoo.errors import require
 from zoo.evaluation.statistics import estimate, gaps_in_percent, verdict
@@ -23,12 +24,13 @@ _ROUNDING = 1e-12
 
 @dataclasses.dataclass(frozen=True)
 class _Result:
-    """One method's per-instance results; `[runs, instances]`, one run per pooled seed."""
+    """One method's results; `[runs, cases]`, one run per pooled seed."""
 
     losses: np.ndarray
     """Scores, negated where higher is better."""
     proved: np.ndarray
     seconds: float
+    details: Json
 
     @property
     def pooled(self) -> np.ndarray:
@@ -40,7 +42,7 @@ def evaluate(
     model: PathLike | Model | Sequence[PathLike | Model],
     *,
     input: Any = (),  # noqa: A002 - the arguments are named as the flags are
-    instances: int = 100,
+    instances: int | None = None,
     time_limit: float = 0.1,
     iterations: int | None = None,
     seed: int = 0,
@@ -63,63 +65,94 @@ def evaluate(
         )
     if sources := list_sources(problem, input):
         given = [read_instance(problem, source, settings) for source in sources]
-        return compare(models, given, "given", budget)
-    require(instances >= 1, f"instances must be at least 1, not {instances}.")
-    return compare(models, problem.generate(instances, seed, settings), "generated", budget)
+        return compare(models, problem.judge(models, given, "given", settings), budget)
+    count = problem.generated_instances if instances is None else instances
+    require(count >= 1, f"instances must be at least 1, not {count}.")
+    generated = problem.generate(count, seed, settings)
+    return compare(models, problem.judge(models, generated, "generated", settings), budget)
 
 
-def compare(
-    models: Sequence[Model], instances: Sequence[Any], description: str, budget: Budget
-) -> Json:
-    problem = models[0].problem
-    _log.info("Evaluating on %d instances (%s).", len(instances), description)
+def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
+    """Runs every method of every model, and the first model's baselines."""
+    first, problem = models[0], models[0].problem
+    scale = _Scale(judge, -1 if problem.higher_is_better else 1)
+    _log.info("Comparing the policy with the baselines.")
 
-    def measure(method: Method) -> _Result:
-        return _measure(problem, method, instances, budget)
-
-    learned = [{name: measure(model.method(name)) for name in LEARNED_METHODS} for model in models]
+    names = [name for name in problem.learned_methods if name not in judge.skipped]
+    learned = [{name: scale.measure(m.method(name), budget) for name in names} for m in models]
     results: dict[tuple[str | None, str], _Result] = {}
     for group in _differing_only_in_seed(models):
         label = " + ".join(models[index].name for index in group)
-        for name in LEARNED_METHODS:
-            results[label, name] = _pool([learned[index][name] for index in group])
-    untrained = problem.learned(models[0].untrained_network(budget.seed))
-    results |= {(None, label): measure(untrained[name]()) for name, label in _UNTRAINED.items()}
-    for name in (*problem.rules, *problem.searches):
-        results[None, name] = measure(problem.baseline(name))
+        results |= {(label, name): _pool([learned[n][name] for n in group]) for name in names}
+    untrained = problem.learned(first.untrained_network(budget.seed))
+    baselines = problem.baselines(first)
+    others = {label: untrained[name] for name, label in _UNTRAINED.items()} | dict(baselines)
+    for name, make_method in others.items():
+        if name not in judge.skipped:
+            results[None, name] = scale.measure(make_method(), budget)
 
-    best_rule = min(problem.rules, key=lambda rule: results[None, rule].pooled.mean())
+    rules = [name for name in baselines if name not in problem.searches]
+    best_rule = judge.reference or min(rules, key=lambda rule: results[None, rule].pooled.mean())
     best_known = np.concatenate([result.losses for result in results.values()]).min(axis=0)
     proved = np.concatenate([result.proved for result in results.values()]).any(axis=0)
     report = {
         "problem": problem.name,
-        "metric": problem.metric,
+        "metric": judge.metric,
         "higher_is_better": problem.higher_is_better,
-        "instances": len(instances),
-        "description": description,
+        "instances": len(best_known),
+        "unit": judge.unit,
+        "description": judge.description,
         "budget": dataclasses.asdict(budget),
         "best_rule": best_rule,
         "proved_optimal": int(proved.sum()),
+        "columns": dict(judge.columns),
         "rows": [
             {"model": label, "method": name}
-            | _summarize(problem, result, results[None, best_rule], best_known)
+            | scale.summarize(result, results[None, best_rule], best_known)
             for (label, name), result in results.items()
         ],
     }
     if len(models) > 1:
         report["first_against_second"] = {
             "models": [model.name for model in models[:2]],
-            **{name: _paired(problem, learned[0][name], learned[1][name]) for name in _UNTRAINED},
+            **{name: scale.paired(learned[0][name], learned[1][name]) for name in _UNTRAINED},
         }
-    return report
+    return report | judge.findings(report)
 
 
-def _measure(problem: Problem, method: Method, instances: Sequence[Any], budget: Budget) -> _Result:
-    started = time.perf_counter()
-    answers = (method(instance, budget) for instance in instances)
-    scores, proved = zip(*((a[problem.metric], a.get("optimal")) for a in answers), strict=True)
-    seconds = (time.perf_counter() - started) / len(instances)
-    return _Result(_sign(problem) * np.array([scores], float), np.array([proved], bool), seconds)
+@dataclasses.dataclass(frozen=True)
+class _Scale:
+    """Works in losses, so that lower is always better, and reports in the metric's own sign."""
+
+    judge: Judge
+    sign: int
+
+    def measure(self, method: Method, budget: Budget) -> _Result:
+        started = time.perf_counter()
+        answers = [method(instance, budget) for instance in self.judge.instances]
+        scores, details = self.judge.assess(answers)
+        seconds = (time.perf_counter() - started) / len(scores)
+        proved = np.array([[answer.get("optimal") for answer in answers]], bool)
+        return _Result(self.sign * scores[None], proved, seconds, details)
+
+    def summarize(self, result: _Result, rule: _Result, best_known: np.ndarray) -> Json:
+        run_means = result.losses.mean(axis=1)
+        gaps = gaps_in_percent(result.pooled, best_known)
+        return {
+            "score": estimate(self.sign * result.pooled, self.judge.clusters),
+            "gap_percent": estimate(gaps) if self.judge.exact_scores else None,
+            "against_best_rule": self.paired(result, rule),
+            "runs": len(run_means),
+            "deviation_between_runs": float(run_means.std(ddof=1)) if len(run_means) > 1 else None,
+            "seconds_per_instance": result.seconds,
+            "details": result.details,
+        }
+
+    def paired(self, result: _Result, other: _Result) -> Json:
+        loss = result.pooled - other.pooled
+        loss[np.abs(loss) <= _ROUNDING * np.abs(other.pooled)] = 0
+        found = estimate(loss, self.judge.clusters)
+        return found | {"mean": self.sign * found["mean"] or 0.0, "verdict": verdict(found)}
 
 
 def _differing_only_in_seed(models: Sequence[Model]) -> list[list[int]]:
@@ -142,26 +175,5 @@ def _pool(results: Sequence[_Result]) -> _Result:
         np.concatenate([result.losses for result in results]),
         np.concatenate([result.proved for result in results]),
         float(np.mean([result.seconds for result in results])),
+        results[0].details if len(results) == 1 else {},
     )
-
-
-def _summarize(problem: Problem, result: _Result, rule: _Result, best_known: np.ndarray) -> Json:
-    run_means = result.losses.mean(axis=1)
-    return {
-        "score": estimate(_sign(problem) * result.pooled),
-        "gap_percent": estimate(gaps_in_percent(result.pooled, best_known)),
-        "against_best_rule": _paired(problem, result, rule),
-        "runs": len(run_means),
-        "deviation_between_runs": float(run_means.std(ddof=1)) if len(run_means) > 1 else None,
-        "seconds_per_instance": result.seconds,
-    }
-
-
-def _paired(problem: Problem, result: _Result, other: _Result) -> Json:
-    loss = result.pooled - other.pooled
-    loss[np.abs(loss) <= _ROUNDING * np.abs(other.pooled)] = 0
-    return estimate(_sign(problem) * loss + 0.0) | {"verdict": verdict(estimate(loss))}
-
-
-def _sign(problem: Problem) -> int:
-    return -1 if problem.higher_is_better else 1

@@ -13,67 +13,89 @@ _PHRASES = {"better": "better than", "worse": "worse than", "level": "not clearl
 
 def print_report(report: Json) -> None:
     """Prints the table and what it means to standard output."""
-    rows, rule = report["rows"], report["best_rule"]
-    size = max(abs(row["score"]["mean"]) for row in rows)
-    decimals = min(12, max(0, 4 - math.floor(math.log10(size)))) if size else 2
-    several = len({row["model"] for row in rows}) > 2 or rows[0]["runs"] > 1
-
-    table = Table("method", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in (report["metric"], "gap %", f"against {rule}", "", "ms each"):
-        table.add_column(heading, justify="right" if heading else "left")
+    headings, *rows = table_cells(report)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if index and heading else "left")
     for row in rows:
-        paired = row["against_best_rule"]
-        table.add_row(
-            f"{row['method']} of {row['model']}" if several and row["model"] else row["method"],
-            f"{row['score']['mean']:.{decimals}f}",
-            _interval(row["gap_percent"], 2),
-            *(
-                ("", "")
-                if row["method"] == rule
-                else (_interval(paired, decimals, "+"), paired["verdict"])
-            ),
-            f"{1000 * row['seconds_per_instance']:.1f}",
-        )
+        table.add_row(*row)
 
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = 400  # A file or a pipe has no edge to wrap at.
+        console.width = 1000  # A file or a pipe has no edge to wrap at.
     better = "higher" if report["higher_is_better"] else "lower"
     console.print(
         f"{report['problem']}: mean {report['metric']} ({better} is better) on "
-        f"{report['instances']} instances ({report['description']})\n"
+        f"{report['instances']:,} {report['unit']} ({report['description']})\n"
     )
     console.print(table)
-    console.print("", *_notes(report, decimals), sep="\n")
+    console.print("", *notes(report), sep="\n")
 
 
-def _notes(report: Json, decimals: int) -> list[str]:
-    budget, first = report["budget"], report["rows"][0]
-    spent = f"{budget['time_limit']:g} s"
-    if budget["iterations"] is not None:
-        spent = f"{budget['iterations']} rounds"
-    notes = [
-        f"Gap: to the best answer of any method, proved optimal on {report['proved_optimal']} of "
-        f"{report['instances']} instances.",
-        f"±: 95% interval over instances, paired. Searches had {spent} per instance.",
-        f"One pass of the policy is {_PHRASES[first['against_best_rule']['verdict']]} the best "
-        f"rule, {report['best_rule']}.",
-    ]
-    notes += [
+def table_cells(report: Json) -> list[list[str]]:
+    """The headings, and one row of text per method."""
+    rows, rule, decimals = report["rows"], report["best_rule"], decimals_of(report)
+    several = len({row["model"] for row in rows}) > 2 or rows[0]["runs"] > 1
+    lines = []
+    for row in rows:
+        name = f"{row['method']} of {row['model']}" if several and row["model"] else row["method"]
+        cells = {"method": name, report["metric"]: interval(row["score"], decimals)}
+        if row["gap_percent"]:
+            # The spread between instances dwarfs that between methods; the gap is the news.
+            cells[report["metric"]] = f"{row['score']['mean']:.{decimals}f}"
+            cells["gap %"] = interval(row["gap_percent"], 2)
+        paired, is_rule = row["against_best_rule"], row["method"] == rule
+        cells[f"against {rule}"] = "" if is_rule else interval(paired, decimals, "+")
+        cells[""] = "" if is_rule else paired["verdict"]
+        for key, heading in report["columns"].items():
+            value = row["details"].get(key)
+            cells[heading] = "" if value is None else f"{value:.3g}"
+        milliseconds = 1000 * row["seconds_per_instance"]
+        cells["ms each"] = f"{milliseconds:.{1 if row['gap_percent'] else 3}f}"
+        lines.append(list(cells.values()))
+    return [list(cells), *lines]
+
+
+def notes(report: Json) -> list[str]:
+    """What the table means, in sentences."""
+    lines = list(report.get("notes") or _general_notes(report))
+    decimals = decimals_of(report)
+    lines += [
         f"{row['model']}: {row['runs']} seeds pooled; the policy's mean has a deviation of "
         f"{row['deviation_between_runs']:.{decimals}f} between them."
         for row in report["rows"]
         if row["runs"] > 1 and row["method"] == "policy"
     ]
     if pair := report.get("first_against_second"):
-        notes += [
+        lines += [
             f"The {name} of {pair['models'][0]} is {_PHRASES[pair[name]['verdict']]} that of "
-            f"{pair['models'][1]}: {_interval(pair[name], decimals, '+')}."
+            f"{pair['models'][1]}: {interval(pair[name], decimals, '+')}."
             for name in ("policy", "export")
         ]
-    return notes
+    return lines
 
 
-def _interval(estimate: Json, decimals: int, sign: str = "") -> str:
+def decimals_of(report: Json) -> int:
+    """Five digits of an exact score, or three of an estimated one."""
+    size = max(abs(row["score"]["mean"]) for row in report["rows"])
+    digits = 5 if report["rows"][0]["gap_percent"] else 3
+    return min(12, max(0, digits - 1 - math.floor(math.log10(size)))) if size else 2
+
+
+def interval(estimate: Json, decimals: int, sign: str = "") -> str:
     mean = f"{estimate['mean']:{sign}.{decimals}f}"
     return mean if estimate["margin"] is None else f"{mean} ± {estimate['margin']:.{decimals}f}"
+
+
+def _general_notes(report: Json) -> list[str]:
+    budget, first = report["budget"], report["rows"][0]
+    spent = f"{budget['time_limit']:g} s"
+    if budget["iterations"] is not None:
+        spent = f"{budget['iterations']} rounds"
+    return [
+        f"Gap: to the best answer of any method, proved optimal on {report['proved_optimal']} of "
+        f"{report['instances']} instances.",
+        f"±: 95% interval over instances, paired. Searches had {spent} per instance.",
+        f"One pass of the policy is {_PHRASES[first['against_best_rule']['verdict']]} the best "
+        f"rule, {report['best_rule']}.",
+    ]

@@ -6,16 +6,24 @@ from scipy import special
 from zoo.core.types import Json
 
 
-def estimate(values: np.ndarray) -> Json:
-    """The mean, and the half-width of its t interval (None for a single value).
+def estimate(values: np.ndarray, clusters: np.ndarray | None = None) -> Json:
+    """The mean, and the half-width of its t interval (None for a single value or cluster).
 
-    Given per-instance differences between two methods, this is the paired interval.
+    Given per-case differences between two methods, this is the paired interval.
     """
-    count = len(values)
-    margin = None
-    if count > 1:
-        margin = float(special.stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count))
+    error, freedom = standard_error(values, clusters)
+    margin = float(special.stdtrit(freedom, 0.975) * error) if freedom else None
     return {"mean": float(values.mean()), "margin": margin}
+
+
+def standard_error(values: np.ndarray, clusters: np.ndarray | None = None) -> tuple[float, int]:
+    """Of the mean, with its degrees of freedom. Cases of one cluster count as one draw."""
+    deviations = values - values.mean()
+    if clusters is not None:
+        deviations = np.bincount(clusters, deviations)[np.bincount(clusters) > 0]
+    freedom = len(deviations) - 1
+    variance = np.square(deviations).sum() * len(deviations) / max(freedom, 1)
+    return float(np.sqrt(variance) / len(values)), freedom
 
 
 def verdict(loss: Json) -> str:

@@ -27,6 +27,11 @@ def naming(source: object) -> Iterator[None]:
         raise UserError(f"{source}: {error}") from None
 
 
+def marked_encoding(start: bytes) -> str | None:
+    """UTF-16 or UTF-32, if a file's first bytes are their mark."""
+    return next((name for mark, name in _MARKS if start.startswith(mark)), None)
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     """The file's text with `\\n` line ends: UTF-8, UTF-16 or -32 with a mark, or Windows-1252."""
     try:
@@ -35,9 +40,8 @@ def read_text(path: Path, max_bytes: int) -> str:
     except OSError as error:
         raise UserError(f"cannot be read: {error.strerror}.") from None
     require(len(raw) <= max_bytes, f"the file is over the limit of {max_bytes >> 20} MiB.")
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(marked_encoding(raw) or "utf-8-sig")
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
     require("\0" not in text, "this is not a text file. Save it as UTF-8 text.")
@@ -64,6 +68,11 @@ def parse_json(text: str) -> Any:
         raise
     except (RecursionError, ValueError):
         raise UserError("the JSON is nested too deeply, or holds too long a number.") from None
+
+
+def to_json(content: Any) -> str:
+    """As `json.dumps`, but arrays, NumPy's numbers and dataclasses are written too."""
+    return json.dumps(content, default=lambda x: x.tolist() if hasattr(x, "tolist") else vars(x))
 
 
 def natural_key(name: object) -> tuple[list[Any], str]:

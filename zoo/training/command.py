@@ -9,9 +9,10 @@ from typing import Any
 from zoo.core import registry
 from zoo.core.model import WEIGHTS_FILE, Model, as_list, list_sources, load, read_instance
 from zoo.core.options import make_options
-from zoo.core.problem import check_seed
+from zoo.core.problem import Problem, check_seed
 from zoo.core.types import PathLike
 from zoo.errors import require
+from zoo.files import text
 from zoo.training.config import read_config
 from zoo.training.run_directory import Identity, RunDirectory
 
@@ -49,9 +50,9 @@ def train(
     identity = Identity(
         bindings=config.values(),
         imports=list(dict.fromkeys([*config.imports, *(start.record.imports if start else [])])),
-        options=json.loads(json.dumps(options, default=_plain)),
-        data=_digest(sources) if sources else None,
-        init=_digest([start.folder / WEIGHTS_FILE]) if start else None,
+        options=json.loads(text.to_json(options)),
+        data=_digest(problem, sources) if sources else None,
+        init=_digest(problem, [start.folder / WEIGHTS_FILE]) if start else None,
         seed=seed,
     )
     default_dir = Path("runs", f"{problem.name}-{Path(gin_files[-1]).stem}")
@@ -62,7 +63,7 @@ def train(
     return run_experiment(config, problem, instances, start, identity, directory)
 
 
-def _digest(sources: Sequence[Any]) -> str:
+def _digest(problem: Problem, sources: Sequence[Any]) -> str:
     """Of contents rather than names, so that moving the files does not strand a run."""
     total = hashlib.sha256()
     for source in sources:
@@ -70,9 +71,5 @@ def _digest(sources: Sequence[Any]) -> str:
             with source.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
         else:
-            total.update(json.dumps(source, default=_plain).encode())
+            total.update(problem.digest(source))
     return total.hexdigest()
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else vars(value)

@@ -10,7 +10,7 @@ import keras
 
 from zoo.core import model as stored
 from zoo.core import registry
-from zoo.core.learning import TrainingData
+from zoo.core.learning import Setup, TrainingData
 from zoo.core.model import Model
 from zoo.core.problem import Budget, Problem
 from zoo.errors import require
@@ -41,16 +41,21 @@ def run_experiment(
     keras.utils.set_random_seed(identity.seed)
     with bindings.bound(config):
         run = gin.get_configurable(Run)()
-        data = run.data(instances, identity.options, identity.seed)
-        network = run.model(**data.model_arguments) if start is None else _copy_network(start)
+        data = run.data(Setup(instances, identity.options, identity.seed, start))
+        network = run.model(**data.model_arguments) if start is None else _copy(start, data)
         stages = [BuiltStage(stage, network, data) for stage in run.stages]
         for stage in stages if directory.is_new else []:
             stage.rehearse()
         operative_config = bindings.operative_config(config)
-    record = _make_record(problem, network, identity)
+    record = _make_record(problem, network, data, identity)
 
     path = directory.path
     model_folder = path / stored.MODEL_FOLDER
+
+    def save_model() -> None:
+        data.calibrate(network)
+        stored.save(network, record, model_folder)
+
     with directory.start():
         _log.info("Training %s weights in %s.", f"{network.count_params():,}", path)
         atomic.write_text(path / stored.CONFIG_FILE, operative_config)
@@ -60,7 +65,7 @@ def run_experiment(
             identity.seed,
             Checkpoints(path / "checkpoints"),
             Monitor(path, stages),
-            save_model=lambda: stored.save(network, record, model_folder),
+            save_model,
         ).run()
         # Read back from disk, so that what is reported and exported is what was stored.
         model = Model(str(path), model_folder)
@@ -68,13 +73,15 @@ def run_experiment(
     return model
 
 
-def _copy_network(model: Model) -> keras.Model:
-    network = model.untrained_network()
+def _copy(model: Model, data: TrainingData) -> keras.Model:
+    network = model.untrained_network(**data.model_arguments)
     set_values(network.variables, get_values(model.network.variables))
     return network
 
 
-def _make_record(problem: Problem, network: keras.Model, identity: Identity) -> stored.Record:
+def _make_record(
+    problem: Problem, network: keras.Model, data: TrainingData, identity: Identity
+) -> stored.Record:
     name = keras.saving.get_registered_name(type(network))
     require(
         keras.saving.get_registered_object(name) is not None,
@@ -89,17 +96,20 @@ def _make_record(problem: Problem, network: keras.Model, identity: Identity) -> 
         options=identity.options,
         recipe=identity.recipe(),
         seed=identity.seed,
+        facts=dict(data.facts),
     )
 
 
 def _report_and_export(model: Model, run: Run, data: TrainingData, path: Path) -> None:
     """Does whichever of the two an earlier start of this run has not."""
     if not (path / stored.EVALUATION_FILE).exists():
-        instances, description = data.test, data.test_description
-        if not instances:
-            instances = model.problem.generate(run.report_instances, 0, model.options({}))
-            description = "generated"
-        report = compare([model], instances, description, Budget(iterations=run.report_iterations))
+        problem, options = model.problem, model.options({})
+        instances = data.test or problem.generate(run.report_instances, 0, options)
+        judge = problem.judge([model], instances, data.test_description or "generated", options)
+        report = compare([model], judge, Budget(iterations=run.report_iterations))
+        if page := problem.page(report):
+            atomic.write_text(path / "report.html", page)
+            _log.info("The report is %s.", path / "report.html")
         atomic.write_json(path / stored.EVALUATION_FILE, report)
     if not export.versions(path / "export"):
         export.export(model, path / "export")

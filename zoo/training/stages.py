@@ -12,7 +12,7 @@ from zoo.algorithms.descent import Descent
 from zoo.algorithms.optimizers import Adam
 from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core.learner import Learner, Update
-from zoo.core.learning import Draw, Objective, Source, TrainingData, Validation
+from zoo.core.learning import Draw, Objective, Setup, Source, TrainingData, Validation
 from zoo.errors import require, require_counts
 
 
@@ -61,8 +61,7 @@ class Run:
 
     problem: str
     model: Callable[..., keras.Model]
-    data: Callable[..., TrainingData]
-    """Called with the user's instances (maybe none), the options given, and the seed."""
+    data: Callable[[Setup], TrainingData]
     stages: Sequence[Stage]
     report_instances: int = 100
     """How many instances are generated for the final report, when the data holds none out."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import gin
 import numpy as np
 
-from zoo.core.learning import Draw, TrainingData, Validation
+from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.policy import Policy
 from zoo.core.types import Json
 from zoo.errors import require, require_counts
@@ -36,9 +36,8 @@ class OffloadingData(TrainingData):
     """Fresh graphs from `mix`, or the user's, split into training, validation and test.
 
     Args:
-        instances: The user's instances, if any.
-        options: The platform flags that were given. They hold for every generated graph too.
-        seed: Unused: held-out graphs are the same for every seed, so that runs compare.
+        setup: Its platform flags hold for every generated graph too. The seed plays no part in
+            what is held out, so that runs compare.
         mix: What generated instances look like.
         validation_graphs: How many to generate for validation.
         expert_rounds: Rounds of search behind each demonstration.
@@ -46,9 +45,7 @@ class OffloadingData(TrainingData):
 
     def __init__(
         self,
-        instances: Sequence[Instance],
-        options: Json,
-        seed: int,
+        setup: Setup,
         mix: GraphMix | None = None,
         validation_graphs: int = 400,
         expert_rounds: int = 1,
@@ -56,7 +53,8 @@ class OffloadingData(TrainingData):
         require_counts(
             "OffloadingData", validation_graphs=validation_graphs, expert_rounds=expert_rounds
         )
-        self._mix, self._options, self._expert_rounds = mix or GraphMix(), options, expert_rounds
+        instances, self._options = setup.instances, setup.options
+        self._mix, self._expert_rounds = mix or GraphMix(), expert_rounds
         sizes = [len(each.graph) for each in instances] or [most for _, most in self._mix.sizes]
         require(
             max(sizes) <= MAX_TRAINING_TASKS,

@@ -47,9 +47,9 @@ class _Edge(NamedTuple):
 
 
 def read_graph(path: Path) -> TaskGraph:
-    """Reads DOT or JSON, whichever the content is."""
+    """Reads JSON if the name or the first character says so, and DOT otherwise."""
     content = text.read_text(path, MAX_FILE_BYTES)
-    if content.lstrip()[0] in "{[":
+    if content.lstrip()[0] in "{[" or path.suffix.lower() == ".json":
         return parse_graph(text.parse_json(content))
     digraph = parse_dot(content, MAX_TASKS, MAX_EDGES)
 

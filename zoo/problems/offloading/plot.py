@@ -37,7 +37,7 @@ def draw_schedule(answer: Json, figure: "Figure") -> None:
         )
         for (_, entry), (start, end), centre in zip(used, spans, centres, strict=True):
             label, room = str(entry["task"]), (end - start) / character
-            across = len(label) <= room and height >= 0.1
+            across = len(label) <= room and height >= 0.07
             if across or (room >= 1.7 and len(label) <= 16 * height):
                 style = {"ha": "center", "va": "center", "rotation": 0 if across else 90}
                 axes.text((start + end) / 2, centre, label, fontsize=7, **style)  # type: ignore[arg-type]

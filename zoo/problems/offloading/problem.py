@@ -1,5 +1,6 @@
 """Offloading, as the commands see it."""
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.core.problem import Budget, Endpoint, Method, Problem
+from zoo.core.problem import Budget, Endpoint, Method, Methods, Problem
 from zoo.core.types import Json
 from zoo.problems.offloading import baselines, files
 from zoo.problems.offloading.generator import GraphMix
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.plot import draw_schedule
-from zoo.problems.offloading.schedule import describe
+from zoo.problems.offloading.schedule import Plan, describe
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from zoo.core.model import Model
     from zoo.core.policy import Policy
 
 _TEST_STREAM = 7_002
@@ -29,7 +31,6 @@ class Offloading(Problem):
     options = Platform
     suffixes = (".gv", ".dot", ".json")
     metric = "cost"
-    rules = tuple(baselines.RULES)
     searches = ("exact",)
 
     def register_parts(self) -> None:
@@ -50,20 +51,11 @@ class Offloading(Problem):
             for _ in range(count)
         ]
 
-    def baseline(self, name: str) -> Method:
-        if name in self.rules:
-            return lambda instance, _: describe(instance, baselines.RULES[name](instance))
-        from zoo.problems.offloading import search
+    def baselines(self, model: "Model") -> Methods:
+        rules = {name: functools.partial(_by_rule, rule) for name, rule in baselines.RULES.items()}
+        return {**rules, "exact": _exact}
 
-        def exact(instance: Instance, budget: Budget) -> Json:
-            rounds = budget.rounds()
-            plan = search.improve(instance, [baselines.eft(instance)], rounds, budget.seed)
-            return describe(instance, plan)
-
-        search.compile_kernels()
-        return exact
-
-    def learned(self, network: "Policy") -> Mapping[str, Callable[[], Method]]:
+    def learned(self, network: "Policy") -> Methods:
         from zoo.problems.offloading.methods import LearnedMethods
 
         methods = LearnedMethods(network)
@@ -76,3 +68,19 @@ class Offloading(Problem):
 
     def plot(self, instance: Instance, answer: Json, figure: "Figure") -> None:
         draw_schedule(answer, figure)
+
+
+def _by_rule(rule: Callable[[Instance], Plan]) -> Method:
+    return lambda instance, _: describe(instance, rule(instance))
+
+
+def _exact() -> Method:
+    from zoo.problems.offloading import search
+
+    def exact(instance: Instance, budget: Budget) -> Json:
+        rounds = budget.rounds()
+        plan = search.improve(instance, [baselines.eft(instance)], rounds, budget.seed)
+        return describe(instance, plan)
+
+    search.compile_kernels()
+    return exact
