@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import zoo
+
+from helpers import KNAPSACK_GIN
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("ZOO_DATA")
+    if not folder:
+        pytest.skip("needs the public data: set ZOO_DATA to its folder")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def knapsack_run(tmp_path_factory):
+    """A finished run of the example problem. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("runs") / "packing"
+    zoo.train(KNAPSACK_GIN, run_dir=folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shipped():
+    return zoo.load("offloading")
+
+
+@pytest.fixture
+def refuses(capsys):
+    """Runs a command that must fail as a user's mistake, and returns its one-line message."""
+    from zoo.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == 2
+        printed = capsys.readouterr()
+        assert printed.out == ""
+        assert printed.err.startswith("error: ")
+        assert printed.err.count("\n") == 1
+        return printed.err
+
+    return run

@@ -1,0 +1,113 @@
+"""Losses and returns against hand-worked numbers, and short runs that really learn."""
+
+import functools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from zoo.algorithms import losses, returns
+from zoo.algorithms.descent import Descent
+from zoo.algorithms.imitation import Imitation
+from zoo.algorithms.ppo import Ppo
+from zoo.algorithms.reinforce import Reinforce
+from zoo.algorithms.schedules import Cosine, Linear, value_at
+from zoo.algorithms.sources import Demonstrations, Rollouts
+from zoo.core.learning import Setup
+from zoo.training.stages import Stage
+
+import knapsack
+import toys
+
+
+def steps(*values):
+    return tf.constant([[values]])
+
+
+@pytest.fixture(params=["eager", "graph", "xla"])
+def compiled(request):
+    if request.param == "eager":
+        return lambda function: function
+    return functools.partial(tf.function, jit_compile=request.param == "xla")
+
+
+def test_rewards_to_go_restart_after_an_ending(compiled):
+    got = compiled(returns.rewards_to_go)(
+        steps(1.0, 2.0, 4.0, 8.0), steps(False, True, False, False), 0.5
+    )
+    np.testing.assert_allclose(got[0, 0], [2, 2, 8, 8])
+
+
+def test_gae_bootstraps_on_truncation_but_not_on_termination(compiled):
+    # Deltas: 1 + 1 - 1 = 1; terminated, 2 - 2 = 0; 3 + 2 - 1 = 4; truncated, 1 + 5 - 4 = 2; 1.
+    got = compiled(returns.generalized_advantages)(
+        steps(1.0, 2.0, 3.0, 1.0, 1.0),
+        steps(1.0, 2.0, 1.0, 4.0, 0.0),
+        steps(2.0, 100.0, 4.0, 10.0, 0.0),
+        steps(False, True, False, False, False),
+        steps(False, False, False, True, False),
+        0.5,
+        0.5,
+    )
+    np.testing.assert_allclose(got[0, 0], [1, 0, 4.5, 2, 1])
+
+
+def test_returns_take_an_agent_axis():
+    reward = tf.constant([[[[1.0, 10.0], [2.0, 20.0]]]])
+    got = returns.rewards_to_go(reward, tf.zeros_like(reward, tf.bool), 1.0)
+    np.testing.assert_allclose(got[0, 0], [[3, 30], [2, 20]])
+
+
+def test_the_baseline_is_the_other_rollouts_of_the_same_instance():
+    got = returns.leave_one_out_advantages(tf.constant([[1.0, 2.0, 6.0], [50.0, 50.0, 50.0]]))
+    np.testing.assert_allclose(got, [[-3, -1.5, 4.5], [0, 0, 0]])
+
+
+def test_the_ratio_clip_stops_gains_and_not_losses():
+    log_prob = tf.math.log([1.5, 1.5, 0.5, 0.5])
+    with tf.GradientTape() as tape:
+        tape.watch(log_prob)
+        loss = losses.clipped_surrogate(log_prob, tf.zeros(4), [2.0, -2.0, 2.0, -2.0], 0.2)
+    np.testing.assert_allclose(loss, [-2.4, 3, -1, 1.6], rtol=1e-6)
+    np.testing.assert_allclose(tape.gradient(loss, log_prob), [0, 3, -1, 0], rtol=1e-6)
+
+
+def test_the_value_clip_is_centred_on_the_old_prediction():
+    got = losses.clipped_value(tf.constant([3.0, -1.0, 1.2]), tf.ones(3), tf.fill([3], 4.0), 0.5)
+    np.testing.assert_allclose(got, [2.5**2 / 2, 5**2 / 2, 2.8**2 / 2], rtol=1e-6)
+
+
+def test_schedules():
+    assert value_at(3, 0.5) == 3
+    assert value_at(Linear(4, 2), 0.25) == 3.5
+    got = [float(Cosine(3, 1, warmup=0.1)(progress)) for progress in (0.0, 0.5, 1.0)]
+    assert got == pytest.approx([0, 2, 1])
+
+
+class Taught(knapsack.RandomItems):
+    def demonstrate(self, draw):
+        """Packs what fits and is worth a tenth more than it weighs."""
+        batch = self.sample(draw)
+        room, actions = batch["capacity"], []
+        for weight, value in zip(batch["weight"].T, batch["value"].T, strict=True):
+            actions.append((value > 1.1 * weight) & (weight <= room))
+            room = room - actions[-1] * weight
+        return batch, np.stack(actions, axis=1).astype(np.int32)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"source": Rollouts, "objective": Reinforce},
+        {"source": Rollouts, "objective": Ppo, "update": functools.partial(Descent, epochs=2)},
+        {"source": Demonstrations, "objective": Imitation},
+    ],
+    ids=["reinforce", "ppo", "imitation"],
+)
+def test_a_short_run_learns(parts, tmp_path):
+    keras.utils.set_random_seed(0)
+    stage = Stage(steps=100, learning_rate=0.01, **parts)
+    history = toys.train(knapsack.Packer(), Taught(Setup()), [stage], tmp_path)
+    # Packing whatever fits earns 2.1.
+    assert history[0]["validation"] < 2.5 < 2.6 < history[-1]["validation"]

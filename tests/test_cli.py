@@ -1,0 +1,88 @@
+import json
+import shutil
+
+import pytest
+
+from zoo.cli.main import main
+
+from helpers import APP, run_python
+
+SOLVE = ["solve", "--model=offloading"]
+
+
+def test_help_lists_baselines_and_input_errors_do_not_import_tensorflow(tmp_path):
+    commands = [
+        ["--help"],
+        ["list"],
+        ["train", "--help"],
+        [*SOLVE, f"--input={APP}", "--method=eft"],
+        [*SOLVE, "--input=missing.gv"],
+        ["train", "--gin_file=offloading/quick", "--input=missing.gv"],
+    ]
+    script = f"""if True:
+        import sys
+        from zoo.cli.main import main
+        print([main(command) for command in {commands}], "tensorflow" in sys.modules)"""
+    out, _ = run_python("-c", script, cwd=tmp_path)
+    assert out.endswith("[0, 0, 0, 0, 2, 2] False\n")
+    assert "--uplink_mbps" in out
+    assert "offloading: " in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["slove"], "Did you mean 'solve'?"),
+        (["solve", f"--input={APP}"], "--model is required"),
+        (["solve", "--modle=offloading"], "Did you mean '--model'?"),
+        (["solve", "--model=ofloading", f"--input={APP}"], "Did you mean 'offloading'?"),
+        (["solve", f"--model={APP.parent}", f"--input={APP}"], "holds no trained model"),
+        (["train", "--gin_file=offloading/quik"], "Did you mean 'offloading/quick'?"),
+        (["list", "--all"], "no flag --all"),
+    ],
+)
+def test_mistakes_on_the_command_line(refuses, arguments, named):
+    assert named in refuses(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("flag", "named"),
+    [
+        ("--uplink_mps=3", "Did you mean '--uplink_mbps'?"),
+        ("--uplink_mbps=5,5", "expected a number"),
+        ("--uplink_mbps=0", "uplink_mbps must be"),
+        ("--uplink_mbps=nan", "uplink_mbps must be"),
+        ("--energy_weight=2", "from 0 to 1"),
+        ("--rules=loose", "'strict' or 'published'"),
+        ("--method=hefty", "Did you mean 'heft'?"),
+        ("--time_limit=-1", "time_limit"),
+        ("--seed=-1", "seed"),
+        ("--plot=plan.txt", ".png"),
+        ("--output=no/such/folder.json", "does not exist"),
+        (f"--output={APP}", "is also an input"),
+        ("other.gv", "belongs to no flag"),
+    ],
+)
+def test_mistakes_in_solve(refuses, flag, named):
+    assert named in refuses(*SOLVE, f"--input={APP}", flag)
+
+
+def test_a_folder_is_answered_in_order_with_a_plot_each(tmp_path, capsys):
+    for name in ("g10.gv", "g2.DOT", ".hidden.gv", "notes.txt"):
+        shutil.copy(APP, tmp_path / name)
+    assert (
+        main([*SOLVE, "--input", str(tmp_path), "--method=heft", f"--plot={tmp_path}/p.png"]) == 0
+    )
+    answers = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [answer["input"] for answer in answers] == [f"{tmp_path}/g2.DOT", f"{tmp_path}/g10.gv"]
+    assert {answer["method"] for answer in answers} == {"heft"}
+    assert sorted(path.name for path in tmp_path.glob("*.png")) == ["p-1.png", "p-2.png"]
+
+
+def test_a_bad_file_among_good_ones_leaves_earlier_output_alone(tmp_path, refuses):
+    empty, output = tmp_path / "empty.gv", tmp_path / "answers.jsonl"
+    empty.touch()
+    output.write_text("earlier")
+    message = refuses(*SOLVE, f"--input={APP}", f"--input={empty}", f"--output={output}")
+    assert message == f"error: {empty}: the file is empty.\n"
+    assert output.read_text() == "earlier"

@@ -1,0 +1,100 @@
+"""Noise, rollouts and beam search, on the example problem."""
+
+import itertools
+import re
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_probability as tfp
+from scipy import stats
+
+from zoo.algorithms.reinforce import Reinforce
+from zoo.algorithms.sources import Rollouts
+from zoo.core import beam, noise, registry, rollout
+from zoo.core.learner import Learner
+from zoo.core.learning import Draw, Setup
+from zoo.core.policy import masked_categorical
+
+import knapsack
+from helpers import ROOT
+
+tfd = tfp.distributions
+KEYS = noise.split(tf.constant(1, tf.uint64), 20_000)
+
+
+@pytest.fixture(scope="module")
+def packer():
+    keras.utils.set_random_seed(0)
+    return knapsack.Packer()
+
+
+def items(count):
+    return knapsack.RandomItems(Setup()).sample(Draw((0,), rows=range(count)))
+
+
+def test_fold_is_splitmix64():
+    # The generator's well-known first outputs for seed 0.
+    got = noise.split(tf.constant(0, tf.uint64), 2).numpy().tolist()
+    assert got == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+
+
+def test_samples_follow_their_distribution():
+    logits = tf.tile(tf.math.log([[0.1, 0.2, 5.0, 0.7]]), [len(KEYS), 1])
+    picks = noise.sample(masked_categorical(logits, [True, True, False, True]), KEYS)
+    np.testing.assert_allclose(np.bincount(picks) / len(KEYS), [0.1, 0.2, 0, 0.7], atol=0.01)
+
+    pair = tfd.Independent(tfd.Normal(tf.zeros([len(KEYS), 2]), 1.0), 1)
+    first, second = noise.sample(pair, KEYS).numpy().T
+    assert stats.kstest(first, "norm").pvalue > 0.01
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
+
+
+def test_a_rows_luck_does_not_depend_on_its_batch(packer):
+    source = Rollouts(packer, knapsack.RandomItems(Setup()))
+    whole, share = (
+        source.collect(source.fetch(Draw((5, 0, 3), rows=rows)))
+        for rows in (range(6), range(1, 6, 2))
+    )
+    np.testing.assert_array_equal(whole.action[1::2], share.action)
+    assert len({tuple(actions) for actions in whole.action[0].numpy().tolist()}) > 1
+
+
+def test_replaying_gives_the_recorded_probabilities_and_values(packer):
+    played = rollout.play_sampled(packer, knapsack.Packing(), items(3), noise.split(KEYS[:3], 4))
+    scores = played.scored_by(packer)
+    np.testing.assert_allclose(scores.log_prob, played.log_prob, atol=1e-6)
+    np.testing.assert_allclose(scores.value[:, :, 1:], played.next_value[:, :, :-1], atol=1e-6)
+
+
+def test_a_wide_beam_holds_every_legal_plan_and_the_greedy_one_first(packer):
+    weight = np.float32([1, 2, 4, 8])
+    instance = knapsack.stack([knapsack.make_instance(weight, weight, 11)])
+    keys = tf.zeros([1, 16], tf.uint64)
+    rooms = beam.beam_search(packer, knapsack.Packing(), instance, keys)["room"].numpy()[0]
+    totals = {np.dot(plan, weight) for plan in itertools.product([0, 1], repeat=4)}
+    assert set(11 - rooms) == {total for total in totals if total <= 11}
+    greedy, _ = rollout.play_greedily(packer, knapsack.Packing(), instance, keys[:, :1])
+    assert rooms[0] == greedy["room"][0, 0]
+
+
+def test_steps_do_not_retrace(packer):
+    traces = []
+
+    class Counted(Reinforce):
+        def loss(self, prepared, progress):
+            traces.append(1)
+            return super().loss(prepared, progress)
+
+    source = Rollouts(packer, knapsack.RandomItems(Setup()))
+    learner = Learner(source, Counted(packer), packer.trainable_variables)
+    for step in range(4):
+        learner.gradients(learner.collect(Draw((0, step)))[0], step / 4, step % 2, 2)
+    assert len(traces) == 1
+
+
+def test_shared_code_names_no_problem_and_no_problem_imports_another():
+    for file in (ROOT / "zoo").rglob("*.py"):
+        named = set(re.findall(r"zoo\.problems\.(\w+)", file.read_text()))
+        assert named <= {file.parent.name} & set(registry.built_in_names()), file

@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import zoo
+from zoo.cli.main import main
+from zoo.evaluation.statistics import estimate, gaps_in_percent, verdict
+
+from helpers import KNAPSACK_GIN
+
+
+@pytest.fixture(scope="module")
+def barely_trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("barely")
+    return [
+        zoo.train(KNAPSACK_GIN, gin_param="Stage.steps=1", seed=seed, run_dir=folder / str(seed))
+        for seed in (1, 2)
+    ]
+
+
+def test_the_interval_is_the_paired_t_interval():
+    first, second = np.random.default_rng(0).normal(size=(2, 12))
+    low, high = stats.ttest_rel(first, second).confidence_interval()
+    assert estimate(first - second) == pytest.approx(
+        {"mean": (low + high) / 2, "margin": (high - low) / 2}
+    )
+
+
+@pytest.mark.parametrize(
+    ("losses", "expected"),
+    [
+        ([1, 1.1], "worse"),
+        ([-1, -1.1], "better"),
+        ([-1, -2], "level"),
+        ([0, 0], "level"),
+        ([-5], "level"),
+    ],
+)
+def test_a_win_needs_an_interval_that_excludes_zero(losses, expected):
+    assert verdict(estimate(np.array(losses, float))) == expected
+
+
+def test_gaps_hold_for_negated_scores_and_zero():
+    assert gaps_in_percent(np.array([11.0, -9, 0]), np.array([10.0, -10, 0])).tolist() == [
+        10,
+        10,
+        0,
+    ]
+
+
+def test_runs_that_differ_only_in_seed_are_pooled(knapsack_run, barely_trained):
+    def policies(*models):
+        rows = zoo.evaluate(models, instances=20)["rows"]
+        return [row for row in rows if row["method"] == "policy"]
+
+    trained, pooled = policies(knapsack_run, *barely_trained)
+    assert (trained["runs"], pooled["runs"]) == (1, 2)
+    apart = [policies(model)[0]["score"]["mean"] for model in barely_trained]
+    assert pooled["score"]["mean"] == pytest.approx(np.mean(apart))
+    assert pooled["deviation_between_runs"] == pytest.approx(np.std(apart, ddof=1))
+
+
+def test_fail_if_worse(knapsack_run, barely_trained, tmp_path, capsys, refuses):
+    good, bad = f"--model={knapsack_run}", f"--model={barely_trained[0].name}"
+    output = tmp_path / "report.json"
+    assert main(["evaluate", bad, good, "--fail_if_worse", f"--output={output}"]) == 1
+    assert "is worse than that of" in capsys.readouterr().out
+    assert json.loads(output.read_text())["first_against_second"]["policy"]["mean"] < 0
+    assert main(["evaluate", good, bad, "--fail_if_worse"]) == 0
+    assert main(["evaluate", good, good, "--fail_if_worse"]) == 0
+    assert "two --model" in refuses("evaluate", good, "--fail_if_worse")
+    assert "apart" in refuses("evaluate", good, "--model=offloading")
