@@ -1,0 +1,224 @@
+"""Tables as people save them give the clean table's values, or a message."""
+
+import csv
+import gzip
+import io
+import re
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from zoo import UserError
+from zoo.files import tables
+from zoo.files.cells import Cells, Locale
+from zoo.files.table_writer import write_table
+
+CLEAN = 'name,amount,day\nZoé,1234.5,2024-01-31\n"a, b",-0.25,2024-02-01\nc,,\n'
+GERMAN = "name;amount;day\nZoé;1.234,50 €;31.01.2024\na, b;-0,25;1.2.2024\nc;#N/A;\n"
+EXPECTED = ["Zoé", "a, b", "c"], [1234.5, -0.25, None], [19753, 19754, None]
+
+
+def values(table):
+    cells = tables.read_whole([table])
+    numbers = cells.strictly("amount", cells.numbers("amount"), "number")
+    days = cells.strictly("day", cells.days("day")[0], "date")
+    plain = ([None if np.isnan(x) else x for x in column] for column in (numbers, days))
+    return cells.strings("name").to_pylist(), *plain
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "table"
+
+    def read(content, **locale):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return values(tables.open_table(path, Locale(**locale)))
+
+    return read
+
+
+def column(*texts, **locale):
+    return Cells(pa.table({"x": pa.array(texts, pa.string())}), "t", Locale(**locale))
+
+
+SAVED = {
+    "clean": CLEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.strip(),
+    "windows": GERMAN.encode("cp1252"),
+    "unicode text": GERMAN.replace(";", "\t").encode("utf-16"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "sep line": "sep=;\n" + GERMAN,
+    "titles": "Campaign, spring\n\nExported today,,\n" + CLEAN,
+    "blank rows": CLEAN.replace("\nc,", "\n,,\n \n\nc,") + ",,\n",
+    "header again": CLEAN.replace("\nc,", "\nname,amount,day\nc,"),
+    "header case": CLEAN.replace("name,amount", " Name ,AMOUNT"),
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "rows end in a separator": CLEAN.replace("\n", ",\n").replace("day,", "day"),
+    "us": CLEAN.replace("1234.5,2024-01-31", '"$1,234.50",1/31/2024 5:30 PM').replace(
+        "-0.25,2024-02-01", "(0.25),2/1/24"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_text_files(read, name):
+    assert read(SAVED[name]) == EXPECTED
+
+
+def test_parquet_workbooks_and_frames(read):
+    frame = pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"]).set_axis([5, 3, 9])
+    assert values(tables.from_python(frame)) == EXPECTED
+    assert values(tables.from_python(frame.astype({"name": "category"}))) == EXPECTED
+    assert read(frame.to_parquet()) == EXPECTED
+    with pd.ExcelWriter(book := io.BytesIO()) as writer:
+        pd.DataFrame(["See the next sheet"]).to_excel(writer, sheet_name="notes")
+        frame.to_excel(writer, sheet_name="data", startrow=2, startcol=1, index=False)
+        writer.sheets["data"]["A1"] = "Campaign"
+    assert read(book.getvalue()) == EXPECTED
+
+
+def test_a_late_accent_or_decimal_comma_is_still_read(tmp_path):
+    path = tmp_path / "long.csv"
+    path.write_bytes(("name;amount;day\n" + "a;1;\n" * 300_000 + "é;2,5;\n").encode("cp1252"))
+    names, numbers, _ = values(tables.open_table(path))
+    assert (len(names), names[-1], numbers[-1]) == (300_001, "é", 2.5)
+    assert max(map(len, tables.open_table(path).chunks())) < 300_000
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("1\u202f234,5", 1234.5),
+        ("1'234.5", 1234.5),
+        ("12,34,567.5", 1234567.5),
+        ("\u22122,5", -2.5),
+        ("12.5%", 0.125),
+        ("+1,5E+03", 1500),
+        ("EUR 7", 7),
+        ("'7", 7),
+        ("7-", -7),
+    ],
+)
+def test_numbers(text, number):
+    assert column(text).numbers("x").values.tolist() == [number]
+
+
+@pytest.mark.parametrize("text", ["1 2", "1,2,3", "inf", "1e99", "12kg", "0x10", "2024-01-31"])
+def test_what_is_not_a_number(text):
+    assert column("1", text, decimal=".").numbers("x").unreadable.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["31 Jan 2024", "January 31st, 2024", "Wed, 31-jan-24", "2024/1/31", "2024-01-31T23:59:00Z"],
+)
+def test_dates(text):
+    assert column(text).days("x")[0].values.tolist() == [19753]
+
+
+def test_what_could_be_read_two_ways_needs_evidence_or_a_flag(read):
+    table = "name;amount;day\n{};1.234;{}\n"
+    with pytest.raises(UserError, match=r"row 1, column 'amount': '1.234' .* --decimal"):
+        read(table.format("a", ""))
+    assert read(table.format("a", ""), decimal=",")[1] == [1234]
+    assert read(table.format("0,5", ""))[1] == [1234]
+    with pytest.raises(UserError, match="--date_order"):
+        read(table.format("0.5", "01/02/1970"))
+    assert read(table.format("0.5", "01/02/1970"), date_order="dmy")[1:] == ([1.234], [31])
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("\n\n", "empty"),
+        (b"\x89PNG\0\0", "not a text file"),
+        (b"\xd0\xcf\x11\xe0", "Save as xlsx"),
+        (b"PAR1 broken", "Parquet file is damaged"),
+        (b"PK\x03\x04 broken", "not a whole xlsx"),
+        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (CLEAN + "d,1,5,2024-01-01\n", "row 5 has 4 cells, but the header has 3"),
+        (CLEAN.replace("day", "Name"), "two columns are named"),
+        (CLEAN.replace("amount", "sum"), "no column 'amount'. The columns are: name, sum, day"),
+        (CLEAN.replace("-0.25", "lots"), "data row 2, column 'amount': 'lots' is not a number"),
+        (CLEAN.replace("02-01", "02-30"), "is not a date"),
+        (",".join(map(str, range(5001))), "limit of 5,000 columns"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_faults_are_named(read, content, named):
+    with pytest.raises(UserError, match=re.escape(named)):
+        read(content)
+
+
+def test_too_many_cells_are_refused(read, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_CELLS_IN_MEMORY", 8)
+    with pytest.raises(UserError, match="Take a sample"):
+        read(CLEAN)
+
+
+@given(st.data(), st.sampled_from([CLEAN, GERMAN]))
+@settings(max_examples=300)
+def test_damage_gives_a_table_or_a_message(read, data, text):
+    content = text.encode()
+    start = data.draw(st.integers(0, len(content)))
+    patch = data.draw(st.lists(st.sampled_from(b'",;\t\n\r.0-e \xff\x81'), max_size=3).map(bytes))
+    try:
+        names, numbers, days = read(
+            content[:start] + patch + content[start + data.draw(st.integers(0, 9)) :]
+        )
+    except UserError:
+        return
+    assert len(names) == len(numbers) == len(days) <= 6
+
+
+@given(
+    st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=8),
+    st.sampled_from([".,", ",.", ", ", ".'"]),
+)
+def test_formatted_numbers_come_back(numbers, marks):
+    texts = [f"{x:,.2f}".translate(str.maketrans(".,", marks)) for x in numbers]
+    np.testing.assert_allclose(column(*texts).numbers("x").values, numbers, atol=0.0051)
+
+
+RISKY = pa.table(
+    {"=head": ["=1+1", "@x", "-2+cmd", "\t=1", "-5", "+1,5", "plain"], "n": range(-7, 0)}
+)
+
+
+def test_written_cells_never_become_formulas(tmp_path):
+    write_table(iter([RISKY]), tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open() as file:
+        first, second = zip(*csv.reader(file), strict=True)
+    assert first == ("'=head", "'=1+1", "'@x", "'-2+cmd", "'\t=1", "-5", "+1,5", "plain")
+    assert second[1] == "-7"
+
+    write_table(iter([RISKY]), tmp_path / "out.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"]
+    assert {cell.data_type for cell in cells} == {"s"}
+    assert cells[1].value == "=1+1"
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv.gz", "t.parquet", "t.xlsx"])
+def test_written_tables_read_back(tmp_path, name):
+    rows = pa.table(pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"]))
+    write_table(iter([rows[:1], rows[1:]]), tmp_path / name)
+    assert values(tables.open_table(tmp_path / name)) == EXPECTED
+
+
+@pytest.mark.parametrize("name", [None, "t.csv", "t.parquet", "t.xlsx"])
+def test_a_late_failure_writes_nothing(tmp_path, capsys, name):
+    def chunks():
+        yield RISKY
+        raise UserError("late")
+
+    with pytest.raises(UserError):
+        write_table(chunks(), name and tmp_path / name)
+    assert (list(tmp_path.iterdir()), capsys.readouterr().out) == ([], "")

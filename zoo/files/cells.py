@@ -1,0 +1,221 @@
+"""What the cells of a table mean: numbers in any locale, dates, text and gaps."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zoo.errors import UserError, require
+from zoo.files import dates
+
+GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat")
+"""In any letter case, these mean that a value is missing."""
+# Among numbers or dates, so do these. Among categories, "none" may be a real one.
+_NUMBER_GAPS = (*GAPS, "none", "-", "--", "\u2013", "\u2014", ".", "?", "n.a.", "missing", "\\n")
+_MAX_MAGNITUDE = 1e30
+
+
+def _number_pattern(decimal: str, thousands: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands} ']\d{{2}})*([{thousands} ']\d{{3}})+)"
+    return rf"^[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?$"
+
+
+_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_TIDYING = (
+    (r"[\x{a0}\x{202f}\x{2009}]", " "),
+    (r"\x{2019}", "'"),
+    (r"^[\x{2212}\x{2013}]", "-"),
+    (r"^'| ?[$€£¥₹%] ?|^(usd|eur|gbp|chf) ?| ?(usd|eur|gbp|chf)$", ""),
+    (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Locale:
+    """How to read what could be read two ways. Cells that allow one reading need neither."""
+
+    decimal: str | None = None
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        require(self.decimal in (None, ".", ","), "decimal must be '.' or ','.")
+        require(self.date_order in (None, "dmy", "mdy"), "date_order must be 'dmy' or 'mdy'.")
+
+
+class Parsed(NamedTuple):
+    values: np.ndarray
+    """float64, with NaN for gaps and for unreadable cells."""
+    unreadable: np.ndarray
+
+
+class Categories(NamedTuple):
+    texts: list[str]
+    """The distinct cells, trimmed, with "" for an empty one."""
+    codes: np.ndarray
+
+
+def column_key(name: str) -> str:
+    """Names that differ only in letter case, spaces or underscores are the same column."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name.strip())).casefold()
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """Rows in memory. Columns may be typed, or text as a file had them."""
+
+    rows: pa.Table
+    source: str
+    locale: Locale
+    first_row: int = 1
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: np.ndarray) -> "Cells":
+        chosen = np.zeros(len(self), bool)
+        chosen[indices] = True
+        return dataclasses.replace(self, rows=self.rows.filter(chosen))
+
+    def find(self, name: str) -> str:
+        """The column's name as the table spells it."""
+        return find_column(name, self.rows.column_names, self.source)
+
+    def strings(self, name: str) -> pa.ChunkedArray:
+        """The cells as text, with "" for none."""
+        column = self.rows[self.find(name)]
+        try:
+            return column.cast(pa.string()).fill_null("")
+        except pa.ArrowException:
+            cells = ["" if cell is None else str(cell) for cell in column.to_pylist()]
+            return pa.chunked_array([cells], pa.string())
+
+    def categories(self, name: str) -> Categories:
+        encoded = pc.utf8_trim_whitespace(self.strings(name)).combine_chunks().dictionary_encode()
+        # Some systems write an accent apart from its letter.
+        texts = [unicodedata.normalize("NFC", text) for text in encoded.dictionary.to_pylist()]
+        return Categories(texts, encoded.indices.to_numpy())
+
+    def numbers(self, name: str) -> Parsed:
+        """Reads signs, thousands marks, currency symbols and percentages."""
+        column = self.rows[self.find(name)]
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return _finite(column.cast(pa.float64(), safe=False).to_numpy())
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
+        cells = pc.if_else(pc.is_in(cells, pa.array(_NUMBER_GAPS)), None, cells)
+        if self.locale.decimal == ".":
+            try:
+                return _finite(cells.cast(pa.float64()).to_numpy())
+            except pa.ArrowInvalid:
+                pass
+        encoded = cells.combine_chunks().dictionary_encode()
+        codes = encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
+        readings = {mark: np.append(_read_numbers(encoded.dictionary, mark), 0) for mark in ".,"}
+        values = readings[self._decimal_of(name, readings, codes)][codes]
+        parsed = _finite(np.where(codes == len(encoded.dictionary), np.nan, values))
+        return Parsed(parsed.values, parsed.unreadable | np.isnan(values))
+
+    def days(self, name: str, order: str | None = None) -> tuple[Parsed, str | None]:
+        """Whole days since 1970; and the order of day and month, if the dates needed one."""
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
+        cells = pc.replace_substring_regex(cells, dates.TIME_OF_DAY, "")
+        encoded = cells.combine_chunks().dictionary_encode()
+        texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        readings = {o: np.array([dates.to_days(t, o) for t in texts]) for o in ("dmy", "mdy")}
+        fitting = _fitting(readings)
+        needed = not _agree(readings)
+        order = fitting[0] if len(fitting) == 1 else self.locale.date_order or order
+        if needed and order is None:
+            row = _first_difference(readings, codes)
+            raise self.fault(
+                name, row, "could be day first or month first. Pass --date_order=dmy or mdy"
+            )
+        values = readings[order or "dmy"][codes]
+        gaps = np.array([text in _NUMBER_GAPS for text in texts], bool)[codes]
+        return Parsed(values, np.isnan(values) & ~gaps), order if needed else None
+
+    def strictly(
+        self, name: str, parsed: Parsed, kind: str, known_gaps: Collection[str] = ()
+    ) -> np.ndarray:
+        """The values, unless a cell is neither readable nor a gap."""
+        if parsed.unreadable.any():
+            texts, codes = self.categories(name)
+            known = np.array([text.lower() in known_gaps for text in texts])[codes]
+            if (odd := np.flatnonzero(parsed.unreadable & ~known)).size:
+                raise self.fault(name, odd[0], f"is not a {kind}. Correct it, or leave it empty")
+        return parsed.values
+
+    def fault(self, name: str, index: int, complaint: str) -> UserError:
+        cell = self.strings(name)[int(index)].as_py()
+        place = f"data row {self.first_row + index}, column '{self.find(name)}'"
+        return UserError(f"{self.source}: {place}: {cell[:40]!r} {complaint}.")
+
+    def _decimal_of(self, name: str, readings: dict[str, np.ndarray], codes: np.ndarray) -> str:
+        fitting = _fitting(readings)
+        if len(fitting) == 1 or _agree(readings):
+            return fitting[0]
+        if self.locale.decimal is None:
+            row = _first_difference(readings, codes)
+            raise self.fault(
+                name, row, "could hold decimals or thousands. Pass --decimal=. or --decimal=,"
+            )
+        return self.locale.decimal
+
+
+def find_column(name: str, columns: Collection[str], source: str) -> str:
+    if name in columns:
+        return name
+    for column in columns:
+        if column_key(column) == column_key(name):
+            return column
+    listed = ", ".join(list(columns)[:60]) + ", ..." * (len(columns) > 60)
+    raise UserError(f"{source}: there is no column '{name}'. The columns are: {listed}.")
+
+
+def guess_decimal(rows: pa.Table) -> str | None:
+    """The decimal mark, if the first rows' numbers show one and only one."""
+    shown = set()
+    for column in rows.slice(0, 2_000).columns:
+        if pa.types.is_string(column.type):
+            distinct = pc.utf8_trim_whitespace(pc.unique(column).drop_null())
+            read = {mark: ~np.isnan(_read_numbers(distinct, mark)) for mark in ".,"}
+            if 2 * (read["."] | read[","]).sum() > len(distinct):
+                shown |= {mark for mark, other in (".,", ",.") if (read[mark] & ~read[other]).any()}
+    return shown.pop() if len(shown) == 1 else None
+
+
+def _read_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
+    percent = pc.ends_with(cells, "%").to_numpy(zero_copy_only=False)
+    if not pc.all(pc.match_substring_regex(cells, r"^[-\d.,e]*\d$"), min_count=0).as_py():
+        for pattern, replacement in _TIDYING:
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+    cells = pc.if_else(pc.match_substring_regex(cells, _PATTERNS[decimal]), cells, None)
+    for mark in (*" '+", ".,".replace(decimal, "")):
+        cells = pc.replace_substring(cells, mark, "")
+    values = pc.replace_substring(cells, decimal, ".").cast(pa.float64())
+    return values.to_numpy(zero_copy_only=False) / np.where(percent, 100, 1)
+
+
+def _fitting(readings: dict[str, np.ndarray]) -> list[str]:
+    """The conventions under which the most cells can be read."""
+    failures = {convention: np.isnan(values).sum() for convention, values in readings.items()}
+    return [name for name, count in failures.items() if count == min(failures.values())]
+
+
+def _agree(readings: dict[str, np.ndarray]) -> bool:
+    first, second = readings.values()
+    return np.array_equal(first, second, equal_nan=True)
+
+
+def _first_difference(readings: dict[str, np.ndarray], codes: np.ndarray) -> int:
+    first, second = (np.nan_to_num(values) for values in readings.values())
+    return int(np.argmax((first != second)[codes]))
+
+
+def _finite(values: np.ndarray) -> Parsed:
+    too_large = np.abs(values) > _MAX_MAGNITUDE
+    return Parsed(np.where(too_large, np.nan, values), too_large)

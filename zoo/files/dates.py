@@ -1,0 +1,35 @@
+"""Dates as people write them. A general parser would guess where these must not."""
+
+import datetime
+import math
+import re
+
+TIME_OF_DAY = r",?[ t]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?$"
+
+_MONTHS = "january february march april may june july august september october november december"
+_EPOCH = datetime.date(1970, 1, 1)
+_PART = r"([0-9]{1,4})(?:st|nd|rd|th)?|([a-z]{3,9})"
+_DATE = re.compile(r"(?:[a-z]+, )?" + r"[-/., ]+".join([f"(?:{_PART})"] * 3))
+
+
+def to_days(text: str, order: str) -> float:
+    """Days since 1970 of a lower-case date, or NaN. `order` settles dates like 01/02/2024."""
+    match = _DATE.fullmatch(text)
+    if not match:
+        return math.nan
+    first, second, third = (part for part in match.groups() if part)
+    if first.isdigit() and len(first) == 4:
+        year, month, day = first, second, third
+    # Those who write 1.2.2024 put the day first.
+    elif first.isalpha() or (order == "mdy" and second.isdigit() and "." not in text):
+        month, day, year = first, second, third
+    else:
+        day, month, year = first, second, third
+    names = (n for n, name in enumerate(_MONTHS.split(), start=1) if name.startswith(month))
+    try:
+        # Two-digit years run from 1930 to 2029, as in Excel.
+        full_year = {2: 1930 + (int(year) - 30) % 100, 4: int(year)}[len(year)]
+        date = datetime.date(full_year, next(names, 0) or int(month), int(day))
+    except (ValueError, KeyError):
+        return math.nan
+    return (date - _EPOCH).days

@@ -1,0 +1,92 @@
+"""Streaming one sheet of an Excel workbook."""
+
+import contextlib
+import datetime
+import itertools
+import logging
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from zoo.errors import UserError, require, suggest
+from zoo.files.delimited import find_header
+
+_log = logging.getLogger(__name__)
+
+_MAX_UNPACKED_BYTES = 2 << 30
+_SAMPLE_ROWS, _CHUNK_ROWS = 200, 20_000
+
+
+class Worksheet:
+    """Cells become the text that a CSV export would hold, so that both are read alike."""
+
+    def __init__(self, path: Path, sheet: str | None):
+        self._path = path
+        with self._open() as book:
+            samples = {
+                each.title: list(itertools.islice(_rows(each), _SAMPLE_ROWS))
+                for each in book.worksheets
+            }
+        sizes = {name: sum(any(row) for row in rows) for name, rows in samples.items()}
+        self._sheet = sheet or max(sizes, key=sizes.__getitem__, default="")
+        require(
+            self._sheet in samples, f"there is no sheet '{sheet}'. {suggest(self._sheet, samples)}"
+        )
+        if not sheet and sum(map(bool, sizes.values())) > 1:
+            _log.warning("%s: reading the sheet '%s'; --sheet names another.", path, self._sheet)
+        sample = samples[self._sheet]
+        self._header_index = find_header(sample)
+        self.header = _fit(sample[self._header_index], max(map(len, sample)))
+
+    def chunks(self) -> Iterator[pa.Table]:
+        with self._open() as book:
+            rows = itertools.islice(_rows(book[self._sheet]), self._header_index + 1, None)
+            while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
+                columns = zip(*(_fit(row, len(self.header)) for row in chunk), strict=True)
+                yield pa.table({str(n): pa.array(cells) for n, cells in enumerate(columns)})
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Any]:
+        import openpyxl
+
+        try:
+            with self._path.open("rb") as file:
+                unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+                require(
+                    unpacked <= _MAX_UNPACKED_BYTES,
+                    "the workbook unpacks to over the limit of 2 GiB. Save it as CSV.",
+                )
+                with warnings.catch_warnings(action="ignore"):  # They concern styles.
+                    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+                yield book
+        except UserError:
+            raise
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            KeyError,
+            ValueError,
+            SyntaxError,
+            OSError,
+        ) as error:
+            raise UserError(f"this is not a whole xlsx workbook ({error}).") from None
+
+
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # Some writers record a wrong size, which would cut the table short.
+    return ([_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True))
+
+
+def _fit(row: list[str], width: int) -> list[str]:
+    return row[:width] + [""] * (width - len(row))
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return str(cell.date())
+    return "" if cell is None else str(cell)
