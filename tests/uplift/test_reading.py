@@ -1,0 +1,185 @@
+"""From a table to a trial and its features."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from zoo import UserError
+from zoo.core.learning import Draw, Setup
+from zoo.files import tables
+from zoo.problems.uplift import columns
+from zoo.problems.uplift.data import UpliftData
+from zoo.problems.uplift.options import Options
+from zoo.problems.uplift.trial import FOLDS, TEST, read_trial
+
+ROWS = 3000
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    arms = rng.choice(["Mail", "no mail", "10% off"], ROWS, p=[0.58, 0.4, 0.02])
+    return pd.DataFrame(
+        {"x": rng.normal(size=ROWS), "treatment": arms, "outcome": rng.integers(2, size=ROWS)}
+    )
+
+
+def trial_of(frame, **options):
+    cells = tables.read_whole([tables.from_python(frame)])
+    return read_trial(cells, Options(**{"control": "no mail", **options}))
+
+
+def data_of(frame, **options):
+    return UpliftData(Setup([tables.from_python(frame)], {"control": "no mail", **options}))
+
+
+def test_labels_may_be_anything_and_spelt_loosely(frame):
+    clean = trial_of(frame)
+    assert clean.labels == ["no mail", "10% off", "Mail"]
+    frame.loc[::7, "treatment"] = " " + frame["treatment"].str.upper()
+    frame["outcome"] = frame["outcome"].map({0: "No", 1: "yes"})
+    loose = trial_of(frame, control="No  Mail", treatment="TREATMENT")
+    assert (loose.labels, loose.digest(ROWS)) == (clean.labels, clean.digest(ROWS))
+    frame["treatment"] = np.where(clean.arm, "1.0", "0.0")
+    assert trial_of(frame, control=0).labels == ["0.0", "1.0"]
+
+
+def test_rows_without_an_arm_or_an_outcome_are_counted(frame):
+    frame.loc[:9, "treatment"], frame["outcome"] = None, frame["outcome"].mask(frame.index < 13)
+    trial = trial_of(frame)
+    assert len(trial) == ROWS - 13
+    assert trial.notes == [
+        "13 of 3,000 rows are left out: 10 have no arm, and 3 more have no outcome."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "named"),
+    [
+        ({}, {"control": "none"}, "no arm 'none'. The arms are: '10% off', 'Mail', 'no mail'"),
+        ({}, {"control": None}, "with --control. The arms are"),
+        ({}, {"outcome": "sales"}, "no column 'sales'. The columns are: x, treatment, outcome"),
+        ({}, {"ignore": "y"}, "no column 'y'"),
+        ({}, {"ignore": "x"}, "no column is left"),
+        ({}, {"features": "outcome"}, "has another role"),
+        ({}, {"outcome": "treatment"}, "two roles"),
+        ({}, {"treatment": "x"}, "limit of 32 arms"),
+        ({}, {"cost": ["post=1"]}, "--cost: there is no arm 'post'"),
+        ({}, {"cost": ["Mail=0,5"]}, "write ARM=X"),
+        ({}, {"cost": ["no mail=1"]}, "control costs nothing"),
+        ({}, {"budget_per_row": 1}, "needs costs"),
+        ({}, {"outcome_value": 0}, "other than 0"),
+        ({"outcome": 1}, {}, "same in every row"),
+        ({"outcome": "maybe"}, {}, "data row 1, column 'outcome': 'maybe' is not a number"),
+        ({"treatment": "no mail"}, {}, "at least one other arm"),
+        ({"treatment": ["rare"] * 5 + ["no mail"] * (ROWS - 5)}, {}, "'rare' has 5 rows"),
+        ({"p": 1.0}, {"propensity": "p"}, "not a probability"),
+        ({"g": np.arange(ROWS) % 4}, {"group": "g"}, "occurs in 4 groups"),
+        ({"g": None}, {"group": "g"}, "is no group"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_faults_are_named(frame, changes, options, named):
+    with pytest.raises(UserError, match=re.escape(named)):
+        data_of(frame.assign(**changes), **options)
+
+
+def test_folds_hold_every_arm_keep_groups_whole_and_survive_growth(frame):
+    trial = trial_of(frame)
+    table = pd.crosstab(trial.arm, trial.folds())
+    assert table.columns.tolist() == [TEST, *range(FOLDS)]
+    np.testing.assert_allclose(table[TEST], table.sum(axis=1) / 5, atol=1)
+    assert table.min(axis=None) > 5
+    np.testing.assert_array_equal(trial_of(frame[:2000]).folds(), trial.folds()[:2000])
+
+    grouped = trial_of(frame.assign(shop=np.arange(ROWS) % 200), group="shop")
+    assert pd.Series(grouped.folds()).groupby(grouped.group).nunique().max() == 1
+
+
+def test_nothing_is_fitted_on_the_test_rows(frame):
+    before = data_of(frame)
+    held = trial_of(frame).folds() == TEST
+    frame.loc[held, ["x", "outcome"]] = 77
+    after = data_of(frame)
+    assert after.model_arguments == before.model_arguments
+    assert after.facts["t_learner"] == before.facts["t_learner"]
+    assert after.sample(Draw((0,), rows=range(20_000))).outcome.max() == 1
+    assert set(after.test[0].outcome) == {77}
+
+
+def test_each_column_is_read_as_its_kind_and_suspects_are_named(frame):
+    rng, mailed = np.random.default_rng(1), frame["treatment"] == "Mail"
+    frame = frame.assign(
+        town=rng.choice(["Ayr", "AYR ", "Bath", None], ROWS),
+        day=pd.to_datetime(rng.integers(1, 999, ROWS), unit="D").strftime("%d/%m/%Y"),
+        income=np.where(rng.random(ROWS) < 0.02, "refused", rng.integers(9, 99, ROWS)),
+        zone=rng.integers(3, size=ROWS),
+        wage=rng.choice(10**6, ROWS, replace=False),
+        customer_id=rng.choice(10**6, ROWS, replace=False),
+        email=[f"{n}@example.com" for n in range(ROWS)],
+        country="UK",
+        postage=mailed * rng.uniform(1, 2, ROWS),
+        clicks=rng.poisson(1 + 0.4 * mailed),
+    )
+    facts = data_of(frame, categorical="zone").facts
+    read = {name: reading.split(",")[0] for name, reading in facts["readings"].items()}
+    assert read["town"] in ("2 categories (ayr", "2 categories (bath")
+    assert facts["readings"]["day"] == "date, day first"
+    assert (read["income"], read["wage"], read["clicks"]) == ("number",) * 3
+    assert read["zone"].startswith("3 categories")
+    assert read["customer_id"] == read["email"] == "not used: looks like an id"
+    assert read["country"] == "not used: the same in every row"
+    assert read["postage"] == "not used: gives the treatment away"
+    warned = {warning.split("'")[1]: warning for warning in facts["warnings"]}
+    assert set(warned) == {"income", "customer_id", "email", "postage", "clicks"}
+    assert "measured after the treatment" in warned["clicks"]
+    assert data_of(frame, features="x,postage").facts["readings"]["postage"] == "number"
+
+
+def test_features_of_whole_groups_are_no_suspects(frame):
+    rng, shop = np.random.default_rng(2), np.arange(ROWS) // 50
+    arms = rng.choice(["Mail", "no mail"], 60)[shop]
+    frame = frame.assign(shop=shop, treatment=arms, size=rng.normal(size=60)[shop])
+    assert data_of(frame, group="shop").facts["warnings"] == []
+    assert "--group" in data_of(frame).facts["warnings"][0]
+
+
+def test_a_propensity_may_be_of_the_arm_given_or_of_treatment(frame):
+    chance = np.where(frame["x"] > 0, 0.9, 0.6)
+    treated = np.random.default_rng(3).random(ROWS) < chance
+    frame["treatment"], own = (
+        np.where(treated, "Mail", "no mail"),
+        np.where(treated, chance, 1 - chance),
+    )
+    for given, notes in ((own, 0), (chance, 1)):
+        trial = trial_of(frame.assign(p=given), propensity="p")
+        np.testing.assert_allclose(trial.propensity, own)
+        assert len(trial.notes) == notes
+    assert "does not fit" in trial_of(frame.assign(p=0.5), propensity="p").notes[0]
+    estimated = data_of(frame, estimate_propensity=True).test[0]
+    assert np.abs(estimated.propensity - own[trial.folds() == TEST]).mean() < 0.06
+
+
+def test_tensor_names_are_legal_and_distinct():
+    names = ["past spend", "Past.Spend", "past_spend_2", "2nd", "größe", "年齢", "性別"]
+    assert columns.tensor_names(names) == [
+        *("past_spend", "Past_Spend_2", "past_spend_2_2", "x2nd", "groe", "x", "x_2")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "rows", "suspects"),
+    [
+        ("hillstrom.csv.gz", ("segment", "No E-Mail", "visit"), 64_000, {"spend", "conversion"}),
+        ("thornton2008.csv", ("any", "0", "got"), 2_834, {"tinc", "villnum"}),
+        ("bruhn2016.csv.gz", ("treatment", "0", "outcome.test.score"), 17_299, {"school"}),
+    ],
+)
+def test_the_public_tables_are_read_as_they_are(public_data, name, options, rows, suspects):
+    table = tables.open_table(public_data / "uplift" / name)
+    flags = dict(zip(("treatment", "control", "outcome"), options, strict=True))
+    facts = UpliftData(Setup([table], flags)).facts
+    assert facts["table"]["rows"] == rows
+    assert {warning.split("'")[1] for warning in facts["warnings"] if warning[0] == "'"} == suspects

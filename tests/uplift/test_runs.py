@@ -1,0 +1,255 @@
+"""Trained uplift models, as users meet them."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import zoo
+from zoo.cli.main import main
+from zoo.problems.uplift import columns, estimators, generator, rlift, serving
+from zoo.problems.uplift.columns import Encoded
+from zoo.problems.uplift.model import EffectNetwork, SparseRegression
+from zoo.problems.uplift.policy import Batch
+from zoo.serving import verify
+
+from helpers import ROOT
+
+EXPERIMENT, CUSTOMERS = (ROOT / "testdata/uplift" / n for n in ("experiment.csv", "customers.csv"))
+FLAGS = {"treatment": "offer", "control": "none", "outcome": "bought"}
+COSTS = {"none": 0, "call": 4, "coupon": 2}
+
+
+def report_of(model):
+    return json.loads(Path(model.name, "evaluation.json").read_text())
+
+
+def train(folder, table, gin_file="uplift/quick", **flags):
+    return zoo.train(gin_file, input=table, run_dir=folder, **flags)
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("uplift") / "shop"
+    flags = [f"--{name}={value}" for name, value in FLAGS.items()]
+    money = ["--cost=coupon=2", "--cost=call=4", "--outcome_value=20"]
+    command = ["train", "--gin_file=uplift/quick", f"--input={EXPERIMENT}", f"--run_dir={folder}"]
+    assert main([*command, *flags, *money]) == 0
+    return zoo.load(folder)
+
+
+@pytest.fixture(scope="module")
+def predict(shop):
+    with verify.graph_mode(Path(shop.name, "export", "1")) as predict:
+        yield lambda request: predict("serving_default", request)
+
+
+def test_the_planted_effects_are_found_and_reported(shop):
+    people = pd.DataFrame({"age": [25, 60, 60], "region": ["South", "North", "South"]})
+    answer = shop.solve(people.assign(**{"past spend": 100, "joined": "2022-01-01"}))
+    assert answer["arm"].tolist() == ["coupon", "call", "none"]
+    assert answer["gain_coupon"][0] == pytest.approx(0.5, abs=0.15)
+    report = report_of(shop)
+    assert (report["targeting_wins"], report["instances"]) == (True, pytest.approx(480, abs=2))
+    policy, export = report["rows"][:2]
+    assert policy["score"] == export["score"]
+    assert policy["details"]["ranking"]["coupon"]["qini"] > 0.1
+    page = Path(shop.name, "report.html").read_text()
+    assert "Targeting beats the best single arm" in page
+    assert (page.count('src="data:image/png'), page.count("http")) == (3, 0)
+
+
+def test_solve_keeps_the_rows_and_derives_the_arm_from_the_gains(shop, tmp_path, capsys):
+    plot = tmp_path / "arms.png"
+    assert (
+        main(["solve", f"--model={shop.name}", *[f"--input={CUSTOMERS}"] * 2, f"--plot={plot}"])
+        == 0
+    )
+    answer, given = pd.read_csv(io.StringIO(capsys.readouterr().out)), pd.read_csv(CUSTOMERS)
+    pd.testing.assert_frame_equal(answer[given.columns], pd.concat([given] * 2, ignore_index=True))
+    net = pd.DataFrame({arm: 20 * answer[f"gain_{arm}"] - cost for arm, cost in COSTS.items()})
+    assert answer["arm"].tolist() == net.idxmax(axis=1).tolist()
+    assert (tmp_path / "arms-2.png").exists()
+
+
+@pytest.mark.parametrize("method", ["best", "export", "t_learner", "best_arm", "all_call"])
+def test_a_frame_comes_back_with_its_index_even_if_empty(shop, method):
+    given = pd.read_csv(CUSTOMERS).set_index("customer_id").assign(arm="mine")
+    answer = shop.solve(given, method=method)
+    assert answer.index.equals(given.index)
+    assert set(answer["input_arm"]) == {"mine"}
+    assert set(answer["arm"]) <= set(COSTS)
+    assert shop.solve(given[:0], method=method).columns.equals(answer.columns)
+
+
+def test_another_locales_table_trains_the_same_model(shop, tmp_path):
+    path = tmp_path / "Export.csv"
+    table = pd.read_csv(EXPERIMENT, parse_dates=["joined"])
+    saved = table.to_csv(
+        sep=";", decimal=",", date_format="%d.%m.%Y", index=False, lineterminator="\r\n"
+    )
+    path.write_bytes(("Kampagne;;;;;;\r\n\r\n" + saved).encode("cp1252"))
+    model = train(tmp_path / "run", path, cost=COSTS, outcome_value=20, **FLAGS)
+    assert model.solve(CUSTOMERS).equals(shop.solve(CUSTOMERS))
+
+
+def test_the_export_takes_raw_columns_with_gaps_and_unseen_categories(shop, predict):
+    given = pd.read_csv(CUSTOMERS)
+    request = {
+        "age": given["age"].to_numpy(),
+        "past_spend": given["past spend"].to_numpy(),
+        "region": (" " + given["region"].fillna("").str.upper()).to_numpy(object),
+        "joined": (given["joined"] + "T09:30:00Z").to_numpy(object),
+    }
+    reply, expected = predict(request), shop.solve(given)
+    assert [label.decode() for label in reply["arm"]] == expected["arm"].tolist()
+    np.testing.assert_allclose(reply["gain_call"], expected["gain_call"], atol=1e-5)
+
+    request["age"] = np.r_[np.inf, request["age"][1:]]
+    request["joined"][1:4] = "2023-02-29", "31/01/2024", ""
+    status = predict(request)["status"]
+    assert [text.split()[0] for text in status[:5]] == [b"age", b"joined", b"joined", b"ok", b"ok"]
+
+    (row,) = json.loads((ROOT / "testdata/uplift/request.json").read_text())["instances"]
+    assert predict({key: np.array([value]) for key, value in row.items()})["arm"] == [b"coupon"]
+
+
+def test_dates_count_the_same_in_the_graph():
+    days = np.arange(-30_000, 60_000, 7)
+    texts = tf.constant(days.astype("datetime64[D]").astype(str))
+    counted, valid = serving._values(columns.Column("d", columns.DATE), texts)
+    assert valid.numpy().all()
+    np.testing.assert_array_equal(counted, days)
+
+
+def test_mistakes_in_solve(shop, tmp_path, refuses):
+    solve, output = ["solve", f"--model={shop.name}"], tmp_path / "out.csv"
+    given = pd.read_csv(CUSTOMERS)
+    given.drop(columns="age").to_csv(short := tmp_path / "short.csv")
+    given.assign(age="old").to_csv(wrong := tmp_path / "wrong.csv")
+    assert "no column 'age'. The columns are" in refuses(*solve, f"--input={short}")
+    assert "'old' is not a number" in refuses(*solve, f"--input={wrong}", f"--output={output}")
+    assert "is built into" in refuses(*solve, f"--input={CUSTOMERS}", "--budget_per_row=1")
+    assert "Pass --input" in refuses("evaluate", f"--model={shop.name}")
+    assert not output.exists()
+
+
+def test_evaluate_leaves_out_the_rows_that_were_trained_on(shop, tmp_path):
+    table, stored = pd.read_csv(EXPERIMENT), report_of(shop)
+    again = zoo.evaluate(shop, input=table)
+    assert again["rows"][0]["score"] == pytest.approx(stored["rows"][0]["score"])
+    grown = zoo.evaluate(shop, input=[EXPERIMENT, table[:500]])
+    assert grown["instances"] == stored["instances"] + 500
+
+
+def test_fine_tuning_keeps_the_columns_and_takes_a_new_budget(shop, tmp_path):
+    tuned = train(tmp_path, EXPERIMENT, init=shop, budget_per_row=0.5, gin_param="Stage.steps=1")
+    assert tuned.network.columns == shop.network.columns
+    spend = tuned.solve(pd.read_csv(EXPERIMENT))["arm"].map(COSTS).mean()
+    assert 0.4 < spend <= 0.5
+
+
+def test_with_nothing_to_find_it_falls_back_within_the_budget_and_text_stays_text(tmp_path):
+    rng, rows, label = np.random.default_rng(0), 3000, "=<script>$x$"
+    arm = rng.choice(["a", label, "z"], rows)
+    churn = rng.normal(size=rows) - (arm == label)
+    table = pd.DataFrame({"<i>": rng.normal(size=rows), "treatment": arm, "outcome": churn})
+    money = {"cost": {label: 0.2, "z": 0.2}, "budget_per_row": 0.1, "outcome_value": -1}
+    model = train(tmp_path / "run", table, control="a", **money)
+    report = report_of(model)
+    assert (report["targets"], report["targeting_wins"], report["best_single_arm"]) == (
+        False,
+        False,
+        label,
+    )
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "cannot support targeting" in page
+    assert "<script>" not in page
+    assert "<i>" not in page
+
+    answer = model.solve(table)
+    assert set(answer["arm"]) == {"a", label}
+    assert 0.45 < (answer["arm"] == label).mean() <= 0.5
+    assert (answer[f"gain_{label}"] < answer["gain_z"]).all()
+    unshrunk = model.solve(table, method="targeted")["gain_z"]
+    assert answer["gain_z"].corr(unshrunk) > 0.99 or unshrunk.std() < 1e-3
+    assert answer["arm"].equals(model.solve(table, method="export")["arm"])
+
+
+def test_equal_rows_share_the_budget_and_many_arms_work(tmp_path):
+    rng, rows = np.random.default_rng(0), 8000
+    arm, member = rng.integers(8, size=rows), rng.choice(["yes", "no"], rows)
+    outcome = rng.normal(size=rows) + 3 * (arm == 5) * (member == "yes")
+    table = pd.DataFrame({"member": member, "treatment": arm, "outcome": outcome})
+    model = train(
+        tmp_path, table, control=0, cost=dict.fromkeys(range(1, 8), 1), budget_per_row=0.25
+    )
+    chosen = model.solve(table)["arm"]
+    assert set(chosen[member == "no"]) == {"0"}
+    assert 0.22 < (chosen == "5").mean() <= 0.255
+    assert any("Many rows look alike" in note for note in report_of(model)["notes"])
+
+
+@pytest.mark.parametrize(("gin_file", "least"), [("uplift/quick", 0.5), ("uplift/rlift", 0.35)])
+def test_offers_is_learned_when_there_is_no_input(tmp_path, gin_file, least):
+    model = zoo.train(gin_file, gin_param="Stage.steps=400", run_dir=tmp_path)
+    new = generator.generate_offers(5000, 99)
+    choice = np.array(model.solve(new.table)["arm"].to_pylist(), int)
+    assert estimators.of_choice(new.effects - generator.COSTS, choice).mean() > least
+    assert zoo.evaluate(model, instances=3000)["targeting_wins"]
+
+
+def tiny(network, **arguments):
+    experiment = {
+        "costs": [0, 1],
+        "shares": [0.5, 0.5],
+        "outcome_value": 1.0,
+        "rows": 1e18,
+        "outcome_mean": 0.0,
+        "outcome_deviation": 1.0,
+    }
+    column = {"name": "x", "kind": "number", "graded": True}
+    model = network(columns=[column], arms=["0", "1"], experiment=experiment, **arguments)
+    encoded = Encoded(np.ones((4, 1), np.float32), np.zeros((4, 0), np.int32))
+    rows = (
+        np.int32([0, 0, 1, 1]),
+        np.float32([1, 3, 6, 9]),
+        np.float32([0.5] * 4),
+        np.int32([2] * 4),
+    )
+    return model, Batch(encoded, *rows)
+
+
+def test_a_member_never_learns_from_its_own_fold():
+    model, batch = tiny(EffectNetwork)
+    objective = SparseRegression(model)
+    with tf.GradientTape() as tape:
+        loss, _ = objective.loss(objective.prepare(batch)[0], 0.0)
+    moved = np.abs(tape.gradient(loss, model.last_bias)).sum(axis=(1, 2))
+    assert (moved > 0).tolist() == [True, True, False, True, True]
+    model.last_bias.assign(np.arange(10.0).reshape(5, 2, 1))
+    assert model.held_out(batch.encoded, batch.fold)[1][0].numpy().tolist() == [0, 5]
+
+
+@pytest.mark.parametrize(
+    ("action_dependent", "expected"),
+    # Rows: control drawing 0; control drawing 1; treated drawing 1 (6 less its cost); a mismatch.
+    [(True, [0, 0, (5 - 3) / 0.5, 0]), (False, [0, -(3 - 2) / 0.5, (5 - 2) / 0.5, 0])],
+)
+def test_rlift_rewards_worked_by_hand(action_dependent, expected):
+    model, batch = tiny(rlift.RLiftNetwork)
+    rows = tf.nest.map_structure(lambda x: tf.constant(x[None]), batch)
+    bag = rlift.Bag(rows, tf.fill([1, 4, 2], 0.5), tf.constant([[0, 1, 1, 0]]), tf.ones([1, 4]))
+    (_, reward, _), metrics = rlift.RLift(model, action_dependent).prepare(bag)
+    np.testing.assert_allclose(reward[0], expected, atol=1e-6)
+    assert float(metrics["bag_uplift"]) == pytest.approx((1 + 3 + 5 + 8) / 4 - 2)
+
+
+def test_rlift_without_the_control_treats_everyone():
+    model, batch = tiny(rlift.RLiftNetwork, control_allowed=False)
+    model.head.bias.assign([9.0, 0.0])
+    assert model.target(batch.encoded)[0].numpy().tolist() == [1] * 4

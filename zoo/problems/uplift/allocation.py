@@ -1,0 +1,80 @@
+"""From gains to arms within a budget, one row at a time.
+
+A row gets the arm with the highest net gain - multiplier * cost. One stored multiplier keeps the
+budget on average, so that a server need not see the other rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# The multiplier is blurred this much, relatively, so that rounding cannot part equal rows.
+_BLUR = 1e-4
+# Spending aims this many standard errors under the budget, since new rows differ from the old.
+_CAUTION = 2.0
+_TOLERATED_SHORTFALL = 0.02
+
+
+class Rule(NamedTuple):
+    """Rows whose arm differs between the two multipliers are tied, and enter a lottery."""
+
+    low: float = 0.0
+    high: float = 0.0
+    cutoff: float = 0.0
+    """A tied row wins the dearer arm if its ticket, a hash of its features, is below this."""
+    row_share: float = 0.0
+    """If above 0, too many rows look alike for that. A file's rows then win in this share."""
+
+
+def choose(net: np.ndarray, costs: np.ndarray, multiplier: float) -> np.ndarray:
+    """Ties go to the control, and then to the first arm."""
+    return np.argmax(net - multiplier * costs, axis=1)
+
+
+def fit_rule(net: np.ndarray, costs: np.ndarray, budget: float | None, tickets: np.ndarray) -> Rule:
+    """The least multiplier under which these rows, `net[N, K]`, keep the budget."""
+    if budget is None or costs[choose(net, costs, 0)].mean() <= budget * (1 + 1e-9):
+        return Rule()
+    rule = _spend(net, costs, budget, tickets)
+    won = tickets < rule.row_share if rule.row_share else tickets < rule.cutoff
+    spend = costs[np.where(won, choose(net, costs, rule.low), choose(net, costs, rule.high))]
+    caution = min(_CAUTION * spend.std() / np.sqrt(len(spend)), budget / 4)
+    return _spend(net, costs, budget - caution, tickets)
+
+
+def best_single_arm(means: np.ndarray, costs: np.ndarray, budget: float | None) -> int:
+    """The arm that gains most when given to as many rows as the budget allows."""
+    affordable = np.ones(len(costs))
+    if budget is not None:
+        np.divide(budget, costs, out=affordable, where=costs > budget)
+    return int(np.argmax(affordable * means))
+
+
+def single_arm_net(arm: int, arms: int, rows: int) -> np.ndarray:
+    """Net gains under which every row wants `arm`, and else the control."""
+    return np.tile(np.where(np.arange(arms) == arm, 1.0, -1.0 * (np.arange(arms) > 0)), (rows, 1))
+
+
+def row_tickets(first_row: int, rows: int) -> np.ndarray:
+    """Evenly spread over (0, 1) in any stretch of rows: the golden ratio's multiples."""
+    return np.arange(first_row, first_row + rows) * 0.6180339887498949 % 1
+
+
+def _spend(net: np.ndarray, costs: np.ndarray, budget: float, tickets: np.ndarray) -> Rule:
+    low, high = 0.0, float((net[:, costs > 0] / costs[costs > 0]).max()) * 2
+    while high - low > _BLUR * high / 10 and high > 1e-12:
+        middle = (low + high) / 2
+        fits = costs[choose(net, costs, middle)].mean() <= budget
+        low, high = (low, middle) if fits else (middle, high)
+    low, high = low * (1 - _BLUR), high * (1 + _BLUR)
+    if not budget:
+        return Rule(*[np.finfo(np.float32).max.item()] * 2)
+
+    sure = costs[choose(net, costs, high)]
+    extra, left = costs[choose(net, costs, low)] - sure, budget * len(net) - sure.sum()
+    distinct, place = np.unique(tickets, return_inverse=True)
+    spent = np.concatenate([[0], np.cumsum(np.bincount(place, extra))])
+    winners = int(np.searchsorted(spent, left, side="right")) - 1
+    cutoff = float(distinct[winners]) if winners < len(distinct) else 1.0
+    too_coarse = left - spent[winners] > _TOLERATED_SHORTFALL * budget * len(net) and extra.any()
+    return Rule(low, high, cutoff, min(1.0, left / extra.sum()) if too_coarse else 0.0)

@@ -1,0 +1,171 @@
+"""Scoring decisions on an experiment's rows, and saying plainly what the scores show."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo.core.judge import Judge
+from zoo.core.model import Model
+from zoo.core.problem import Budget
+from zoo.core.types import Json
+from zoo.errors import require
+from zoo.evaluation.report import decimals_of, interval
+from zoo.evaluation.statistics import verdict
+from zoo.files import tables
+from zoo.problems.uplift import columns, curves, estimators
+from zoo.problems.uplift.baselines import TLearner, with_estimated_propensities
+from zoo.problems.uplift.options import Options
+from zoo.problems.uplift.trial import TEST, Trial, find_arm, read_trial
+
+_log = logging.getLogger(__name__)
+
+
+class UpliftJudge(Judge):
+    """A row's score is the doubly robust estimate of its arm's gain, net of the arm's cost.
+
+    Arms, costs and the outcome model are those of the first model.
+    """
+
+    unit, exact_scores, reference = "rows", False, "best_arm"
+    skipped = ("best", "untrained export")
+    columns = {"treated": "treated", "spend": "spend"}  # noqa: RUF012
+
+    def __init__(self, model: Model, trial: Trial, description: str):
+        table = tables.from_python(trial.cells.rows, trial.cells.locale, trial.cells.source)
+        super().__init__("net gain", [table], description)
+        self._model, self._policy, self._trial = model, model.network, trial
+        self.clusters = trial.group
+        self._encoded = columns.encode(trial.cells, self._policy.columns)
+        predicted = TLearner(model.record.facts["t_learner"]["models"]).outcomes(self._encoded)
+        seen = estimators.Observed(trial.arm, trial.outcome, trial.propensity, trial.group)
+        self._net = self._policy.net(estimators.doubly_robust_gains(seen, predicted)).numpy()
+        worth = self._policy.experiment["outcome_value"] * trial.outcome
+        self._seen = seen._replace(outcome=worth - self._policy.costs[trial.arm])
+        self._t_learner_gains = predicted - predicted[:, :1]
+
+    def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
+        decisions, labels = answers[0]["decisions"], self._trial.labels
+        own, gains = decisions.collect()
+        number = np.array([find_arm(arm, labels, "The models differ") for arm in decisions.arms])
+        choice = number[own]
+        shares = np.bincount(choice, minlength=len(labels)) / len(choice)
+        details = {
+            "treated": 1 - float(shares[0]),
+            "spend": float(shares @ self._policy.costs),
+            "shares": dict(zip(labels, shares.tolist(), strict=True)),
+            "umg": estimators.umg(self._seen, choice),
+            "sn_umg": estimators.self_normalized_umg(self._seen, choice),
+        }
+        if gains is not None:
+            ranked = {
+                labels[arm]: self._ranking(arm, gains[:, n]) for n, arm in enumerate(number) if arm
+            }
+            details["ranking"] = ranked
+        return estimators.of_choice(self._net, choice), details
+
+    def findings(self, report: Json) -> Json:
+        policy, trial = self._policy, self._trial
+        decisions = self._model.method("targeted")(self.instances[0], Budget())["decisions"]
+        choice, gains = decisions.collect()
+        lead, margin = policy.evidence.numpy().tolist()
+        found = {
+            "arms": list(trial.labels),
+            "costs": policy.costs.tolist(),
+            "budget_per_row": policy.experiment["budget_per_row"],
+            "targets": bool(policy.targets.numpy()),
+            "best_single_arm": trial.labels[int(policy.single_arm.numpy())],
+            "validation_lead": {"mean": lead, "margin": margin},
+            "readings": self._model.record.facts["readings"],
+            "warnings": list(dict.fromkeys([*self._model.record.facts["warnings"], *trial.notes])),
+            "budget_curves": {
+                name: curves.budget_curve(
+                    policy.net(each).numpy(), self._net, policy.costs, trial.group
+                )
+                for name, each in (("targeted", gains), ("t_learner", self._t_learner_gains))
+            },
+            "qini_curves": {
+                label: curves.qini_curve(trial, arm, self._sign * gains[:, arm])
+                for arm, label in enumerate(trial.labels)
+                if arm
+            },
+            "profile": curves.profile(policy.columns, self._encoded, choice, trial.labels),
+        }
+        confirmed = report["rows"][0]["against_best_rule"]["verdict"] == "better"
+        found["targeting_wins"] = found["targets"] and confirmed
+        return found | {"notes": self._verdict(report | found)}
+
+    @property
+    def _sign(self) -> float:
+        return float(np.sign(self._policy.experiment["outcome_value"]))
+
+    def _ranking(self, arm: int, gains: np.ndarray) -> Json:
+        """Always of raising the outcome, which is what the scores are defined for."""
+        trial = self._trial
+        rows = np.isin(trial.arm, (0, arm))
+        scores = estimators.qini_and_auuc(
+            gains[rows], trial.arm[rows] == arm, trial.outcome[rows], trial.weights[rows]
+        )
+        return dict(zip(("qini", "auuc"), scores, strict=True))
+
+    def _verdict(self, report: Json) -> list[str]:
+        row, decimals = report["rows"][0], decimals_of(report)
+        lead = interval(row["against_best_rule"], decimals, "+")
+        validated = interval(report["validation_lead"], decimals, "+")
+        single = next(r for r in report["rows"] if r["method"] == self.reference)["details"]
+        share = "everyone"
+        if 0 < single["treated"] < 1:
+            share = f"the {single['treated']:.0%} that the budget allows, by lot"
+        given = f"'{report['best_single_arm']}' for {share}"
+        if report["targeting_wins"]:
+            first = f"Targeting beats the best single arm ({given}) by {lead} a row."
+        elif report["targets"]:
+            first = (
+                f"The policy targets, since that led on the validation rows ({validated} a row), "
+                f"but these rows do not confirm a lead over the best single arm ({given}): {lead}."
+            )
+        else:
+            first = (
+                f"The data cannot support targeting: on the validation rows it led the best single "
+                f"arm by {validated} a row. The policy falls back to that arm: {given}."
+            )
+        against_nothing = {
+            "worse": "more than",
+            "better": "less than",
+            "level": "not clearly different from",
+        }
+        lines = [
+            first,
+            f"Its net gain of {interval(row['score'], decimals)} a row is "
+            f"{against_nothing[verdict(row['score'])]} that of treating nobody.",
+        ]
+        if any(report["costs"]) and row["details"]:
+            budget = report["budget_per_row"]
+            of_budget = "" if budget is None else f", of a budget of {budget:g}"
+            lines.append(f"It spends {row['details']['spend']:.4g} a row{of_budget}.")
+        if self._policy.targeting_rule[3] if report["targets"] else self._policy.single_arm_rule[3]:
+            lines.append(
+                "Many rows look alike. `solve` gives a share of them the offer, but the export "
+                "must treat equal rows equally, so it spends less."
+            )
+        groups = "" if self.clusters is None else ", counting each group once"
+        return [*lines, f"±: 95% interval of the doubly robust estimate{groups}."]
+
+
+def unseen_rows(
+    models: Sequence[Model], given: Sequence[tables.Table], options: Options
+) -> tuple[Trial, bool]:
+    """The tables' rows, less those that a model is known to have learned from; and if any were."""
+    network = models[0].network
+    trial = read_trial(tables.read_whole(given), options, network.arms)
+    if options.estimate_propensity:
+        trial = with_estimated_propensities(trial, columns.encode(trial.cells, network.columns))
+    for note in trial.notes:
+        _log.warning("%s", note)
+    trained_on = [model.record.facts["table"] for model in models]
+    seen = max((t["rows"] for t in trained_on if t["digest"] == trial.digest(t["rows"])), default=0)
+    if not seen:
+        return trial, False
+    unseen = trial.take(np.flatnonzero((trial.folds() == TEST) | (np.arange(len(trial)) >= seen)))
+    require(bool(unseen.shares.all()), "Too few rows are left that no model was trained on.")
+    return unseen, True

@@ -1,0 +1,71 @@
+"""The ways to decide on a table's rows: the network's, and the baselines that need its columns."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from zoo.core.model import Model
+from zoo.core.problem import Method
+from zoo.core.types import Nest
+from zoo.files.cells import Cells
+from zoo.problems.uplift import allocation, columns, serving
+from zoo.problems.uplift.answers import Decide, Decisions
+from zoo.problems.uplift.baselines import TLearner
+from zoo.problems.uplift.calibration import in_passes
+from zoo.problems.uplift.policy import UpliftPolicy
+
+_ROWS_PER_REQUEST = 1024
+
+
+def by_network(policy: UpliftPolicy, function: Callable[..., Nest]) -> Method:
+    """`function` is `policy.decide` or `policy.target`."""
+    run = in_passes(function)
+    return _method(policy.arms, lambda cells: run(*_inputs(policy, cells)))
+
+
+def by_export(policy: UpliftPolicy) -> Method:
+    serve, outputs = serving.make_endpoint(policy).function, serving.gain_outputs(policy)
+    number = {label.encode(): index for index, label in enumerate(policy.arms)}
+
+    def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        request = serving.make_request(policy, cells)
+        replies = [
+            serve({key: rows[start : start + _ROWS_PER_REQUEST] for key, rows in request.items()})
+            for start in range(0, max(1, len(cells)), _ROWS_PER_REQUEST)
+        ]
+        arm, *gains = (np.concatenate([r[key] for r in replies]) for key in ("arm", *outputs))
+        return np.array([number[label] for label in arm], np.int32), np.column_stack(gains)
+
+    return _method(policy.arms, decide)
+
+
+def best_arm(model: Model) -> Method:
+    policy = model.network
+    return _method(
+        policy.arms, lambda c: (policy.give_single_arm(*_inputs(policy, c)).numpy(), None)
+    )
+
+
+def t_learner(model: Model) -> Method:
+    policy, stored = model.network, model.record.facts["t_learner"]
+    learner = TLearner(stored["models"])
+
+    def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        encoded, row_tickets = _inputs(policy, cells)
+        outcomes = learner.outcomes(encoded)
+        gains = outcomes - outcomes[:, :1]
+        return policy.allocate(
+            policy.net(gains), stored["rule"], encoded, row_tickets
+        ).numpy(), gains
+
+    return _method(policy.arms, decide)
+
+
+def _inputs(policy: UpliftPolicy, cells: Cells) -> tuple[columns.Encoded, np.ndarray]:
+    return columns.encode(cells, policy.columns), allocation.row_tickets(
+        cells.first_row, len(cells)
+    )
+
+
+def _method(arms: Sequence[str], decide: Decide) -> Method:
+    return lambda table, _: {"decisions": Decisions(table, arms, decide)}

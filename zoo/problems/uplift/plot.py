@@ -1,0 +1,70 @@
+"""The plots of a report, and of an answer."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from zoo.core.types import Json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def draw_counts(arms: Sequence[str], counts: np.ndarray, figure: "Figure") -> None:
+    axes = figure.subplots()
+    bars = axes.barh(range(len(arms)), counts)
+    axes.bar_label(bars, [f" {n:,} ({n / max(counts.sum(), 1):.0%})" for n in counts])
+    axes.set_yticks(range(len(arms)), arms)
+    axes.invert_yaxis()
+    axes.margins(x=0.15)
+    axes.set(xlabel="rows", title="Who gets which arm")
+
+
+def draw_gains(report: Json, figure: "Figure") -> None:
+    rows = [row for row in report["rows"] if row["method"] not in ("export", "untrained policy")]
+    panels = figure.subplots(1, 2, sharey=True)
+    titles = {
+        "score": "against treating nobody",
+        "against_best_rule": "against the best single arm",
+    }
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
+        for place, row in enumerate(rows):
+            colour = "C0" if row["method"] == "policy" else "0.4"
+            axes.errorbar(row[key]["mean"], place, xerr=row[key]["margin"], fmt="o", color=colour)
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel="net gain per row, with 95% interval")
+    panels[0].set_yticks(range(len(rows)), [row["method"][:30] for row in rows])
+    panels[0].invert_yaxis()
+
+
+def draw_budget_curves(report: Json, figure: "Figure") -> None:
+    axes, has_costs = figure.subplots(), any(report["costs"])
+    for name, points in report["budget_curves"].items():
+        spend, gain, margin = (
+            np.array([point[key] or 0 for point in points]) for key in ("spend", "mean", "margin")
+        )
+        axes.plot(spend, gain, marker=".", label=name)
+        if name == "targeted":
+            axes.fill_between(spend, gain - margin, gain + margin, alpha=0.2)
+    for row in report["rows"]:
+        if row["method"].startswith("all_"):
+            end = row["details"]["spend" if has_costs else "treated"], row["score"]["mean"]
+            label = f"{row['method'][4:34]}, at random"
+            axes.plot(
+                [0, end[0]], [0, end[1]], linestyle=":", marker="s", markevery=[1], label=label
+            )
+    if report["budget_per_row"] is not None:
+        axes.axvline(report["budget_per_row"], color="black", linestyle="--", label="the budget")
+    axes.set(xlabel="spend per row" if has_costs else "share treated", ylabel="net gain per row")
+    figure.legend(loc="outside right upper")
+
+
+def draw_qini_curves(report: Json, figure: "Figure") -> None:
+    axes = figure.subplots()
+    lines = []
+    for curve in report["qini_curves"].values():
+        lines += axes.plot(curve["share"], curve["gain"])
+        axes.plot([0, 1], [0, curve["gain"][-1]], linestyle=":", color=lines[-1].get_color())
+    axes.set(xlabel="share given the arm, best predicted first", ylabel="outcome gained per row")
+    figure.legend(lines, [label[:30] for label in report["qini_curves"]], loc="outside right upper")

@@ -1,0 +1,163 @@
+"""Choosing the feature columns, and spotting those that would mislead."""
+
+import dataclasses
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from zoo.errors import require
+from zoo.evaluation.statistics import standard_error
+from zoo.problems.uplift import columns
+from zoo.problems.uplift.columns import CATEGORY, NUMBER, Column, Reading
+from zoo.problems.uplift.options import Options
+from zoo.problems.uplift.trial import Trial, special_columns
+
+MAX_FEATURES = 500
+
+_SAMPLE_ROWS = 200_000
+# By chance, one comparison in about 150,000 is this many standard errors out.
+_IMBALANCE = 4.5
+_ID_NAME = re.compile(r"(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d", re.IGNORECASE)
+
+
+class Screening(NamedTuple):
+    features: list[Column]
+    readings: dict[str, str]
+    """How each column of the table was read."""
+    warnings: list[str]
+
+
+def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screening:
+    """A column that is an id or reveals the arm is left out, unless `--features` names it."""
+    cells = trial.cells
+    asked, ignored, categorical, special = (
+        {cells.find(name) for name in names}
+        for names in (
+            options.features,
+            options.ignore,
+            options.categorical,
+            special_columns(options),
+        )
+    )
+    require(
+        not asked & special,
+        f"--features names '{min(asked & special, default='')}', which has another role.",
+    )
+    names = [n for n in cells.rows.column_names if n not in special]
+    wanted = [n for n in names if n not in ignored and (n in asked or not asked)]
+    require(
+        len(wanted) <= MAX_FEATURES,
+        f"{cells.source}: {len(wanted)} features are over the limit of {MAX_FEATURES}. "
+        "Choose some with --features.",
+    )
+    features, readings, warnings = [], dict.fromkeys(names, "not used"), []
+    sample = _Sample(trial)
+    for name in wanted:
+        reading = columns.read_column(cells, name, name in categorical)
+        column = columns.fit_column(reading, fitting_rows)
+        if np.all((reading.values == reading.values[0]) | np.isnan(reading.values)) and (
+            column.gap_share in (0, 1)
+        ):
+            readings[name] = "not used: the same in every row"
+            continue
+        if flaw := _flaw(reading, sample):
+            outcome = "It is used, as --features asks." if name in asked else "It is left out."
+            warnings.append(f"'{name}' {flaw}. {outcome}")
+            if name not in asked:
+                readings[name] = f"not used: {flaw.partition(';')[0]}"
+                continue
+        elif not options.estimate_propensity and sample.imbalance(reading) > _IMBALANCE:
+            warnings.append(
+                f"'{name}' differs between the arms far more than chance allows, so it was "
+                "probably measured after the treatment. If so, add it to --ignore. If it decided "
+                "who got which arm, pass --propensity or --estimate_propensity."
+            )
+        if column.stray_words:
+            words = ", ".join(repr(word[:20]) for word in column.stray_words[:3])
+            warnings.append(f"'{name}' is read as {column.kind}s, and cells like {words} as gaps.")
+        features.append(column)
+        readings[name] = columns.describe(column)
+    require(
+        any(column.kind != CATEGORY or column.vocabulary for column in features),
+        f"{cells.source}: no column is left to decide by. {' '.join(warnings)}".strip(),
+    )
+    keys = columns.tensor_names(column.name for column in features)
+    named = [dataclasses.replace(c, key=key) for c, key in zip(features, keys, strict=True)]
+    return Screening(named, readings, warnings)
+
+
+def _flaw(reading: Reading, sample: "_Sample") -> str:
+    if _is_id(reading, sample):
+        return "looks like an id"
+    if sample.reveals_arm(reading):
+        return "gives the treatment away; if it is the unit that was randomised, pass it as --group"
+    return ""
+
+
+def _is_id(reading: Reading, sample: "_Sample") -> bool:
+    if reading.column.kind == CATEGORY:
+        return len(reading.texts) > 0.5 * len(reading.values) * (1 - reading.column.gap_share) > 10
+    values = reading.values[sample.rows]
+    values = values[~np.isnan(values)]
+    if reading.column.kind != NUMBER or (values % 1).any() or len(values) < 2:
+        return False
+    steps = np.diff(values)
+    # Long ids collide in float32, so their size counts as well.
+    distinct = len(np.unique(values)) > 0.95 * len(values) or values.min() > 2**24
+    counts_up = (steps >= 0).all() and steps.any()
+    return bool(
+        distinct
+        and (
+            counts_up
+            or _ID_NAME.search(reading.column.name)
+            or reading.column.name.endswith(("Id", "ID"))
+            or np.ptp(values) < 2 * len(reading.values)
+        )
+    )
+
+
+class _Sample:
+    """The arms of up to `_SAMPLE_ROWS` rows, to hold columns against."""
+
+    def __init__(self, trial: Trial):
+        rng = np.random.default_rng(0)
+        self.rows = np.sort(rng.permutation(len(trial))[:_SAMPLE_ROWS])
+        self._arm, self._arms = trial.arm[self.rows], len(trial.labels)
+        self._weights = 1 / trial.propensity[self.rows]
+        self._group = None if trial.group is None else trial.group[self.rows]
+        unit = self.rows if self._group is None else self._group
+        self._half = (rng.random(unit.max() + 1) < 0.5)[unit]
+
+    def reveals_arm(self, reading: Reading) -> bool:
+        """Whether half the rows teach how to tell some arm from the rest in the other half."""
+        _, exact, counts = np.unique(
+            reading.values[self.rows], return_inverse=True, return_counts=True
+        )
+        # Quantiles too, for a measurement that never repeats.
+        coarse = ((np.cumsum(counts) - counts) * 200 // len(exact))[exact]
+        for bins in (exact, coarse):
+            for arm in range(self._arms):
+                is_arm = self._arm == arm
+                votes = np.bincount(bins[self._half], 2.0 * is_arm[self._half] - 1, bins.max() + 1)
+                wrong = ((votes[bins] > 0) != is_arm)[~self._half].mean()
+                if wrong < 0.1 * min(is_arm.mean(), 1 - is_arm.mean()):
+                    return True
+        return False
+
+    def imbalance(self, reading: Reading) -> float:
+        """The largest difference between an arm and the control, in standard errors."""
+        values = reading.values[self.rows]
+        if reading.column.kind == CATEGORY:
+            signals = [values == code for code in np.argsort(-np.bincount(values))[:10]]
+        else:
+            _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+            signals = [(np.cumsum(counts) - counts / 2)[place], np.isnan(values)]
+        largest = 0.0
+        for signal in (signal - signal.mean() for signal in signals if np.ptp(signal * 1.0)):
+            for arm in range(1, self._arms):
+                sign = 1.0 * (self._arm == arm) - (self._arm == 0)
+                contrast = sign * self._weights * signal
+                error, _ = standard_error(contrast, self._group)
+                largest = max(largest, abs(contrast.mean()) / error if error else 0.0)
+        return largest

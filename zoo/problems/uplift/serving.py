@@ -1,0 +1,116 @@
+"""The export's signature: raw columns by name in, the arm's label and each arm's gain out."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from zoo.core.problem import Endpoint
+from zoo.core.types import Tensor
+from zoo.files.cells import GAPS, Cells
+from zoo.problems.uplift import columns
+from zoo.problems.uplift.columns import CATEGORY, DATE, NUMBER, Column, Encoded
+from zoo.problems.uplift.policy import UpliftPolicy
+
+_ISO_DATE = r"(?s)[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([t ].*)?"
+
+
+def make_endpoint(policy: UpliftPolicy) -> Endpoint:
+    numeric, categorical = columns.split_by_kind(policy.columns)
+    spec = {
+        c.key: tf.TensorSpec([None], tf.float32 if c.kind == NUMBER else tf.string, c.key)
+        for c in policy.columns
+    }
+
+    @tf.function(input_signature=[spec], autograph=False)
+    def decide(request: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        rows = tf.size(request[policy.columns[0].key])
+        status, numbers = tf.fill([rows], "ok"), []
+        for column in numeric:
+            values, valid = _values(column, request[column.key])
+            complaint = (
+                "a date such as 2024-01-31, or empty" if column.kind == DATE else "finite, or NaN"
+            )
+            status = tf.where(valid, status, f"{column.key} must be {complaint}")
+            numbers.append(values)
+        codes = [_codes(column, request[column.key]) for column in categorical]
+        arm, gains = policy.decide(
+            Encoded(_side_by_side(numbers, rows, tf.float32), _side_by_side(codes, rows, tf.int32))
+        )
+        # A faulty row gets the control, and does not fail the server's whole batch.
+        is_ok = status == "ok"
+        gains = tf.unstack(tf.where(is_ok[:, None], gains, 0.0), len(policy.arms), axis=1)
+        return {
+            "status": status,
+            "arm": tf.gather(policy.arms, tf.where(is_ok, arm, 0)),
+            **dict(zip(gain_outputs(policy), gains, strict=True)),
+        }
+
+    return Endpoint(decide, spec, {column.key: _example(column) for column in policy.columns})
+
+
+def gain_outputs(policy: UpliftPolicy) -> list[str]:
+    return columns.tensor_names(policy.arms, "gain_")
+
+
+def make_request(policy: UpliftPolicy, cells: Cells) -> dict[str, np.ndarray]:
+    """A table's rows as a client would send them."""
+    request = {}
+    for column in policy.columns:
+        if column.kind == CATEGORY:
+            texts, codes = cells.categories(column.name)
+            request[column.key] = np.array(texts, object)[codes]
+        else:
+            values = columns.read_values(cells, column)
+            request[column.key] = _iso_dates(values) if column.kind == DATE else values
+    return request
+
+
+def _values(column: Column, given: Tensor) -> tuple[Tensor, Tensor]:
+    """Numbers or days, with NaN for gaps and faults; and whether each cell was valid."""
+    if column.kind == NUMBER:
+        return tf.where(tf.math.is_inf(given), np.nan, given), ~tf.math.is_inf(given)
+    text = _tidy(given)
+    is_date = tf.strings.regex_full_match(text, _ISO_DATE)
+    safe = tf.where(is_date, text, "1970-01-01")
+    year, month, day = (
+        tf.strings.to_number(tf.strings.substr(safe, start, length), tf.int32)
+        for start, length in ((0, 4), (5, 2), (8, 2))
+    )
+    is_date &= _days(year, month, day) < _days(year, month + 1, 1)
+    days = tf.cast(_days(year, month, day), tf.float32)
+    return tf.where(is_date, days, np.nan), is_date | (text == "")
+
+
+def _days(year: Tensor, month: Tensor, day: Tensor) -> Tensor:
+    """Since 1970. Years are counted from March, which puts the leap day last."""
+    years, months = (12 * year + month - 3) // 12, (month - 3) % 12
+    leap_days = years // 4 - years // 100 + years // 400
+    return 365 * years + leap_days + (153 * months + 2) // 5 + day - 719_469
+
+
+def _codes(column: Column, given: Tensor) -> Tensor:
+    matches = _tidy(given)[:, None] == tf.constant(column.vocabulary, tf.string)
+    return tf.reduce_sum(tf.cast(matches, tf.int32) * (1 + tf.range(len(column.vocabulary))), 1) - 1
+
+
+def _tidy(given: Tensor) -> Tensor:
+    text = tf.strings.lower(tf.strings.strip(given), encoding="utf-8")
+    return tf.where(tf.reduce_any(text[:, None] == GAPS, axis=1), "", text)
+
+
+def _side_by_side(values: list[Tensor], rows: Tensor, dtype: tf.DType) -> Tensor:
+    return tf.stack(values, axis=1) if values else tf.zeros([rows, 0], dtype)
+
+
+def _iso_dates(days: np.ndarray) -> np.ndarray:
+    texts = np.nan_to_num(days).astype(int).astype("datetime64[D]").astype(str)
+    return np.where(np.isnan(days), "", texts).astype(object)
+
+
+def _example(column: Column) -> np.ndarray:
+    """A typical value, another, and a gap."""
+    if column.kind == CATEGORY:
+        return np.array([[*column.vocabulary, ""][0], "never seen", ""], object)
+    values = np.array([column.centre, column.centre + column.spread, np.nan], np.float32)
+    return _iso_dates(values) if column.kind == DATE else values

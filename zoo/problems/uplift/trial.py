@@ -1,0 +1,229 @@
+"""An experiment's table, understood: each row's arm, outcome, propensity, group and role."""
+
+import dataclasses
+import hashlib
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo.errors import UserError, require
+from zoo.files.cells import GAPS, Cells
+from zoo.files.text import natural_key
+from zoo.problems.uplift.options import Options
+
+MAX_ARMS = 32
+MIN_ARM_ROWS, MIN_ARM_GROUPS = 30, 10
+FOLDS = 5
+TEST = -1
+"""The fold of rows that nothing is fitted or chosen on."""
+
+_TEST_ONE_IN = 5
+_YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
+_SPLIT_STREAM = 7_003
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """The rows that have both an arm and an outcome. Arm 0 is the control."""
+
+    cells: Cells
+    labels: Sequence[str]
+    arm: np.ndarray
+    outcome: np.ndarray
+    propensity: np.ndarray
+    """The probability that each row had of getting the arm that it got."""
+    group: np.ndarray | None
+    notes: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    @property
+    def shares(self) -> np.ndarray:
+        return np.bincount(self.arm, minlength=len(self.labels)) / len(self)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """What makes the rows look plainly randomised; all 1 if they were."""
+        return self.shares[self.arm] / self.propensity
+
+    def take(self, rows: np.ndarray) -> "Trial":
+        """The rows with these rising indices."""
+        group = None if self.group is None else self.group[rows]
+        per_row = self.arm[rows], self.outcome[rows], self.propensity[rows], group
+        return Trial(self.cells.take(rows), self.labels, *per_row, self.notes)
+
+    def digest(self, rows: int) -> str:
+        """Recognises the first rows again, in any file format."""
+        content = (
+            self.arm[:rows].astype("<i4").tobytes() + self.outcome[:rows].astype("<f4").tobytes()
+        )
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    def folds(self) -> np.ndarray:
+        """`TEST` for one unit in five of each arm, and else a fold from 0 to `FOLDS` - 1.
+
+        Groups stay whole. A unit's fold depends only on those before it, so a table that has
+        grown keeps its old rows in their roles.
+        """
+        unit = np.arange(len(self)) if self.group is None else self.group
+        unit_arm = self.arm[np.unique(unit, return_index=True)[1]]
+        fold = np.empty(len(unit_arm), np.int32)
+        for arm in range(len(self.labels)):
+            members = np.flatnonzero(unit_arm == arm)
+            block, place = np.divmod(np.arange(len(members)), _TEST_ONE_IN)
+            picks = np.random.default_rng([_SPLIT_STREAM, arm]).random(len(members))[block]
+            is_test = place == (picks * _TEST_ONE_IN).astype(int)
+            fold[members] = np.where(is_test, TEST, np.cumsum(~is_test) % FOLDS)
+        return fold[unit]
+
+
+def label_key(label: str) -> str:
+    """Letter case and spacing do not tell arms apart, and 1.0 is 1."""
+    key = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
+    if re.fullmatch(r"-?[0-9]{1,15}([.,][0-9]*)?", key):
+        return f"{float(key.replace(',', '.')):.15g}"
+    return key
+
+
+def find_arm(label: str, labels: Sequence[str], flag: str) -> int:
+    keys = [label_key(known) for known in labels]
+    require(label_key(label) in keys, f"{flag}: there is no arm '{label}'. {_listed(labels)}")
+    return keys.index(label_key(label))
+
+
+def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = None) -> Trial:
+    """`labels` are a trained model's arms; without them, the table's own are taken."""
+    roles = [cells.find(name) for name in special_columns(options)]
+    require(len(set(roles)) == len(roles), f"One column is given two roles: {', '.join(roles)}.")
+    require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")
+    labels, arm = _read_arms(cells, options, labels)
+    outcome = _read_outcome(cells, options.outcome)
+    usable = (arm >= 0) & ~np.isnan(outcome)
+    notes = []
+    if not usable.all():
+        notes.append(
+            f"{(~usable).sum():,} of {len(cells):,} rows are left out: {(arm < 0).sum():,} have no "
+            f"arm, and {((arm >= 0) & ~usable).sum():,} more have no outcome."
+        )
+    counts = np.bincount(arm[usable], minlength=len(labels))
+    for label, count in zip(labels, counts, strict=True):
+        require(
+            count >= MIN_ARM_ROWS,
+            f"{cells.source}: the arm '{label}' has {count} rows with an outcome, and at least "
+            f"{MIN_ARM_ROWS} are needed. Remove its rows, or give them another arm's label.",
+        )
+    require(
+        np.ptp(outcome[usable]) > 0,
+        f"{cells.source}: '{options.outcome}' is the same in every row: nothing can be learned.",
+    )
+    propensity = (counts / counts.sum())[arm[usable]]
+    if options.propensity:
+        propensity = _read_propensity(cells, options.propensity, arm, usable, labels, notes)
+    group = _read_groups(cells, options.group, arm, usable, labels) if options.group else None
+    kept = cells if usable.all() else cells.take(np.flatnonzero(usable))
+    return Trial(kept, labels, arm[usable], outcome[usable], propensity, group, notes)
+
+
+def special_columns(options: Options) -> list[str]:
+    """The columns that are not features."""
+    names = options.treatment, options.outcome, options.propensity, options.group
+    return [name for name in names if name]
+
+
+def _listed(labels: Sequence[str]) -> str:
+    return "The arms are: " + ", ".join(f"'{label}'" for label in labels) + "."
+
+
+def _read_arms(
+    cells: Cells, options: Options, labels: Sequence[str] | None
+) -> tuple[Sequence[str], np.ndarray]:
+    """The labels, and each row's arm or -1."""
+    texts, codes = cells.categories(options.treatment)
+    keys = [label_key(text) for text in texts[: 20 * MAX_ARMS]]
+    gaps = set(GAPS) - {label_key(options.control or "-")}
+    require(
+        len(keys) == len(texts) and len(set(keys) - gaps) <= MAX_ARMS,
+        f"{cells.source}: '{options.treatment}' has {len(texts):,} different values, over the "
+        f"limit of {MAX_ARMS} arms. --treatment names the column of arms.",
+    )
+    if labels is None:
+        # Of the spellings of one label, the commonest is kept.
+        by_count = np.argsort(np.bincount(codes), kind="stable")
+        spelling = {keys[n]: texts[n] for n in by_count if keys[n] not in gaps}
+        found = sorted(spelling.values(), key=natural_key)
+        require(
+            len(found) > 1,
+            f"{cells.source}: '{options.treatment}' must hold a control and at least one other "
+            f"arm. {_listed(found)}",
+        )
+        if options.control is None:
+            raise UserError(f"Name the arm that gets nothing with --control. {_listed(found)}")
+        control = found.pop(find_arm(options.control, found, "--control"))
+        labels = [control, *found]
+    arms = [
+        -1 if key in gaps else find_arm(text, labels, f"{cells.source}: for this model")
+        for key, text in zip(keys, texts, strict=True)
+    ]
+    return labels, np.array(arms, np.int32)[codes]
+
+
+def _read_outcome(cells: Cells, name: str) -> np.ndarray:
+    parsed = cells.numbers(name)
+    if parsed.unreadable.any():
+        texts, codes = cells.categories(name)
+        answers = np.array([_YES_NO.get(text.lower(), np.nan) for text in texts])[codes]
+        values = np.where(parsed.unreadable, answers, parsed.values)
+        parsed = parsed._replace(values=values, unreadable=parsed.unreadable & np.isnan(answers))
+    return cells.strictly(name, parsed, "number, yes or no")
+
+
+def _read_propensity(
+    cells: Cells,
+    name: str,
+    arm: np.ndarray,
+    usable: np.ndarray,
+    labels: Sequence[str],
+    notes: list[str],
+) -> np.ndarray:
+    given = cells.strictly(name, cells.numbers(name), "number")
+    if (odd := np.flatnonzero(usable & ~((given > 0) & (given < 1)))).size:
+        raise cells.fault(name, odd[0], "is not a probability above 0 and below 1")
+    given, arm = given[usable], arm[usable]
+
+    def totals(propensity: np.ndarray) -> np.ndarray:
+        """Near 1 for each arm, if these are the probabilities of the arms given."""
+        return np.bincount(arm, 1 / propensity) / len(arm)
+
+    flipped = np.where(arm == 0, 1 - given, given)
+    if len(labels) == 2 and abs(np.log(totals(flipped)[0])) < abs(np.log(totals(given)[0])):
+        notes.append(f"'{name}' is read as the probability of '{labels[1]}', in control rows too.")
+        given = flipped
+    if np.abs(np.log(totals(given))).max() > np.log(1.25):
+        notes.append(
+            f"'{name}' does not fit how often the arms occur, so the gains may be biased. It "
+            "should hold the probability of the arm that each row got."
+        )
+    return given
+
+
+def _read_groups(
+    cells: Cells, name: str, arm: np.ndarray, usable: np.ndarray, labels: Sequence[str]
+) -> np.ndarray:
+    """Numbered in the order in which they first appear."""
+    texts, codes = cells.categories(name)
+    missing = np.array([text.lower() in GAPS for text in texts])[codes]
+    if (odd := np.flatnonzero(usable & missing)).size:
+        raise cells.fault(name, odd[0], "is no group. Every row needs one")
+    _, first, inverse = np.unique(codes[usable], return_index=True, return_inverse=True)
+    group = np.argsort(np.argsort(first))[inverse]
+    for index, label in enumerate(labels):
+        count = len(np.unique(group[arm[usable] == index]))
+        require(
+            count >= MIN_ARM_GROUPS,
+            f"{cells.source}: the arm '{label}' occurs in {count} groups of '{name}', and at least "
+            f"{MIN_ARM_GROUPS} are needed for an interval.",
+        )
+    return group
