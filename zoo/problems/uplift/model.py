@@ -96,7 +96,8 @@ class SparseRegression(Objective):
     stage, which gives a pure interaction time to be found.
 
     Attributes:
-        linear: The lasso on the linear term. 2 ignores what is within one standard error of 0.
+        linear: The lasso on the linear term. 6 ignores what is within about three standard errors
+            of 0, and shrinks less and less beyond two.
         per_feature: The group lasso on all that leaves one feature.
         per_input: The group lasso on what leaves each step, and each feature itself.
         relaxation: Group norms far above this are hardly shrunk any more.
@@ -104,7 +105,7 @@ class SparseRegression(Objective):
     """
 
     model: EffectNetwork
-    linear: float = 2.5
+    linear: float = 6.0
     per_feature: float = 0.3
     per_input: float = 0.7
     relaxation: float = 0.5
@@ -136,17 +137,19 @@ class SparseRegression(Objective):
         def total(values: Tensor) -> Tensor:
             return tf.reduce_sum(values, axis=range(2, values.shape.rank))
 
-        def group_lasso(squares: Tensor) -> Tensor:
-            return self.relaxation * total(tf.math.log1p(tf.sqrt(squares + 1e-8) / self.relaxation))
+        def lasso(squares: Tensor, relaxation: Tensor = self.relaxation) -> Tensor:
+            return total(relaxation * tf.math.log1p(tf.sqrt(squares + 1e-8) / relaxation))
 
+        shares = np.array([1.0, *model.experiment["shares"][1:]], np.float32)
+        rows = np.float32(model.experiment["rows"])
+        standard_error = 1 / np.sqrt(rows * shares)[:, None]
         plain = tf.reduce_sum(tf.square(model.from_features), axis=-1)
         steps = tf.reduce_sum(tf.square(model.from_steps), axis=-1)
         ungraded = [[0, 0], [0, 0], [0, model.features.size - model.features.graded]]
         per_tower = (
-            self.linear * total(tf.sqrt(tf.square(model.linear) + 1e-6))
-            + self.per_feature * group_lasso(plain + tf.pad(tf.reduce_sum(steps, -1), ungraded))
-            + self.per_input * (group_lasso(plain) + group_lasso(steps))
+            self.linear * lasso(tf.square(model.linear), 2 * standard_error)
+            + self.per_feature * lasso(plain + tf.pad(tf.reduce_sum(steps, -1), ungraded))
+            + self.per_input * (lasso(plain) + lasso(steps))
             + self.decay * (total(tf.square(model.second)) + total(tf.square(model.last)))
         )
-        shares = np.array([1.0, *model.experiment["shares"][1:]], np.float32)
-        return tf.reduce_sum(per_tower * np.sqrt(shares / np.float32(model.experiment["rows"])))
+        return tf.reduce_sum(per_tower * np.sqrt(shares / rows))
