@@ -222,3 +222,16 @@ def test_a_late_failure_writes_nothing(tmp_path, capsys, name):
     with pytest.raises(UserError):
         write_table(chunks(), name and tmp_path / name)
     assert (list(tmp_path.iterdir()), capsys.readouterr().out) == ([], "")
+
+
+def test_a_gap_in_a_table_of_one_column_is_a_row(tmp_path):
+    (path := tmp_path / "one.csv").write_text('kind\na\n""\nb\n')
+    cells = tables.read_whole([tables.open_table(path)])
+    assert cells.strings("kind").to_pylist() == ["a", "", "b"]
+
+
+def test_tables_of_two_locales_are_not_joined(tmp_path):
+    for name, content in (("en", CLEAN), ("de", GERMAN)):
+        (tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match="Save them alike"):
+        tables.read_whole([tables.open_table(tmp_path / name) for name in ("en", "de")])

@@ -1,6 +1,8 @@
 """The errors that are reported as one message rather than a traceback."""
 
 import difflib
+import functools
+import logging
 from collections.abc import Iterable
 
 
@@ -10,6 +12,12 @@ class ZooError(Exception):
 
 class UserError(ZooError, ValueError):
     """A mistake in a file, flag or configuration. The message names the cause and the fix."""
+
+
+@functools.lru_cache(maxsize=256)
+def warn_once(message: str) -> None:
+    """For what every pass over the same file would say again."""
+    logging.getLogger("zoo").warning("%s", message)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

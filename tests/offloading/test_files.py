@@ -177,3 +177,11 @@ def test_generated_graphs_survive_writing(tmp_path_factory, tasks, fat, density,
 def test_fat_sets_the_width_of_levels():
     assert generate_graph(5, fat=0, regular=1).edges.tolist() == [[0, 1], [1, 2], [2, 3], [3, 4]]
     assert len(generate_graph(5, fat=1, regular=1).edges) == 0
+
+
+def test_a_subgraph_that_is_opened_again_keeps_its_nodes_and_defaults(read):
+    text = """digraph {
+        subgraph s { node [size=1 result_size=1] a } subgraph s { b }
+        c [size=2 result_size=2] c -> subgraph s {}
+    }"""
+    assert read(text)[1::2] == ([1, 1, 2], [[2, 0], [2, 1]])

@@ -163,9 +163,9 @@ def test_a_propensity_may_be_of_the_arm_given_or_of_treatment(frame):
 
 
 def test_tensor_names_are_legal_and_distinct():
-    names = ["past spend", "Past.Spend", "past_spend_2", "2nd", "größe", "年齢", "性別"]
+    names = ["past spend", "Past.Spend", "past_spend_2", "2nd", "größe", "年齢", "性別", "self"]
     assert columns.tensor_names(names) == [
-        *("past_spend", "Past_Spend_2", "past_spend_2_2", "x2nd", "groe", "x", "x_2")
+        *("past_spend", "Past_Spend_2", "past_spend_2_2", "x2nd", "groe", "x", "x_2", "self_2")
     ]
 
 
@@ -183,3 +183,45 @@ def test_the_public_tables_are_read_as_they_are(public_data, name, options, rows
     facts = UpliftData(Setup([table], flags)).facts
     assert facts["table"]["rows"] == rows
     assert {warning.split("'")[1] for warning in facts["warnings"] if warning[0] == "'"} == suspects
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("chances", [(0.4, 2 / 3), (0.3, 0.7)])
+def test_the_two_readings_of_a_propensity_are_told_apart_where_totals_cannot(frame, chances, seed):
+    rng = np.random.default_rng(seed)
+    chance = rng.choice(chances, ROWS)
+    treated = rng.random(ROWS) < chance
+    frame["treatment"], own = (
+        np.where(treated, "Mail", "no mail"),
+        np.where(treated, chance, 1 - chance),
+    )
+    for given in (own, chance):
+        np.testing.assert_allclose(trial_of(frame.assign(p=given), propensity="p").propensity, own)
+
+
+def test_labels_that_only_look_alike_stay_apart_and_a_blank_can_be_the_control(frame):
+    frame["treatment"] = np.resize(["", "1.1", "1.10", "1,000", "1"], ROWS)
+    assert trial_of(frame, control="").labels == ["(blank)", "1", "1,000", "1.1", "1.10"]
+
+
+def test_ids_are_told_from_amounts_and_dates(frame):
+    rng = np.random.default_rng(4)
+    frame = frame.assign(
+        phone=rng.integers(7 * 10**9, 8 * 10**9, ROWS),
+        income=np.sort(rng.lognormal(11, 1, ROWS).astype(int)),
+        signed=20240100 + rng.integers(1, 29, ROWS),
+    )
+    readings = data_of(frame).facts["readings"]
+    assert [name for name, reading in readings.items() if "an id" in reading] == ["phone"]
+
+
+def test_codes_survive_other_programs_and_unseen_ones_are_named(caplog):
+    column = columns.Column("shop", columns.CATEGORY, vocabulary=["1", "20"], shares=[0.5, 0.5])
+
+    def read(*texts):
+        return columns.read_values(tables.read_whole([tables.from_python({"shop": texts})]), column)
+
+    assert read("1.0", "020", "20,0", "").tolist() == [0, 1, 1, -1]
+    assert not caplog.text
+    assert read("one", "20").tolist() == [-1, 1]
+    assert "did not see, such as 'one'" in caplog.text

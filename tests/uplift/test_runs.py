@@ -142,8 +142,11 @@ def test_evaluate_leaves_out_the_rows_that_were_trained_on(shop, tmp_path):
     table, stored = pd.read_csv(EXPERIMENT), report_of(shop)
     again = zoo.evaluate(shop, input=table)
     assert again["rows"][0]["score"] == pytest.approx(stored["rows"][0]["score"])
-    grown = zoo.evaluate(shop, input=[EXPERIMENT, table[:500]])
-    assert grown["instances"] == stored["instances"] + 500
+    grown = zoo.evaluate(shop, input=[EXPERIMENT, table[:500].assign(age=table["age"] + 1)])
+    assert (grown["instances"], grown["targeting_wins"]) == (stored["instances"] + 500, True)
+    shuffled = zoo.evaluate(shop, input=table.sample(frac=0.7, random_state=0))
+    assert "seems to have trained on them" in shuffled["description"]
+    assert not shuffled["targeting_wins"]
 
 
 def test_fine_tuning_keeps_the_columns_and_takes_a_new_budget(shop, tmp_path):
@@ -151,6 +154,10 @@ def test_fine_tuning_keeps_the_columns_and_takes_a_new_budget(shop, tmp_path):
     assert tuned.network.columns == shop.network.columns
     spend = tuned.solve(pd.read_csv(EXPERIMENT))["arm"].map(COSTS).mean()
     assert 0.4 < spend <= 0.5
+    assert report_of(tuned)["description"] == "neither trained nor selected on"
+    for change in ({"ignore": "age"}, {"control": "call"}):
+        with pytest.raises(zoo.UserError, match="Leave out --init"):
+            train(tmp_path / "other", EXPERIMENT, init=shop, **change)
 
 
 def test_with_nothing_to_find_it_falls_back_within_the_budget_and_text_stays_text(tmp_path):
@@ -191,7 +198,12 @@ def test_equal_rows_share_the_budget_and_many_arms_work(tmp_path):
     chosen = model.solve(table)["arm"]
     assert set(chosen[member == "no"]) == {"0"}
     assert 0.22 < (chosen == "5").mean() <= 0.255
-    assert any("Many rows look alike" in note for note in report_of(model)["notes"])
+    assert any("with_ticket" in note for note in report_of(model)["notes"])
+    with verify.graph_mode(tmp_path / "export" / "1") as predict:
+        reply = predict(
+            "with_ticket", {"member": member.astype(object), "ticket": rng.random(rows)}
+        )
+    assert (reply["arm"] == b"5").mean() == pytest.approx(0.24, abs=0.02)
 
 
 @pytest.mark.parametrize(("gin_file", "least"), [("uplift/quick", 0.5), ("uplift/rlift", 0.35)])

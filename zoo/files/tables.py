@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require, warn_once
 from zoo.files import text
 from zoo.files.cells import Cells, Locale, column_key, guess_decimal
 from zoo.files.delimited import DelimitedFile
@@ -68,7 +68,12 @@ def open_table(path: Path, locale: Locale = Locale(), sheet: str | None = None) 
     usual_decimal = "." if getattr(source, "separator", ",") == "," else None
 
     def read() -> Iterator[pa.Table]:
-        return (_data_rows(rows, source.header) for rows in source.chunks())
+        dropped = 0
+        for rows in source.chunks():
+            yield (kept := _data_rows(rows, source.header))
+            dropped += len(rows) - len(kept)
+        if dropped:
+            warn_once(f"{path}: {dropped:,} rows are empty or repeat the header, and are left out.")
 
     return Table(str(path), _name_columns(source.header), locale, read, usual_decimal)
 
@@ -113,6 +118,10 @@ def read_whole(tables: Sequence[Table]) -> Cells:
                 sum(map(len, parts)) * len(table.columns) <= MAX_CELLS_IN_MEMORY,
                 f"{table.name}: over the limit of {MAX_CELLS_IN_MEMORY:,} cells. Take a sample.",
             )
+    require(
+        len({part.locale.decimal for part in parts} - {None}) < 2,
+        "Some of the tables have decimal points and some decimal commas. Save them alike.",
+    )
     columns = {}
     for name in tables[0].columns:
         pieces = [part.rows[part.find(name)] for part in parts]
@@ -167,6 +176,7 @@ def _data_rows(rows: pa.Table, header: Sequence[str]) -> pa.Table:
 
     # Most chunks hold no such row, which their first column shows at once.
     firsts = pc.utf8_trim_whitespace(rows.column(0))
-    if not pc.any(pc.is_in(firsts, pa.array(["", header[0].strip()]))).as_py():
+    # With one column, an empty cell is a gap rather than a blank row.
+    if len(header) == 1 or not pc.any(pc.is_in(firsts, pa.array(["", header[0].strip()]))).as_py():
         return rows
     return rows.filter(pc.invert(pc.or_(every_cell_is([""] * len(header)), every_cell_is(header))))

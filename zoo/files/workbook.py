@@ -33,6 +33,8 @@ class Worksheet:
                 for each in book.worksheets
             }
         sizes = {name: sum(any(row) for row in rows) for name, rows in samples.items()}
+        if len(samples) == 1:
+            sheet = None  # A name that was stored with a model may be another workbook's.
         self._sheet = sheet or max(sizes, key=sizes.__getitem__, default="")
         require(
             self._sheet in samples, f"there is no sheet '{sheet}'. {suggest(self._sheet, samples)}"

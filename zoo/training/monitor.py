@@ -70,7 +70,7 @@ class Monitor:
             "%s: %s %.4g%s",
             self._where(position),
             self._stages[position.stage].validation.metric,
-            position.history[-1]["validation"],
+            round(position.history[-1]["validation"], 10) + 0.0,
             "" if position.validations_since_best else ", the best so far",
         )
 

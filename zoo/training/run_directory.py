@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import os
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -69,9 +71,8 @@ class RunDirectory:
         self.path.mkdir(parents=True, exist_ok=True)
         with self._locked():
             self._check_identity()
-            for leftover in self.path.rglob(f"{atomic.PARTIAL_PREFIX}*"):
-                if leftover.is_file():
-                    leftover.unlink()
+            for leftover in list(self.path.rglob(f"{atomic.PARTIAL_PREFIX}*")):
+                (shutil.rmtree if leftover.is_dir() else os.unlink)(leftover)
             records.write_record(self.path / _RECORD_FILE, dataclasses.asdict(self._identity))
             yield
 
@@ -89,7 +90,7 @@ class RunDirectory:
         require(
             not changes,
             f"{self.path} was made with another configuration or other data: {'; '.join(changes)}. "
-            f"Use a new --run_dir, with --init={self.path} to fine-tune from this run.",
+            f"Use a new --run_dir. To fine-tune from this run as well, add --init={self.path}.",
         )
 
     @contextlib.contextmanager

@@ -84,12 +84,21 @@ def _end_of_html(text: str, start: int, line: int) -> int:
     raise UserError(f"line {line}: a '<' opens here and is never closed.")
 
 
+@dataclasses.dataclass
+class _Scope:
+    """A block's own defaults and nodes, which a named subgraph keeps when it is opened again."""
+
+    defaults: dict[str, Attributes] = dataclasses.field(default_factory=dict)
+    nodes: dict[str, None] = dataclasses.field(default_factory=dict)
+
+
 class _Parser:
     """Recursive descent, with one method per rule of the grammar."""
 
     def __init__(self, text: str, max_nodes: int, max_edges: int):
         self._tokens = _tokens(text)
         self._next = next(self._tokens)
+        self._subgraphs: dict[str, _Scope] = {}
         self._graph, self._max_nodes, self._max_edges = Digraph(), max_nodes, max_edges
 
     def parse(self) -> Digraph:
@@ -102,23 +111,22 @@ class _Parser:
         self._expect("digraph", "'digraph' (DOT) or '{' (JSON)")
         if self._next.kind == "id":
             self._id()
-        self._block({"node": {}, "edge": {}}, depth=0)
+        self._block({"node": {}, "edge": {}}, _Scope(), depth=0)
         self._accept(";")
         self._expect("end", "nothing after the graph (a file holds one)")
         return self._graph
 
-    def _block(self, inherited: dict[str, Attributes], depth: int) -> list[str]:
+    def _block(self, inherited: dict[str, Attributes], scope: _Scope, depth: int) -> list[str]:
         """Returns the nodes that the block names."""
         require(depth <= _MAX_NESTING, f"line {self._next.line}: subgraphs nest too deeply.")
         self._expect("{", "'{'")
-        defaults = {kind: dict(attributes) for kind, attributes in inherited.items()}
-        named: dict[str, None] = {}
         while not self._accept("}"):
             if self._next.kind in ("graph", "node", "edge"):
-                defaults.setdefault(self._advance().kind, {}).update(self._attributes())
+                scope.defaults.setdefault(self._advance().kind, {}).update(self._attributes())
             elif not self._accept(";"):
-                named.update(dict.fromkeys(self._statement(defaults, depth)))
-        return list(named)
+                defaults = {k: inherited[k] | scope.defaults.get(k, {}) for k in inherited}
+                scope.nodes.update(dict.fromkeys(self._statement(defaults, depth)))
+        return list(scope.nodes)
 
     def _statement(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
         is_subgraph = self._next.kind in ("{", "subgraph")
@@ -143,10 +151,11 @@ class _Parser:
 
     def _group(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
         """A subgraph, or a list of nodes. A graph's `name = value` names none."""
+        scope = _Scope()
         if self._accept("subgraph") and self._next.kind == "id":
-            self._id()
+            scope = self._subgraphs.setdefault(self._id(), scope)
         if self._next.kind == "{":
-            return self._block(defaults, depth + 1)
+            return self._block(defaults, scope, depth + 1)
         names: list[str] = []
         while not names or self._accept(","):
             line, name = self._next.line, self._id("a task's name or '}'")

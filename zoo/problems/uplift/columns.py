@@ -9,15 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zoo.errors import warn_once
 from zoo.files.cells import GAPS, Categories, Cells, Parsed
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
 MAX_CATEGORIES = 50
+TICKET = "ticket"
+"""An input of the export that is no column."""
+WHOLE_NUMBER = r"^0*([0-9]+)(?:[.,]0{1,2})?$"
+"""A code stays itself when pandas adds .0 or Excel drops its leading zeros."""
 
 _RAREST_CATEGORY = 10
 # A column is numbers or dates if no more than this share of its cells are something else.
 _STRAY_SHARE = 0.1
 _SAMPLE_ROWS = 5_000
+_UNSEEN_SHARE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +119,17 @@ def read_values(cells: Cells, column: Column) -> np.ndarray:
     if column.kind == CATEGORY:
         texts, codes = _tidy(cells.categories(column.name))
         place = {text: index for index, text in enumerate(column.vocabulary)}
-        return np.array([place.get(text, -1) for text in texts], np.int32)[codes]
+        found = np.array([place.get(text, -1) for text in texts], np.int32)[codes]
+        unseen = codes[(found < 0) & np.array([bool(text) for text in texts], bool)[codes]]
+        if cells.first_row == 1 and len(unseen) > (1 - sum(column.shares) + _UNSEEN_SHARE) * len(
+            codes
+        ):
+            commonest = texts[np.bincount(unseen).argmax()]
+            warn_once(
+                f"{cells.source}: '{column.name}' often holds values that training did not see, "
+                f"such as {commonest[:40]!r}. They count as the average; it was {describe(column)}."
+            )
+        return found
     is_date = column.kind == DATE
     parsed = (
         cells.days(column.name, column.date_order)[0] if is_date else cells.numbers(column.name)
@@ -140,7 +156,7 @@ def split_by_kind(columns: Sequence[Column]) -> tuple[list[Column], list[Column]
 def tensor_names(names: Iterable[str], prefix: str = "") -> list[str]:
     """Distinct names of ASCII letters, digits and underscores, as a signature needs."""
     keys: list[str] = []
-    taken: Counter[str] = Counter()
+    taken = Counter([TICKET, "self"])  # TensorFlow passes inputs as Python arguments.
     for name in names:
         plain = unicodedata.normalize("NFKD", prefix + name).encode("ascii", "ignore").decode()
         key = base = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W+", "_", plain).strip("_"))
@@ -179,12 +195,12 @@ def _numeric_reading(cells: Cells, column: Column, parsed: Parsed) -> Reading:
         }
     gap_share = float(np.isnan(parsed.values).mean())
     column = dataclasses.replace(column, gap_share=gap_share, stray_words=sorted(words))
-    return Reading(column, parsed.values.astype(np.float32))
+    return Reading(column, parsed.values)
 
 
 def _tidy(categories: Categories) -> Categories:
     """Joins spellings that differ in letter case, and all the words for a gap."""
     place: dict[str, int] = {}
-    lowered = (text.lower() for text in categories.texts)
+    lowered = (re.sub(WHOLE_NUMBER, r"\1", text.lower()) for text in categories.texts)
     joined = [place.setdefault("" if text in GAPS else text, len(place)) for text in lowered]
     return Categories(list(place), np.array(joined, np.int32)[categories.codes])

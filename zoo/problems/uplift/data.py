@@ -13,7 +13,15 @@ from zoo.core.model import Model
 from zoo.core.types import Json
 from zoo.errors import require, require_counts
 from zoo.files import tables
-from zoo.problems.uplift import allocation, calibration, columns, estimators, features, generator
+from zoo.problems.uplift import (
+    allocation,
+    calibration,
+    columns,
+    estimators,
+    features,
+    generator,
+    overlap,
+)
 from zoo.problems.uplift.baselines import TLearner, with_estimated_propensities
 from zoo.problems.uplift.calibration import HeldOut
 from zoo.problems.uplift.columns import Column
@@ -46,7 +54,8 @@ class UpliftData(TrainingData):
         if not given:
             offers = generator.generate_offers(offers_rows, setup.seed)
             given = [tables.from_python(offers.table, name="Offers")]
-        start = setup.start
+        if start := setup.start:
+            _require_same_roles(start, options)
         trial = read_trial(
             tables.read_whole(given), options, start.record.arguments["arms"] if start else None
         )
@@ -68,6 +77,11 @@ class UpliftData(TrainingData):
             trial = with_estimated_propensities(trial, encoded)
         readings = _role_readings(trial, options) | screening.readings
         warnings = [*trial.notes, *screening.warnings]
+        hashes = overlap.row_hashes(encoded, trial)
+        self.test_description = "neither trained nor selected on"
+        if start and overlap.is_likely(start.record.facts["sketch"], hashes[fold == TEST]):
+            warnings.append(overlap.WARNING)
+            self.test_description = f"held out now, but {start.name} seems to have trained on them"
         _tell(trial, readings, warnings)
 
         self._all = Batch(
@@ -75,7 +89,6 @@ class UpliftData(TrainingData):
         )
         self._seen = estimators.Observed(trial.arm, trial.outcome, trial.propensity, trial.group)
         self.test = [trial.take(np.flatnonzero(fold == TEST))]
-        self.test_description = "neither trained nor selected on"
         self.model_arguments = {
             "columns": [dataclasses.asdict(column) for column in screening.features],
             "arms": list(trial.labels),
@@ -86,6 +99,7 @@ class UpliftData(TrainingData):
             "readings": readings,
             "warnings": warnings,
             "table": {"rows": len(trial), "digest": trial.digest(len(trial))},
+            "sketch": overlap.sketch(hashes[known], hashes[fold == TEST]),
             "gain_outputs": dict(
                 zip(trial.labels, columns.tensor_names(trial.labels, "gain_"), strict=True)
             ),
@@ -195,9 +209,29 @@ def _require_every_arm(trial: Trial, fold: np.ndarray) -> None:
         require(bool(counts.all()), f"The arm '{rarest}' is in too few groups to hold some out.")
 
 
+def _require_same_roles(start: Model, options: Options) -> None:
+    stored = Options(**start.record.options)
+    changed = [
+        name
+        for name in ("features", "ignore", "categorical")
+        if getattr(options, name) != getattr(stored, name)
+    ]
+    if options.control and find_arm(options.control, start.record.arguments["arms"], "--control"):
+        changed.append("control")
+    require(
+        not changed,
+        f"--init keeps the columns and arms of {start.name}, so --{' and --'.join(changed)} cannot "
+        "change. Leave out --init.",
+    )
+
+
 def _columns_of(start: Model) -> Screening:
     kept = [Column(**fields) for fields in start.record.arguments["columns"]]
-    return Screening(kept, {c.name: f"{c.kind}, as in {start.name}" for c in kept}, [])
+    readings = {column.name: f"{column.kind}, as in {start.name}" for column in kept}
+    about_kept = tuple(f"'{column.name}'" for column in kept)
+    return Screening(
+        kept, readings, [w for w in start.record.facts["warnings"] if w.startswith(about_kept)]
+    )
 
 
 def _role_readings(trial: Trial, options: Options) -> dict[str, str]:

@@ -50,13 +50,18 @@ class Features:
 
 def tickets(encoded: Encoded) -> Tensor:
     """A number from 0 to 1 that is the same for equal rows, and unrelated for all others."""
+    return noise.uniform(hashes(encoded))
+
+
+def hashes(encoded: Encoded) -> Tensor:
+    """A uint64 per row."""
     # Sign and size apart, so that -0 is 0 and all NaNs are one.
     numbers = tf.where(tf.math.is_nan(encoded.numbers), -np.inf, tf.abs(encoded.numbers))
     signs = tf.cast(encoded.numbers < 0, tf.int32)
     words = tf.concat([tf.bitcast(numbers, tf.int32), signs, encoded.codes], axis=1)
     column_keys = noise.split(tf.constant(0, tf.uint64), tf.shape(words)[1])
-    hashes = tf.bitcast(noise.fold(column_keys, tf.cast(words, tf.int64)), tf.int64)
-    return noise.uniform(tf.bitcast(tf.reduce_sum(hashes, axis=1), tf.uint64))
+    per_cell = tf.bitcast(noise.fold(column_keys, tf.cast(words, tf.int64)), tf.int64)
+    return tf.bitcast(tf.reduce_sum(per_cell, axis=1), tf.uint64)
 
 
 def _standardize(indicators: Tensor, shares: Sequence[float]) -> Tensor:

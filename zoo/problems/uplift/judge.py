@@ -1,6 +1,8 @@
 """Scoring decisions on an experiment's rows, and saying plainly what the scores show."""
 
+import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,11 +11,11 @@ from zoo.core.judge import Judge
 from zoo.core.model import Model
 from zoo.core.problem import Budget
 from zoo.core.types import Json
-from zoo.errors import require
 from zoo.evaluation.report import decimals_of, interval
 from zoo.evaluation.statistics import verdict
 from zoo.files import tables
-from zoo.problems.uplift import columns, curves, estimators
+from zoo.problems.uplift import columns, curves, estimators, overlap
+from zoo.problems.uplift.allocation import Rule
 from zoo.problems.uplift.baselines import TLearner, with_estimated_propensities
 from zoo.problems.uplift.options import Options
 from zoo.problems.uplift.trial import TEST, Trial, find_arm, read_trial
@@ -93,6 +95,8 @@ class UpliftJudge(Judge):
         }
         confirmed = report["rows"][0]["against_best_rule"]["verdict"] == "better"
         found["targeting_wins"] = found["targets"] and confirmed
+        if overlap.WARNING in found["warnings"]:
+            return found | {"targeting_wins": False, "notes": [overlap.WARNING]}
         return found | {"notes": self._verdict(report | found)}
 
     @property
@@ -109,9 +113,11 @@ class UpliftJudge(Judge):
         return dict(zip(("qini", "auuc"), scores, strict=True))
 
     def _verdict(self, report: Json) -> list[str]:
-        row, decimals = report["rows"][0], decimals_of(report)
-        lead = interval(row["against_best_rule"], decimals, "+")
-        validated = interval(report["validation_lead"], decimals, "+")
+        row = report["rows"][0]
+        lead, validated = (
+            _precisely(row["against_best_rule"]),
+            _precisely(report["validation_lead"]),
+        )
         single = next(r for r in report["rows"] if r["method"] == self.reference)["details"]
         share = "everyone"
         if 0 < single["treated"] < 1:
@@ -136,36 +142,49 @@ class UpliftJudge(Judge):
         }
         lines = [
             first,
-            f"Its net gain of {interval(row['score'], decimals)} a row is "
+            f"Its net gain of {interval(row['score'], decimals_of(report))} a row is "
             f"{against_nothing[verdict(row['score'])]} that of treating nobody.",
         ]
         if any(report["costs"]) and row["details"]:
             budget = report["budget_per_row"]
             of_budget = "" if budget is None else f", of a budget of {budget:g}"
             lines.append(f"It spends {row['details']['spend']:.4g} a row{of_budget}.")
-        if self._policy.targeting_rule[3] if report["targets"] else self._policy.single_arm_rule[3]:
+        rule = self._policy.targeting_rule if report["targets"] else self._policy.single_arm_rule
+        if Rule(*rule.numpy()).row_share and row["details"]:
+            served = next(r for r in report["rows"] if r["method"] == "export")["details"]["spend"]
             lines.append(
-                "Many rows look alike. `solve` gives a share of them the offer, but the export "
-                "must treat equal rows equally, so it spends less."
+                "Many rows look alike. `solve` gives a share of them the offer, but the export's "
+                f"default signature must treat equal rows equally, and spends {served:.4g}. Call "
+                "its `with_ticket` signature instead."
             )
         groups = "" if self.clusters is None else ", counting each group once"
         return [*lines, f"±: 95% interval of the doubly robust estimate{groups}."]
 
 
+def _precisely(found: Json) -> str:
+    """With two digits of the margin, however small a lead is beside the gains."""
+    size = found["margin"] or abs(found["mean"])
+    return interval(found, max(0, 1 - math.floor(math.log10(size))) if size else 0, "+")
+
+
 def unseen_rows(
-    models: Sequence[Model], given: Sequence[tables.Table], options: Options
-) -> tuple[Trial, bool]:
-    """The tables' rows, less those that a model is known to have learned from; and if any were."""
+    models: Sequence[Model], given: Sequence[tables.Table], options: Options, description: str
+) -> tuple[Trial, str]:
+    """The tables' rows, less those that a model is known to have trained on; and what they are."""
     network = models[0].network
     trial = read_trial(tables.read_whole(given), options, network.arms)
     if options.estimate_propensity:
         trial = with_estimated_propensities(trial, columns.encode(trial.cells, network.columns))
-    for note in trial.notes:
-        _log.warning("%s", note)
     trained_on = [model.record.facts["table"] for model in models]
     seen = max((t["rows"] for t in trained_on if t["digest"] == trial.digest(t["rows"])), default=0)
-    if not seen:
-        return trial, False
-    unseen = trial.take(np.flatnonzero((trial.folds() == TEST) | (np.arange(len(trial)) >= seen)))
-    require(bool(unseen.shares.all()), "Too few rows are left that no model was trained on.")
-    return unseen, True
+    if seen:
+        is_unseen = (trial.folds() == TEST) | (np.arange(len(trial)) >= seen)
+        trial, description = trial.take(np.flatnonzero(is_unseen)), "given, less those trained on"
+    for model in models:
+        hashes = overlap.row_hashes(columns.encode(trial.cells, model.network.columns), trial)
+        if overlap.is_likely(model.record.facts["sketch"], hashes):
+            trial = dataclasses.replace(trial, notes=[*trial.notes, overlap.WARNING])
+            description = f"given, but {model.name} seems to have trained on them"
+    for note in dict.fromkeys(trial.notes):
+        _log.warning("%s", note)
+    return trial, description

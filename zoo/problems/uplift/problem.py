@@ -88,7 +88,10 @@ class Uplift(Problem):
     def endpoints(self, network: "UpliftPolicy") -> Mapping[str, Endpoint]:
         from zoo.problems.uplift.serving import make_endpoint
 
-        return {"serving_default": make_endpoint(network)}
+        return {
+            "serving_default": make_endpoint(network),
+            "with_ticket": make_endpoint(network, with_ticket=True),
+        }
 
     def judge(
         self,
@@ -106,10 +109,7 @@ class Uplift(Problem):
             "A model that was trained on your table needs an experiment to be judged on. Pass "
             "--input; the training table will do, since its training rows are left out.",
         )
-        rows, some_seen = unseen_rows(models, instances, options)
-        return UpliftJudge(
-            models[0], rows, "given, less those trained on" if some_seen else description
-        )
+        return UpliftJudge(models[0], *unseen_rows(models, instances, options, description))
 
     def page(self, report: Json) -> str:
         return render_page(report)

@@ -18,7 +18,8 @@ MAX_FEATURES = 500
 _SAMPLE_ROWS = 200_000
 # By chance, one comparison in about 150,000 is this many standard errors out.
 _IMBALANCE = 4.5
-_ID_NAME = re.compile(r"(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d", re.IGNORECASE)
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d)|I[dD]$")
+_TIME_NAME = re.compile(r"(?i)time|date|_at$")
 
 
 class Screening(NamedTuple):
@@ -67,11 +68,14 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
             if name not in asked:
                 readings[name] = f"not used: {flaw.partition(';')[0]}"
                 continue
-        elif not options.estimate_propensity and sample.imbalance(reading) > _IMBALANCE:
+        elif sample.imbalance(reading) > _IMBALANCE:
+            remedy = "the estimated propensities allow for it"
+            if not options.estimate_propensity:
+                remedy = "pass --propensity or --estimate_propensity"
             warnings.append(
                 f"'{name}' differs between the arms far more than chance allows, so it was "
                 "probably measured after the treatment. If so, add it to --ignore. If it decided "
-                "who got which arm, pass --propensity or --estimate_propensity."
+                f"who got which arm, {remedy}."
             )
         if column.stray_words:
             words = ", ".join(repr(word[:20]) for word in column.stray_words[:3])
@@ -102,19 +106,14 @@ def _is_id(reading: Reading, sample: "_Sample") -> bool:
     values = values[~np.isnan(values)]
     if reading.column.kind != NUMBER or (values % 1).any() or len(values) < 2:
         return False
-    steps = np.diff(values)
-    # Long ids collide in float32, so their size counts as well.
-    distinct = len(np.unique(values)) > 0.95 * len(values) or values.min() > 2**24
-    counts_up = (steps >= 0).all() and steps.any()
-    return bool(
-        distinct
-        and (
-            counts_up
-            or _ID_NAME.search(reading.column.name)
-            or reading.column.name.endswith(("Id", "ID"))
-            or np.ptp(values) < 2 * len(reading.values)
-        )
+    name, low, high = reading.column.name, values.min(), values.max()
+    dense = high - low < 2 * len(reading.values)
+    # Amounts vary in length; serial and phone numbers do not.
+    fixed_length = (
+        low >= 1e6 and len(f"{low:.0f}") == len(f"{high:.0f}") and not _TIME_NAME.search(name)
     )
+    distinct = len(np.unique(values)) > 0.98 * len(values)
+    return bool(distinct and (dense or fixed_length or _ID_NAME.search(name)))
 
 
 class _Sample:

@@ -9,18 +9,31 @@ from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.files.cells import GAPS, Cells
 from zoo.problems.uplift import columns
-from zoo.problems.uplift.columns import CATEGORY, DATE, NUMBER, Column, Encoded
+from zoo.problems.uplift.columns import (
+    CATEGORY,
+    DATE,
+    NUMBER,
+    TICKET,
+    WHOLE_NUMBER,
+    Column,
+    Encoded,
+)
 from zoo.problems.uplift.policy import UpliftPolicy
 
 _ISO_DATE = r"(?s)[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([t ].*)?"
 
 
-def make_endpoint(policy: UpliftPolicy) -> Endpoint:
+def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
+    """With a ticket, the client draws each row's lot, so that equal rows can share a budget."""
     numeric, categorical = columns.split_by_kind(policy.columns)
     spec = {
         c.key: tf.TensorSpec([None], tf.float32 if c.kind == NUMBER else tf.string, c.key)
         for c in policy.columns
     }
+    example = {column.key: _example(column) for column in policy.columns}
+    if with_ticket:
+        spec[TICKET] = tf.TensorSpec([None], tf.float64, TICKET)
+        example[TICKET] = np.array([0.1, 0.5, 0.9])
 
     @tf.function(input_signature=[spec], autograph=False)
     def decide(request: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -34,9 +47,10 @@ def make_endpoint(policy: UpliftPolicy) -> Endpoint:
             status = tf.where(valid, status, f"{column.key} must be {complaint}")
             numbers.append(values)
         codes = [_codes(column, request[column.key]) for column in categorical]
-        arm, gains = policy.decide(
-            Encoded(_side_by_side(numbers, rows, tf.float32), _side_by_side(codes, rows, tf.int32))
-        )
+        if (ticket := request.get(TICKET)) is not None:
+            status = tf.where((ticket >= 0) & (ticket <= 1), status, "ticket must be from 0 to 1")
+        sides = _side_by_side(numbers, rows, tf.float32), _side_by_side(codes, rows, tf.int32)
+        arm, gains = policy.decide(Encoded(*sides), ticket)
         # A faulty row gets the control, and does not fail the server's whole batch.
         is_ok = status == "ok"
         gains = tf.unstack(tf.where(is_ok[:, None], gains, 0.0), len(policy.arms), axis=1)
@@ -46,7 +60,7 @@ def make_endpoint(policy: UpliftPolicy) -> Endpoint:
             **dict(zip(gain_outputs(policy), gains, strict=True)),
         }
 
-    return Endpoint(decide, spec, {column.key: _example(column) for column in policy.columns})
+    return Endpoint(decide, spec, example)
 
 
 def gain_outputs(policy: UpliftPolicy) -> list[str]:
@@ -90,7 +104,8 @@ def _days(year: Tensor, month: Tensor, day: Tensor) -> Tensor:
 
 
 def _codes(column: Column, given: Tensor) -> Tensor:
-    matches = _tidy(given)[:, None] == tf.constant(column.vocabulary, tf.string)
+    text = tf.strings.regex_replace(_tidy(given), WHOLE_NUMBER, r"\1")
+    matches = text[:, None] == tf.constant(column.vocabulary, tf.string)
     return tf.reduce_sum(tf.cast(matches, tf.int32) * (1 + tf.range(len(column.vocabulary))), 1) - 1
 
 

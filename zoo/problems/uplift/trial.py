@@ -22,6 +22,8 @@ TEST = -1
 _TEST_ONE_IN = 5
 _YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
 _SPLIT_STREAM = 7_003
+_CLEAR_MISFIT = 10.0
+_BLANK = "(blank)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,11 +58,9 @@ class Trial:
         return Trial(self.cells.take(rows), self.labels, *per_row, self.notes)
 
     def digest(self, rows: int) -> str:
-        """Recognises the first rows again, in any file format."""
-        content = (
-            self.arm[:rows].astype("<i4").tobytes() + self.outcome[:rows].astype("<f4").tobytes()
-        )
-        return hashlib.sha256(content).hexdigest()[:16]
+        """Recognises the first rows and their roles again, in any file format."""
+        parts = self.arm[:rows], self.outcome[:rows], self.folds()[:rows]
+        return hashlib.sha256(np.array(parts, "<f4").tobytes()).hexdigest()[:16]
 
     def folds(self) -> np.ndarray:
         """`TEST` for one unit in five of each arm, and else a fold from 0 to `FOLDS` - 1.
@@ -83,8 +83,8 @@ class Trial:
 def label_key(label: str) -> str:
     """Letter case and spacing do not tell arms apart, and 1.0 is 1."""
     key = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
-    if re.fullmatch(r"-?[0-9]{1,15}([.,][0-9]*)?", key):
-        return f"{float(key.replace(',', '.')):.15g}"
+    if number := re.fullmatch(r"(-?[0-9]+)[.,]([0-9]{1,2})", key):
+        return f"{number[1]}.{number[2]}" if int(number[2]) else number[1]
     return key
 
 
@@ -117,7 +117,8 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
         )
     require(
         np.ptp(outcome[usable]) > 0,
-        f"{cells.source}: '{options.outcome}' is the same in every row: nothing can be learned.",
+        f"{cells.source}: '{options.outcome}' is the same in every row that has one."
+        + " If an empty cell means 0, write 0." * bool(np.isnan(outcome).any()),
     )
     propensity = (counts / counts.sum())[arm[usable]]
     if options.propensity:
@@ -142,8 +143,11 @@ def _read_arms(
 ) -> tuple[Sequence[str], np.ndarray]:
     """The labels, and each row's arm or -1."""
     texts, codes = cells.categories(options.treatment)
+    control = _BLANK if options.control == "" else options.control
+    if control == _BLANK:
+        texts = [text or _BLANK for text in texts]
     keys = [label_key(text) for text in texts[: 20 * MAX_ARMS]]
-    gaps = set(GAPS) - {label_key(options.control or "-")}
+    gaps = set(GAPS) - {label_key(control or _BLANK)}
     require(
         len(keys) == len(texts) and len(set(keys) - gaps) <= MAX_ARMS,
         f"{cells.source}: '{options.treatment}' has {len(texts):,} different values, over the "
@@ -154,15 +158,17 @@ def _read_arms(
         by_count = np.argsort(np.bincount(codes), kind="stable")
         spelling = {keys[n]: texts[n] for n in by_count if keys[n] not in gaps}
         found = sorted(spelling.values(), key=natural_key)
+        if_blank = ' If the empty cells are the control, pass --control="".' * ("" in texts)
         require(
             len(found) > 1,
             f"{cells.source}: '{options.treatment}' must hold a control and at least one other "
-            f"arm. {_listed(found)}",
+            f"arm. {_listed(found)}{if_blank}",
         )
-        if options.control is None:
-            raise UserError(f"Name the arm that gets nothing with --control. {_listed(found)}")
-        control = found.pop(find_arm(options.control, found, "--control"))
-        labels = [control, *found]
+        if control is None:
+            raise UserError(
+                f"Name the arm that gets nothing with --control. {_listed(found)}{if_blank}"
+            )
+        labels = [found.pop(find_arm(control, found, "--control")), *found]
     arms = [
         -1 if key in gaps else find_arm(text, labels, f"{cells.source}: for this model")
         for key, text in zip(keys, texts, strict=True)
@@ -193,20 +199,26 @@ def _read_propensity(
         raise cells.fault(name, odd[0], "is not a probability above 0 and below 1")
     given, arm = given[usable], arm[usable]
 
-    def totals(propensity: np.ndarray) -> np.ndarray:
-        """Near 1 for each arm, if these are the probabilities of the arms given."""
-        return np.bincount(arm, 1 / propensity) / len(arm)
-
-    flipped = np.where(arm == 0, 1 - given, given)
-    if len(labels) == 2 and abs(np.log(totals(flipped)[0])) < abs(np.log(totals(given)[0])):
-        notes.append(f"'{name}' is read as the probability of '{labels[1]}', in control rows too.")
-        given = flipped
-    if np.abs(np.log(totals(given))).max() > np.log(1.25):
+    if len(labels) == 2:
+        flipped = np.where(arm == 0, 1 - given, given)
+        if _misfit(given, arm) + _CLEAR_MISFIT < _misfit(flipped, arm):
+            notes.append(f"'{name}' is read as the probability of '{labels[1]}', in every row.")
+            given = flipped
+    # Each arm's weights sum to about the number of rows, if these are the arms' probabilities.
+    if np.abs(np.log(np.bincount(arm, 1 / given) / len(arm))).max() > np.log(1.25):
         notes.append(
             f"'{name}' does not fit how often the arms occur, so the gains may be biased. It "
             "should hold the probability of the arm that each row got."
         )
     return given
+
+
+def _misfit(chance_of_treatment: np.ndarray, arm: np.ndarray) -> float:
+    """Chi-square of how often rows of each chance were treated. The totals alone can mislead."""
+    chance = chance_of_treatment
+    band = (20 * chance + 0.25).astype(int)  # Shifted, so that round chances lie inside a band.
+    surplus, variance = np.bincount(band, arm - chance), np.bincount(band, chance * (1 - chance))
+    return float((surplus[variance > 0] ** 2 / variance[variance > 0]).sum())
 
 
 def _read_groups(
