@@ -71,7 +71,7 @@ def test_repeating_a_finished_run_reports_it_and_publishes_nothing_new(
     assert main([*TRAIN, f"--run_dir={run}"]) == 0
     assert "first_fit" in capsys.readouterr().out
     assert [path.name for path in (run / "export").iterdir()] == ["1"]
-    assert flat_weights(zoo.load(run).network).any()
+    assert zoo.load(run).weights_digest() == zoo.load(knapsack_run).weights_digest()
 
 
 @pytest.mark.parametrize(

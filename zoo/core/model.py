@@ -1,9 +1,11 @@
 """A trained model as it is stored and used: a JSON record beside Keras weights."""
 
+import contextlib
 import dataclasses
 import functools
+import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -126,15 +128,35 @@ class Model:
     @functools.cached_property
     def network(self) -> "keras.Model":
         """The Keras model with its trained weights."""
-        network, path = self.untrained_network(), self.folder / WEIGHTS_FILE
-        try:
+        network = self.untrained_network()
+        with self._weights_file() as path:
             network.load_weights(path)
+        return network
+
+    def weights_digest(self) -> str:
+        """Of the numbers alone, since the file also holds names that vary from save to save."""
+        import h5py
+
+        digest = hashlib.sha256()
+
+        def add(_: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset):
+                digest.update(item[...].tobytes())
+
+        with self._weights_file() as path, h5py.File(path, "r") as file:
+            file.visititems(add)
+        return digest.hexdigest()
+
+    @contextlib.contextmanager
+    def _weights_file(self) -> Iterator[Path]:
+        path = self.folder / WEIGHTS_FILE
+        try:
+            yield path
         except (OSError, ValueError, KeyError) as error:
             raise UserError(
                 f"{path}: the weights are missing or damaged ({str(error).splitlines()[0]}). "
                 "If this is a run, repeat its train command to restore them from the checkpoint."
             ) from None
-        return network
 
     def untrained_network(self, seed: int | None = None, **arguments: Any) -> "keras.Model":
         """The same architecture with fresh weights. `arguments` replace the stored ones."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.core import registry
-from zoo.core.model import WEIGHTS_FILE, Model, as_list, list_sources, load, read_instance
+from zoo.core.model import Model, as_list, list_sources, load, read_instance
 from zoo.core.options import make_options
 from zoo.core.problem import Problem, check_seed
 from zoo.core.types import PathLike
@@ -52,7 +52,7 @@ def train(
         imports=list(dict.fromkeys([*config.imports, *(start.record.imports if start else [])])),
         options=json.loads(text.to_json(options)),
         data=_digest(problem, sources) if sources else None,
-        init=_digest(problem, [start.folder / WEIGHTS_FILE]) if start else None,
+        init=start.weights_digest() if start else None,
         seed=seed,
     )
     default_dir = Path("runs", f"{problem.name}-{Path(gin_files[-1]).stem}")

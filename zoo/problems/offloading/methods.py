@@ -10,6 +10,9 @@ from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.schedule import Plan, describe
 from zoo.problems.offloading.tensors import make_request
 
+# On a larger graph, one pass of the network would leave the search too little of the time limit.
+_TASKS_PER_SECOND = 700
+
 
 class LearnedMethods:
     """Methods are returned compiled, so that time limits hold from the first call."""
@@ -24,7 +27,10 @@ class LearnedMethods:
     def best(self) -> Method:
         def best(instance: Instance, budget: Budget) -> Json:
             rounds = budget.rounds()
-            starts = [self._plan(instance), baselines.eft(instance)]
+            starts = [baselines.eft(instance)]
+            affordable = _TASKS_PER_SECOND * max(budget.time_limit, 1.0)
+            if budget.iterations is not None or len(instance.graph) <= affordable:
+                starts.insert(0, self._plan(instance))
             return describe(instance, search.improve(instance, starts, rounds, budget.seed))
 
         search.compile_kernels()
