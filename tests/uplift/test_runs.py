@@ -155,6 +155,9 @@ def test_fine_tuning_keeps_the_columns_and_takes_a_new_budget(shop, tmp_path):
     spend = tuned.solve(pd.read_csv(EXPERIMENT))["arm"].map(COSTS).mean()
     assert 0.4 < spend <= 0.5
     assert report_of(tuned)["description"] == "neither trained nor selected on"
+    shuffled = pd.read_csv(EXPERIMENT).sample(frac=1, random_state=0)
+    leaky = train(tmp_path / "leaky", shuffled, init=shop, gin_param="Stage.steps=1")
+    assert "seems to have trained on them" in report_of(leaky)["description"]
     for change in ({"ignore": "age"}, {"control": "call"}):
         with pytest.raises(zoo.UserError, match="Leave out --init"):
             train(tmp_path / "other", EXPERIMENT, init=shop, **change)

@@ -24,10 +24,9 @@ from zoo.problems.uplift import (
 )
 from zoo.problems.uplift.baselines import TLearner, with_estimated_propensities
 from zoo.problems.uplift.calibration import HeldOut
-from zoo.problems.uplift.columns import Column
 from zoo.problems.uplift.options import Options
 from zoo.problems.uplift.policy import Batch, UpliftPolicy
-from zoo.problems.uplift.screening import Screening, screen
+from zoo.problems.uplift.screening import inherit, role_readings, screen
 from zoo.problems.uplift.trial import TEST, Trial, find_arm, read_trial
 
 _log = logging.getLogger(__name__)
@@ -54,41 +53,33 @@ class UpliftData(TrainingData):
         if not given:
             offers = generator.generate_offers(offers_rows, setup.seed)
             given = [tables.from_python(offers.table, name="Offers")]
-        if start := setup.start:
-            _require_same_roles(start, options)
-        trial = read_trial(
-            tables.read_whole(given), options, start.record.arguments["arms"] if start else None
-        )
+        start = setup.start
+        arms = start.record.arguments["arms"] if start else None
+        trial = read_trial(tables.read_whole(given), options, arms)
         costs = _costs(trial, options)
 
         fold = trial.folds()
         known = np.flatnonzero(fold != TEST)
         self._training = known if cross_fit else np.flatnonzero(fold > 0)
-        checking = known if cross_fit else np.flatnonzero(fold == 0)
-        self._validation = np.sort(
-            np.random.default_rng(0).permutation(checking)[:_MOST_VALIDATION_ROWS]
-        )
+        self._validation = _cap(known if cross_fit else np.flatnonzero(fold == 0), trial.arm)
         self.rows = len(self._training)
         _require_every_arm(trial, fold)
 
-        screening = _columns_of(start) if start else screen(trial, options, self._training)
+        screening = inherit(start, options) if start else screen(trial, options, self._training)
         encoded = columns.encode(trial.cells, screening.features)
         if options.estimate_propensity:
             trial = with_estimated_propensities(trial, encoded)
-        readings = _role_readings(trial, options) | screening.readings
+        readings = role_readings(trial, options) | screening.readings
         warnings = [*trial.notes, *screening.warnings]
-        hashes = overlap.row_hashes(encoded, trial)
-        self.test_description = "neither trained nor selected on"
-        if start and overlap.is_likely(start.record.facts["sketch"], hashes[fold == TEST]):
-            warnings.append(overlap.WARNING)
-            self.test_description = f"held out now, but {start.name} seems to have trained on them"
         _tell(trial, readings, warnings)
+        hashes = overlap.row_hashes(encoded, trial)
+        self._set_test_rows(trial.take(np.flatnonzero(fold == TEST)), hashes[fold == TEST], start)
 
         self._all = Batch(
             encoded, trial.arm, np.float32(trial.outcome), np.float32(trial.propensity), fold
         )
         self._seen = estimators.Observed(trial.arm, trial.outcome, trial.propensity, trial.group)
-        self.test = [trial.take(np.flatnonzero(fold == TEST))]
+        self._compiled = functools.cache(calibration.in_passes)
         self.model_arguments = {
             "columns": [dataclasses.asdict(column) for column in screening.features],
             "arms": list(trial.labels),
@@ -133,7 +124,7 @@ class UpliftData(TrainingData):
         rows = self._validation
         encoded, fold = self._all.encoded.take(rows), self._all.fold[rows]
         seen = estimators.Observed(*(None if x is None else x[rows] for x in self._seen))  # type: ignore[arg-type]
-        predict = _compiled(model)[0]
+        predict = self._compiled(model.held_out)
 
         def look() -> HeldOut:
             control, gains = predict(encoded, fold)
@@ -151,7 +142,14 @@ class UpliftData(TrainingData):
         found = self.held_out(model)()
         if model.fit_units(found.gains, found.observed):
             found = self.held_out(model)()
-        calibration.calibrate(model, found, _compiled(model)[1](found.encoded))
+        calibration.calibrate(model, found, self._compiled(model.gains)(found.encoded))
+
+    def _set_test_rows(self, test: Trial, hashes: np.ndarray, start: Model | None) -> None:
+        self.test, self.test_description = [test], "neither trained nor selected on"
+        if start and overlap.is_likely(start.record.facts["sketch"], hashes):
+            _log.warning("%s", overlap.WARNING)
+            self.test = [dataclasses.replace(test, notes=[*test.notes, overlap.WARNING])]
+            self.test_description = f"held out now, but {start.name} seems to have trained on them"
 
     def _describe_experiment(
         self, trial: Trial, options: Options, costs: np.ndarray, start: Model | None
@@ -181,9 +179,10 @@ class UpliftData(TrainingData):
         return {"models": learner.models, "rule": list(map(float, rule))}
 
 
-@functools.lru_cache(maxsize=1)
-def _compiled(model: UpliftPolicy) -> tuple[Callable[..., np.ndarray], Callable[..., np.ndarray]]:
-    return calibration.in_passes(model.held_out), calibration.in_passes(model.gains)
+def _cap(rows: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    """About `_MOST_VALIDATION_ROWS` of the rows, with some of every arm however rare."""
+    firsts = rows[np.unique(arm[rows], return_index=True)[1]]
+    return np.union1d(np.random.default_rng(0).permutation(rows)[:_MOST_VALIDATION_ROWS], firsts)
 
 
 def _costs(trial: Trial, options: Options) -> np.ndarray:
@@ -207,46 +206,6 @@ def _require_every_arm(trial: Trial, fold: np.ndarray) -> None:
         counts = np.bincount(trial.arm[fold == role], minlength=len(trial.labels))
         rarest = trial.labels[int(counts.argmin())]
         require(bool(counts.all()), f"The arm '{rarest}' is in too few groups to hold some out.")
-
-
-def _require_same_roles(start: Model, options: Options) -> None:
-    stored = Options(**start.record.options)
-    changed = [
-        name
-        for name in ("features", "ignore", "categorical")
-        if getattr(options, name) != getattr(stored, name)
-    ]
-    if options.control and find_arm(options.control, start.record.arguments["arms"], "--control"):
-        changed.append("control")
-    require(
-        not changed,
-        f"--init keeps the columns and arms of {start.name}, so --{' and --'.join(changed)} cannot "
-        "change. Leave out --init.",
-    )
-
-
-def _columns_of(start: Model) -> Screening:
-    kept = [Column(**fields) for fields in start.record.arguments["columns"]]
-    readings = {column.name: f"{column.kind}, as in {start.name}" for column in kept}
-    about_kept = tuple(f"'{column.name}'" for column in kept)
-    return Screening(
-        kept, readings, [w for w in start.record.facts["warnings"] if w.startswith(about_kept)]
-    )
-
-
-def _role_readings(trial: Trial, options: Options) -> dict[str, str]:
-    counts = [f"{count:,} rows" for count in np.bincount(trial.arm)]
-    counts[0] = f"control, {counts[0]}"
-    arms = ", ".join(f"{arm} ({count})" for arm, count in zip(trial.labels, counts, strict=True))
-    kind = "0/1" if np.isin(trial.outcome, (0, 1)).all() else "an amount"
-    groups = 0 if trial.group is None else trial.group.max() + 1
-    roles = {
-        options.treatment: f"the arm: {arms}",
-        options.outcome: f"the outcome: {kind}, mean {trial.outcome.mean():.4g}",
-        options.propensity: "the propensity",
-        options.group: f"the group: {groups:,} of them",
-    }
-    return {trial.cells.find(name): reading for name, reading in roles.items() if name}
 
 
 def _tell(trial: Trial, readings: dict[str, str], warnings: list[str]) -> None:

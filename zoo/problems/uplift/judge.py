@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,10 +10,8 @@ from zoo.core.judge import Judge
 from zoo.core.model import Model
 from zoo.core.problem import Budget
 from zoo.core.types import Json
-from zoo.evaluation.report import decimals_of, interval
-from zoo.evaluation.statistics import verdict
 from zoo.files import tables
-from zoo.problems.uplift import columns, curves, estimators, overlap
+from zoo.problems.uplift import columns, curves, estimators, overlap, verdict
 from zoo.problems.uplift.allocation import Rule
 from zoo.problems.uplift.baselines import TLearner, with_estimated_propensities
 from zoo.problems.uplift.options import Options
@@ -95,9 +92,12 @@ class UpliftJudge(Judge):
         }
         confirmed = report["rows"][0]["against_best_rule"]["verdict"] == "better"
         found["targeting_wins"] = found["targets"] and confirmed
-        if overlap.WARNING in found["warnings"]:
+        if overlap.WARNING in trial.notes:
             return found | {"targeting_wins": False, "notes": [overlap.WARNING]}
-        return found | {"notes": self._verdict(report | found)}
+        rule = policy.targeting_rule if found["targets"] else policy.single_arm_rule
+        by_row_number = bool(Rule(*rule.numpy()).row_share)
+        notes = verdict.sentences(report | found, by_row_number, trial.group is not None)
+        return found | {"notes": notes}
 
     @property
     def _sign(self) -> float:
@@ -111,60 +111,6 @@ class UpliftJudge(Judge):
             gains[rows], trial.arm[rows] == arm, trial.outcome[rows], trial.weights[rows]
         )
         return dict(zip(("qini", "auuc"), scores, strict=True))
-
-    def _verdict(self, report: Json) -> list[str]:
-        row = report["rows"][0]
-        lead, validated = (
-            _precisely(row["against_best_rule"]),
-            _precisely(report["validation_lead"]),
-        )
-        single = next(r for r in report["rows"] if r["method"] == self.reference)["details"]
-        share = "everyone"
-        if 0 < single["treated"] < 1:
-            share = f"the {single['treated']:.0%} that the budget allows, by lot"
-        given = f"'{report['best_single_arm']}' for {share}"
-        if report["targeting_wins"]:
-            first = f"Targeting beats the best single arm ({given}) by {lead} a row."
-        elif report["targets"]:
-            first = (
-                f"The policy targets, since that led on the validation rows ({validated} a row), "
-                f"but these rows do not confirm a lead over the best single arm ({given}): {lead}."
-            )
-        else:
-            first = (
-                f"The data cannot support targeting: on the validation rows it led the best single "
-                f"arm by {validated} a row. The policy falls back to that arm: {given}."
-            )
-        against_nothing = {
-            "worse": "more than",
-            "better": "less than",
-            "level": "not clearly different from",
-        }
-        lines = [
-            first,
-            f"Its net gain of {interval(row['score'], decimals_of(report))} a row is "
-            f"{against_nothing[verdict(row['score'])]} that of treating nobody.",
-        ]
-        if any(report["costs"]) and row["details"]:
-            budget = report["budget_per_row"]
-            of_budget = "" if budget is None else f", of a budget of {budget:g}"
-            lines.append(f"It spends {row['details']['spend']:.4g} a row{of_budget}.")
-        rule = self._policy.targeting_rule if report["targets"] else self._policy.single_arm_rule
-        if Rule(*rule.numpy()).row_share and row["details"]:
-            served = next(r for r in report["rows"] if r["method"] == "export")["details"]["spend"]
-            lines.append(
-                "Many rows look alike. `solve` gives a share of them the offer, but the export's "
-                f"default signature must treat equal rows equally, and spends {served:.4g}. Call "
-                "its `with_ticket` signature instead."
-            )
-        groups = "" if self.clusters is None else ", counting each group once"
-        return [*lines, f"±: 95% interval of the doubly robust estimate{groups}."]
-
-
-def _precisely(found: Json) -> str:
-    """With two digits of the margin, however small a lead is beside the gains."""
-    size = found["margin"] or abs(found["mean"])
-    return interval(found, max(0, 1 - math.floor(math.log10(size))) if size else 0, "+")
 
 
 def unseen_rows(

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zoo.core.model import Model
 from zoo.errors import require
 from zoo.evaluation.statistics import standard_error
 from zoo.problems.uplift import columns
 from zoo.problems.uplift.columns import CATEGORY, NUMBER, Column, Reading
 from zoo.problems.uplift.options import Options
-from zoo.problems.uplift.trial import Trial, special_columns
+from zoo.problems.uplift.trial import Trial, find_arm, special_columns
 
 MAX_FEATURES = 500
 
@@ -89,6 +90,45 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
     keys = columns.tensor_names(column.name for column in features)
     named = [dataclasses.replace(c, key=key) for c, key in zip(features, keys, strict=True)]
     return Screening(named, readings, warnings)
+
+
+def inherit(start: Model, options: Options) -> Screening:
+    """The columns of a model that is being fine-tuned, whose weights are tied to them."""
+    stored = Options(**start.record.options)
+    changed = [
+        name
+        for name in ("features", "ignore", "categorical")
+        if getattr(options, name) != getattr(stored, name)
+    ]
+    if options.control and find_arm(options.control, start.record.arguments["arms"], "--control"):
+        changed.append("control")
+    require(
+        not changed,
+        f"--init keeps the columns and arms of {start.name}, so --{' and --'.join(changed)} cannot "
+        "change. Leave out --init.",
+    )
+    kept = [Column(**fields) for fields in start.record.arguments["columns"]]
+    readings = {column.name: f"{column.kind}, as in {start.name}" for column in kept}
+    about_kept = tuple(f"'{column.name}'" for column in kept)
+    return Screening(
+        kept, readings, [w for w in start.record.facts["warnings"] if w.startswith(about_kept)]
+    )
+
+
+def role_readings(trial: Trial, options: Options) -> dict[str, str]:
+    """How the columns that are not features were read."""
+    counts = [f"{count:,} rows" for count in np.bincount(trial.arm)]
+    counts[0] = f"control, {counts[0]}"
+    arms = ", ".join(f"{arm} ({count})" for arm, count in zip(trial.labels, counts, strict=True))
+    kind = "0/1" if np.isin(trial.outcome, (0, 1)).all() else "an amount"
+    groups = 0 if trial.group is None else trial.group.max() + 1
+    roles = {
+        options.treatment: f"the arm: {arms}",
+        options.outcome: f"the outcome: {kind}, mean {trial.outcome.mean():.4g}",
+        options.propensity: "the propensity",
+        options.group: f"the group: {groups:,} of them",
+    }
+    return {trial.cells.find(name): reading for name, reading in roles.items() if name}
 
 
 def _flaw(reading: Reading, sample: "_Sample") -> str:
