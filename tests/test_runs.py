@@ -52,7 +52,7 @@ def test_a_killed_run_resumes_to_the_same_weights(knapsack_run, tmp_path):
     out, err = run_python(*command)
     assert "Resuming" in err
     assert all(
-        line.startswith(("Train", "Res", "train ", "Eval", "Exp", "The "))
+        line.startswith(("Train", "Res", "train ", "Comparing", "Exp", "The "))
         for line in err.splitlines()
     )
     assert "better than the best rule" in out

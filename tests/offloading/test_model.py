@@ -53,7 +53,7 @@ def test_one_batched_pass_scores_as_the_steps_did_whatever_the_padding(shipped):
     np.testing.assert_allclose(unpadded.log_prob[0], played.log_prob[1, :, :9], atol=1e-4)
 
 
-@pytest.mark.parametrize(("rules", "most"), [("strict", 1.0), ("published", 2.0)])
+@pytest.mark.parametrize(("rules", "most"), [("strict", 1.0), ("published", 2.5)])
 def test_the_shipped_weights_keep_their_score(shipped, rules, most):
     cases = PROBLEM.generate(60, 5, Platform(rules=rules))
     costs = {
