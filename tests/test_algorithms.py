@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from zoo.algorithms import losses, returns
 from zoo.algorithms.descent import Descent
+from zoo.algorithms.elites import EliteReplay
 from zoo.algorithms.imitation import Imitation
 from zoo.algorithms.ppo import Ppo
-from zoo.algorithms.reinforce import Reinforce
+from zoo.algorithms.reinforce import Reinforce, whole_episodes
 from zoo.algorithms.schedules import Cosine, Linear, value_at
 from zoo.algorithms.sources import Demonstrations, Rollouts
-from zoo.core.learning import Setup
+from zoo.core.learning import Draw, Setup
 from zoo.training.stages import Stage
 
 import knapsack
@@ -101,9 +102,11 @@ class Taught(knapsack.RandomItems):
     [
         {"source": Rollouts, "objective": Reinforce},
         {"source": Rollouts, "objective": Ppo, "update": functools.partial(Descent, epochs=2)},
+        {"source": Rollouts, "objective": functools.partial(Reinforce, baseline=whole_episodes)},
+        {"source": EliteReplay, "objective": functools.partial(Reinforce, importance_weights=True)},
         {"source": Demonstrations, "objective": Imitation},
     ],
-    ids=["reinforce", "ppo", "imitation"],
+    ids=["reinforce", "ppo", "whole episodes", "elites", "imitation"],
 )
 def test_a_short_run_learns(parts, tmp_path):
     keras.utils.set_random_seed(0)
@@ -111,3 +114,27 @@ def test_a_short_run_learns(parts, tmp_path):
     history = toys.train(knapsack.Packer(), Taught(Setup()), [stage], tmp_path)
     # Packing whatever fits earns 2.1.
     assert history[0]["validation"] < 2.5 < 2.6 < history[-1]["validation"]
+
+
+def test_elites_are_replayed_on_their_own_batch_and_survive_a_resume():
+    def source():
+        return EliteReplay(policy, Taught(Setup()), batch_size=6, rollouts=3, batches=2, visits=3)
+
+    def fetch(replay, step):
+        return replay.fetch(Draw((0, 0, step), rows=range(6)))
+
+    keras.utils.set_random_seed(0)
+    policy = knapsack.Packer()
+    replay, resumed = source(), source()
+    batches = [fetch(replay, step) for step in range(4)]
+    resumed.set_state(replay.get_state())
+    batches += [fetch(resumed, step) for step in range(4, 7)]
+    totals = [np.sum(batch.reward, axis=2) for batch in batches]
+    for step in (2, 3, 4, 5):
+        earlier, best = batches[step - 2], totals[step - 2].argmax(axis=1)
+        np.testing.assert_allclose(totals[step][:, 0], totals[step - 2].max(axis=1))
+        np.testing.assert_array_equal(
+            batches[step].log_prob[:, 0], earlier.log_prob.numpy()[range(6), best]
+        )
+    weights = [batch.instance["weight"].numpy().tobytes() for batch in batches]
+    assert [weights.index(each) for each in weights] == [0, 1, 0, 1, 0, 1, 6]

@@ -42,3 +42,16 @@ class Cosine:
     def __call__(self, progress: Tensor) -> Tensor:
         value = self.end + (self.start - self.end) * (1 + tf.cos(math.pi * progress)) / 2
         return value * tf.minimum(progress / self.warmup, 1.0) if self.warmup else value
+
+
+@gin.register(module="zoo")
+@dataclasses.dataclass(frozen=True)
+class Halving:
+    """From `start`, halved after `every` share of the stage, but never below `end`."""
+
+    start: float
+    end: float = 0.0
+    every: float = 0.1
+
+    def __call__(self, progress: Tensor) -> Tensor:
+        return tf.maximum(self.start * 0.5 ** tf.floor(progress / self.every), self.end)

@@ -8,7 +8,7 @@ from pathlib import Path
 import zoo
 from zoo.cli.flags import CommandLine
 from zoo.core import registry
-from zoo.core.model import EVALUATION_FILE, list_sources, read_instance
+from zoo.core.model import EVALUATION_FILE, list_sources
 from zoo.core.problem import Budget
 from zoo.errors import require
 from zoo.files import atomic, figures
@@ -122,7 +122,7 @@ def _solve(line: CommandLine) -> int:
         plots = [plot] if len(files) == 1 else [*numbered]
 
     # Every file is read before any is answered, so that a bad one leaves no partial output.
-    instances = [read_instance(model.problem, file, options) for file in files]
+    instances = [model.read(file, options) for file in files]
     answers = (
         {"input": str(file), **model.answer(instance, given["method"], budget, path)}
         for file, instance, path in zip(files, instances, plots, strict=True)

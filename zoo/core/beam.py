@@ -35,6 +35,6 @@ def beam_search(policy: Policy, simulator: Simulator, instance: Nest, keys: Tens
         return (state, memory, loops.gather_rollouts(extended, kept)), ()
 
     log_prob = tf.where(first, tf.zeros_like(keys, tf.float32), _SPARE)
-    start = simulator.reset(instance, keys), policy.initial_memory(tf.shape(keys)), log_prob
+    start = simulator.reset(instance, keys), policy.first_memory(encoding, keys), log_prob
     (state, _, _), _ = loops.scan(advance, start, simulator.horizon(instance))
     return state

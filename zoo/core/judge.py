@@ -36,5 +36,8 @@ class Judge:
         return np.array([answer[self.metric] for answer in answers], float), {}
 
     def findings(self, report: Json) -> Json:
-        """Further keys of the report. Lines under `notes` are printed below the table."""
+        """Further keys of the report.
+
+        Lines under `notes` replace those below the table, and `further_notes` follow them.
+        """
         return {}

@@ -89,8 +89,13 @@ class TrainingData(abc.ABC):
     def validation(self, model: "keras.Model") -> Validation:
         """The measure by which the best weights are chosen."""
 
+    def initialize(self, model: "keras.Model", start: "keras.Model | None") -> None:
+        """Sets a new network's first weights: from the one being fine-tuned, or from the data."""
+        if start is not None:
+            model.set_weights(start.get_weights())
+
     def calibrate(self, model: "keras.Model") -> None:  # noqa: B027
-        """Sets what follows from the weights, such as a threshold, whenever they are stored."""
+        """Sets what follows from the weights, a threshold or `facts`, whenever they are stored."""
 
     def simulator(self) -> "Simulator":
         """The dynamics of what `sample` returns."""

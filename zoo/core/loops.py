@@ -1,6 +1,8 @@
 """Graph loops over nests of tensors."""
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
 
@@ -8,6 +10,8 @@ from zoo.core.types import Nest, Tensor
 
 TIME_AXIS = 2
 """Recorded tensors are `[B, R, T, ...]`."""
+
+_in_place = contextvars.ContextVar("in_place", default=False)
 
 
 def scan(
@@ -19,6 +23,8 @@ def scan(
     Unlike `tf.scan`, this needs no example of the outputs.
     """
     carry = tf.nest.map_structure(tf.convert_to_tensor, carry)
+    if _in_place.get():
+        carry = tf.nest.map_structure(lambda x: tf.raw_ops.DeepCopy(x=x), carry)
     specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, carry)
     traced = tf.function(step, autograph=False).get_concrete_function(
         specs, tf.TensorSpec([], tf.int32)
@@ -53,3 +59,42 @@ def at_time(nest: Nest, time: Tensor) -> Nest:
 def gather_rollouts(nest: Nest, indices: Tensor) -> Nest:
     """The rollouts `indices[B, K]` of every `[B, R, ...]` tensor."""
     return tf.nest.map_structure(lambda x: tf.gather(x, indices, batch_dims=1), nest)
+
+
+def replace_at(tensors: Sequence[Tensor], index: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
+    """Each `[B, R, ..., F]` tensor with one row `[B, R, F]` replaced per rollout.
+
+    `index` is `[B, R]`, and counts through all axes between the rollout's and the last.
+    """
+    flat = [tf.reshape(x, [-1, x.shape[-1]]) for x in tensors]
+    rollouts = tf.size(index)
+    places = tf.reshape(index, [-1]) + tf.range(rollouts) * (tf.shape(flat[0])[0] // rollouts)
+
+    def replace(whole: Tensor, new: Tensor) -> Tensor:
+        new = tf.reshape(new, [-1, whole.shape[-1]])
+        if _in_place.get():
+            return tf.raw_ops.InplaceUpdate(x=whole, i=places, v=new)
+        return tf.tensor_scatter_nd_update(whole, places[:, None], new)
+
+    shape = tf.shape(tensors[0])[:-1]
+    return [
+        tf.ensure_shape(
+            tf.reshape(replace(whole, new), tf.concat([shape, x.shape[-1:]], 0)), x.shape
+        )
+        for x, whole, new in zip(tensors, flat, rows, strict=True)
+    ]
+
+
+@contextlib.contextmanager
+def in_place() -> Iterator[None]:
+    """While this is traced, `replace_at` overwrites the carry of a `scan` instead of copying it.
+
+    Outside XLA, TensorFlow's scatter copies the whole tensor, so a step would cost as much as the
+    state is large. Use this only without gradients or XLA, and where every read of a state feeds
+    the write that follows.
+    """
+    token = _in_place.set(True)
+    try:
+        yield
+    finally:
+        _in_place.reset(token)

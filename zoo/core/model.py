@@ -76,9 +76,15 @@ class Model:
         if plot is not None:
             figures.check_path(Path(plot))
         name = str(instance) if isinstance(instance, str | os.PathLike) else None
-        parsed = read_instance(self.problem, instance, self.options(options))
+        parsed = self.read(instance, self.options(options))
         answer = {"input": name, **self.answer(parsed, method, budget, plot)}
         return self.problem.to_python(answer, instance)
+
+    def read(self, source: Any, options: Any) -> Any:
+        """The instance in a file or a plain object, ready for this model's methods."""
+        instance = read_instance(self.problem, source, options)
+        with text.naming(source if isinstance(source, str | os.PathLike) else None):
+            return self.problem.bind(instance, self)
 
     def answer(
         self, instance: Any, method: str, budget: Budget, plot: PathLike | None = None

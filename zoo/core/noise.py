@@ -41,6 +41,11 @@ def uniform(keys: Tensor) -> Tensor:
     return (tf.cast(top_bits, tf.float32) + 0.5) / 2.0**23
 
 
+def gumbel(keys: Tensor) -> Tensor:
+    """One float32 per key. Added to logits, it makes their argmax a draw from their softmax."""
+    return -tf.math.log(-tf.math.log(uniform(keys)))
+
+
 @functools.singledispatch
 def sample(distribution: tfp.distributions.Distribution, keys: Tensor) -> Nest:
     """One draw per batch member. `keys` covers the leading batch axes.
@@ -55,8 +60,8 @@ def sample(distribution: tfp.distributions.Distribution, keys: Tensor) -> Nest:
 @sample.register(tfp.distributions.Categorical)
 def _sample_categorical(distribution: tfp.distributions.Categorical, keys: Tensor) -> Tensor:
     logits = distribution.logits_parameter()
-    gumbel = -tf.math.log(-tf.math.log(uniform(_spread(keys, tf.shape(logits)))))
-    return tf.argmax(logits + gumbel, axis=-1, output_type=tf.int32)
+    perturbed = logits + gumbel(_spread(keys, tf.shape(logits)))
+    return tf.argmax(perturbed, axis=-1, output_type=tf.int32)
 
 
 @sample.register(tfp.distributions.Independent)

@@ -49,6 +49,10 @@ class Policy(keras.Model):
         """The recurrent state before the first step. `batch_shape` is `[B, R]`."""
         return ()
 
+    def first_memory(self, encoding: Nest, keys: Tensor) -> Nest:
+        """Override this instead if the memory starts from the instance. `keys` is `[B, R]`."""
+        return self.initial_memory(tf.shape(keys))
+
     def step(self, encoding: Nest, observation: Nest, memory: Nest) -> tuple[Decision, Nest]:
         """The next decision of each rollout, and the memory after it."""
         raise NotImplementedError

@@ -110,6 +110,10 @@ class Problem(abc.ABC):
     def parse(self, content: Any, options: Any) -> Any:
         """The instance that a plain Python object describes."""
 
+    def bind(self, instance: Any, model: "Model") -> Any:
+        """What methods are given: the instance, checked against what this model knows."""
+        return instance
+
     @abc.abstractmethod
     def generate(self, count: int, seed: int, options: Any) -> Sequence[Any]:
         """Test instances, from a random stream that training never uses."""
@@ -121,6 +125,10 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def learned(self, network: "keras.Model") -> Methods:
         """The `learned_methods`."""
+
+    def untrained(self, model: "Model", seed: int) -> "keras.Model":
+        """The network before it learned to decide, for the comparison."""
+        return model.untrained_network(seed)
 
     @abc.abstractmethod
     def endpoints(self, network: "keras.Model") -> Mapping[str, Endpoint]:
@@ -142,7 +150,8 @@ class Problem(abc.ABC):
 
     def write_answers(self, answers: Iterable[Json], output: Path | None) -> None:
         """One JSON object a line, to the file or else to standard output."""
-        lines = (json.dumps(answer, allow_nan=False) + "\n" for answer in answers)
+        # All are answered first, since a late one may yet be refused.
+        lines = [json.dumps(answer, allow_nan=False) + "\n" for answer in answers]
         if output:
             atomic.write_text(output, "".join(lines))
         else:

@@ -45,7 +45,7 @@ class Trajectory(NamedTuple):
 def play_sampled(policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor) -> Trajectory:
     """Records one sampled rollout per key `[B, R]`."""
     encoding = policy.encode(instance)
-    first_memory = policy.initial_memory(tf.shape(keys))
+    first_memory = policy.first_memory(encoding, keys)
     act_keys, step_keys = noise.fold(keys, _ACT), noise.fold(keys, _STEP)
 
     def advance(carry: Nest, time: Tensor) -> tuple[Nest, Nest]:
@@ -82,7 +82,8 @@ def follow(
 
     start = simulator.reset(instance, noise.fold(keys, _RESET))
     _, (observation, action, transition) = loops.scan(advance, start, simulator.horizon(instance))
-    memory, zero = policy.initial_memory(tf.shape(keys)), tf.zeros_like(transition.reward)
+    memory = policy.first_memory(policy.encode(instance), keys)
+    zero = tf.zeros_like(transition.reward)
     return Trajectory(instance, memory, observation, action, zero, zero, zero, *transition)
 
 
@@ -101,6 +102,6 @@ def play_greedily(
         return (state, memory), transition
 
     start = simulator.reset(instance, noise.fold(keys, _RESET))
-    carry = start, policy.initial_memory(tf.shape(keys))
+    carry = start, policy.first_memory(encoding, keys)
     (state, _), transitions = loops.scan(advance, carry, simulator.horizon(instance))
     return state, transitions

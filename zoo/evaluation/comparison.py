@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from zoo.core.judge import Judge
-from zoo.core.model import Model, as_list, list_sources, load, read_instance
+from zoo.core.model import Model, as_list, list_sources, load
 from zoo.core.problem import Budget, Method
 from zoo.core.types import Json, PathLike
 from zoo.errors import require
@@ -64,7 +64,7 @@ def evaluate(
             f"{problem.name}. Evaluate them apart.",
         )
     if sources := list_sources(problem, input):
-        given = [read_instance(problem, source, settings) for source in sources]
+        given = [models[0].read(source, settings) for source in sources]
         return compare(models, problem.judge(models, given, "given", settings), budget)
     count = problem.generated_instances if instances is None else instances
     require(count >= 1, f"instances must be at least 1, not {count}.")
@@ -84,7 +84,7 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     for group in _differing_only_in_seed(models):
         label = " + ".join(models[index].name for index in group)
         results |= {(label, name): _pool([learned[n][name] for n in group]) for name in names}
-    untrained = problem.learned(first.untrained_network(budget.seed))
+    untrained = problem.learned(problem.untrained(first, budget.seed))
     baselines = problem.baselines(first)
     others = {label: untrained[name] for name, label in _UNTRAINED.items()} | dict(baselines)
     for name, make_method in others.items():

@@ -58,7 +58,7 @@ def table_cells(report: Json) -> list[list[str]]:
 
 def notes(report: Json) -> list[str]:
     """What the table means, in sentences."""
-    lines = list(report.get("notes") or _general_notes(report))
+    lines = [*(report.get("notes") or _general_notes(report)), *report.get("further_notes", [])]
     decimals = decimals_of(report)
     lines += [
         f"{row['model']}: {row['runs']} seeds pooled; the policy's mean has a deviation of "

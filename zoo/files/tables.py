@@ -107,15 +107,23 @@ def to_arrow(content: Any) -> pa.Table:
         ) from None
 
 
-def read_whole(tables: Sequence[Table]) -> Cells:
+def digest(content: Any) -> bytes:
+    """Bytes that change when a table from Python does."""
+    rows = to_arrow(content).combine_chunks()
+    return b"".join([rows.schema.serialize(), *(b.serialize() for b in rows.to_batches())])
+
+
+def read_whole(tables: Sequence[Table], max_rows: int = MAX_CELLS_IN_MEMORY) -> Cells:
     """All rows of tables that have the same columns."""
     parts: list[Cells] = []
     for table in tables:
         require_same_columns(tables[0], table)
         for chunk in table.chunks():
             parts.append(chunk)
+            rows = sum(map(len, parts))
+            require(rows <= max_rows, f"{table.name}: over the limit of {max_rows:,} rows.")
             require(
-                sum(map(len, parts)) * len(table.columns) <= MAX_CELLS_IN_MEMORY,
+                rows * len(table.columns) <= MAX_CELLS_IN_MEMORY,
                 f"{table.name}: over the limit of {MAX_CELLS_IN_MEMORY:,} cells. Take a sample.",
             )
     require(

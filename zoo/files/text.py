@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from zoo.errors import UserError, require
 
 _MARKS = (
@@ -20,10 +22,12 @@ _MARKS = (
 
 @contextlib.contextmanager
 def naming(source: object) -> Iterator[None]:
-    """Puts a file's name before the message of any user error raised inside."""
+    """Puts a file's name, unless that is None, before any user error raised inside."""
     try:
         yield
     except UserError as error:
+        if source is None:
+            raise
         raise UserError(f"{source}: {error}") from None
 
 
@@ -68,6 +72,11 @@ def parse_json(text: str) -> Any:
         raise
     except (RecursionError, ValueError):
         raise UserError("the JSON is nested too deeply, or holds too long a number.") from None
+
+
+def is_list(content: Any) -> bool:
+    """Whether a plain object stands for a JSON list."""
+    return isinstance(content, list | tuple | range | np.ndarray)
 
 
 def to_json(content: Any) -> str:

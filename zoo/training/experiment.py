@@ -1,5 +1,6 @@
 """A run from start to end: build from gin, train, report, export."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ from zoo.training.checkpoints import Checkpoints
 from zoo.training.config import Config
 from zoo.training.monitor import Monitor
 from zoo.training.run_directory import Identity, RunDirectory
-from zoo.training.stages import BuiltStage, Run, get_values, set_values
+from zoo.training.stages import BuiltStage, Run
 from zoo.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
@@ -42,8 +43,12 @@ def run_experiment(
     with bindings.bound(config):
         run = gin.get_configurable(Run)()
         data = run.data(Setup(instances, identity.options, identity.seed, start))
-        network = run.model(**data.model_arguments) if start is None else _copy(start, data)
-        stages = [BuiltStage(stage, network, data) for stage in run.stages]
+        network = (start.untrained_network if start else run.model)(**data.model_arguments)
+        data.initialize(network, start.network if start else None)
+        # A part that the data settles by itself, as a complete table does, needs no stage.
+        useful = [stage for stage in run.stages if stage.trained_weights(network)]
+        require(bool(useful), "No stage of Run.stages has any weight to train.")
+        stages = [BuiltStage(stage, network, data) for stage in useful]
         for stage in stages if directory.is_new else []:
             stage.rehearse()
         operative_config = bindings.operative_config(config)
@@ -54,7 +59,7 @@ def run_experiment(
 
     def save_model() -> None:
         data.calibrate(network)
-        stored.save(network, record, model_folder)
+        stored.save(network, dataclasses.replace(record, facts=dict(data.facts)), model_folder)
 
     with directory.start():
         _log.info("Training %s weights in %s.", f"{network.count_params():,}", path)
@@ -71,12 +76,6 @@ def run_experiment(
         model = Model(str(path), model_folder)
         _report_and_export(model, run, data, path)
     return model
-
-
-def _copy(model: Model, data: TrainingData) -> keras.Model:
-    network = model.untrained_network(**data.model_arguments)
-    set_values(network.variables, get_values(model.network.variables))
-    return network
 
 
 def _make_record(

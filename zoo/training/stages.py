@@ -38,6 +38,7 @@ class Stage:
     patience: int | None = None
     max_seconds: float | None = None
     jit_compile: bool = False
+    data: Callable[[keras.Model, TrainingData], TrainingData] | None = None
 
     def __post_init__(self) -> None:
         self.scope: list[str] = gin.current_scope()
@@ -52,6 +53,15 @@ class Stage:
             float(value_at(self.learning_rate, 0.5)) >= 0,
             "Stage.learning_rate must not be negative.",
         )
+
+    def trained_weights(self, model: keras.Model) -> list[keras.Variable]:
+        trained = getattr(model, self.trains, None) if self.trains else model
+        require(
+            isinstance(trained, keras.Layer),
+            f"Stage.trains must name a layer of the model, which '{self.trains}' is not.",
+        )
+        assert trained is not None
+        return list(trained.trainable_variables)
 
 
 @gin.register(module="zoo")
@@ -83,19 +93,14 @@ class BuiltStage:
 
     def __init__(self, spec: Stage, model: keras.Model, data: TrainingData):
         self.spec, self._model = spec, model
-        trained = getattr(model, spec.trains, None) if spec.trains else model
-        require(
-            isinstance(trained, keras.Layer),
-            f"Stage.trains must name a layer of the model, which '{spec.trains}' is not.",
-        )
-        assert trained is not None
         with gin.config_scope(spec.scope):
+            data = spec.data(model, data) if spec.data else data
             self._source, self._objective = spec.source(model, data), spec.objective(model)
             require_counts(type(self._source).__name__, batch_size=self._source.batch_size)
             learner = Learner(
                 self._source,
                 self._objective,
-                trained.trainable_variables,
+                spec.trained_weights(model),
                 spec.max_gradient_norm,
                 spec.jit_compile,
             )

@@ -86,7 +86,7 @@ def parse_graph(content: Any) -> TaskGraph:
         )
     # Without this, a misspelt key would pass for a graph with no edges.
     for key in ("tasks", "edges"):
-        require(_is_list(fields.get(key)), f"'{key}' must be a list, as in {_EXAMPLE}.")
+        require(text.is_list(fields.get(key)), f"'{key}' must be a list, as in {_EXAMPLE}.")
     for key, limit in (("tasks", MAX_TASKS), ("edges", MAX_EDGES)):
         require(len(fields[key]) <= limit, f"the graph is over the limit of {limit:,} {key}.")
     tasks = [_parse_task(task, index) for index, task in enumerate(fields["tasks"])]
@@ -133,7 +133,7 @@ def _parse_task(content: Any, index: int) -> _Task:
 def _parse_edge(content: Any, index: int) -> _Edge:
     place = f"edges[{index}]"
     form = f'{place} must be [parent, child] or {{"from": parent, "to": child}}.'
-    if not _is_list(content):
+    if not text.is_list(content):
         fields = _fields(content, form)
         content = [fields[key] for key in ("from", "source", "to", "target") if key in fields]
     require(len(content) == 2, form)
@@ -146,10 +146,6 @@ def _fields(content: Any, otherwise: str) -> Json:
     fields = {str(key).strip().lower(): value for key, value in content.items()}
     require(len(fields) == len(content), "two keys of one object differ only in case. Keep one.")
     return fields
-
-
-def _is_list(content: Any) -> bool:
-    return isinstance(content, list | tuple | np.ndarray)
 
 
 def _task_id(value: Any, place: str) -> TaskId:

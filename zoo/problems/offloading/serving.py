@@ -1,7 +1,5 @@
 """The export's signature: raw sizes and edges in, the plan and its latency out."""
 
-from collections.abc import Mapping
-
 import tensorflow as tf
 
 from zoo.core.policy import Policy
@@ -11,8 +9,8 @@ from zoo.problems.offloading import decoding, instances
 from zoo.problems.offloading.generator import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.tensors import REQUEST_SPEC, arrange, make_request
-
-Tensors = Mapping[str, Tensor]
+from zoo.serving import rows
+from zoo.serving.rows import Tensors
 
 _ROW_SPEC = {
     "status": tf.TensorSpec([], tf.string),
@@ -30,17 +28,7 @@ _COUNTED_BY = {
 
 
 def make_endpoint(policy: Policy) -> Endpoint:
-    @tf.function(input_signature=[REQUEST_SPEC], autograph=False)
-    def plan(request: Tensors) -> Tensors:
-        # Row by row, each cut to its own size: no row can depend on a neighbour or on padding.
-        reply: Tensors = tf.map_fn(
-            lambda row: _plan_row(policy, row),
-            dict(request),
-            fn_output_signature=_ROW_SPEC,
-            parallel_iterations=2,
-        )
-        return reply
-
+    plan = rows.row_by_row(lambda row: _plan_row(policy, row), REQUEST_SPEC, _ROW_SPEC)
     example = [
         Instance(generate_graph(12, seed=1), Platform()),
         Instance(generate_graph(20, seed=2), Platform(rules="published", energy_weight=0.5)),
@@ -51,15 +39,15 @@ def make_endpoint(policy: Policy) -> Endpoint:
 def _plan_row(policy: Policy, row: Tensors) -> Tensors:
     """A faulty row gets a `status` that says why, rather than failing the server's whole batch."""
     width = tf.size(row["size"])
-    cut = {name: row[name][: row[count]] for name, count in _COUNTED_BY.items()}
+    cut = {**row, **{name: row[name][: row[count]] for name, count in _COUNTED_BY.items()}}
 
     def refusal(status: Tensor) -> Tensors:
         zero = tf.zeros([], tf.float64)
         blank = tf.fill([width], -1), tf.zeros([width], tf.bool), zero, zero
-        return dict(zip(_ROW_SPEC, (tf.convert_to_tensor(status), *blank), strict=True))
+        return dict(zip(_ROW_SPEC, (status, *blank), strict=True))
 
     def plan_if_acyclic() -> Tensors:
-        graph = arrange({name: value[None] for name, value in {**row, **cut}.items()})
+        graph = arrange({name: value[None] for name, value in cut.items()})
 
         def plan() -> Tensors:
             choice = decoding.search_in_graph(policy, graph)
@@ -72,16 +60,12 @@ def _plan_row(policy: Policy, row: Tensors) -> Tensors:
                 "energy": choice.energy[0],
             }
 
-        reply: Tensors = tf.cond(graph.acyclic[0], plan, lambda: refusal("the edges form a cycle"))
-        return reply
+        return rows.if_ok({"the edges form a cycle": graph.acyclic[0]}, plan, refusal)
 
-    status = _status(row, cut)
-    reply: Tensors = tf.cond(status == "ok", plan_if_acyclic, lambda: refusal(status))
-    return reply
+    return rows.if_ok(_checks(cut), plan_if_acyclic, refusal)
 
 
-def _status(row: Tensors, cut: Tensors) -> Tensor:
-    """The first check that the row fails, or "ok"."""
+def _checks(row: Tensors) -> dict[str, Tensor]:
     limits = {
         "task_count": (1, instances.MAX_TASKS),
         "edge_count": (0, instances.MAX_EDGES),
@@ -90,19 +74,11 @@ def _status(row: Tensors, cut: Tensors) -> Tensor:
         "energy_weight": (0, 1),
         **dict.fromkeys(instances.RATES, instances.RATE_RANGE),
     }
-
-    def within(name: str, low: Tensor, high: Tensor) -> Tensor:
-        values = cut.get(name, row[name])
-        return tf.reduce_all((values >= low) & (values <= high))  # False for NaN too.
-
-    checks = {
-        f"{name} must be from {low:g} to {high:g}": within(name, low, high)
-        for name, (low, high) in limits.items()
-    }
+    checks = rows.range_checks(row, limits)
     for name, count in _COUNTED_BY.items():
         checks[f"{name} has fewer than {count} entries"] = tf.size(row[name]) >= row[count]
     for name in ("edge_from", "edge_to"):
-        checks[f"{name} must be from 0 to task_count - 1"] = within(name, 0, row["task_count"] - 1)
+        is_task = rows.within(row[name], 0, row["task_count"] - 1)
+        checks[f"{name} must be from 0 to task_count - 1"] = is_task
     checks["rules must be strict or published"] = tf.reduce_any(row["rules"] == instances.RULE_SETS)
-    failed = tf.cast(~tf.stack([*checks.values(), False]), tf.int32)
-    return tf.gather([*checks, "ok"], tf.reduce_min(tf.where(failed)))
+    return checks

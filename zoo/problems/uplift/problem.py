@@ -51,8 +51,7 @@ class Uplift(Problem):
         return tables.from_python(content, Locale(options.decimal, options.date_order))
 
     def digest(self, content: Any) -> bytes:
-        rows = tables.to_arrow(content).combine_chunks()
-        return b"".join([rows.schema.serialize(), *(b.serialize() for b in rows.to_batches())])
+        return tables.digest(content)
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[tables.Table]:
         return [

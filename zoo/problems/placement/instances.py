@@ -1,0 +1,144 @@
+"""A batch as the user describes it, and the same as arrays over one model's apps."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from zoo.core.options import option
+from zoo.errors import UserError, require, suggest
+from zoo.files.cells import Locale, column_key
+
+MAX_APPS, MAX_SLOTS = 64, 64
+MAX_NODES, MAX_CONTAINERS = 20_000, 100_000
+
+NodeId = str | int
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """A batch's own keys override the first two."""
+
+    max_replicas: int | None = option(None, "The most containers of one app on a node.", int)
+    min_throughput: float = option(0.0, "A floor for every container, as a share of its solo rate.")
+    decimal: str | None = option(None, "The profile's decimal mark, if its cells leave doubt.", str)
+    sheet: str | None = option(None, "The profile's worksheet, in an Excel file with several.", str)
+
+    def __post_init__(self) -> None:
+        Locale(self.decimal)
+        require(
+            self.max_replicas is None
+            or (isinstance(self.max_replicas, int) and self.max_replicas >= 1),
+            f"max_replicas must be a whole number of at least 1, not {self.max_replicas!r}.",
+        )
+        require(
+            isinstance(self.min_throughput, int | float) and 0 <= self.min_throughput < math.inf,
+            f"min_throughput must be a number, 0 or more, not {self.min_throughput!r}.",
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Node:
+    name: NodeId
+    slots: int | None
+    running: Mapping[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """What a file says. Its apps have not been matched with a model's yet."""
+
+    nodes: Sequence[Node]
+    containers: Mapping[str, int]
+    default_max_replicas: int | None
+    max_replicas: Mapping[str, int]
+    allowed_nodes: Mapping[str, Sequence[int]]
+    """By position in `nodes`."""
+    min_throughput: float
+    source: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cluster:
+    """One question for a method. N counts nodes and A apps."""
+
+    apps: Sequence[str]
+    names: Sequence[NodeId]
+    slots: np.ndarray
+    """`[N]`."""
+    running: np.ndarray
+    """`[N, A]`; these containers stay where they are."""
+    containers: np.ndarray
+    """`[A]`, to be placed."""
+    max_replicas: np.ndarray
+    """`[A]`."""
+    allowed: np.ndarray
+    """`[N, A]`."""
+    min_throughput: float = 0.0
+    source: str | None = None
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The most containers of each app that each node may end with; `[N, A]`."""
+        limits: np.ndarray = self.allowed * self.max_replicas
+        return limits
+
+    @property
+    def app_order(self) -> np.ndarray:
+        """The profile's order, except that apps with less room go first, while there is some."""
+        return np.argsort(self.limits.sum(axis=0), kind="stable")
+
+    def label(self, node: int) -> str:
+        return f"node {self.names[node]!r}"
+
+
+def empty_cluster(apps: Sequence[str], slots: int, nodes: int, containers: np.ndarray) -> Cluster:
+    """Identical empty nodes, and no constraint but their slots."""
+    shape = nodes, len(apps)
+    return Cluster(
+        apps,
+        range(nodes),
+        np.full(nodes, slots),
+        np.zeros(shape, int),
+        np.asarray(containers),
+        np.full(len(apps), slots),
+        np.ones(shape, bool),
+    )
+
+
+def bind(batch: Batch, apps: Sequence[str], slots: int) -> Cluster:
+    """The batch in terms of a model that knows these apps, on nodes of up to this many slots."""
+    positions = {column_key(app): position for position, app in enumerate(apps)}
+
+    def position_of(app: str, place: str) -> int:
+        if column_key(app) not in positions:
+            hint = suggest(app, apps)
+            raise UserError(f"{place}: the model's profile has no app '{app}'. {hint}")
+        return positions[column_key(app)]
+
+    cluster = empty_cluster(apps, slots, len(batch.nodes), np.zeros(len(apps), int))
+    for app, count in batch.containers.items():
+        cluster.containers[position_of(app, "containers")] = count
+    cluster.max_replicas[:] = min(batch.default_max_replicas or slots, slots)
+    for app, count in batch.max_replicas.items():
+        cluster.max_replicas[position_of(app, "max_replicas")] = min(count, slots)
+    for app, nodes in batch.allowed_nodes.items():
+        is_listed = np.isin(np.arange(len(batch.nodes)), nodes)
+        cluster.allowed[:, position_of(app, "allowed_nodes")] = is_listed
+    for index, node in enumerate(batch.nodes):
+        if node.slots is not None:
+            require(
+                node.slots <= slots,
+                f"node {node.name!r} has {node.slots} slots, {node.slots - slots} more than the "
+                f"fullest mix in the model's profile. Give it {slots}, or profile fuller nodes.",
+            )
+            cluster.slots[index] = node.slots
+        for app, count in node.running.items():
+            cluster.running[index, position_of(app, f"node {node.name!r}")] = count
+    return dataclasses.replace(
+        cluster,
+        names=[node.name for node in batch.nodes],
+        min_throughput=batch.min_throughput,
+        source=batch.source,
+    )

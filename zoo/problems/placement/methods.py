@@ -1,0 +1,47 @@
+"""The ways to answer with the network."""
+
+import numpy as np
+
+from zoo.core.problem import Method
+from zoo.errors import require
+from zoo.problems.placement import decoding, search, serving
+from zoo.problems.placement.instances import Cluster, empty_cluster
+from zoo.problems.placement.model import PlacementPolicy
+from zoo.problems.placement.tensors import make_request
+
+
+class LearnedMethods:
+    """Methods are returned compiled, so that time limits hold from the first call."""
+
+    def __init__(self, network: PlacementPolicy):
+        self._network, self._rates = network, network.throughput.on_host()
+        self._one_pass = decoding.compile_one_pass(network, rows=1)
+
+    def policy(self) -> Method:
+        return search.in_one_pass(self._compiled(self._place), self._rates)
+
+    def best(self) -> Method:
+        # Where mixes can be listed the network is seldom called, so it is not worth compiling.
+        place = self._place if self._rates.can_list else self._compiled(self._place)
+        return search.with_search(place, self._rates)
+
+    def export(self) -> Method:
+        serve = serving.make_endpoint(self._network).function
+
+        def place(cluster: Cluster) -> np.ndarray:
+            reply = {key: rows.numpy()[0] for key, rows in serve(make_request([cluster])).items()}
+            status = reply["status"].decode()
+            require(status in ("ok", serving.STUCK), f"The export refuses it: {status}.")
+            counts: np.ndarray = cluster.running + reply["placed"]
+            return counts
+
+        return search.in_one_pass(self._compiled(place), self._rates)
+
+    def _place(self, cluster: Cluster) -> np.ndarray:
+        counts: np.ndarray = self._one_pass(make_request([cluster])).numpy()[0].astype(int)
+        return counts
+
+    def _compiled(self, place: search.Placer) -> search.Placer:
+        apps = self._network.apps
+        place(empty_cluster(apps, self._network.slots, 1, np.zeros(len(apps), int)))
+        return place

@@ -1,0 +1,43 @@
+"""Listing the mixes that a node can hold: counts per app that sum to at most its slots."""
+
+import math
+
+import numpy as np
+
+_MOST_LISTED = 200_000
+
+
+def count_mixes(apps: int, slots: int) -> int:
+    """The empty one included."""
+    return math.comb(apps + slots, slots)
+
+
+def can_list(apps: int, slots: int) -> bool:
+    return count_mixes(apps, slots) <= _MOST_LISTED
+
+
+def list_mixes(apps: int, slots: int) -> np.ndarray:
+    """All of them, `[M, A]`, each at the position that `rank` gives it."""
+    mixes = np.zeros((1, 0), np.int8)
+    for _ in range(apps):
+        choices = slots + 1 - mixes.sum(axis=1)
+        counts = np.arange(choices.sum()) - np.repeat(choices.cumsum() - choices, choices)
+        mixes = np.column_stack([np.repeat(mixes, choices, axis=0), counts.astype(np.int8)])
+    return mixes[np.argsort(rank(mixes, slots))]
+
+
+def rank_terms(apps: int, slots: int) -> np.ndarray:
+    """`[A, slots + 1]`. A mix's rank is the sum over apps a of `terms[a, sum(mix[: a + 1])]`.
+
+    This is the combinatorial number system, applied to the bars of "stars and bars".
+    """
+    return np.array(
+        [[math.comb(total + app, app + 1) for total in range(slots + 1)] for app in range(apps)]
+    )
+
+
+def rank(mixes: np.ndarray, slots: int) -> np.ndarray:
+    """Numbers the mixes `[..., A]` from 0 without gaps."""
+    apps = mixes.shape[-1]
+    ranks: np.ndarray = rank_terms(apps, slots)[np.arange(apps), mixes.cumsum(axis=-1)].sum(axis=-1)
+    return ranks

@@ -1,0 +1,61 @@
+"""The picture of a placement: what each node runs, and how fast each app is."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo.core.types import Json
+from zoo.problems.placement.instances import Cluster
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_NAMES = 40
+
+
+def draw_placement(cluster: Cluster, answer: Json, figure: "Figure") -> None:
+    """Nodes too many to name are sorted by mix. Containers that already ran are paler."""
+    from matplotlib import colormaps
+
+    apps = list(answer["app_throughput"])
+    columns = [list(cluster.apps).index(app) for app in apps]
+    counts = np.array([[node.get(app, 0) for app in apps] for node in answer["nodes"]], int)
+    named = len(counts) <= _MOST_NAMES
+    order = np.arange(len(counts)) if named or not apps else np.lexsort(-counts.T[::-1])
+    palette: Any = np.concatenate([colormaps[n].colors for n in ("tab10", "tab20b", "tab20c")])  # type: ignore[attr-defined]
+    colours = palette[np.array(columns, int) % len(palette)]
+
+    nodes, rates = figure.subplots(1, 2, width_ratios=[3, 1])
+    edges, top = np.arange(len(counts) + 1) - 0.5, np.zeros(len(counts))
+    nodes.stairs(cluster.slots[order], edges, fill=True, color="0.94")
+    running = cluster.running[:, columns]
+    for part, alpha in ((running, 0.45), (counts - running, 1.0)):
+        for heights, colour in zip(part[order].T, colours, strict=True):
+            style = {"color": colour, "alpha": alpha, "linewidth": 0}
+            nodes.stairs(top + heights, edges, baseline=top, fill=True, **style)
+            top = top + heights
+    nodes.hlines(range(1, cluster.slots.max()), edges[0], edges[-1], "white", linewidth=0.6)
+    if named:
+        nodes.vlines(edges, 0, cluster.slots.max(), "white", linewidth=2)
+        labels = [str(name)[:20] for name in cluster.names]
+        rotation = 90 if sum(map(len, labels)) > 60 else 0
+        nodes.set_xticks(range(len(labels)), labels, rotation=rotation, fontsize=8)
+    nodes.yaxis.get_major_locator().set_params(integer=True)
+    nodes.set(
+        xlim=(edges[0], edges[-1]),
+        xlabel="node" if named else "nodes, sorted by mix",
+        ylabel="containers" + " (pale: already running)" * bool(running.any()),
+    )
+
+    rates.barh(range(len(apps)), list(answer["app_throughput"].values()), color=colours)
+    rates.set_yticks(
+        range(len(apps)), [app[:20] for app in apps], fontsize=9 if len(apps) < 25 else 6
+    )
+    rates.axvline(1, color="black", linestyle="--", linewidth=1)
+    rates.invert_yaxis()
+    rates.set_xlabel("throughput (alone: 1)")
+    figure.suptitle(
+        f"{answer['method']}: {counts.sum():,} containers on {len(counts):,} nodes, mean "
+        f"throughput {answer['throughput']:.4f}, worst {answer['worst_throughput']:.3f}",
+        fontsize=11,
+    )

@@ -1,0 +1,144 @@
+"""Placement, as the commands see it."""
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo.core.judge import Judge
+from zoo.core.problem import Endpoint, Method, Methods, Problem
+from zoo.core.types import Json
+from zoo.errors import require
+from zoo.files import tables
+from zoo.files.cells import Locale, column_key
+from zoo.problems.placement import baselines, files, instances
+from zoo.problems.placement.instances import Batch, Cluster, Options
+from zoo.problems.placement.mixes import can_list
+from zoo.problems.placement.plot import draw_placement
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from zoo.core.model import Model
+    from zoo.problems.placement.model import PlacementPolicy
+
+_TEST_STREAM = 7_012
+
+
+@dataclasses.dataclass(frozen=True)
+class _RandomBatch:
+    """A test instance that can be drawn only once the model's apps are known."""
+
+    stream: tuple[int, ...]
+    options: Options
+
+    def draw(self, apps: Sequence[str], slots: int) -> Batch:
+        """Even shares of the apps, on 27 to 81 empty nodes of which they fill 20 to 80%."""
+        rng = np.random.default_rng(self.stream)
+        nodes = int(rng.integers(27, 82))
+        size = round(nodes * slots * rng.uniform(0.2, 0.8))
+        counts = rng.multinomial(size, np.full(len(apps), 1 / len(apps)))
+        content = {"nodes": nodes, "containers": dict(zip(apps, counts, strict=True))}
+        return files.parse_batch(content, self.options)
+
+
+class Placement(Problem):
+    name = "placement"
+    summary = "which node each container of a batch should go to"
+    options = Options
+    suffixes = (".json", *tables.SUFFIXES)
+    metric, higher_is_better = "throughput", True
+    searches = ("exact", "greedy_search")
+
+    def register_parts(self) -> None:
+        for module in ("data", "fitting", "model"):
+            importlib.import_module(f"{__package__}.{module}")
+
+    def read(self, path: Path, options: Options) -> Batch | tables.Table:
+        """A batch to place, or a profile to train on."""
+        if path.suffix.lower() in tables.SUFFIXES:
+            return tables.open_table(path, Locale(options.decimal), options.sheet)
+        return files.read_batch(path, options)
+
+    def parse(self, content: Any, options: Options) -> Batch | tables.Table:
+        if _is_profile(content):
+            return tables.from_python(content, Locale(options.decimal), "the profile")
+        return files.parse_batch(content, options)
+
+    def digest(self, content: Any) -> bytes:
+        return tables.digest(content) if _is_profile(content) else super().digest(content)
+
+    def bind(self, instance: Batch | tables.Table | _RandomBatch, model: "Model") -> Cluster:
+        from zoo.problems.placement import capacity
+
+        apps, slots = model.record.arguments["apps"], model.record.arguments["slots"]
+        batch = instance.draw(apps, slots) if isinstance(instance, _RandomBatch) else instance
+        require(
+            isinstance(batch, Batch),
+            "this is a table, and tables are profiles to train on. A batch to place is JSON, as "
+            f"in {files.EXAMPLE}.",
+        )
+        assert isinstance(batch, Batch)
+        cluster = instances.bind(batch, apps, slots)
+        capacity.fit(cluster)
+        return cluster
+
+    def generate(self, count: int, seed: int, options: Options) -> Sequence[_RandomBatch]:
+        return [_RandomBatch((seed, _TEST_STREAM, n), options) for n in range(count)]
+
+    def baselines(self, model: "Model") -> Methods:
+        rates = functools.cache(lambda: model.network.throughput.on_host())
+
+        def method(name: str) -> Method:
+            from zoo.problems.placement import search
+
+            if name in baselines.RULES:
+                rule = functools.partial(baselines.RULES[name], rates=rates())
+                return search.in_one_pass(rule, rates())
+            return search.with_search(None, rates(), use_program=name == "exact")
+
+        arguments = model.record.arguments
+        listed = can_list(len(arguments["apps"]), arguments["slots"])
+        names = [*baselines.RULES, "greedy_search", *["exact"] * listed]
+        return {name: functools.partial(method, name) for name in names}
+
+    def learned(self, network: "PlacementPolicy") -> Methods:
+        from zoo.problems.placement.methods import LearnedMethods
+
+        methods = LearnedMethods(network)
+        return {"policy": methods.policy, "export": methods.export, "best": methods.best}
+
+    def untrained(self, model: "Model", seed: int) -> "PlacementPolicy":
+        network: PlacementPolicy = model.untrained_network(seed)
+        network.throughput.set_weights(model.network.throughput.get_weights())
+        return network
+
+    def endpoints(self, network: "PlacementPolicy") -> Mapping[str, Endpoint]:
+        from zoo.problems.placement.serving import make_endpoint
+
+        return {"serving_default": make_endpoint(network)}
+
+    def judge(
+        self,
+        models: Sequence["Model"],
+        instances: Sequence[Any],
+        description: str,
+        options: Options,
+    ) -> Judge:
+        from zoo.problems.placement.judge import PlacementJudge
+
+        clusters = [x if isinstance(x, Cluster) else self.bind(x, models[0]) for x in instances]
+        return PlacementJudge(models, clusters, description)
+
+    def plot(self, instance: Cluster, answer: Json, figure: "Figure") -> None:
+        draw_placement(instance, answer, figure)
+
+
+def _is_profile(content: Any) -> bool:
+    if isinstance(content, Mapping):
+        return any(column_key(str(key)).startswith("n_") for key in content)
+    return hasattr(content, "columns")
