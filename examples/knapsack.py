@@ -146,12 +146,11 @@ class Knapsack(Problem):
     def endpoints(self, network):
         return {"serving_default": make_endpoint(network)}
 
+    def served(self, arguments, predict):
+        return lambda instance, _: {k: x[0].tolist() for k, x in predict(stack([instance])).items()}
+
     def learned(self, network):
-        pack = make_endpoint(network).function
-
-        def answer(instance, budget):
-            return {key: rows.numpy()[0].tolist() for key, rows in pack(stack([instance])).items()}
-
+        answer = self.served(network.get_config(), make_endpoint(network).predict)
         return dict.fromkeys(self.learned_methods, lambda: answer)
 
     def plot(self, instance, answer, figure):

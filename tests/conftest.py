@@ -49,3 +49,10 @@ def refuses(capsys):
         return printed.err
 
     return run
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share costly fixtures, as a folder or a file does, go to the same worker."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.nodeid.split("::")[0].split("/")[1]))

@@ -18,7 +18,7 @@ from zoo.core.learning import Draw, Setup
 from zoo.core.policy import masked_categorical
 
 import knapsack
-from helpers import ROOT
+from helpers import ROOT, run_python
 
 tfd = tfp.distributions
 KEYS = noise.split(tf.constant(1, tf.uint64), 20_000)
@@ -98,3 +98,13 @@ def test_shared_code_names_no_problem_and_no_problem_imports_another():
     for file in (ROOT / "zoo").rglob("*.py"):
         named = set(re.findall(r"zoo\.problems\.(\w+)", file.read_text()))
         assert named <= {file.parent.name} & set(registry.built_in_names()), file
+
+
+def test_what_compiled_code_prints_can_be_muted():
+    code = (
+        "import ctypes; from zoo.files import muting; say = ctypes.CDLL(None).puts\n"
+        "say(b'before')\n"
+        "with muting.standard_output(): say(b'noise')\n"
+        "say(b'after')"
+    )
+    assert run_python("-c", code)[0] == "before\nafter\n"

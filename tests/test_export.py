@@ -1,16 +1,20 @@
 """Exports are verified as the server would run them, and published whole or not at all."""
 
 import dataclasses
+import re
+import shutil
 
 import pytest
 import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import zoo
 from zoo.cli.main import main
-from zoo.serving import verify
+from zoo.serving import deployment, verify
 
 import knapsack
-from helpers import snapshot
+from helpers import flat_weights, snapshot
 
 
 def with_reply(monkeypatch, change):
@@ -31,7 +35,14 @@ def test_versions_count_up_and_are_never_rewritten(knapsack_run, tmp_path):
     assert snapshot(first) == before
     assert sorted(path.name for path in tmp_path.iterdir()) == ["0007", "8"]
     extra = {path.name for path in (first / "assets.extra").iterdir()}
-    assert extra == {"model.json", "config.gin", "evaluation.json"}
+    assert extra == {
+        "model.json",
+        "model.weights.h5",
+        "config.gin",
+        "evaluation.json",
+        "request.json",
+        "tf_serving_warmup_requests",
+    }
 
 
 def test_several_models_get_a_folder_each(knapsack_run, tmp_path, capsys, refuses):
@@ -47,6 +58,9 @@ def test_several_models_get_a_folder_each(knapsack_run, tmp_path, capsys, refuse
         (lambda r: {"total": tf.py_function(lambda x: x, [r["total"]], tf.float32)}, "Python"),
         (lambda r: {"total": tf.function(lambda x: 2 * x, jit_compile=True)(r["total"])}, "XLA"),
         (lambda r: {"total": r["total"] + tf.cast(tf.timestamp() % 100, tf.float32)}, "differs"),
+        (lambda r: {"total": tf.reduce_sum(r["total"])}, "batch axis"),
+        (lambda r: {"total": tf.cumsum(r["total"])}, "depends on the other rows"),
+        (lambda r: {"total": tf.cast(r["total"], tf.float16)}, "REST cannot carry"),
     ],
 )
 def test_an_unfit_export_is_not_published(knapsack_run, tmp_path, monkeypatch, change, named):
@@ -75,3 +89,35 @@ def test_a_changed_signature_needs_force_but_a_new_output_does_not(
     with pytest.raises(zoo.UserError, match="serving_default/output/packed"):
         zoo.export(knapsack_run, tmp_path)
     assert zoo.export(knapsack_run, tmp_path, force=True).name == "3"
+
+
+def test_the_files_for_the_official_image_keep_their_owners_edits(knapsack_run, tmp_path):
+    def read(name, message):
+        return text_format.Parse((tmp_path / name).read_text(), message)
+
+    def listed():
+        configs = read("models.config", ModelServerConfig()).model_config_list.config
+        return {each.name: (each.base_path, each.model_platform) for each in configs}
+
+    models = [f"--model={knapsack_run}", f"--model={knapsack_run / 'model'}"]
+    assert main(["export", *models, f"--export_dir={tmp_path}"]) == 0
+    assert listed() == {name: (f"/models/{name}", "tensorflow") for name in ("model", "packing")}
+    assert "pad_variable_length_inputs: true" in (tmp_path / "batching.config").read_text()
+    for file in re.findall(r"=/models/(\S+)", (tmp_path / "compose.yaml").read_text()):
+        assert (tmp_path / file).is_file()
+
+    config = tmp_path / "models.config"
+    config.write_text(config.read_text().replace("/models/model", "/elsewhere"))
+    (tmp_path / "compose.yaml").write_text("mine")
+    shutil.copytree(tmp_path / "packing", tmp_path / "third")
+    deployment.write_deployment(tmp_path)
+    assert (listed()["model"][0], listed()["third"][0]) == ("/elsewhere", "/models/third")
+    assert (tmp_path / "compose.yaml").read_text() == "mine"
+
+
+def test_an_export_is_a_model_too(knapsack_run, tmp_path):
+    version = zoo.export(knapsack_run, tmp_path / "live")
+    for place in (version, version.parent):
+        model = zoo.load(place)
+        assert (model.served_name, model.record) == ("live", zoo.load(knapsack_run).record)
+        assert (flat_weights(model.network) == flat_weights(zoo.load(knapsack_run).network)).all()

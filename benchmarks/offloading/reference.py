@@ -21,9 +21,10 @@ from zoo.core.types import Nest
 from zoo.problems.offloading import TaskGraph, baselines
 from zoo.problems.offloading.files import read_graph
 from zoo.problems.offloading.instances import RULE_SETS, Instance, Platform
+from zoo.problems.offloading.requests import make_request
 from zoo.problems.offloading.schedule import Plan, describe
 from zoo.problems.offloading.simulator import OffloadingSimulator
-from zoo.problems.offloading.tensors import Graphs, arrange, make_request
+from zoo.problems.offloading.tensors import Graphs, arrange
 
 
 class Case(NamedTuple):

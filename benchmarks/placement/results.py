@@ -1,6 +1,6 @@
 """Trains on the public table, and scores the public batches by it.
 
-python -m benchmarks.placement.results [default] [metis] [levels] [one_phase] [shipped]
+python -m benchmarks.placement.results [default] [metis] [one_phase] [shipped]
 """
 
 import sys
@@ -19,7 +19,6 @@ TABLE = "throughput_table.csv"
 RUNS = {
     "default": ("default", TABLE),
     "metis": ("metis", TABLE),
-    "levels": ("default", TABLE, "PlacementPolicy.level_width=32"),
     "one_phase": ("default", TABLE, "PlacementPolicy.phases=1"),
 }
 RULES = {"round_robin": "round_robin", "greedy": "greedy", "exact": "optimum"}

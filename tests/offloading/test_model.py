@@ -1,5 +1,6 @@
 """The network, the shipped weights, the export, and training on a user's graphs."""
 
+import functools
 import json
 
 import numpy as np
@@ -12,10 +13,11 @@ from zoo.problems.offloading import PROBLEM, baselines, decoding, generate_graph
 from zoo.problems.offloading.data import OffloadingData
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.model import OffloadingPolicy
+from zoo.problems.offloading.requests import make_request
 from zoo.problems.offloading.schedule import Plan, describe
 from zoo.problems.offloading.simulator import OffloadingSimulator
-from zoo.problems.offloading.tensors import arrange, make_request
-from zoo.serving import verify
+from zoo.problems.offloading.tensors import arrange
+from zoo.serving.servable import Servable
 
 from helpers import APP, ROOT, read_metrics
 
@@ -32,8 +34,8 @@ MIXED = [
 
 @pytest.fixture(scope="module")
 def predict(shipped, tmp_path_factory):
-    with verify.graph_mode(zoo.export(shipped, tmp_path_factory.mktemp("export"))) as predict:
-        yield lambda request: predict("serving_default", request)
+    servable = Servable(zoo.export(shipped, tmp_path_factory.mktemp("export")))
+    return functools.partial(servable.predict, "serving_default")
 
 
 def test_an_untrained_policy_is_eft():

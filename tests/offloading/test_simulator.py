@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from benchmarks.offloading.reference import read_reference, simulate, worst_errors
 from zoo.problems.offloading import baselines, generate_graph, kernels, search
 from zoo.problems.offloading.instances import MIB, Instance, Platform, TaskGraph
+from zoo.problems.offloading.requests import make_request
 from zoo.problems.offloading.schedule import Plan, describe
-from zoo.problems.offloading.tensors import arrange, make_request
+from zoo.problems.offloading.tensors import arrange
 
 
 @st.composite

@@ -1,5 +1,6 @@
 """Trained uplift models, as users meet them."""
 
+import functools
 import io
 import json
 from pathlib import Path
@@ -15,7 +16,7 @@ from zoo.problems.uplift import columns, estimators, generator, rlift, serving
 from zoo.problems.uplift.columns import Encoded
 from zoo.problems.uplift.model import EffectNetwork, SparseRegression
 from zoo.problems.uplift.policy import Batch
-from zoo.serving import verify
+from zoo.serving.servable import Servable
 
 from helpers import ROOT
 
@@ -44,8 +45,7 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def predict(shop):
-    with verify.graph_mode(Path(shop.name, "export", "1")) as predict:
-        yield lambda request: predict("serving_default", request)
+    return functools.partial(Servable(Path(shop.name, "export", "1")).predict, "serving_default")
 
 
 def test_the_planted_effects_are_found_and_reported(shop):
@@ -202,10 +202,8 @@ def test_equal_rows_share_the_budget_and_many_arms_work(tmp_path):
     assert set(chosen[member == "no"]) == {"0"}
     assert 0.22 < (chosen == "5").mean() <= 0.255
     assert any("with_ticket" in note for note in report_of(model)["notes"])
-    with verify.graph_mode(tmp_path / "export" / "1") as predict:
-        reply = predict(
-            "with_ticket", {"member": member.astype(object), "ticket": rng.random(rows)}
-        )
+    request = {"member": member.astype(object), "ticket": rng.random(rows)}
+    reply = Servable(tmp_path / "export" / "1").predict("with_ticket", request)
     assert (reply["arm"] == b"5").mean() == pytest.approx(0.24, abs=0.02)
 
 

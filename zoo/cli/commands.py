@@ -12,8 +12,10 @@ from zoo.core.model import EVALUATION_FILE, list_sources
 from zoo.core.problem import Budget
 from zoo.errors import require
 from zoo.files import atomic, figures
+from zoo.serving import deployment, layout
+from zoo.serving.listening import Listening
 
-_MODEL = "A shipped model's name (see `zoo list`) or a run directory."
+_MODEL = "A shipped model's name (see `zoo list`), a run directory or an export directory."
 _INPUT = "A file, or a folder of them."
 
 
@@ -102,13 +104,14 @@ def _solve_flags(line: CommandLine) -> None:
         "best (network and search), policy (one pass), export (as served) or a baseline's name.",
     )
     line.define("plot", str, None, "Draw the answer: .png, .svg or .pdf; numbered if several.")
+    line.define("server", str, None, "Ask this REST address instead; --model is the served name.")
     _budget_flags(line, time_limit=1.0)
 
 
 def _solve(line: CommandLine) -> int:
     given = line.parse_own("model", "input")
     require(len(given["model"]) == 1, "solve takes one --model. `zoo evaluate` compares several.")
-    model = zoo.load(given["model"][0])
+    model = zoo.load(given["model"][0], server=given["server"])
     options = model.options(line.parse_options(model.problem))
     budget = Budget(given["time_limit"], given["iterations"], given["seed"])
     files = list_sources(model.problem, given["input"])
@@ -154,8 +157,31 @@ def _export(line: CommandLine) -> int:
         len(set(folders)) == len(folders),
         "Two of the models have the same folder name. Export them with separate commands.",
     )
+    for folder in folders if len(models) > 1 else []:
+        layout.check_name(folder.name, "Rename its folder.")
     for model, folder in zip(models, folders, strict=True):
         print(zoo.export(model, folder, force=given["force"]))
+    if len(models) > 1:
+        deployment.write_deployment(base)
+    return 0
+
+
+def _serve_flags(line: CommandLine) -> None:
+    line.define("model", list, [], f"[NAME=]MODEL. {_MODEL} Or a folder of export directories.")
+    line.define("rest_api_port", int, 8501, "The port of the REST API; 0 for any free one.")
+    line.define("port", int, 8500, "The port of the gRPC API; 0 for any free one.")
+    line.define("host", str, "127.0.0.1", "The address to listen on; 0.0.0.0 for all.")
+    line.define("max_request_mib", int, 16, "Larger requests are refused.")
+    line.define("built_in", bool, False, "Use zoo's server even if TF Serving is installed.")
+
+
+def _serve(line: CommandLine) -> int:
+    from zoo.serving.command import serve
+
+    given = line.parse_own("model")
+    line.parse_options()
+    models, built_in = given.pop("model"), given.pop("built_in")
+    serve(models, Listening(**given), built_in)
     return 0
 
 
@@ -177,5 +203,8 @@ COMMANDS = {
     ),
     "solve": Command("Answer instances, one JSON object a line.", _solve_flags, _solve),
     "export": Command("Publish the next SavedModel version.", _export_flags, _export, False),
+    "serve": Command(
+        "Serve models over TF Serving's REST and gRPC APIs.", _serve_flags, _serve, False
+    ),
     "list": Command("Show the shipped models and their results.", lambda line: None, _list, False),
 }

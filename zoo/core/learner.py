@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -117,8 +118,9 @@ class Learner:
 
     def _on_replicas(self, function: Callable[..., Nest]) -> Callable[..., Any]:
         # XLA compiles each shape anyway; without it, one general trace serves all sizes.
+        # A lambda here would make TensorFlow count all parts' first traces as one's retracing.
         run: Callable[..., Any] = tf.function(
-            lambda *args: self.strategy.run(function, args),
+            functools.partial(_run_on_replicas, self.strategy, function),
             autograph=False,
             reduce_retracing=not self._jit_compile,
         )
@@ -127,6 +129,10 @@ class Learner:
     def _on_host(self, metrics: Metrics) -> dict[str, float]:
         local = self.strategy.experimental_local_results
         return {name: float(local(value)[0]) for name, value in metrics.items()}
+
+
+def _run_on_replicas(strategy: Any, function: Callable[..., Nest], *args: Any) -> Nest:
+    return strategy.run(function, args)
 
 
 class Update(abc.ABC):

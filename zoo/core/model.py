@@ -15,6 +15,7 @@ from zoo.core.problem import Budget, Method, Methods, Problem
 from zoo.core.types import Json, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.files import atomic, figures, records, text
+from zoo.serving import layout
 
 if TYPE_CHECKING:
     import keras
@@ -98,9 +99,12 @@ class Model:
 
     @property
     def served_name(self) -> str:
-        """The shipped name with `_` for `/`, or the run directory's own name."""
+        """The shipped name with `_` for `/`, or else the run's or the export's folder name."""
         shipped = self.name in registry.shipped_models()
-        return self.name.replace("/", "_") if shipped else Path(self.name).resolve().name
+        folder = Path(self.name).resolve()
+        if (folder / layout.GRAPH_FILE).exists():
+            folder = folder.parent
+        return self.name.replace("/", "_") if shipped else folder.name
 
     def companion(self, name: str) -> Path | None:
         """`CONFIG_FILE` or `EVALUATION_FILE`: beside shipped weights, or in the run directory."""
@@ -184,18 +188,32 @@ class Model:
         return self.problem.learned(self.network)
 
 
-def load(name: "PathLike | Model") -> Model:
-    """A shipped model by name, or the best weights of a run directory."""
+def load(name: "PathLike | Model", *, server: str | None = None) -> Model:
+    """A shipped model by name, the best weights of a run directory, or those of an export.
+
+    With `server`, the model that is served there under this name, which can only `solve`.
+    """
     if isinstance(name, Model):
         return name
     shipped, name = registry.shipped_models(), os.fspath(name)
+    if server is not None:
+        from zoo.serving.client import ServedModel
+
+        return ServedModel(server, name)
     if name in shipped:
         return Model(name, shipped[name])
-    for folder in (Path(name) / MODEL_FOLDER, Path(name)):
+    exports = [Path(name), *reversed(layout.versions(Path(name)))]
+    for folder in (
+        Path(name, MODEL_FOLDER),
+        Path(name),
+        *(x / layout.EXTRA_FOLDER for x in exports),
+    ):
         if (folder / RECORD_FILE).is_file():
             return Model(name, folder)
     if Path(name).exists():
-        raise UserError(f"{name} holds no trained model. Name a run directory of `zoo train`.")
+        raise UserError(
+            f"{name} holds no trained model. Name a run directory or an export directory."
+        )
     raise UserError(
         f"'{name}' is neither a run directory nor a shipped model. {suggest(name, shipped)}"
     )

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from zoo.core.judge import Judge
-from zoo.core.types import Json, Tensor
-from zoo.errors import require
+from zoo.core.types import Arrays, Json, Tensor
+from zoo.errors import UserError, require
 from zoo.files import atomic, text
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ Method: TypeAlias = Callable[[Any, Budget], Json]
 """Answers one instance, in the user's own ids and units."""
 Methods: TypeAlias = Mapping[str, Callable[[], Method]]
 """By name, functions that compile and return a method."""
+Predict: TypeAlias = Callable[[Arrays], Arrays]
+"""An export's `serving_default`, here or on a server. Strings are `str` both ways."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,8 +74,18 @@ class Endpoint:
     """A `tf.function` from named inputs to named outputs."""
     inputs: Mapping[str, Any]
     """A named `tf.TensorSpec` per input."""
-    example: Mapping[str, np.ndarray]
-    """A valid request of several rows, on which the export is verified."""
+    example: Arrays
+    """A valid request of several rows. The export is verified and warmed up with it."""
+    max_rows: int = 1024
+    """In one request. TF Serving may join requests up to 1,024 rows, so allow at least that."""
+
+    def predict(self, request: Arrays) -> Arrays:
+        """The live model as a `Predict`."""
+        reply = {name: rows.numpy() for name, rows in self.function(request).items()}
+        decode = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)
+        return {
+            name: decode(rows) if rows.dtype == object else rows for name, rows in reply.items()
+        }
 
 
 class Problem(abc.ABC):
@@ -133,6 +145,10 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def endpoints(self, network: "keras.Model") -> Mapping[str, Endpoint]:
         """The export's signatures, `serving_default` first."""
+
+    def served(self, arguments: Json, predict: Predict) -> Method:
+        """Answers by `serving_default` alone. `arguments` are the network's, as stored."""
+        raise UserError(f"{self.name} cannot be solved by a server: it does not define `served`.")
 
     @abc.abstractmethod
     def plot(self, instance: Any, answer: Json, figure: "Figure") -> None:

@@ -4,7 +4,10 @@ Shapes in docstrings use B for instances, R for rollouts of one instance and T f
 """
 
 import os
+from collections.abc import Mapping
 from typing import Any, TypeAlias
+
+import numpy as np
 
 Tensor: TypeAlias = Any
 Nest: TypeAlias = Any
@@ -12,3 +15,5 @@ Nest: TypeAlias = Any
 Metrics: TypeAlias = dict[str, Tensor]
 Json: TypeAlias = dict[str, Any]
 PathLike: TypeAlias = str | os.PathLike[str]
+Arrays: TypeAlias = Mapping[str, np.ndarray]
+"""A request or a reply: named arrays with one row per case."""

@@ -7,7 +7,7 @@ from zoo.errors import require
 from zoo.files import atomic, text
 
 FORMAT_VERSION = 1
-"""Raise it, and migrate in `read_record`, when anything stored changes its meaning or layout."""
+"""Raise it, and migrate in `parse_record`, when anything stored changes its meaning or layout."""
 
 
 def write_record(path: Path, content: Json) -> None:
@@ -15,16 +15,19 @@ def write_record(path: Path, content: Json) -> None:
 
 
 def read_record(path: Path, *keys: str) -> Json:
-    """The record's values for `keys`. Refuses one that a later release wrote."""
     with text.naming(path):
-        content = text.parse_json(text.read_text(path, max_bytes=256 << 20))
-        version = content.get("format_version") if isinstance(content, dict) else None
-        require(isinstance(version, int), "this file was not written by zoo.")
-        require(
-            content["format_version"] <= FORMAT_VERSION,
-            f"format version {version} is newer than this zoo reads ({FORMAT_VERSION}). "
-            "Upgrade zoo.",
-        )
-        missing = [key for key in keys if key not in content]
-        require(not missing, f"the file is damaged: it lacks {', '.join(missing)}.")
+        return parse_record(text.read_text(path, max_bytes=256 << 20), *keys)
+
+
+def parse_record(written: str, *keys: str) -> Json:
+    """The record's values for `keys`. Refuses one that a later release wrote."""
+    content = text.parse_json(written)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    require(isinstance(version, int), "this file was not written by zoo.")
+    require(
+        content["format_version"] <= FORMAT_VERSION,
+        f"format version {version} is newer than this zoo reads ({FORMAT_VERSION}). Upgrade zoo.",
+    )
+    missing = [key for key in keys if key not in content]
+    require(not missing, f"the file is damaged: it lacks {', '.join(missing)}.")
     return {key: content[key] for key in keys}

@@ -1,1 +1,1 @@
-"""SavedModel export and its verification."""
+"""SavedModel export, its verification, servers and their client."""

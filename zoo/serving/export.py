@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import json
 import logging
 import os
 import secrets
@@ -9,11 +10,13 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, Model, load
+from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE, Model, load
 from zoo.core.problem import Endpoint
 from zoo.core.types import PathLike
 from zoo.errors import require
 from zoo.files import atomic, records
+from zoo.serving import layout
+from zoo.serving.layout import versions
 
 _log = logging.getLogger(__name__)
 
@@ -26,13 +29,13 @@ def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False
     model, base = load(model), Path(export_dir)
     require(not base.is_file(), f"{base} is a file. Name a folder to export to.")
     require(
-        not (base / "saved_model.pb").exists(),
+        not (base / layout.GRAPH_FILE).exists(),
         f"{base} is one version of an export. Name the folder above it.",
     )
-    from zoo.serving import verify
+    from zoo.serving import signatures, verify
 
     _log.info("Exporting %s and verifying it in graph mode.", model.name)
-    endpoints = model.problem.endpoints(model.network)
+    endpoints = signatures.signatures_of(model)
     # The server loads any folder with a numeric name, even a half-written one.
     scratch = base / f"{atomic.PARTIAL_PREFIX}{secrets.token_hex(4)}"
     scratch.mkdir(parents=True)
@@ -47,14 +50,10 @@ def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def versions(base: Path) -> list[Path]:
-    """The published versions, oldest first."""
-    numbered = (path for path in base.glob("*") if path.name.isascii() and path.name.isdigit())
-    return sorted(numbered, key=lambda path: int(path.name))
-
-
 def _write(model: Model, endpoints: Mapping[str, Endpoint], folder: Path) -> None:
     import keras
+
+    from zoo.serving import rest_format, servable
 
     archive = keras.export.ExportArchive()
     archive.track(model.network)
@@ -63,12 +62,18 @@ def _write(model: Model, endpoints: Mapping[str, Endpoint], folder: Path) -> Non
         archive.add_endpoint(name, endpoint.function)
     archive.write_out(str(folder), verbose=False)
 
-    extra = folder / "assets.extra"
+    extra = folder / layout.EXTRA_FOLDER
     extra.mkdir()
     records.write_record(extra / RECORD_FILE, dataclasses.asdict(model.record))
+    # From memory, since a run that is still training may have replaced its file.
+    model.network.save_weights(extra / WEIGHTS_FILE)
     for name in (CONFIG_FILE, EVALUATION_FILE):
         if source := model.companion(name):
             shutil.copyfile(source, extra / name)
+    servable.write_warmup(endpoints, extra / layout.WARMUP_FILE)
+    example = endpoints[layout.DEFAULT_SIGNATURE].example
+    row = {name: rest_format.to_lists(name, rows)[0] for name, rows in example.items()}
+    (extra / layout.REQUEST_FILE).write_text(json.dumps({"instances": [row]}) + "\n")
 
 
 def _check_compatible(old: Mapping[str, str], new: Mapping[str, str], published: Path) -> None:

@@ -4,8 +4,8 @@ Loading it with `tf.saved_model.load` proves nothing: exports that pass that can
 in the server.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,50 +14,43 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from zoo.core.problem import Endpoint
+from zoo.core.types import Arrays
 from zoo.errors import UserError, ZooError
-
-Arrays = Mapping[str, np.ndarray]
+from zoo.serving.layout import GRAPH_FILE
+from zoo.serving.servable import Servable
+from zoo.serving.statuses import ServingError
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_REST_TYPES = re.compile(r"float(32|64)|int(8|16|32|64)|uint(8|32|64)|bool|string")
 
 
 def verify(folder: Path, endpoints: Mapping[str, Endpoint]) -> None:
-    """Raises `ZooError` unless each signature, in graph mode, answers as the live model does."""
+    """Raises `ZooError` unless the export keeps the contract of docs/exporting.md."""
     _check_ops(_meta_graph(folder))
-    with graph_mode(folder) as predict:
-        served = {
-            name: [(request, predict(name, request)) for request in _requests(endpoint.example)]
-            for name, endpoint in endpoints.items()
-        }
-    for name, exchanges in served.items():
-        for request, reply in exchanges:
-            live = endpoints[name].function(request)
-            for output, expected in live.items():
-                if not _same(reply[output], expected.numpy()):
-                    raise ZooError(
-                        f"The export's '{output}' of '{name}' differs from the live model's."
-                    )
+    servable = Servable(folder)
+    try:
+        servable.warm_up()
+        for name, endpoint in endpoints.items():
+            _check_signature(servable, name, endpoint)
+    except ServingError as error:
+        raise ZooError(f"The export fails in graph mode: {error}") from error
 
 
-@contextlib.contextmanager
-def graph_mode(folder: Path) -> Iterator[Callable[[str, Arrays], Arrays]]:
-    """Loads an export as the server does, and yields `predict(signature, request)`."""
-    graph = tf.Graph()
-    session = tf.compat.v1.Session(graph=graph)
-    with graph.as_default():
-        signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def
-
-    def predict(name: str, request: Arrays) -> Arrays:
-        inputs, outputs = signatures[name].inputs, signatures[name].outputs
-        feed = {tensor.name: request[key] for key, tensor in inputs.items()}
-        try:
-            return dict(session.run({key: tensor.name for key, tensor in outputs.items()}, feed))
-        except tf.errors.OpError as error:
-            cause = error.message.strip().splitlines()[0]
-            raise ZooError(f"The export's '{name}' fails in graph mode: {cause}") from error
-
-    with contextlib.closing(session):
-        yield predict
+def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
+    signature, example = servable.signatures[name], endpoint.example
+    for key, tensor in (*signature.inputs.items(), *signature.outputs.items()):
+        if not _REST_TYPES.fullmatch(tf.as_dtype(tensor.dtype).name):
+            raise ZooError(f"The export's '{key}' of '{name}' has a type that REST cannot carry.")
+    reply, rows = servable.predict(name, example), len(next(iter(example.values())))
+    for output, live in endpoint.function(example).items():
+        if np.shape(reply[output])[:1] != (rows,):
+            raise ZooError(f"The export's '{output}' of '{name}' lacks the leading batch axis.")
+        if not _same(reply[output], live.numpy()):
+            raise ZooError(f"The export's '{output}' of '{name}' differs from the live model's.")
+    # The last row alone has lost both its neighbours and its position.
+    for output, alone in servable.predict(name, _last_row(example)).items():
+        if not _same(alone, reply[output][-1:]):
+            raise ZooError(f"A row's '{output}' of '{name}' depends on the other rows of a batch.")
 
 
 def describe_signatures(folder: Path) -> dict[str, str]:
@@ -73,7 +66,7 @@ def describe_signatures(folder: Path) -> dict[str, str]:
 
 def _meta_graph(folder: Path) -> meta_graph_pb2.MetaGraphDef:
     try:
-        saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+        saved = saved_model_pb2.SavedModel.FromString((folder / GRAPH_FILE).read_bytes())
         return saved.meta_graphs[0]
     except (OSError, DecodeError, IndexError):
         raise UserError(
@@ -92,8 +85,8 @@ def _check_ops(meta_graph: meta_graph_pb2.MetaGraphDef) -> None:
             raise ZooError("The export forces XLA (jit_compile=True), which TF Serving has off.")
 
 
-def _requests(example: Arrays) -> list[Arrays]:
-    return [example, {key: rows[:1] for key, rows in example.items()}]
+def _last_row(request: Arrays) -> Arrays:
+    return {key: rows[-1:] for key, rows in request.items()}
 
 
 def _same(served: np.ndarray, live: np.ndarray) -> bool:

@@ -17,7 +17,7 @@ from zoo.core.problem import Budget, Problem
 from zoo.errors import require
 from zoo.evaluation.comparison import compare
 from zoo.files import atomic
-from zoo.serving import export
+from zoo.serving import export, layout
 from zoo.training import bindings
 from zoo.training.checkpoints import Checkpoints
 from zoo.training.config import Config
@@ -110,6 +110,6 @@ def _report_and_export(model: Model, run: Run, data: TrainingData, path: Path) -
             atomic.write_text(path / "report.html", page)
             _log.info("The report is %s.", path / "report.html")
         atomic.write_json(path / stored.EVALUATION_FILE, report)
-    if not export.versions(path / "export"):
+    if not layout.versions(path / "export"):
         export.export(model, path / "export")
-    _log.info("The verified SavedModel is %s.", export.versions(path / "export")[-1])
+    _log.info("The verified SavedModel is %s.", layout.versions(path / "export")[-1])

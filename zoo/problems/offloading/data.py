@@ -17,9 +17,10 @@ from zoo.evaluation.statistics import gaps_in_percent
 from zoo.problems.offloading import baselines, decoding, search
 from zoo.problems.offloading.generator import GraphMix
 from zoo.problems.offloading.instances import Instance
+from zoo.problems.offloading.requests import make_request
 from zoo.problems.offloading.schedule import describe
 from zoo.problems.offloading.simulator import OffloadingSimulator
-from zoo.problems.offloading.tensors import Graphs, arrange, make_request
+from zoo.problems.offloading.tensors import Graphs, arrange
 
 _log = logging.getLogger(__name__)
 

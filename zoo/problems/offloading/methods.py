@@ -3,12 +3,11 @@
 from zoo.core.policy import Policy
 from zoo.core.problem import Budget, Method
 from zoo.core.types import Json
-from zoo.errors import require
 from zoo.problems.offloading import baselines, decoding, search, serving
 from zoo.problems.offloading.generator import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.offloading.requests import by_export, make_request
 from zoo.problems.offloading.schedule import Plan, describe
-from zoo.problems.offloading.tensors import make_request
 
 # On a larger graph, one pass of the network would leave the search too little of the time limit.
 _TASKS_PER_SECOND = 700
@@ -37,15 +36,7 @@ class LearnedMethods:
         return _compiled(best)
 
     def export(self) -> Method:
-        serve = serving.make_endpoint(self._network).function
-
-        def export(instance: Instance, _: Budget) -> Json:
-            reply = {key: rows.numpy()[0] for key, rows in serve(make_request([instance])).items()}
-            require(reply["status"] == b"ok", f"The export refuses it: {reply['status'].decode()}.")
-            order = reply["order"].tolist()
-            return describe(instance, Plan(order, reply["offloaded"][order].tolist()))
-
-        return _compiled(export)
+        return _compiled(by_export(serving.make_endpoint(self._network).predict))
 
     def _plan(self, instance: Instance) -> Plan:
         offloaded = self._one_pass(make_request([instance]))["offloaded"]

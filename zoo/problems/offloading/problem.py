@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.core.problem import Budget, Endpoint, Method, Methods, Problem
+from zoo.core.problem import Budget, Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
-from zoo.problems.offloading import baselines, files
+from zoo.problems.offloading import baselines, files, requests
 from zoo.problems.offloading.generator import GraphMix
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.plot import draw_schedule
@@ -65,6 +65,9 @@ class Offloading(Problem):
         from zoo.problems.offloading.serving import make_endpoint
 
         return {"serving_default": make_endpoint(network)}
+
+    def served(self, arguments: Json, predict: Predict) -> Method:
+        return requests.by_export(predict)
 
     def plot(self, instance: Instance, answer: Json, figure: "Figure") -> None:
         draw_schedule(answer, figure)

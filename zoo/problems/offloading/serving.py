@@ -8,7 +8,8 @@ from zoo.core.types import Tensor
 from zoo.problems.offloading import decoding, instances
 from zoo.problems.offloading.generator import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform
-from zoo.problems.offloading.tensors import REQUEST_SPEC, arrange, make_request
+from zoo.problems.offloading.requests import make_request
+from zoo.problems.offloading.tensors import REQUEST_SPEC, arrange
 from zoo.serving import rows
 from zoo.serving.rows import Tensors
 

@@ -1,16 +1,14 @@
 """From raw sizes and edges to tensors in rank order. Training, solving and serving all use this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Tensor
 from zoo.problems.offloading import instances
-from zoo.problems.offloading.instances import MIB, Instance
-
-_PLATFORM_NUMBERS = (*instances.RATES, "energy_weight")
+from zoo.problems.offloading.instances import MIB
+from zoo.problems.offloading.requests import PLATFORM_NUMBERS
 
 # Counts rather than masks, because TF Serving pads a tensor with its first element.
 REQUEST_SPEC = {
@@ -23,7 +21,7 @@ REQUEST_SPEC = {
         ("edge_from", 2, tf.int32),
         ("edge_to", 2, tf.int32),
         ("rules", 1, tf.string),
-        *[(name, 1, tf.float64) for name in _PLATFORM_NUMBERS],
+        *[(name, 1, tf.float64) for name in PLATFORM_NUMBERS],
     ]
 }
 
@@ -54,29 +52,6 @@ class Graphs(NamedTuple):
     strict: Tensor
     energy_weight: Tensor
     acyclic: Tensor
-
-
-def make_request(batch: Sequence[Instance], tasks: int = 0) -> dict[str, np.ndarray]:
-    """The arrays of `REQUEST_SPEC`, padded to at least `tasks` tasks."""
-
-    def padded(rows: Sequence[np.ndarray], width: int, dtype: type) -> np.ndarray:
-        table: np.ndarray = np.zeros((len(rows), max(width, *map(len, rows))), dtype)
-        for target, row in zip(table, rows, strict=True):
-            target[: len(row)] = row
-        return table
-
-    graphs = [instance.graph for instance in batch]
-    platforms = [instance.platform for instance in batch]
-    return {
-        "task_count": np.array([len(graph) for graph in graphs], np.int32),
-        "size": padded([graph.size for graph in graphs], tasks, np.float64),
-        "result_size": padded([graph.result_size for graph in graphs], tasks, np.float64),
-        "edge_count": np.array([len(graph.edges) for graph in graphs], np.int32),
-        "edge_from": padded([graph.edges[:, 0] for graph in graphs], 0, np.int32),
-        "edge_to": padded([graph.edges[:, 1] for graph in graphs], 0, np.int32),
-        "rules": np.array([platform.rules for platform in platforms], object),
-        **{n: np.array([getattr(p, n) for p in platforms], float) for n in _PLATFORM_NUMBERS},
-    }
 
 
 @tf.function(input_signature=[REQUEST_SPEC], autograph=False)

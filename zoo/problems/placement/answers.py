@@ -1,5 +1,7 @@
 """Checking a placement and describing it, in plain NumPy that shares no code with any method."""
 
+from typing import Any
+
 import numpy as np
 
 from zoo.core.types import Json
@@ -10,7 +12,7 @@ from zoo.problems.placement.rates import Rates
 def broken_node(cluster: Cluster, counts: np.ndarray, rates: Rates | None) -> str | None:
     """How the first node that breaks a constraint does so. The floor needs `rates`."""
     apps, used = cluster.apps, counts.sum(axis=1)
-    for node in np.flatnonzero(used > cluster.slots):
+    for node in np.flatnonzero(used > cluster.slots).tolist():
         return (
             f"{cluster.label(node)} runs {used[node]} containers, "
             f"{used[node] - cluster.slots[node]} more than its {cluster.slots[node]} slots"
@@ -54,7 +56,13 @@ def mean_throughput(cluster: Cluster, counts: np.ndarray, rates: Rates) -> float
 def describe(cluster: Cluster, counts: np.ndarray, rates: Rates) -> Json:
     """The answer for the nodes' final mixes `[N, A]`."""
     rate, present = rates(counts), counts > 0
-    totals, sums = counts.sum(axis=0), (counts * rate).sum(axis=0)
+    worst = rate[present].min() if present.any() else 0.0
+    app_means = (counts * rate).sum(axis=0) / counts.sum(axis=0).clip(1)
+    return lay_out(cluster, counts, mean_throughput(cluster, counts, rates), worst, app_means)
+
+
+def lay_out(cluster: Cluster, counts: np.ndarray, mean: Any, worst: Any, app_means: Any) -> Json:
+    """As `describe`, with throughputs that are known already."""
 
     def by_app(rows: np.ndarray) -> list[dict[str, int]]:
         return [
@@ -62,10 +70,10 @@ def describe(cluster: Cluster, counts: np.ndarray, rates: Rates) -> Json:
         ]
 
     return {
-        "throughput": mean_throughput(cluster, counts, rates),
-        "worst_throughput": float(rate[present].min()) if present.any() else 0.0,
+        "throughput": float(mean),
+        "worst_throughput": float(worst),
         "app_throughput": {
-            cluster.apps[app]: float(sums[app] / totals[app]) for app in np.flatnonzero(totals)
+            app: float(app_means[n]) for n, app in enumerate(cluster.apps) if counts[:, n].any()
         },
         "node_names": list(cluster.names),
         "nodes": by_app(counts),

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
+from zoo.files import muting
 from zoo.problems.placement.instances import Cluster
-from zoo.problems.placement.rates import Rates
+from zoo.problems.placement.rates import Rates, totals
 
 _MAX_PAIRS = 30_000_000
 _FIRST_COLUMNS, _MAX_COLUMNS = 150, 30_000
@@ -31,6 +32,8 @@ class Limit(NamedTuple):
 
     deadline: float = np.inf
     branchings: int | None = None
+    only_rounding: bool = False
+    """Stop at the first placement, which is seldom 0.1% from the optimum."""
 
     def highs_options(self) -> dict[str, float]:
         options = {"mip_rel_gap": 0, "time_limit": max(self.deadline - time.monotonic(), 0)}
@@ -76,8 +79,8 @@ class _Program:
 
     @classmethod
     def of(cls, cluster: Cluster, rates: Rates) -> "_Program":
-        mixes = rates.listed[0]
-        values, shortfalls = rates.value(mixes, cluster.min_throughput)
+        mixes, listed_rates = rates.listed
+        values, shortfalls = totals(mixes, listed_rates, cluster.min_throughput)
         nodes, kind_of_node = _kinds(cluster)
         running, limits = cluster.running[nodes].astype(np.int8), cluster.limits[nodes]
         sizes = mixes.sum(axis=1)
@@ -112,7 +115,7 @@ class _Program:
                 best_cost, best = found.fun, self._deal(columns, found.x)
             searched_all = not rounded and count >= (reduced < best_cost - bound).sum()
             proved = best_cost - bound <= _TOLERANCE or (searched_all and found.status == 0)
-            if proved or time.monotonic() > limit.deadline:
+            if proved or limit.only_rounding or time.monotonic() > limit.deadline:
                 break
         return None if best is None else Outcome(best, bool(proved))
 
@@ -123,8 +126,8 @@ class _Program:
         columns, apps = np.flatnonzero(self.unchanged), len(self.cluster.apps)
         first_of_kind = np.searchsorted(self.kind, np.arange(len(columns)))
         while time.monotonic() < limit.deadline:
-            objective, matrix, totals = self._restricted(columns, costs, penalty)
-            relaxed = optimize.linprog(objective, A_eq=matrix, b_eq=totals)
+            objective, matrix, sums = self._restricted(columns, costs, penalty)
+            relaxed = optimize.linprog(objective, A_eq=matrix, b_eq=sums)
             app_prices, kind_prices = np.split(relaxed.eqlin.marginals, [apps])
             reduced = costs - (self.mixes @ app_prices)[self.mix] - kind_prices[self.kind]
             helpful = np.setdiff1d(np.flatnonzero(reduced < -1e-9), columns, assume_unique=True)
@@ -148,14 +151,16 @@ class _Program:
         least: np.ndarray,
         limit: Limit,
     ) -> optimize.OptimizeResult:
-        objective, matrix, totals = self._restricted(columns, costs, penalty)
-        return optimize.milp(
-            objective,
-            integrality=np.arange(len(objective)) < len(columns),
-            bounds=optimize.Bounds(np.pad(least, (0, len(self.cluster.apps)))),
-            constraints=optimize.LinearConstraint(matrix, totals, totals),
-            options=limit.highs_options(),
-        )
+        objective, matrix, sums = self._restricted(columns, costs, penalty)
+        # Some builds of HiGHS print a line of debugging, whatever they are told.
+        with muting.standard_output():
+            return optimize.milp(
+                objective,
+                integrality=np.arange(len(objective)) < len(columns),
+                bounds=optimize.Bounds(np.pad(least, (0, len(self.cluster.apps)))),
+                constraints=optimize.LinearConstraint(matrix, sums, sums),
+                options=limit.highs_options(),
+            )
 
     def _restricted(
         self, columns: np.ndarray, costs: np.ndarray, penalty: float

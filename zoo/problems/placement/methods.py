@@ -3,11 +3,10 @@
 import numpy as np
 
 from zoo.core.problem import Method
-from zoo.errors import require
 from zoo.problems.placement import decoding, search, serving
 from zoo.problems.placement.instances import Cluster, empty_cluster
 from zoo.problems.placement.model import PlacementPolicy
-from zoo.problems.placement.tensors import make_request
+from zoo.problems.placement.requests import ask, make_request
 
 
 class LearnedMethods:
@@ -26,16 +25,9 @@ class LearnedMethods:
         return search.with_search(place, self._rates)
 
     def export(self) -> Method:
-        serve = serving.make_endpoint(self._network).function
-
-        def place(cluster: Cluster) -> np.ndarray:
-            reply = {key: rows.numpy()[0] for key, rows in serve(make_request([cluster])).items()}
-            status = reply["status"].decode()
-            require(status in ("ok", serving.STUCK), f"The export refuses it: {status}.")
-            counts: np.ndarray = cluster.running + reply["placed"]
-            return counts
-
-        return search.in_one_pass(self._compiled(place), self._rates)
+        predict = serving.make_endpoint(self._network).predict
+        place = self._compiled(lambda cluster: ask(predict, cluster)[0])
+        return search.in_one_pass(place, self._rates)
 
     def _place(self, cluster: Cluster) -> np.ndarray:
         counts: np.ndarray = self._one_pass(make_request([cluster])).numpy()[0].astype(int)

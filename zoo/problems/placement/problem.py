@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zoo.core.judge import Judge
-from zoo.core.problem import Endpoint, Method, Methods, Problem
+from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
 from zoo.files.cells import Locale, column_key
-from zoo.problems.placement import baselines, files, instances
+from zoo.problems.placement import baselines, files, instances, requests
 from zoo.problems.placement.instances import Batch, Cluster, Options
 from zoo.problems.placement.mixes import can_list
 from zoo.problems.placement.plot import draw_placement
@@ -121,6 +121,9 @@ class Placement(Problem):
         from zoo.problems.placement.serving import make_endpoint
 
         return {"serving_default": make_endpoint(network)}
+
+    def served(self, arguments: Json, predict: Predict) -> Method:
+        return requests.by_server(predict)
 
     def judge(
         self,

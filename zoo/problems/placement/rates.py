@@ -24,9 +24,8 @@ class Rates:
         return self._predicted(counts.reshape(-1, self.apps)).reshape(counts.shape)
 
     def value(self, counts: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each mix's total throughput, and how far its containers are below the floor in all."""
-        rates = self(counts)
-        return (counts * rates).sum(axis=-1), (counts * (floor - rates).clip(0)).sum(axis=-1)
+        """As `totals`."""
+        return totals(counts, self(counts), floor)
 
     @functools.cached_property
     def listed(self) -> tuple[np.ndarray, np.ndarray]:
@@ -39,3 +38,8 @@ class Rates:
         rates = np.concatenate([self._predict(chunk) for chunk in chunks])
         # Undoes float32, so that a measured 0.7 meets a floor of 0.7.
         return rates.astype(float).round(6)
+
+
+def totals(counts: np.ndarray, rates: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each mix's total throughput, and how far its containers are below the floor in all."""
+    return (counts * rates).sum(axis=-1), (counts * (floor - rates).clip(0)).sum(axis=-1)

@@ -31,8 +31,6 @@ class Turns(NamedTuple):
     """Each turn's app, phase and containers to come; `[B, Q, 2 A + 1]`."""
     queries: Tensor
     """`[B, Q, key size]`."""
-    sharpness: Tensor
-    """Logits per unit of throughput; `[B, 1, Q]`."""
     by_step: Tensor
     """`[B, T]`."""
 
@@ -55,13 +53,14 @@ class Scheduler(keras.layers.Layer):
         super().__init__(**kwargs)
         self.apps, self.slots, self.phases, self.rule_prior = apps, slots, phases, rule_prior
         self.stack = PolicyStack(branching, depth, apps + 2, 2 * apps + 1, level_width)
+        self.log_sharpness = self.add_weight((), "zeros")
         self.node_width = width = node_width
         if width:
             self.context = Perceptron(4 * apps + 3, width, width)
             self.node = Perceptron(mix_size(apps) + 3 * apps + 2, width)
             self.key = Perceptron(width, width, _KEY_SIZE)
             self.turn = Perceptron(2 * apps + 1, width)
-            self.query = Perceptron(width, width, _KEY_SIZE + 1, starts_at_zero=True)
+            self.query = Perceptron(width, width, _KEY_SIZE, starts_at_zero=True)
         self.built = True
 
     def plan_turns(self, clusters: Clusters) -> Turns:
@@ -90,23 +89,14 @@ class Scheduler(keras.layers.Layer):
         to_come = batch[:, None] * (app @ comes_later + app * (1 - done))
         zeros = tf.zeros_like(to_come[..., :1])
         facts = queries = tf.concat([zeros + 2 * app, to_come - 0.5, zeros + 6 * done - 3], axis=-1)
-        log_sharpness = zeros
         if self.node_width:
             context = self.context(context)
-            asked = self.query(tf.nn.relu(self.turn(facts) + context))
-            queries, log_sharpness = tf.split(asked, [_KEY_SIZE, 1], axis=-1)
-        # Where nodes differ little, as in a sparse cluster, telling them apart takes more.
-        sharpness = _SHARPNESS * tf.exp(4 * tf.tanh(tf.transpose(log_sharpness, [0, 2, 1]) / 16))
+            queries = self.query(tf.nn.relu(self.turn(facts) + context))
 
         shares = tf.math.divide_no_nan(tf.cumsum(arrivals, axis=1) - 0.5, counts[:, None])
         phase = tf.cast(tf.reduce_sum(shares * arrivals, axis=-1) * self.phases, tf.int32)
-        return Turns(
-            context,
-            facts,
-            queries,
-            sharpness,
-            tf.maximum(clusters.sequence, 0) * self.phases + phase,
-        )
+        by_step = tf.maximum(clusters.sequence, 0) * self.phases + phase
+        return Turns(context, facts, queries, by_step)
 
     def logits(self, view: NodeView, turns: Turns) -> Tensor:
         """Of nodes `[B, K, ...]` in every turn; `[B, K, Q]`."""
@@ -116,7 +106,8 @@ class Scheduler(keras.layers.Layer):
         if self.node_width:
             keys = self.key(tf.nn.relu(self.node(self._describe(view)) + turns.context))
             scores += tf.matmul(keys, turns.queries, transpose_b=True) / 8
-        return tf.where(legal, scores * turns.sharpness, ILLEGAL_LOGIT)
+        sharpness = _SHARPNESS * tf.exp(2 * self.log_sharpness)
+        return tf.where(legal, scores * sharpness, ILLEGAL_LOGIT)
 
     def totals(self, view: NodeView) -> Tensor:
         """One for the node itself, its free slots and its counts, scaled."""

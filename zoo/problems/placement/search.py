@@ -99,7 +99,7 @@ def _why_the_floor_fails(cluster: Cluster, fullest: np.ndarray, rates: Rates) ->
     if fault := answers.broken_node(cluster, fullest, rates):
         return f"{start}: as it is, {fault}. Running containers are never moved, so lower it."
     unplaced, wanted = answers.count_unplaced(cluster, fullest), cluster.containers.sum()
-    left = ", ".join(f"{unplaced[app]} '{cluster.apps[app]}'" for app in np.flatnonzero(unplaced))
+    left = ", ".join(f"{n} '{app}'" for app, n in zip(cluster.apps, unplaced, strict=True) if n)
     return (
         f"{start}: at most {wanted - unplaced.sum():,} of the {wanted:,} containers can, which "
         f"leaves out {left}, for example. Lower it, or add nodes."

@@ -9,11 +9,11 @@ from zoo.problems.placement import decoding
 from zoo.problems.placement.generator import BatchMix
 from zoo.problems.placement.instances import MAX_CONTAINERS, MAX_NODES
 from zoo.problems.placement.model import PlacementPolicy
-from zoo.problems.placement.tensors import make_request, request_spec
+from zoo.problems.placement.requests import STUCK, make_request
+from zoo.problems.placement.tensors import request_spec
 from zoo.serving import rows
 from zoo.serving.rows import Tensors
 
-STUCK = "the policy got stuck; a placement may still exist, and zoo solve will look for one"
 _BY_NODE = ("slots", "running", "allowed")
 
 

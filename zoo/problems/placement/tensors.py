@@ -1,13 +1,11 @@
 """Clusters as the export's inputs, and those as the simulator's instances."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Tensor
-from zoo.problems.placement.instances import Cluster
 
 NO_APP = -1
 
@@ -29,7 +27,7 @@ class Clusters(NamedTuple):
 
 
 def request_spec(apps: int, rows: int | None = None) -> dict[str, tf.TensorSpec]:
-    shapes = {
+    shapes: dict[str, tuple[list[int | None], tf.DType]] = {
         "node_count": ([], tf.int32),
         "slots": ([None], tf.int32),
         "running": ([None, apps], tf.int32),
@@ -43,28 +41,6 @@ def request_spec(apps: int, rows: int | None = None) -> dict[str, tf.TensorSpec]
     }
 
 
-def make_request(clusters: Sequence[Cluster], nodes: int = 0) -> dict[str, np.ndarray]:
-    """Padded to the largest cluster, or to `nodes` if that is more."""
-    nodes = max(nodes, *(len(cluster.slots) for cluster in clusters))
-
-    def by_node(name: str, dtype: type) -> np.ndarray:
-        first = getattr(clusters[0], name)
-        padded: np.ndarray = np.zeros((len(clusters), nodes, *first.shape[1:]), dtype)
-        for row, cluster in zip(padded, clusters, strict=True):
-            row[: len(cluster.slots)] = getattr(cluster, name)
-        return padded
-
-    return {
-        "node_count": np.array([len(cluster.slots) for cluster in clusters], np.int32),
-        "slots": by_node("slots", np.int32),
-        "running": by_node("running", np.int32),
-        "allowed": by_node("allowed", bool),
-        "containers": np.array([cluster.containers for cluster in clusters], np.int32),
-        "max_replicas": np.array([cluster.max_replicas for cluster in clusters], np.int32),
-        "min_throughput": np.array([cluster.min_throughput for cluster in clusters], np.float32),
-    }
-
-
 def arrange(request: Mapping[str, Tensor], slots: int, length: int | None = None) -> Clusters:
     """Orders the containers as `Cluster.app_order` does. Padding nodes must be all zeros."""
     replicas = tf.minimum(request["max_replicas"], slots)
@@ -75,7 +51,9 @@ def arrange(request: Mapping[str, Tensor], slots: int, length: int | None = None
     places = tf.reduce_sum(tf.cast(times[:, None] >= ends[:, None], tf.int32), axis=-1)
     order = tf.pad(order, [[0, 0], [0, 1]], constant_values=NO_APP)
     return Clusters(
-        *(tf.cast(x, tf.float32) for x in (request["running"], limits, request["slots"])),
+        tf.cast(request["running"], tf.float32),
+        tf.cast(limits, tf.float32),
+        tf.cast(request["slots"], tf.float32),
         tf.convert_to_tensor(request["min_throughput"]),
         tf.gather(order, places, batch_dims=1),
         tf.zeros_like(places, tf.float32),

@@ -37,8 +37,9 @@ class Throughput(keras.layers.Layer):
     def on_host(self) -> Rates:
         """The present weights' predictions. Ask again after the weights change."""
         spec = tf.TensorSpec([None, self.apps])
-        predict = tf.function(self.rates, input_signature=[spec], autograph=False)
-        return Rates(lambda counts: predict(counts).numpy(), self.apps, self.slots)
+        # Concrete, because searches make many small calls, and dispatch would be most of each.
+        predict = tf.function(self.rates, autograph=False).get_concrete_function(spec)
+        return Rates(lambda counts: predict(tf.constant(counts)).numpy(), self.apps, self.slots)
 
 
 class ListedThroughput(Throughput):

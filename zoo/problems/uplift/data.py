@@ -26,6 +26,7 @@ from zoo.problems.uplift.baselines import TLearner, with_estimated_propensities
 from zoo.problems.uplift.calibration import HeldOut
 from zoo.problems.uplift.options import Options
 from zoo.problems.uplift.policy import Batch, UpliftPolicy
+from zoo.problems.uplift.requests import gain_outputs
 from zoo.problems.uplift.screening import inherit, role_readings, screen
 from zoo.problems.uplift.trial import TEST, Trial, find_arm, read_trial
 
@@ -91,9 +92,7 @@ class UpliftData(TrainingData):
             "warnings": warnings,
             "table": {"rows": len(trial), "digest": trial.digest(len(trial))},
             "sketch": overlap.sketch(hashes[known], hashes[fold == TEST]),
-            "gain_outputs": dict(
-                zip(trial.labels, columns.tensor_names(trial.labels, "gain_"), strict=True)
-            ),
+            "gain_outputs": dict(zip(trial.labels, gain_outputs(trial.labels), strict=True)),
             "t_learner": self._fit_t_learner(trial, known, options, costs),
         }
 

@@ -8,35 +8,17 @@ from zoo.core.model import Model
 from zoo.core.problem import Method
 from zoo.core.types import Nest
 from zoo.files.cells import Cells
-from zoo.problems.uplift import allocation, columns, serving
+from zoo.problems.uplift import allocation, columns
 from zoo.problems.uplift.answers import Decide, Decisions
 from zoo.problems.uplift.baselines import TLearner
 from zoo.problems.uplift.calibration import in_passes
 from zoo.problems.uplift.policy import UpliftPolicy
-
-_ROWS_PER_REQUEST = 1024
 
 
 def by_network(policy: UpliftPolicy, function: Callable[..., Nest]) -> Method:
     """`function` is `policy.decide` or `policy.target`."""
     run = in_passes(function)
     return _method(policy.arms, lambda cells: run(*_inputs(policy, cells)))
-
-
-def by_export(policy: UpliftPolicy) -> Method:
-    serve, outputs = serving.make_endpoint(policy).function, serving.gain_outputs(policy)
-    number = {label.encode(): index for index, label in enumerate(policy.arms)}
-
-    def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        request = serving.make_request(policy, cells)
-        replies = [
-            serve({key: rows[start : start + _ROWS_PER_REQUEST] for key, rows in request.items()})
-            for start in range(0, max(1, len(cells)), _ROWS_PER_REQUEST)
-        ]
-        arm, *gains = (np.concatenate([r[key] for r in replies]) for key in ("arm", *outputs))
-        return np.array([number[label] for label in arm], np.int32), np.column_stack(gains)
-
-    return _method(policy.arms, decide)
 
 
 def best_arm(model: Model) -> Method:

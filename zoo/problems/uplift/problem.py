@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from zoo.core.judge import Judge
-from zoo.core.problem import Endpoint, Method, Methods, Problem
+from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
 from zoo.files.cells import Locale
 from zoo.files.table_writer import write_table
-from zoo.problems.uplift import plot, trial
+from zoo.problems.uplift import plot, requests, trial
 from zoo.problems.uplift.answers import Decisions, joined_rows
 from zoo.problems.uplift.generator import generate_offers
 from zoo.problems.uplift.options import Options
@@ -75,11 +75,13 @@ class Uplift(Problem):
         }
 
     def learned(self, network: "UpliftPolicy") -> Methods:
-        from zoo.problems.uplift.methods import by_export, by_network
+        from zoo.problems.uplift.methods import by_network
 
         return {
             "policy": lambda: by_network(network, network.decide),
-            "export": lambda: by_export(network),
+            "export": lambda: self.served(
+                network.get_config(), self.endpoints(network)["serving_default"].predict
+            ),
             "best": lambda: by_network(network, network.decide),
             "targeted": lambda: by_network(network, network.target),
         }
@@ -91,6 +93,9 @@ class Uplift(Problem):
             "serving_default": make_endpoint(network),
             "with_ticket": make_endpoint(network, with_ticket=True),
         }
+
+    def served(self, arguments: Json, predict: Predict) -> Method:
+        return requests.by_export(arguments, predict)
 
     def judge(
         self,

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
-from zoo.files.cells import GAPS, Cells
+from zoo.files.cells import GAPS
 from zoo.problems.uplift import columns
 from zoo.problems.uplift.columns import (
     CATEGORY,
@@ -19,6 +19,7 @@ from zoo.problems.uplift.columns import (
     Encoded,
 )
 from zoo.problems.uplift.policy import UpliftPolicy
+from zoo.problems.uplift.requests import gain_outputs, iso_dates
 
 _ISO_DATE = r"(?s)[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([t ].*)?"
 
@@ -57,27 +58,10 @@ def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
         return {
             "status": status,
             "arm": tf.gather(policy.arms, tf.where(is_ok, arm, 0)),
-            **dict(zip(gain_outputs(policy), gains, strict=True)),
+            **dict(zip(gain_outputs(policy.arms), gains, strict=True)),
         }
 
-    return Endpoint(decide, spec, example)
-
-
-def gain_outputs(policy: UpliftPolicy) -> list[str]:
-    return columns.tensor_names(policy.arms, "gain_")
-
-
-def make_request(policy: UpliftPolicy, cells: Cells) -> dict[str, np.ndarray]:
-    """A table's rows as a client would send them."""
-    request = {}
-    for column in policy.columns:
-        if column.kind == CATEGORY:
-            texts, codes = cells.categories(column.name)
-            request[column.key] = np.array(texts, object)[codes]
-        else:
-            values = columns.read_values(cells, column)
-            request[column.key] = _iso_dates(values) if column.kind == DATE else values
-    return request
+    return Endpoint(decide, spec, example, max_rows=100_000)
 
 
 def _values(column: Column, given: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,14 +102,9 @@ def _side_by_side(values: list[Tensor], rows: Tensor, dtype: tf.DType) -> Tensor
     return tf.stack(values, axis=1) if values else tf.zeros([rows, 0], dtype)
 
 
-def _iso_dates(days: np.ndarray) -> np.ndarray:
-    texts = np.nan_to_num(days).astype(int).astype("datetime64[D]").astype(str)
-    return np.where(np.isnan(days), "", texts).astype(object)
-
-
 def _example(column: Column) -> np.ndarray:
     """A typical value, another, and a gap."""
     if column.kind == CATEGORY:
         return np.array([[*column.vocabulary, ""][0], "never seen", ""], object)
     values = np.array([column.centre, column.centre + column.spread, np.nan], np.float32)
-    return _iso_dates(values) if column.kind == DATE else values
+    return iso_dates(values) if column.kind == DATE else values

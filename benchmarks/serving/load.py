@@ -1,0 +1,158 @@
+"""Latency, throughput and a soak test of `zoo serve`, over REST on loopback.
+
+python -m benchmarks.serving.load
+"""
+
+import contextlib
+import http.client
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import zoo
+from zoo.problems.offloading import generate_graph
+from zoo.problems.offloading import requests as offloading
+from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.placement import requests as placement
+from zoo.problems.placement.instances import empty_cluster
+from zoo.serving.rest_format import to_lists
+
+CLIENTS, SOAK_SECONDS = 16, 60
+
+
+def make_bodies(count: int, customer: dict[str, object]) -> dict[str, list[bytes]]:
+    """Distinct requests of one row: a customer, a 20-task graph, 100 containers on 27 nodes."""
+    rng, apps = np.random.default_rng(0), zoo.load("placement").record.arguments["apps"]
+    requests = {
+        "uplift": [
+            {key: np.array([value]) for key, value in (customer | {"age": age}).items()}
+            for age in rng.uniform(18, 80, count)
+        ],
+        "offloading": [
+            offloading.make_request([Instance(generate_graph(20, seed=seed), Platform())])
+            for seed in range(count)
+        ],
+        "placement": [
+            placement.make_request([empty_cluster(apps, 8, 27, containers)])
+            for containers in rng.multinomial(100, [1 / 7] * 7, count)
+        ],
+    }
+    return {
+        name: [
+            json.dumps({"inputs": {k: to_lists(k, x) for k, x in r.items()}}).encode() for r in each
+        ]
+        for name, each in requests.items()
+    }
+
+
+@contextlib.contextmanager
+def serving(folder: Path) -> Iterator[tuple[int, int]]:
+    """Yields the REST port and the process's id."""
+    flags = [f"--model={folder}", "--built_in", "--rest_api_port=0", "--port=0"]
+    command = [sys.executable, "-m", "zoo", "serve", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            ports = (re.search(r"REST at \S+:(\d+)", line) for line in process.stderr)
+            yield int(next(filter(None, ports))[1]), process.pid
+        finally:
+            process.terminate()
+
+
+def connect(port: int) -> Callable[[str, bytes], tuple[int, bytes]]:
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+
+    def post(name: str, body: bytes) -> tuple[int, bytes]:
+        connection.request("POST", f"/v1/models/{name}:predict", body)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+    return post
+
+
+def latencies(port: int, name: str, bodies: list[bytes], seconds: float) -> list[float]:
+    post, found, end = connect(port), [], time.perf_counter() + seconds
+    while (started := time.perf_counter()) < end:
+        assert post(name, bodies[len(found) % len(bodies)])[0] == 200
+        found.append(time.perf_counter() - started)
+    return found
+
+
+def resident_megabytes(pid: int) -> int:
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) >> 10
+
+
+def soak(port: int, pid: int, folder: Path, bodies: dict[str, list[bytes]]) -> None:
+    """Each reply must equal the one that its request got from the idle server."""
+    post, stop = connect(port), threading.Event()
+    cases = [(name, body, post(name, body)) for name, each in bodies.items() for body in each]
+    assert len({reply for *_, reply in cases}) == len(cases)
+
+    def client(seed: int) -> np.ndarray:
+        post, rng, counts = connect(port), np.random.default_rng(seed), np.zeros(3, int)
+        while not stop.is_set():
+            name, body, expected = cases[rng.integers(len(cases))]
+            reply = post(name, body)
+            counts += [1, reply[0] != 200, reply[0] == 200 and reply != expected]
+        return counts
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        clients, memory = [pool.submit(client, seed) for seed in range(CLIENTS)], []
+        for second in range(0, SOAK_SECONDS, 5):
+            if second == 10:
+                for base in folder.iterdir():
+                    shutil.copytree(base / "1", base / ".partial").rename(base / "2")
+                    shutil.copytree(
+                        base / "1", base / "3", ignore=shutil.ignore_patterns("variables")
+                    )
+            time.sleep(5)
+            memory.append(resident_megabytes(pid))
+        stop.set()
+        asked, failed, mixed_up = sum(each.result() for each in clients)
+    print(
+        f"{CLIENTS} clients, {SOAK_SECONDS} s: {asked} requests, {failed} failed, {mixed_up} wrong"
+    )
+    print("resident MB, every 5 s:", *memory)
+    post = connect(port)
+    print(
+        "version 2 is live:",
+        {n: post(f"{n}/versions/2", b[0])[0] == 200 for n, b in bodies.items()},
+    )
+
+
+def main() -> None:
+    (customer,) = json.loads(Path("testdata/uplift/request.json").read_text())["instances"]
+    bodies = make_bodies(40, customer)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "exports")
+        flags = {"treatment": "offer", "control": "none", "outcome": "bought"}
+        table, run_dir = "testdata/uplift/experiment.csv", Path(scratch, "run")
+        uplift = zoo.train("uplift/default", input=table, run_dir=run_dir, **flags)
+        for name in bodies:
+            zoo.export(uplift if name == "uplift" else name, folder / name)
+        with serving(folder) as (port, pid), ThreadPoolExecutor(CLIENTS) as pool:
+            print(
+                f"model | median ms | 99th percentile ms | requests a second from {CLIENTS} clients"
+            )
+            for name, each in bodies.items():
+                median, slow = 1000 * np.percentile(latencies(port, name, each, 15), [50, 99])
+                started = time.perf_counter()
+                crowd = [pool.submit(latencies, port, name, each, 10) for _ in range(CLIENTS)]
+                rate = sum(len(client.result()) for client in crowd) / (
+                    time.perf_counter() - started
+                )
+                print(f"{name} | {median:.1f} | {slow:.1f} | {rate:.0f}", flush=True)
+            soak(port, pid, folder, bodies)
+
+
+if __name__ == "__main__":
+    main()

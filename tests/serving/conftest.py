@@ -1,0 +1,47 @@
+import shutil
+
+import pytest
+
+import zoo
+from zoo.core import registry
+
+from helpers import ROOT
+from servers import serving
+
+
+def every_model():
+    """By served name: each shipped model, and a stored run of each problem that ships none."""
+    shipped = registry.shipped_models()
+    found = {name.replace("/", "_"): name for name in shipped}
+    for problem in registry.built_in_names():
+        if not any(name.split("/")[0] == problem for name in shipped):
+            found[problem] = ROOT / "testdata" / "runs" / problem
+    return found
+
+
+@pytest.fixture(scope="package", params=every_model())
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="package")
+def exports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports")
+    for name, model in every_model().items():
+        zoo.export(model, folder / name)
+    return folder
+
+
+@pytest.fixture(scope="session", params=["built_in", "tensorflow_model_server"])
+def server_flags(request):
+    if request.param == "built_in":
+        return ["--built_in"]
+    if not shutil.which(request.param):
+        pytest.skip(f"needs {request.param} on PATH")
+    return []
+
+
+@pytest.fixture(scope="package")
+def server(server_flags, exports):
+    with serving(f"--model={exports}", *server_flags, ready=every_model()) as running:
+        yield running

@@ -1,0 +1,121 @@
+"""What every model's export promises. A new problem is covered as soon as its folder exists."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+import zoo
+from zoo.serving.deployment import MAX_BATCH_ROWS
+from zoo.serving.servable import Servable
+
+
+@pytest.fixture(scope="module")
+def servable(exports, name):
+    return Servable(exports / name / "1")
+
+
+@pytest.fixture(scope="module")
+def endpoints(exports, name):
+    model = zoo.load(exports / name)
+    return model.problem.endpoints(model.network)
+
+
+def assert_row(reply, row, alone):
+    """Outputs come back padded to the batch's longest row."""
+    for key, expected in alone.items():
+        found = reply[key][(row, *map(slice, expected.shape[1:]))]
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(found, expected[0], rtol=1e-4, atol=1e-6, err_msg=key)
+        else:
+            np.testing.assert_array_equal(found, expected[0], err_msg=key)
+
+
+def test_names_are_plain_and_each_signature_is_warmed_up(servable, endpoints):
+    assert next(iter(endpoints)) == "serving_default"
+    assert servable.warm_up() == len(endpoints) + 1
+    for signature, endpoint in endpoints.items():
+        declared = servable.signatures[signature]
+        assert set(declared.inputs) == set(endpoint.inputs)
+        assert "status" in declared.outputs
+        assert endpoint.max_rows >= MAX_BATCH_ROWS
+        for key, tensor in (*declared.inputs.items(), *declared.outputs.items()):
+            assert re.fullmatch(r"[A-Za-z]\w*", key, re.ASCII)
+            assert tensor.tensor_shape.dim[0].size == -1
+    extra = {path.name for path in (servable.folder / "assets.extra").iterdir()}
+    assert {"config.gin", "model.json", "request.json"} <= extra
+
+
+def test_rows_ignore_their_neighbours_and_the_servers_padding(servable, endpoints):
+    for signature, endpoint in endpoints.items():
+        order = [1, 0, 0, 1, 0]
+        batch = {}
+        for key, rows in endpoint.example.items():
+            # TF Serving pads the axes of unknown size at the end, with the tensor's first element.
+            widths = [(0, 0), *((0, 3 * (n is None)) for n in endpoint.inputs[key].shape[1:])]
+            batch[key] = np.pad(rows[order], widths, constant_values=rows.flat[0])
+        reply = servable.predict(signature, batch)
+        assert set(reply["status"]) == {b"ok"}
+        for row, source in enumerate(order):
+            alone = {key: rows[source : source + 1] for key, rows in endpoint.example.items()}
+            assert_row(reply, row, servable.predict(signature, alone))
+
+
+def test_a_faulty_row_gets_a_status_and_spares_the_others(servable, endpoints):
+    faults = {"f": [np.nan, np.inf, -1e30], "i": [-1, 2**31 - 1], "b": [False], "O": [b"\xff?"]}
+    for signature, endpoint in endpoints.items():
+        good = {key: rows[:1] for key, rows in endpoint.example.items()}
+        spoiled = [
+            good | {key: np.full_like(rows, fault)}
+            for key, rows in good.items()
+            for fault in faults[rows.dtype.kind]
+        ]
+        batch = {key: np.concatenate([row[key] for row in (*spoiled, good)]) for key in good}
+        reply = servable.predict(signature, batch)
+        assert len(set(reply["status"])) > 1
+        assert_row(reply, -1, servable.predict(signature, good))
+        assert all(np.isfinite(x).all() for x in reply.values() if x.dtype.kind == "f")
+
+
+def test_the_graph_itself_refuses_wrong_shapes_and_too_many_rows(servable, endpoints):
+    """TF Serving, unlike Python's `Session.run`, does not compare a request with the signature."""
+    endpoint, declared = endpoints["serving_default"], servable.signatures["serving_default"]
+    feeds = [declared.inputs[key].name for key in endpoint.example]
+    unchecked = servable._session._make_callable_from_options(
+        CallableOptions(feed=feeds, fetch=[declared.outputs["status"].name])
+    )
+    first, *others = endpoint.example.values()
+    assert set(unchecked(first, *others)[0]) == {b"ok"}
+    for request in (
+        [first[..., None], *others],
+        [first[:1], *others],
+        [rows[:0] for rows in (first, *others)],
+        [rows[[0] * (endpoint.max_rows + 1)] for rows in (first, *others)],
+    ):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="the same number of rows"):
+            unchecked(*request)
+
+
+def test_it_runs_under_the_tensorflow_of_tf_serving_without_zoo(servable, endpoints, tmp_path):
+    python = os.environ.get("ZOO_SERVING_PYTHON")
+    if not python:
+        pytest.skip("needs ZOO_SERVING_PYTHON: a Python that has TensorFlow 2.20 and no zoo")
+    arrays = {
+        f"{signature}/{side}/{key}": tf.constant(rows).numpy().astype(bytes) if rows.dtype.kind == "O" else rows
+        for signature, endpoint in endpoints.items()
+        for side, named in (
+            ("in", endpoint.example),
+            ("out", servable.predict(signature, endpoint.example)),
+        )
+        for key, rows in named.items()
+    }
+    np.savez(tmp_path / "expected.npz", **arrays)
+    script = Path(__file__).with_name("replay_export.py")
+    command = [python, "-I", script, servable.folder, tmp_path / "expected.npz"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.stdout.startswith("2.20."), done.stderr

@@ -1,0 +1,102 @@
+"""A model behind a server's REST API, as `solve` uses it. This does not import TensorFlow."""
+
+import dataclasses
+import http.client
+import json
+import re
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo.core import registry
+from zoo.core.model import Model, Record, load
+from zoo.core.problem import Method
+from zoo.core.types import Arrays, Json
+from zoo.errors import UserError, ZooError, require
+from zoo.files import records, text
+from zoo.serving import layout
+from zoo.serving.rest_format import to_lists
+
+# Longer than a server's own limit, so that its message arrives.
+_TIMEOUT_SECONDS = 120
+_METHODS = ("export", "best")  # The default, best, is whatever the server does.
+
+
+class ServedModel(Model):
+    """Keeps to the version that it first met, so that one answer never mixes two.
+
+    `name` is the served name. For a problem of your own, give the run directory instead: the
+    modules that define the problem are never taken from a server's word.
+    """
+
+    def __init__(self, server: str, name: str):
+        imports = []
+        if name in registry.shipped_models() or (Path(name) / "run.json").is_file():
+            local = load(name)
+            name, imports = local.served_name, local.record.imports
+        layout.check_name(name, "Give --model the name under which it is served.")
+        self._server = (server if "://" in server else f"http://{server}").rstrip("/")
+        require(
+            bool(re.fullmatch(r"https?://[!-~]+", self._server)),
+            f"--server={server} must be the REST address, such as http://localhost:8501.",
+        )
+        self.name, self._path = name, f"/v1/models/{name}"
+        states = self._exchange("", None, "model_version_status")
+        ready = [int(each["version"]) for each in states if each["state"] == "AVAILABLE"]
+        require(bool(ready), f"{self._server} has no version of '{name}' ready. See its log.")
+        self._path += f"/versions/{max(ready)}"
+        request = {"signature_name": layout.RECORD_SIGNATURE, "inputs": {"wanted": [True]}}
+        (described,) = self._exchange(":predict", request, "outputs")
+        with text.naming(self._server + self._path):
+            keys = (field.name for field in dataclasses.fields(Record))
+            self.record = Record(**records.parse_record(described, *keys))
+        self.problem = registry.find_problem(self.record.problem, imports)
+
+    def __repr__(self) -> str:
+        return f"zoo.load({self.name!r}, server={self._server!r})"
+
+    def method(self, name: str) -> Method:
+        require(name in _METHODS, f"A server has only the method 'export', not '{name}'.")
+        return self.problem.served(self.record.arguments, self._predict)
+
+    def answer(self, instance: Any, method: str, *arguments: Any) -> Json:
+        return super().answer(instance, "export" if method in _METHODS else method, *arguments)
+
+    def _predict(self, request: Arrays) -> Arrays:
+        inputs = {name: to_lists(name, rows) for name, rows in request.items()}
+        outputs = self._exchange(":predict", {"inputs": inputs}, "outputs")
+        return {name: np.array(rows) for name, rows in outputs.items()}
+
+    def _exchange(self, action: str, content: Json | None, key: str) -> Any:
+        url = self._server + self._path + action
+        body = None if content is None else json.dumps(content).encode()
+        try:
+            request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+            with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+                return json.load(response)[key]
+        except urllib.error.HTTPError as error:
+            raise _refusal(url, error) from None
+        except OSError as error:
+            cause = getattr(error, "reason", error)
+            raise UserError(
+                f"{self._server} does not answer ({cause}). Is a server running on that port?"
+            ) from None
+        except (ValueError, KeyError, TypeError, http.client.HTTPException):
+            raise UserError(
+                f"{url} does not speak TF Serving's REST API. Check the port."
+            ) from None
+
+
+def _refusal(url: str, error: urllib.error.HTTPError) -> ZooError:
+    try:
+        message = " ".join(json.load(error)["error"].split())
+    except (ValueError, KeyError, TypeError, AttributeError, OSError):
+        message = error.reason
+    if "Specific(" in message:
+        return ZooError(f"{url}: a new version replaced this one midway. Repeat the command.")
+    if "not found in signature def" in message:
+        message += ". It is not an export of this zoo; export the model again"
+    return (UserError if error.code < 500 else ZooError)(f"{url}: {error.code}, {message}.")
