@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 def draw_curve(history: Sequence[Json], stages: Sequence[BuiltStage], figure: "Figure") -> None:
     begun = stages[: history[-1]["stage"] + 1]
+    figure.set_figwidth(max(figure.get_figwidth(), 4.5 * len(begun)))
     panels = figure.subplots(1, len(begun), squeeze=False)[0]
     for index, (stage, panel) in enumerate(zip(begun, panels, strict=True)):
         rows = [row for row in history if row["stage"] == index]
@@ -28,4 +29,4 @@ def draw_curve(history: Sequence[Json], stages: Sequence[BuiltStage], figure: "F
         panel.set(
             title=stage.spec.name, xlabel="step", ylabel=f"validation: {stage.validation.metric}"
         )
-        panel.legend()
+        panel.legend(fontsize="small")
