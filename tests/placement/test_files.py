@@ -53,6 +53,7 @@ def test_a_batch_as_people_type_it():
         ({"containers": {"redis": 1, "REDIS": 2}}, "differ only in case"),
         ({"containers": [1, 2]}, "must be an object by app"),
         ({"containers": dict.fromkeys(APPS, 20_000)}, "limit of 100,000 containers"),
+        ({"nodes": [27]}, "without brackets"),
         ({"nodes": 0}, "from 1 to 20,000"),
         ({"nodes": 10**12}, "from 1 to 20,000"),
         ({"nodes": ["a", "a"]}, "two nodes are named 'a'"),
@@ -118,6 +119,8 @@ def test_repeats_are_averaged_and_a_whole_profile_is_recognised(tmp_path):
         ("n_a,n_b,t_a,t_b\n1,0,1,\n", "no row measures 'b'"),
         ("n_a,t_a\n1,1\n3,0.5\n", "2 distinct mixes are too few"),
         ("n_a,n_b,t_a,t_b\n40,40,1,1\n", "over the limit of 64 on a node"),
+        ("n_a,t_a\n1,19.5\n2,12\n", "'a' runs at 19.5 in its mixes of 1"),
+        ("n_a,t_a\n1,1\n2,1\n4,0.5\n8,0.2\n", "all 8 mixes of up to 8"),
         ("n_a,t_a\n", "no rows"),
     ],
 )
@@ -132,6 +135,21 @@ def test_generated_profiles_read_back(apps, slots, seed):
     profile = read_profile([tables.from_python(generate_profile(apps, slots, 400, seed))])
     assert (len(profile.apps), profile.slots) == (apps, slots)
     assert (np.isnan(profile.rates) == (profile.mixes == 0)).all()
+
+
+def test_tables_are_joined_without_their_other_columns_and_solo_rows_are_implied():
+    first = {
+        "n_a": [2, 0],
+        "n_b": [0, 2],
+        "t_a": [0.8, None],
+        "t_b": [None, 0.7],
+        "note": ["", "x"],
+    }
+    second = {"T_B": [0.9], "n_b": [1], "n_a": [1], "t_a": [0.6]}
+    profile = read_profile([tables.from_python(first), tables.from_python(second)])
+    assert profile.is_complete
+    assert profile.rates[profile.mixes.tolist().index([1, 1])].tolist() == [0.6, 0.9]
+    assert profile.rates[profile.mixes.tolist().index([0, 1]), 1] == 1
 
 
 def test_the_public_profiles(public_data):

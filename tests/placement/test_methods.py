@@ -168,6 +168,19 @@ def test_without_a_proof_a_batch_is_not_called_impossible():
     assert not isinstance(raised.value, zoo.UserError)
 
 
+def test_restarts_reach_a_floor_that_one_descent_misses():
+    listed, missed = mixes.list_mixes(len(APPS), SLOTS), 0
+    for rng in np.random.default_rng(0).spawn(40):
+        rates = rates_from(rng.uniform(0.2, 1.5, listed.shape).round(2) * (listed > 0))
+        cluster = cluster_of(3, [2, 3, 2], min_throughput=0.6)
+        if brute_force(cluster, rates) is not None:
+            descended = exchange.improve(cluster, capacity.fit(cluster), rates, range(50), 0)
+            missed += not answers.is_valid(cluster, descended, rates)
+            rates.can_list = False
+            assert methods(rates)["greedy"](cluster, BUDGET)["worst_throughput"] >= 0.6
+    assert missed
+
+
 def test_trades_lift_a_poor_placement_to_the_optimum():
     rates, cluster = worked_rates(), cluster_of(4, [2, 4, 2])
     poor = np.array([[2, 0, 0], [0, 2, 0], [0, 2, 0], [0, 0, 2]])

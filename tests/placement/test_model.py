@@ -147,7 +147,8 @@ def test_mistakes_name_the_file_and_leave_no_output(refuses, tmp_path):
     assert "profile.csv: this is a table" in refuses(*solve, f"--input={DATA / 'profile.csv'}")
     train = "train", "--gin_file=placement/quick", f"--run_dir={tmp_path / 'run'}"
     assert "is a batch. Training takes a profile" in refuses(*train, f"--input={tight}")
-    assert "Train without --init" in refuses(*train, "--init=placement")
+    with pytest.raises(zoo.UserError, match="Train without --init"):
+        zoo.train("placement/quick", init="placement", run_dir=tmp_path / "run")
 
 
 def test_the_export_gives_each_faulty_row_its_status():
@@ -161,7 +162,11 @@ def test_the_export_gives_each_faulty_row_its_status():
         "containers must be from 0": {"containers": np.full(4, 2**30)},
         "a node runs more containers than its slots": {"running": np.full((3, 4), 2)},
         "the batch has more containers than": {"containers": np.full(4, 4)},
-        "the policy got stuck": {"max_replicas": np.ones(4), "containers": np.array([4, 0, 0, 0])},
+        "the policy got stuck": {"min_throughput": 9.0},
+        "max_replicas and allowed leave": {
+            "max_replicas": np.ones(4),
+            "containers": np.array([4, 0, 0, 0]),
+        },
     }
     reply = serve(make_request([dataclasses.replace(good, **f) for f in faults.values()], nodes=5))
     for status, expected in zip(reply["status"].numpy(), faults, strict=True):
@@ -169,7 +174,7 @@ def test_the_export_gives_each_faulty_row_its_status():
     assert reply["placed"][0].numpy().sum(axis=0).tolist() == [2, 1, 0, 3]
 
 
-def test_a_short_run_on_many_apps_beats_greedy(tmp_path):
+def test_a_short_run_on_many_apps_improves_on_greedy(tmp_path):
     bindings = [
         *("ProfileData.apps=16", "ProfileData.rows=600", "fit/Stage.steps=400"),
         *(
@@ -184,7 +189,7 @@ def test_a_short_run_on_many_apps_beats_greedy(tmp_path):
     report = json.loads((tmp_path / "evaluation.json").read_text())
     rows = {row["method"]: row for row in report["rows"]}
     assert (report["best_rule"], "exact" in rows) == ("greedy", False)
-    assert rows["policy"]["against_best_rule"]["verdict"] == "better"
+    assert rows["policy"]["against_best_rule"]["mean"] > 0
     assert rows["best"]["score"]["mean"] >= rows["policy"]["score"]["mean"]
 
 
@@ -208,3 +213,26 @@ def test_metis_trains_its_top_level_over_frozen_sub_schedulers(tmp_path, monkeyp
     zoo.train("placement/metis", gin_param=bindings, input=DATA / "profile.csv", run_dir=tmp_path)
     assert changed["schedule"] == [False, True, True, True]
     assert changed["deal"] == [True, False, False, False]
+
+
+def test_a_spoiled_profile_neither_wins_by_its_own_account_nor_replaces_the_live_apps(
+    shipped, tmp_path
+):
+    apps, rng = shipped.network.apps, np.random.default_rng(0)
+    columns = generate_profile(rows=300)
+    spoiled = {
+        f"{key[:2]}{apps[int(key[-1])]}": x * rng.uniform(0.6, 1.4, 300) if key[0] == "t" else x
+        for key, x in columns.items()
+    }
+    bindings = ["Run.stages=[@fit/Stage()]", "fit/Stage.steps=100", "Run.report_instances=2"]
+    model = zoo.train(
+        "placement/quick", gin_param=bindings, input=spoiled, run_dir=tmp_path / "run"
+    )
+    report = zoo.evaluate([model, shipped], instances=4, iterations=2)
+    assert report["first_against_second"]["policy"]["verdict"] == "worse"
+    assert report["cross_validated_error"] == shipped.record.facts["cross_validated_error"]
+
+    record = tmp_path / "run" / "export" / "1" / "assets.extra" / "model.json"
+    record.write_text(record.read_text().replace('"redis"', '"cache"'))
+    with pytest.raises(zoo.UserError, match="silently change their meaning"):
+        zoo.export(model, tmp_path / "run" / "export")

@@ -106,7 +106,9 @@ def test_it_runs_under_the_tensorflow_of_tf_serving_without_zoo(servable, endpoi
     if not python:
         pytest.skip("needs ZOO_SERVING_PYTHON: a Python that has TensorFlow 2.20 and no zoo")
     arrays = {
-        f"{signature}/{side}/{key}": tf.constant(rows).numpy().astype(bytes) if rows.dtype.kind == "O" else rows
+        f"{signature}/{side}/{key}": tf.constant(rows).numpy().astype(bytes)
+        if rows.dtype.kind == "O"
+        else rows
         for signature, endpoint in endpoints.items()
         for side, named in (
             ("in", endpoint.example),

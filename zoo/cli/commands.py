@@ -152,16 +152,17 @@ def _export(line: CommandLine) -> int:
     given = line.parse_own("model", "export_dir")
     line.parse_options()
     models, base = [zoo.load(name) for name in given["model"]], Path(given["export_dir"])
-    folders = [base / model.served_name for model in models] if len(models) > 1 else [base]
+    several = len(models) > 1 or (base / deployment.MODELS_FILE).exists()
+    folders = [base / model.served_name for model in models] if several else [base]
     require(
         len(set(folders)) == len(folders),
         "Two of the models have the same folder name. Export them with separate commands.",
     )
-    for folder in folders if len(models) > 1 else []:
+    for folder in folders if several else []:
         layout.check_name(folder.name, "Rename its folder.")
     for model, folder in zip(models, folders, strict=True):
         print(zoo.export(model, folder, force=given["force"]))
-    if len(models) > 1:
+    if several:
         deployment.write_deployment(base)
     return 0
 

@@ -35,6 +35,10 @@ class Judge:
         """One score per case, and details of the method, from its answers to `instances`."""
         return np.array([answer[self.metric] for answer in answers], float), {}
 
+    def proved(self, answers: Sequence[Json]) -> np.ndarray:
+        """Which answers are proved to have the best score there is."""
+        return np.array([answer.get("optimal") for answer in answers], bool)
+
     def findings(self, report: Json) -> Json:
         """Further keys of the report.
 

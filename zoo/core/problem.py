@@ -108,6 +108,8 @@ class Problem(abc.ABC):
     """One pass of the network; what a server would answer; all that can be done in a budget."""
     searches: Sequence[str] = ()
     """The baselines that spend the budget. The others are rules, which answer at once."""
+    positional: Sequence[str] = ()
+    """The network's arguments, such as lists of names, that give a request's positions meaning."""
     generated_instances: int = 100
     """How many `evaluate` generates, unless told."""
 

@@ -132,8 +132,7 @@ class _Scale:
         answers = [method(instance, budget) for instance in self.judge.instances]
         scores, details = self.judge.assess(answers)
         seconds = (time.perf_counter() - started) / len(scores)
-        proved = np.array([[answer.get("optimal") for answer in answers]], bool)
-        return _Result(self.sign * scores[None], proved, seconds, details)
+        return _Result(self.sign * scores[None], self.judge.proved(answers)[None], seconds, details)
 
     def summarize(self, result: _Result, rule: _Result, best_known: np.ndarray) -> Json:
         run_means = result.losses.mean(axis=1)

@@ -43,6 +43,15 @@ class Table:
             yield Cells(rows, self.name, locale, first_row)
             first_row += len(rows)
 
+    def only(self, is_wanted: Callable[[str], bool]) -> "Table":
+        """The table without its other columns."""
+        kept = [index for index, name in enumerate(self.columns) if is_wanted(name)]
+        return dataclasses.replace(
+            self,
+            columns=[self.columns[index] for index in kept],
+            _read=lambda: (rows.select(kept) for rows in self._read()),
+        )
+
     def _batches(self) -> Iterator[pa.Table]:
         pending: list[pa.Table] = []
         with text.naming(self.name):

@@ -57,10 +57,16 @@ def _resolve(given: str) -> list[tuple[str, Path | Model]]:
             not (folder / layout.GRAPH_FILE).exists(),
             f"{source} is one version of an export. Name the folder above it.",
         )
+        several = layout.models(folder)
+        require(
+            not (several and layout.versions(folder)),
+            f"{source} holds both versions and the models {', '.join(several)}. Move the numbered "
+            "folders into a model's folder of their own.",
+        )
         for base in (folder / "export", folder):
             if layout.versions(base):
                 return [(name or folder.name, base)]
-        if not name and (several := layout.models(folder)):
+        if several and not name:
             return [(each, folder / each) for each in several]
     model = load(source)
     return [(name or model.served_name, model)]

@@ -8,6 +8,7 @@ from zoo.errors import UserError
 from zoo.files import atomic
 from zoo.serving import layout
 
+MODELS_FILE = "models.config"
 MAX_BATCH_ROWS = 1024
 """The server refuses a larger request, and every endpoint must take one this large."""
 
@@ -29,7 +30,7 @@ services:
     volumes:
       - .:{_MOUNT}:ro
     command:
-      - --model_config_file={_MOUNT}/models.config
+      - --model_config_file={_MOUNT}/{MODELS_FILE}
       - --model_config_file_poll_wait_seconds=60
       - --enable_batching=true
       - --batching_parameters_file={_MOUNT}/batching.config
@@ -50,7 +51,7 @@ def models_config(bases: Mapping[str, PurePath]) -> str:
 def write_deployment(folder: Path) -> None:
     """Adds the folder's new exports to `models.config`, and keeps whatever its owner has edited."""
     names = [name for name in layout.models(folder) if layout.is_name(name)]
-    config = folder / "models.config"
+    config = folder / MODELS_FILE
     if config.exists():
         _add_models(config, names)
     else:

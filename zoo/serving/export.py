@@ -45,6 +45,7 @@ def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False
         if not force and (published := versions(base)):
             old, new = map(verify.describe_signatures, (published[-1], scratch))
             _check_compatible(old, new, published[-1])
+            _check_positions(model, published[-1])
         return _publish(scratch, base)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -87,6 +88,18 @@ def _check_compatible(old: Mapping[str, str], new: Mapping[str, str], published:
         f"{' and more' * (len(changed) > 5)}, which would break its clients. "
         "Use another --export_dir, or --force.",
     )
+
+
+def _check_positions(model: Model, published: Path) -> None:
+    record = published / layout.EXTRA_FOLDER / RECORD_FILE
+    old = records.read_record(record, "arguments")["arguments"] if record.exists() else {}
+    for name in model.problem.positional:
+        new = model.record.arguments[name]
+        require(
+            old.get(name, new) == new,
+            f"{published} has the {name} {old.get(name)}, and this model has {new}. Its clients' "
+            "requests would silently change their meaning. Use another --export_dir, or --force.",
+        )
 
 
 def _publish(scratch: Path, base: Path) -> Path:

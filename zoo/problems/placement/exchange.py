@@ -23,13 +23,31 @@ def improve(
     idle_rounds = 0
     for _ in rounds:
         chosen = rng.permutation(nodes)[:part]
-        trades = _best_trades(_changes(cluster, counts, chosen, rates))
-        for node, given, taken in trades:
-            counts[chosen[node]] += _one_hot(apps)[taken] - _one_hot(apps)[given]
-        idle_rounds = 0 if trades else idle_rounds + 1
+        traded = _trade(counts, chosen, _changes(cluster, counts, chosen, rates))
+        idle_rounds = 0 if traded else idle_rounds + 1
         if idle_rounds * len(chosen) ** 2 >= nodes**2:
             break
     return counts
+
+
+def shake(
+    cluster: Cluster, counts: np.ndarray, rates: Rates, rng: np.random.Generator
+) -> np.ndarray:
+    """Random trades between a few nodes, to leave a local optimum. They may break the floor."""
+    counts = counts.copy()
+    for _ in range(2):
+        chosen = rng.permutation(len(counts))[: rng.integers(2, 9)]
+        changes = _changes(cluster, counts, chosen, rates)
+        _trade(counts, chosen, np.where(np.isfinite(changes), rng.random(changes.shape), -np.inf))
+    return counts
+
+
+def _trade(counts: np.ndarray, nodes: np.ndarray, changes: np.ndarray) -> bool:
+    """Makes the best trades in place, and returns whether there were any."""
+    one_hot, trades = _one_hot(counts.shape[1]), _best_trades(changes)
+    for node, given, taken in trades:
+        counts[nodes[node]] += one_hot[taken] - one_hot[given]
+    return bool(trades)
 
 
 def _one_hot(apps: int) -> np.ndarray:

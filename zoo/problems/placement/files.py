@@ -66,6 +66,10 @@ def _nodes(content: Any, slots: int | None) -> list[Node]:
         )
         content = range(_count(content, "nodes", least=1, most=MAX_NODES))
     require(1 <= len(content) <= MAX_NODES, f"nodes must list from 1 to {MAX_NODES:,} nodes.")
+    require(
+        len(content) > 1 or not _is_number(content[0]) or content[0] in (0, 1),
+        "nodes lists a single number. For that many nodes, write it without brackets.",
+    )
     nodes: dict[str, Node] = {}
     for index, entry in enumerate(content):
         place = f"nodes[{index}]"

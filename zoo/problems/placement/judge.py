@@ -11,16 +11,21 @@ from zoo.errors import require
 from zoo.problems.placement.answers import describe
 from zoo.problems.placement.instances import Cluster
 
+_ERROR = "cross_validated_error"
+
 
 class PlacementJudge(Judge):
-    """The first model's throughput is the truth. A stuck pass scores only what it placed itself."""
+    """The first model's throughput is the truth, unless another's is clearly more accurate.
+
+    A stuck pass scores only what it placed itself.
+    """
 
     unit = "batches"
     columns = {"worst_throughput": "worst", "stuck_percent": "stuck %"}  # noqa: RUF012
 
     def __init__(self, models: Sequence[Model], clusters: Sequence[Cluster], description: str):
         super().__init__("throughput", clusters, description)
-        self._model = first = models[0]
+        first = models[0]
         for other in models:
             require(
                 all(
@@ -30,26 +35,53 @@ class PlacementJudge(Judge):
                 f"{other.name} and {first.name} differ in their apps, the apps' order or the "
                 "slots. Evaluate them apart.",
             )
-        self._rates = first.network.throughput.on_host()
+        # Else a model fitted to a spoiled profile would win by its own account.
+        self._models, surest = models, min(models, key=_error)
+        self._referee = surest if _error(first) > 1.5 * _error(surest) + 0.01 else first
+        self._rates = self._referee.network.throughput.on_host()
+        self.skipped = () if self._rates.can_list else ("exact",)
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
-        scores, worst = [], []
-        for cluster, answer in zip(self.instances, answers, strict=True):
-            counts = [[node.get(app, 0) for app in cluster.apps] for node in answer["nodes"]]
-            judged = describe(cluster, np.array(counts), self._rates)
-            scores.append((answer["stuck"] or judged)["throughput"])
-            worst.append(judged["worst_throughput"])
-        stuck = 100 * float(np.mean([answer["stuck"] is not None for answer in answers]))
-        return np.array(scores), {"worst_throughput": float(np.mean(worst)), "stuck_percent": stuck}
+        judged = self._judged(answers)
+        scores = [(a["stuck"] or b)["throughput"] for a, b in zip(answers, judged, strict=True)]
+        return np.array(scores), {
+            "worst_throughput": float(np.mean([each["worst_throughput"] for each in judged])),
+            "stuck_percent": 100 * float(np.mean([each["stuck"] is not None for each in answers])),
+        }
+
+    def proved(self, answers: Sequence[Json]) -> np.ndarray:
+        """A proof under another model's throughput says nothing here."""
+        pairs = zip(answers, self._judged(answers), strict=True)
+        return np.array([a["optimal"] and a["throughput"] == b["throughput"] for a, b in pairs])
 
     def findings(self, report: Json) -> Json:
-        facts = self._model.record.facts
-        error = facts.get("cross_validated_error")
-        truth = "the profile's own figures, since it lists every mix."
-        if error is not None:
-            truth = (
-                f"a model fitted to {facts['mixes']:,} mixes. On mixes that it did not see, its "
-                f"cross-validated mean absolute error is {error:.4f} per container."
+        notes = [
+            "Worst: the slowest container of a batch, on average.",
+            f"Throughput is as {self._referee.name} predicts it.",
+            *map(_accuracy, self._models),
+        ]
+        return {_ERROR: self._referee.record.facts.get(_ERROR), "further_notes": notes}
+
+    def _judged(self, answers: Sequence[Json]) -> list[Json]:
+        return [
+            describe(
+                cluster,
+                np.array([[node.get(app, 0) for app in cluster.apps] for node in answer["nodes"]]),
+                self._rates,
             )
-        notes = [f"Throughput: by {truth}", "Worst: the slowest container of a batch, on average."]
-        return {"cross_validated_error": error, "further_notes": notes}
+            for cluster, answer in zip(self.instances, answers, strict=True)
+        ]
+
+
+def _error(model: Model) -> float:
+    return float(model.record.facts.get(_ERROR, 0.0))
+
+
+def _accuracy(model: Model) -> str:
+    facts = model.record.facts
+    if _ERROR not in facts:
+        return f"The profile of {model.name} lists every mix, and is used as it is."
+    return (
+        f"The throughput model of {model.name} was fitted to {facts['mixes']:,} mixes. Its "
+        f"cross-validated mean absolute error is {facts[_ERROR]:.4f} per container."
+    )

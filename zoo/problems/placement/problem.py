@@ -13,11 +13,10 @@ from zoo.core.judge import Judge
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.files import tables
+from zoo.files import tables, text
 from zoo.files.cells import Locale, column_key
 from zoo.problems.placement import baselines, files, instances, requests
 from zoo.problems.placement.instances import Batch, Cluster, Options
-from zoo.problems.placement.mixes import can_list
 from zoo.problems.placement.plot import draw_placement
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from zoo.problems.placement.model import PlacementPolicy
 
 _TEST_STREAM = 7_012
+_GENERATED = "A generated batch (give your own with --input)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _RandomBatch:
         size = round(nodes * slots * rng.uniform(0.2, 0.8))
         counts = rng.multinomial(size, np.full(len(apps), 1 / len(apps)))
         content = {"nodes": nodes, "containers": dict(zip(apps, counts, strict=True))}
-        return files.parse_batch(content, self.options)
+        return dataclasses.replace(files.parse_batch(content, self.options), source=_GENERATED)
 
 
 class Placement(Problem):
@@ -52,6 +52,7 @@ class Placement(Problem):
     options = Options
     suffixes = (".json", *tables.SUFFIXES)
     metric, higher_is_better = "throughput", True
+    positional = ("apps",)
     searches = ("exact", "greedy_search")
 
     def register_parts(self) -> None:
@@ -99,11 +100,14 @@ class Placement(Problem):
             if name in baselines.RULES:
                 rule = functools.partial(baselines.RULES[name], rates=rates())
                 return search.in_one_pass(rule, rates())
+            require(
+                name != "exact" or rates().can_list,
+                "The exact program must list every mix, and this profile's apps and slots allow "
+                "too many. Use --method=best.",
+            )
             return search.with_search(None, rates(), use_program=name == "exact")
 
-        arguments = model.record.arguments
-        listed = can_list(len(arguments["apps"]), arguments["slots"])
-        names = [*baselines.RULES, "greedy_search", *["exact"] * listed]
+        names = [*baselines.RULES, *self.searches[::-1]]
         return {name: functools.partial(method, name) for name in names}
 
     def learned(self, network: "PlacementPolicy") -> Methods:
@@ -134,7 +138,8 @@ class Placement(Problem):
     ) -> Judge:
         from zoo.problems.placement.judge import PlacementJudge
 
-        clusters = [x if isinstance(x, Cluster) else self.bind(x, models[0]) for x in instances]
+        with text.naming(_GENERATED):
+            clusters = [x if isinstance(x, Cluster) else self.bind(x, models[0]) for x in instances]
         return PlacementJudge(models, clusters, description)
 
     def plot(self, instance: Cluster, answer: Json, figure: "Figure") -> None:

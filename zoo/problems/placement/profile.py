@@ -21,6 +21,7 @@ _FEWEST_MIXES = 2 * FOLDS
 _MAX_RATE = 50.0
 _COLUMN = re.compile(r"([nt])[\s_]+(.+)", re.IGNORECASE)
 _LAYOUT = "A profile has the columns n_APP (containers) and t_APP (throughput) for each app."
+_RELATIVE = "Give the throughput of one container, divided by its throughput when alone on a node"
 _FOLD_STREAM = 7_010
 
 
@@ -50,7 +51,7 @@ class Profile:
 def read_profile(given: Sequence[tables.Table]) -> Profile:
     """Joins the tables. Repeated measurements of a mix are averaged."""
     columns = _columns_by_app(given[0])
-    cells = tables.read_whole(given, max_rows=MAX_ROWS)
+    cells = tables.read_whole([table.only(_is_read) for table in given], max_rows=MAX_ROWS)
     require(len(cells) > 0, f"{cells.source}: the profile has no rows.")
     counts = np.column_stack([_counts(cells, name) for name, _ in columns.values()])
     rates = np.column_stack([_rates(cells, name) for _, name in columns.values()])
@@ -64,12 +65,35 @@ def read_profile(given: Sequence[tables.Table]) -> Profile:
     np.add.at(times, index, measured[kept])
     means = np.divide(sums, times, out=np.full_like(sums, np.nan), where=times > 0)
     profile = Profile(list(columns), distinct, means, _folds(cells, kept[first]))
+    if (completed := _with_solo_rows(profile)).is_complete:
+        return completed
+    possible = mixes.count_mixes(len(columns), profile.slots) - 1
     require(
-        profile.is_complete or len(distinct) >= _FEWEST_MIXES,
+        len(distinct) >= _FEWEST_MIXES,
         f"{cells.source}: {len(distinct)} distinct mixes are too few to learn from. "
-        f"Profile at least {_FEWEST_MIXES}, and some hundreds if you can.",
+        + (
+            f"Measure every app in all {possible} mixes of up to {profile.slots} containers."
+            if possible <= 2 * _FEWEST_MIXES
+            else f"Profile at least {_FEWEST_MIXES}, and some hundreds if you can."
+        ),
     )
     return profile
+
+
+def _is_read(column: str) -> bool:
+    return bool(_COLUMN.fullmatch(column)) or column_key(column) == "fold"
+
+
+def _with_solo_rows(profile: Profile) -> Profile:
+    """An app alone runs at 1 by definition, so a whole profile need not list that."""
+    has_solo = profile.mixes[profile.mixes.sum(axis=1) == 1].any(axis=0)
+    solos = np.eye(len(profile.apps), dtype=int)[~has_solo]
+    return Profile(
+        profile.apps,
+        np.vstack([profile.mixes, solos]),
+        np.vstack([profile.rates, np.where(solos, 1.0, np.nan)]),
+        np.pad(profile.folds, (0, len(solos))),
+    )
 
 
 def _columns_by_app(table: tables.Table) -> dict[str, tuple[str, str]]:
@@ -84,7 +108,8 @@ def _columns_by_app(table: tables.Table) -> dict[str, tuple[str, str]]:
         for key, (app, column) in found[kind].items():
             require(
                 key in found[other],
-                f"{table.name}: there is a column '{column}' but no '{other}_{app}'. {_LAYOUT}",
+                f"{table.name}: there is a column '{column}' but no '{other}_{app}'. {_LAYOUT} "
+                "If it is not about an app, rename it.",
             )
     require(len(found["n"]) <= MAX_APPS, f"{table.name}: over the limit of {MAX_APPS} apps.")
     return {app: (column, found["t"][key][1]) for key, (app, column) in found["n"].items()}
@@ -103,8 +128,7 @@ def _rates(cells: Cells, column: str) -> np.ndarray:
         raise cells.fault(
             column,
             odd[0],
-            f"is not from 0 to {_MAX_RATE:g}. Give the throughput of one container, divided by "
-            "its throughput when alone on a node",
+            f"is not from 0 to {_MAX_RATE:g}. {_RELATIVE}",
         )
     return rates
 
@@ -116,10 +140,25 @@ def _check(cells: Cells, apps: Sequence[str], counts: np.ndarray, rates: np.ndar
         f"{cells.source}: data row {fullest.argmax() + 1} has {fullest.max()} containers, over "
         f"the limit of {MAX_SLOTS} on a node.",
     )
+    next_fullest = np.sort(fullest)[-2:][0]
+    if len(fullest) >= _FEWEST_MIXES and fullest.max() > 1.5 * next_fullest + 1:
+        _log.warning(
+            "%s: data row %d has %d containers, and no other has over %d. Nodes will get that "
+            "many slots, so check it.",
+            *(cells.source, fullest.argmax() + 1, fullest.max(), next_fullest),
+        )
     for app, count, rate in zip(apps, counts.T, rates.T, strict=True):
         require(
             not np.isnan(rate[count > 0]).all(),
             f"{cells.source}: no row measures '{app}'. Profile it, or remove its two columns.",
+        )
+        # The app's emptiest mixes show whether its rates are relative to running alone.
+        measured = (count > 0) & ~np.isnan(rate)
+        size = fullest[measured].min()
+        usual = float(np.median(rate[measured & (fullest == size)]))
+        require(
+            0.5 <= usual <= 2 if size == 1 else usual <= 5,
+            f"{cells.source}: '{app}' runs at {usual:.4g} in its mixes of {size}. {_RELATIVE}.",
         )
         if stray := int((rate[count == 0] > 0).sum()):
             _log.warning(

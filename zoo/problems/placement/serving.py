@@ -89,6 +89,10 @@ def _ranges(row: Tensors, slots: int) -> dict[str, Tensor]:
 def _consistency(row: Tensors) -> dict[str, Tensor]:
     running, wanted = row["running"], tf.reduce_sum(row["containers"])
     free = row["slots"] - tf.reduce_sum(running, axis=1)
+    room = tf.minimum(
+        tf.cast(row["allowed"], tf.int32) * row["max_replicas"] - running, free[:, None]
+    )
+    fits = tf.reduce_all(row["containers"] <= tf.reduce_sum(room, axis=0))
     return {
         f"the batch is over the limit of {MAX_CONTAINERS} containers": wanted <= MAX_CONTAINERS,
         "a node runs more containers than its slots": tf.reduce_all(free >= 0),
@@ -100,4 +104,5 @@ def _consistency(row: Tensors) -> dict[str, Tensor]:
         ),
         "the batch has more containers than the nodes have free slots": wanted
         <= tf.reduce_sum(free),
+        "max_replicas and allowed leave an app too little room": fits,
     }
