@@ -8,14 +8,17 @@ import pytest
 import tensorflow as tf
 
 from zoo.algorithms import losses, returns
+from zoo.algorithms.actor_critic import ActorCritic
+from zoo.algorithms.baselines import MultiValue, other_rollouts, whole_episodes
 from zoo.algorithms.descent import Descent
 from zoo.algorithms.elites import EliteReplay
 from zoo.algorithms.imitation import Imitation
 from zoo.algorithms.ppo import Ppo
-from zoo.algorithms.reinforce import Reinforce, whole_episodes
+from zoo.algorithms.reinforce import Reinforce
 from zoo.algorithms.schedules import Cosine, Linear, value_at
-from zoo.algorithms.sources import Demonstrations, Rollouts
+from zoo.algorithms.sources import Demonstrations, FixedRollouts, Rollouts
 from zoo.core.learning import Draw, Setup
+from zoo.core.rollout import Trajectory
 from zoo.training.stages import Stage
 
 import knapsack
@@ -104,9 +107,10 @@ class Taught(knapsack.RandomItems):
         {"source": Rollouts, "objective": Ppo, "update": functools.partial(Descent, epochs=2)},
         {"source": Rollouts, "objective": functools.partial(Reinforce, baseline=whole_episodes)},
         {"source": EliteReplay, "objective": functools.partial(Reinforce, importance_weights=True)},
+        {"source": Rollouts, "objective": functools.partial(ActorCritic, baseline=other_rollouts)},
         {"source": Demonstrations, "objective": Imitation},
     ],
-    ids=["reinforce", "ppo", "whole episodes", "elites", "imitation"],
+    ids=["reinforce", "ppo", "whole episodes", "elites", "actor-critic", "imitation"],
 )
 def test_a_short_run_learns(parts, tmp_path):
     keras.utils.set_random_seed(0)
@@ -138,3 +142,27 @@ def test_elites_are_replayed_on_their_own_batch_and_survive_a_resume():
         )
     weights = [batch.instance["weight"].numpy().tobytes() for batch in batches]
     assert [weights.index(each) for each in weights] == [0, 1, 0, 1, 0, 1, 6]
+
+
+def test_multi_value_learns_each_fixed_instances_luck():
+    keras.utils.set_random_seed(0)
+    source = FixedRollouts(knapsack.Packer(), Taught(Setup()), batch_size=3, rollouts=2)
+    first, later = (source.fetch(Draw((0, 0, step), rows=range(3))) for step in (0, 5))
+    np.testing.assert_array_equal(first[0]["weight"], later[0]["weight"])
+    assert not set(first[1]) & set(later[1])
+    baseline = MultiValue(instances=2, most_steps=4, rate=0.5)
+    to_go = tf.constant([[[1.0, 2.0], [3.0, 2.0]], [[8.0, 0.0], [8.0, 4.0]]])
+    np.testing.assert_array_equal(baseline(None, to_go), to_go)
+    np.testing.assert_array_equal(baseline(None, to_go), [[[0, 1], [2, 1]], [[4, -1], [4, 3]]])
+
+
+def test_differential_rewards_lose_their_running_mean():
+    objective = ActorCritic(None, trace_decay=0.0, differential=True)
+    zeros, never = steps(0.0, 0.0), steps(False, False)
+
+    def targets(reward):
+        batch = Trajectory((), (), (), (), zeros, zeros, zeros, (), reward, ~never, never, never)
+        return objective.prepare(batch)[0][2][0, 0]
+
+    np.testing.assert_allclose(targets(steps(1.0, 3.0)), [-1, 1])
+    np.testing.assert_allclose(targets(steps(21.0, 21.0)), [9, 9], rtol=1e-6)

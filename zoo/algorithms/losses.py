@@ -30,3 +30,12 @@ def clipped_value(value: Tensor, old_value: Tensor, target: Tensor, clip: float)
     old_value, target = tf.stop_gradient(old_value), tf.stop_gradient(target)
     held = old_value + tf.clip_by_value(value - old_value, -clip, clip)
     return tf.maximum((value - target) ** 2, (held - target) ** 2) / 2
+
+
+def huber(value: Tensor, target: Tensor) -> Tensor:
+    """(V - G)^2 / 2 up to an error of 1, and |V - G| - 1/2 beyond, so rare returns do not rule.
+
+    Gradients flow through `value` alone.
+    """
+    error = tf.abs(value - tf.stop_gradient(target))
+    return tf.where(error < 1, error**2 / 2, error - 0.5)

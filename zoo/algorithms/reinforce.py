@@ -1,41 +1,18 @@
-"""REINFORCE, and its baselines."""
+"""REINFORCE."""
 
 import dataclasses
-from collections.abc import Callable
 
 import gin
 import tensorflow as tf
 
 from zoo.algorithms import losses, returns
+from zoo.algorithms.baselines import Baseline, other_rollouts
 from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core import replicas
 from zoo.core.learning import Objective
 from zoo.core.policy import Policy
 from zoo.core.rollout import Trajectory
 from zoo.core.types import Metrics, Nest, Tensor
-from zoo.errors import require
-
-
-@gin.register(module="zoo")
-def other_rollouts(batch: Trajectory, to_go: Tensor) -> Tensor:
-    """Needs no critic: how hard an instance is cancels out between its rollouts."""
-    require(
-        batch.reward.shape[1] != 1,
-        "Reinforce compares rollouts of one instance: set Rollouts.rollouts to at least 2.",
-    )
-    return returns.leave_one_out_advantages(to_go)
-
-
-@gin.register(module="zoo")
-def whole_episodes(batch: Trajectory, to_go: Tensor, least_spread: float = 0.05) -> Tensor:
-    """As `other_rollouts`, but every step gets its episode's advantage, scaled per instance.
-
-    This is less noisy where an early reward is mostly paid back later, so that rewards to go
-    differ far more than totals do. `least_spread` is in units of reward.
-    """
-    advantage = other_rollouts(batch, to_go[:, :, :1])
-    spread = tf.math.reduce_std(advantage, axis=1, keepdims=True)
-    return tf.broadcast_to(advantage / (spread + least_spread), tf.shape(to_go))
 
 
 @gin.register(module="zoo")
@@ -46,10 +23,13 @@ class Reinforce(Objective):
     model: Policy
     discount: float = 1.0
     entropy_weight: Schedule = 0.0
-    baseline: Callable[[Trajectory, Tensor], Tensor] | None = other_rollouts
+    baseline: Baseline | None = other_rollouts
     """From the batch and its rewards to go, the advantages. With None, they are the same."""
     importance_weights: bool = False
     """Weighs an action down as far as it has become less likely since it was sampled."""
+
+    def __post_init__(self) -> None:
+        self.variables = getattr(self.baseline, "variables", ())
 
     def prepare(self, batch: Trajectory) -> tuple[Nest, Metrics]:
         weights = replicas.mean_weights(batch.valid)

@@ -1,5 +1,7 @@
 """The sources of batches that any problem can use."""
 
+import dataclasses
+
 import gin
 import keras
 import tensorflow as tf
@@ -51,6 +53,15 @@ class Rollouts(Source):
         instance, keys = fetched
         keys = noise.split(keys, self.rollouts)
         return rollout.play_sampled(self.policy, self.simulator, instance, keys)
+
+
+@gin.register(module="zoo")
+class FixedRollouts(Rollouts):
+    """As `Rollouts`, but always on the same instances in the same order, for `MultiValue`."""
+
+    def fetch(self, draw: Draw) -> Nest:
+        first_step = dataclasses.replace(draw, stream=(*draw.stream[:-1], 0), progress=0.0)
+        return self.data.sample(first_step), draw.row_keys()
 
 
 @gin.register(module="zoo")

@@ -138,6 +138,15 @@ class Cells:
         gaps = np.array([text in _NUMBER_GAPS for text in texts], bool)[codes]
         return Parsed(values, np.isnan(values) & ~gaps), order if needed else None
 
+    def moments(self, name: str) -> Parsed:
+        """Timestamps, or times of one day, as seconds since the first day began."""
+        texts = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name))).to_pylist()
+        seconds = np.array([dates.to_seconds_of_day(text) for text in texts])
+        if not all(map(dates.is_bare_time, texts)):
+            days = self.days(name)[0].values.astype(float)
+            seconds += 86_400 * (days - np.nanmin(days, initial=np.inf))
+        return Parsed(seconds, np.isnan(seconds))
+
     def strictly(
         self, name: str, parsed: Parsed, kind: str, known_gaps: Collection[str] = ()
     ) -> np.ndarray:

@@ -6,6 +6,9 @@ import re
 
 TIME_OF_DAY = r",?[ t]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?$"
 
+_CLOCK = re.compile(
+    r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:z|utc|([-+])(\d\d):?(\d\d))?"
+)
 _MONTHS = "january february march april may june july august september october november december"
 _EPOCH = datetime.date(1970, 1, 1)
 _PART = r"([0-9]{1,4})(?:st|nd|rd|th)?|([a-z]{3,9})"
@@ -33,3 +36,24 @@ def to_days(text: str, order: str) -> float:
     except (ValueError, KeyError):
         return math.nan
     return (date - _EPOCH).days
+
+
+def to_seconds_of_day(text: str) -> float:
+    """Of a lower-case time that ends a text, in UTC if it has a zone; 0 if there is none."""
+    match = _CLOCK.search(text)
+    if not match:
+        return 0.0
+    hours, minutes, seconds = (
+        float((part or "0").replace(",", ".")) for part in match.groups()[:3]
+    )
+    half, sign, zone_hours, zone_minutes = match.groups()[3:]
+    if hours > (12 if half else 24) or minutes >= 60 or seconds >= 61:
+        return math.nan
+    if half:
+        hours = hours % 12 + 12 * (half == "pm")
+    zone = int(f"{sign}1") * (60 * int(zone_hours) + int(zone_minutes)) if sign else 0
+    return 60 * (60 * hours + minutes - zone) + seconds
+
+
+def is_bare_time(text: str) -> bool:
+    return bool(_CLOCK.fullmatch(text))

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import zoo
+from zoo.problems.balancing import PROBLEM, baselines
+from zoo.problems.balancing.instances import Options
+
+
+def read(folder, text, rates="1,2", **options):
+    (folder / "trace.csv").write_bytes(text.encode())
+    return PROBLEM.read(folder / "trace.csv", Options(rates, **options))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "arrival,size\n10,4\n11.5,2.5\n3610,1\n",
+        "\ufeffJobs of Monday\r\n\r\nArrival;SIZE\r\n10;4\r\n11,5;2,5\r\n3.610;1\r\n",
+        "arrival,size\n2024-02-28 23:59:59,4\n2024-02-29T00:00:00.5,2.5\n2024-02-29 00:59:59Z,1\n",
+        "arrival,size\n2024-3-1 09:00+01:00,4\n2024-3-1 08:00:01.5 UTC,2.5\n2024-3-1 04:00-0500,1\n",
+        "arrival;size\n31.01.2024 12:00;4\n31.01.2024 12:00:01,5;2,5\n31.01.2024 13:00;1\n",
+        "arrival,size\n1/31/2024 12:00 PM,4\n1/31/2024 12:00:01.5 PM,2.5\n1/31/2024 1:00 PM,1\n",
+        "arrival,size\n08:00:00,4\n08:00:01.5,2.5\n9:00,1\n",
+    ],
+)
+def test_a_trace_as_people_save_it(tmp_path, text):
+    trace = read(tmp_path, text)
+    assert (trace.arrival.tolist(), trace.size.tolist()) == ([0, 1.5, 3600], [4, 2.5, 1])
+
+
+def test_typed_timestamps_and_other_column_names():
+    moments = np.array(["2024-01-01T00:00:00.25", "2024-01-02T00:00:01"], "datetime64[ms]")
+    table = {"when": moments, "tokens": [1, 2], "guess": [3, 4]}
+    trace = PROBLEM.parse(table, Options([1], arrival="when", size="tokens", estimate="guess"))
+    assert (trace.arrival.tolist(), trace.estimate.tolist()) == ([0, 86_400.75], [3, 4])
+
+
+@given(st.permutations(range(6)))
+def test_answers_follow_the_tables_order(order):
+    table = {"arrival": list(order), "size": [1] * 6}
+    trace = PROBLEM.parse(table, Options("1,1,1"))
+    assert baselines.describe(trace, baselines.round_robin(trace))["servers"] == [
+        n % 3 for n in order
+    ]
+
+
+@pytest.mark.parametrize("rates", ["0.5,2", "0.5, 2", "0,5;2", "0.5 2", [0.5, 2]])
+def test_rates(rates):
+    assert Options(rates).server_rates().tolist() == [0.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("arrival,size\n1,2\n2,-3\n", {}, "data row 2, column 'size': '-3' is negative"),
+        ("arrival,size\n1,2\n2,\n", {}, "data row 2, column 'size': '' is not a number"),
+        ("arrival,size\n1,2\n2,2\nsoon,3\n", {}, "'soon' is neither a number nor a timestamp"),
+        ("arrival,size\n2024-01-01 25:00,2\n", {}, "is neither a number nor a timestamp"),
+        ("arrival,size\n01/02/2024 10:00,2\n02/02/2024 10:00,2\n", {}, "--date_order"),
+        ("time,size\n1,2\n", {}, "there is no column 'arrival'. The columns are: time, size"),
+        ("arrival,size\n", {}, "no jobs"),
+        ("arrival,size\n1,2\n", {"rates": None}, "--rates"),
+        ("arrival,size\n1,2\n", {"rates": "1,0"}, "server 1 has the rate 0"),
+        ("arrival,size\n1,2\n", {"rates": "1,nan"}, "server 1 has the rate nan"),
+        ("arrival,size\n1,2\n", {"rates": "fast"}, "rates must be numbers"),
+        ("arrival,size\n1,2\n", {"rates": [1] * 257}, "1 to 256 servers"),
+        ("arrival,size\n1,2\n", {"setting": "ten_unifrom"}, "Did you mean 'ten_uniform'?"),
+    ],
+)
+def test_a_faulty_trace(tmp_path, text, options, message):
+    with pytest.raises(zoo.UserError) as raised:
+        read(tmp_path, text, **options)
+    assert message in str(raised.value)
+
+
+def test_an_overload_is_warned_of(monkeypatch):
+    warnings = []
+    monkeypatch.setattr("zoo.problems.balancing.files.warn_once", warnings.append)
+    for rates in ("2,2", "1,1"):
+        PROBLEM.parse({"arrival": range(30), "size": [3] * 30}, Options(rates))
+    assert ["the load is 1.5" in each for each in warnings] == [True]

@@ -1,0 +1,84 @@
+"""Advantage actor-critic."""
+
+import dataclasses
+
+import gin
+import keras
+import tensorflow as tf
+
+from zoo.algorithms import losses, returns
+from zoo.algorithms.baselines import Baseline
+from zoo.algorithms.schedules import Schedule, value_at
+from zoo.core import replicas
+from zoo.core.learning import Objective
+from zoo.core.policy import Policy
+from zoo.core.rollout import Trajectory
+from zoo.core.types import Metrics, Nest, Tensor
+
+# Of the running mean reward, what each batch replaces.
+_AVERAGING_RATE = 0.1
+
+
+@gin.register(module="zoo")
+@dataclasses.dataclass
+class ActorCritic(Objective):
+    """One policy-gradient step on generalised advantages. The critic is the policy's `value`."""
+
+    model: Policy
+    discount: float = 1.0
+    trace_decay: float = 0.95
+    """GAE's lambda. With 1, an advantage is the reward to go less the value."""
+    value_weight: float = 0.5
+    entropy_weight: Schedule = 0.0
+    differential: bool = False
+    """Takes the running mean reward off each reward, as suits a task that never ends."""
+    baseline: Baseline | None = None
+    """Removes from the advantages what the instance's luck explains and the critic cannot see."""
+
+    def __post_init__(self) -> None:
+        self.variables = list(getattr(self.baseline, "variables", ()))
+        if self.differential:
+            # A decayed sum and its weight, so that the first batch counts in full.
+            self._average = keras.Variable(
+                "zeros", (2,), trainable=False, aggregation="only_first_replica"
+            )
+            self.variables.append(self._average)
+
+    def prepare(self, batch: Trajectory) -> tuple[Nest, Metrics]:
+        weights, reward = replicas.mean_weights(batch.valid), batch.reward
+        mean_reward = replicas.weighted_sum(reward, weights)
+        if self.differential:
+            sums = (1 - _AVERAGING_RATE) * self._average + tf.stack(
+                [replicas.total(mean_reward), 1]
+            )
+            self._average.assign(sums)
+            reward = tf.where(batch.valid, reward - sums[0] / sums[1], 0.0)
+        advantage = returns.generalized_advantages(
+            reward,
+            batch.value,
+            batch.next_value,
+            batch.terminated,
+            batch.truncated,
+            self.discount,
+            self.trace_decay,
+        )
+        target = advantage + batch.value
+        if self.baseline:
+            advantage = self.baseline(batch, advantage)
+        prepared = batch, replicas.standardize(advantage, weights), target, weights
+        return prepared, {"reward": mean_reward}
+
+    def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
+        batch, advantage, target, weights = prepared
+        scores = batch.scored_by(self.model)
+        terms = {
+            "policy_loss": losses.policy_gradient(scores.log_prob, advantage),
+            "value_loss": losses.huber(scores.value, target),
+            "entropy": scores.entropy,
+        }
+        return self._combine(terms, weights, progress)
+
+    def _combine(self, terms: Metrics, weights: Tensor, progress: Tensor) -> tuple[Tensor, Metrics]:
+        means = {name: replicas.weighted_sum(term, weights) for name, term in terms.items()}
+        bonus = value_at(self.entropy_weight, progress) * means["entropy"]
+        return means["policy_loss"] + self.value_weight * means["value_loss"] - bonus, means

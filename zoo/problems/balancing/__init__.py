@@ -1,0 +1,5 @@
+"""Which server takes each arriving job. See docs/balancing.md."""
+
+from zoo.problems.balancing.problem import Balancing
+
+PROBLEM = Balancing()

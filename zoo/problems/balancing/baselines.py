@@ -1,0 +1,71 @@
+"""The classical rules, and the completion times and answer that follow from any choices."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from zoo.core.types import Json
+from zoo.problems.balancing.instances import Trace
+
+_BY_SCORE = ("queued_work", "queued_time", "jsq", "sed", "ect", "lwl")
+
+
+def completion_times(trace: Trace, servers: np.ndarray) -> np.ndarray:
+    times: np.ndarray = _run("given", trace, servers.astype(np.int64)) - trace.arrival
+    return times
+
+
+def describe(trace: Trace, servers: np.ndarray) -> Json:
+    times = completion_times(trace, servers)
+    return {
+        "mean_jct": float(times.mean()),
+        "p99_jct": float(np.percentile(times, 99)),
+        "servers": (servers if trace.rows is None else servers[np.argsort(trace.rows)]).tolist(),
+    }
+
+
+def in_arrival_order(trace: Trace, answer: Json) -> np.ndarray:
+    servers = np.array(answer["servers"])
+    return servers if trace.rows is None else servers[trace.rows]
+
+
+def round_robin(trace: Trace) -> np.ndarray:
+    return np.arange(len(trace)) % len(trace.rates)
+
+
+def sita_e(trace: Trace) -> np.ndarray:
+    """Each server takes a band of sizes that holds its share of the work, the smallest first.
+
+    Outside a published setting, the bands come from the whole trace, so the rule sees ahead.
+    """
+    shares = trace.rates.cumsum()[:-1] / trace.rates.sum()
+    if trace.setting is None:
+        sizes = np.sort(trace.estimate)
+        cuts = sizes[np.searchsorted(sizes.cumsum(), shares * sizes.sum()).clip(max=len(sizes) - 1)]
+    elif trace.setting.is_pareto:
+        cuts = 100 / (1 - shares) ** 2
+    else:
+        cuts = np.sqrt(100**2 + shares * (1000**2 - 100**2))
+    return np.searchsorted(cuts, trace.estimate, side="right")
+
+
+def _by_score(rule: str, trace: Trace) -> np.ndarray:
+    servers = np.zeros(len(trace), np.int64)
+    _run(rule, trace, servers)
+    return servers
+
+
+def _run(rule: str, trace: Trace, servers: np.ndarray) -> np.ndarray:
+    from zoo.problems.balancing import kernels
+
+    jobs = (np.array(x, float) for x in (trace.arrival, trace.size, trace.estimate, trace.rates))
+    unwatched = np.zeros((0, len(trace.rates)))
+    return kernels.dispatch(getattr(kernels, rule.upper()), *jobs, trace.floors, servers, unwatched)
+
+
+RULES: dict[str, Callable[[Trace], np.ndarray]] = {
+    "round_robin": round_robin,
+    **{rule: functools.partial(_by_score, rule) for rule in _BY_SCORE},
+    "sita_e": sita_e,
+}

@@ -1,0 +1,42 @@
+"""The policy on whole traces, compiled for pieces of one length."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from zoo.core import loops
+from zoo.core.policy import Policy
+from zoo.core.types import Nest, Tensor
+from zoo.problems.balancing.instances import Trace
+from zoo.problems.balancing.simulator import BalancingSimulator, State, Traces, stack
+
+_PIECE = 500
+_SIMULATOR = BalancingSimulator()
+
+
+class Dispatcher:
+    """Takes the likeliest server for each job. XLA compiles once for each shape of fleet."""
+
+    def __init__(self, policy: Policy):
+        self._policy = policy
+        self._piece = tf.function(self._play, jit_compile=True, autograph=False)
+
+    def __call__(self, traces: Sequence[Trace]) -> list[np.ndarray]:
+        jobs = -(-max(map(len, traces)) // _PIECE) * _PIECE
+        whole = stack(traces, jobs, max(len(trace.rates) for trace in traces))
+        state, pieces = _SIMULATOR.reset(whole, np.zeros((len(traces), 1), np.uint64)), []
+        for start in range(0, jobs, _PIECE):
+            by_job = (x[:, start : start + _PIECE] for x in whole[:4])
+            piece = tf.nest.map_structure(tf.constant, Traces(*by_job, *whole[4:]))  # type: ignore[call-arg]
+            state, servers = self._piece(piece, state)
+            pieces.append(servers.numpy()[:, 0])
+        return [row[: len(trace)] for row, trace in zip(np.hstack(pieces), traces, strict=True)]
+
+    def _play(self, piece: Traces, state: State) -> tuple[State, Tensor]:
+        def advance(state: State, time: Tensor) -> tuple[State, Nest]:
+            decision, _ = self._policy.step(piece, _SIMULATOR.observe(piece, state), ())
+            server = decision.distribution.mode()
+            return _SIMULATOR.step(piece, state, server, None)[0], server
+
+        return loops.scan(advance, state._replace(time=0 * state.time), _PIECE)

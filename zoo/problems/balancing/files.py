@@ -1,0 +1,62 @@
+"""Traces from tables."""
+
+import numpy as np
+
+from zoo.errors import UserError, require, warn_once
+from zoo.files import tables
+from zoo.files.cells import Cells, column_key
+from zoo.problems.balancing.instances import MAX_JOBS, SETTINGS, Options, Trace
+
+# With fewer jobs, a load above 1 is just a burst.
+_FEWEST_FOR_LOAD = 20
+
+
+def read_trace(table: tables.Table, options: Options) -> Trace:
+    """Sorts the jobs by arrival. Those that arrive together keep the table's order."""
+    rates = options.server_rates()
+    if rates is None:
+        raise UserError("the servers are unknown. Give their rates, as in --rates=2,2,4.5.")
+    cells = tables.read_whole([table], max_rows=MAX_JOBS)
+    require(len(cells) > 0, "the trace has no jobs.")
+    arrival, size = _arrivals(cells, options.arrival), _sizes(cells, options.size)
+    estimated = options.estimate or next(
+        (c for c in table.columns if column_key(c) == "estimate"), None
+    )
+    estimate = _sizes(cells, estimated) if estimated else size
+    rows = np.argsort(arrival, kind="stable")
+    trace = Trace(
+        arrival[rows] - arrival.min(),
+        size[rows],
+        estimate[rows],
+        rates,
+        options.rules == "published",
+        rows,
+        SETTINGS.get(options.setting or ""),
+    )
+    if len(trace) >= _FEWEST_FOR_LOAD and trace.load >= 1:
+        warn_once(
+            f"{table.name}: the load is {trace.load:.3g}, so work arrives faster than the servers "
+            "can do it, and completion times grow with the trace's length. Check that --rates is "
+            "size per unit of arrival time (per second, for timestamps)."
+        )
+    return trace
+
+
+def _arrivals(cells: Cells, column: str) -> np.ndarray:
+    parsed = cells.numbers(column)
+    if parsed.unreadable.mean() > 0.5:
+        parsed = cells.moments(column)
+    return _required(cells, column, parsed.values, "is neither a number nor a timestamp")
+
+
+def _sizes(cells: Cells, column: str) -> np.ndarray:
+    sizes = _required(cells, column, cells.numbers(column).values, "is not a number")
+    if (negative := np.flatnonzero(sizes < 0)).size:
+        raise cells.fault(column, negative[0], "is negative. A size is 0 or more")
+    return sizes
+
+
+def _required(cells: Cells, column: str, values: np.ndarray, complaint: str) -> np.ndarray:
+    if (missing := np.flatnonzero(np.isnan(values))).size:
+        raise cells.fault(column, missing[0], f"{complaint}. Correct it, or remove the row")
+    return values

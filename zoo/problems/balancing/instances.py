@@ -1,0 +1,129 @@
+"""A trace of jobs with the servers that take them, and the published settings."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zoo.core.options import option
+from zoo.errors import UserError, require, suggest
+from zoo.files.cells import Locale
+
+MAX_SERVERS, MAX_JOBS = 256, 5_000_000
+MAX_VALUE = 1e30
+"""Of a size, a time or a rate. A rate is also at least its inverse."""
+STATE_SIZE = 6
+"""The numbers that the policy keeps about earlier jobs."""
+RULE_SETS = ("strict", "published")
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """Sizes are uniform from 100 to 1000, or Pareto of shape 1.5 from 100."""
+
+    rates: Sequence[float]
+    is_pareto: bool
+    mean_gap: float
+
+
+_TEN = (0.15, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85, 0.95, 1.05)
+SETTINGS = {
+    "ten_uniform": Setting(_TEN, False, 100),
+    "ten_pareto": Setting(_TEN, True, 55),
+    "two_uniform": Setting((2, 4), False, 100),
+    "two_pareto": Setting((3, 3), True, 55),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    rates: Any = option(
+        None, "The servers' rates, such as 2,2,4.5: size per unit of time, or per second.", str
+    )
+    rules: str = option("strict", "strict, or published, which rounds each duration down.")
+    setting: str | None = option(
+        None, f"Rates and generated jobs as published: {', '.join(SETTINGS)}.", str
+    )
+    arrival: str = option("arrival", "The column of arrival times: numbers or timestamps.")
+    size: str = option("size", "The column of true sizes.")
+    estimate: str | None = option(
+        None, "The column of sizes as the dispatcher knows them; 'estimate', if there is one.", str
+    )
+    decimal: str | None = option(None, "The decimal mark, if the cells leave doubt.", str)
+    date_order: str | None = option(None, "dmy or mdy, if the dates leave doubt.", str)
+    sheet: str | None = option(None, "The worksheet, in an Excel file with several.", str)
+
+    def __post_init__(self) -> None:
+        Locale(self.decimal, self.date_order)
+        require(self.rules in RULE_SETS, f"rules must be strict or published, not {self.rules!r}.")
+        if self.setting is not None and self.setting not in SETTINGS:
+            hint = suggest(self.setting, SETTINGS)
+            raise UserError(f"There is no setting '{self.setting}'. {hint}")
+        self.server_rates()
+
+    def server_rates(self) -> np.ndarray | None:
+        if self.rates is None:
+            return np.array(SETTINGS[self.setting].rates, float) if self.setting else None
+        listed = self.rates
+        if isinstance(listed, str):
+            # Those who write decimal commas separate with semicolons.
+            listed = listed.replace(",", ".") if ";" in listed else listed
+            listed = re.split(r"\s*[,;]\s*|\s+", listed.strip())
+        try:
+            rates = np.array(listed, float).reshape(-1)
+        except (ValueError, TypeError):
+            raise UserError(f"rates must be numbers, as in 2,2,4.5, not {self.rates!r}.") from None
+        require(1 <= len(rates) <= MAX_SERVERS, f"rates must list 1 to {MAX_SERVERS} servers.")
+        for server, rate in enumerate(rates):
+            require(
+                1 / MAX_VALUE <= rate <= MAX_VALUE,
+                f"server {server} has the rate {rate:g}, and a rate must be above 0. Leave out a "
+                "server that is off, and write decimals with a point.",
+            )
+        return rates
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trace:
+    """Jobs in order of arrival. All arrays but `rates` are by job."""
+
+    arrival: np.ndarray
+    size: np.ndarray
+    estimate: np.ndarray
+    """The size as policies and rules see it."""
+    rates: np.ndarray
+    floors: bool = False
+    """Whether durations are rounded down."""
+    rows: np.ndarray | None = None
+    """Each job's position in the user's table, if that was not sorted."""
+    setting: Setting | None = None
+
+    def __len__(self) -> int:
+        return len(self.arrival)
+
+    @property
+    def gaps(self) -> np.ndarray:
+        return np.diff(self.arrival, prepend=self.arrival[0])
+
+    @property
+    def load(self) -> float:
+        """The work, as a share of what the servers can do between the first and the last job."""
+        capacity = self.rates.sum() * (self.arrival[-1] - self.arrival[0])
+        return float(self.size[:-1].sum() / capacity) if capacity else np.inf
+
+    @property
+    def typical_duration(self) -> float:
+        """Of a job of the geometric mean size, on a server of the mean rate."""
+        logs = np.log(self.size[self.size > 0])
+        return float(np.exp(logs.mean()) / self.rates.mean()) if logs.size else 1.0
+
+    def durations(self, sizes: np.ndarray, servers: np.ndarray) -> np.ndarray:
+        durations: np.ndarray = sizes / self.rates[servers]
+        return np.floor(durations) if self.floors else durations
+
+    def part(self, start: int, stop: int) -> "Trace":
+        """Some consecutive jobs, which find the servers empty."""
+        cut = {name: getattr(self, name)[start:stop] for name in ("arrival", "size", "estimate")}
+        return dataclasses.replace(self, rows=None, **cut)  # type: ignore[arg-type]

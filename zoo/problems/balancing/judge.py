@@ -1,0 +1,48 @@
+"""Scoring dispatchers job by job."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo.core.judge import Judge
+from zoo.core.types import Json
+from zoo.problems.balancing import baselines
+from zoo.problems.balancing.instances import Trace
+
+_FEWEST_CLUSTERS = 10
+
+
+class BalancingJudge(Judge):
+    """Neighbouring jobs share their luck, so intervals count whole traces, or long runs of jobs."""
+
+    unit, exact_scores = "jobs", False
+    skipped = ("best", "untrained export")
+    columns = {"p99_jct": "99th percentile"}  # noqa: RUF012
+
+    def __init__(self, traces: Sequence[Trace], description: str):
+        super().__init__("JCT", traces, description)
+        runs = -(-_FEWEST_CLUSTERS // len(traces))
+        self.clusters = np.concatenate(
+            [
+                n * runs + np.arange(len(trace)) * runs // len(trace)
+                for n, trace in enumerate(traces)
+            ]
+        )
+
+    def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
+        times = np.concatenate(
+            [
+                baselines.completion_times(trace, baselines.in_arrival_order(trace, answer))
+                for trace, answer in zip(self.instances, answers, strict=True)
+            ]
+        )
+        return times, {"p99_jct": float(np.percentile(times, 99))}
+
+    def findings(self, report: Json) -> Json:
+        over = "traces" if len(self.instances) >= _FEWEST_CLUSTERS else "long runs of jobs"
+        return {
+            "notes": [
+                "JCT: a job's completion time, from its arrival to its finish.",
+                f"±: 95% interval over {over}, paired with the best rule, {report['best_rule']}.",
+            ]
+        }

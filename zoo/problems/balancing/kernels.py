@@ -1,0 +1,77 @@
+"""The queues job by job, compiled. This shares no code with the TensorFlow simulator."""
+
+import numba
+import numpy as np
+
+GIVEN, QUEUED_WORK, QUEUED_TIME, JSQ, SED, ECT, LWL = range(7)
+
+
+@numba.njit(cache=True)
+def dispatch(
+    rule: int,
+    arrival: np.ndarray,
+    size: np.ndarray,
+    estimate: np.ndarray,
+    rates: np.ndarray,
+    floors: bool,
+    servers: np.ndarray,
+    seen_work: np.ndarray,
+) -> np.ndarray:
+    """Returns each job's finish. The rule with the least score wins, and the first on a tie.
+
+    `servers` is read under `GIVEN`, and filled otherwise. `seen_work` gets the queued work before
+    each job, for as many jobs as it has rows.
+    """
+    jobs, count = len(arrival), len(rates)
+    start, finish = np.zeros(jobs), np.zeros(jobs)
+    free_at, believed_free_at, last_sent = np.zeros(count), np.zeros(count), np.full(count, -1.0)
+    work, unfinished = np.zeros(count), np.zeros(count)
+    # Each server's jobs form a linked list, with a pointer to the first unstarted and unfinished.
+    after, last = np.full(jobs, -1), np.full(count, -1)
+    waiting, running = np.full(count, -1), np.full(count, -1)
+    for job in range(jobs):
+        now, least = arrival[job], np.inf
+        for i in range(count):
+            # As published, an arrival comes before a completion at the same instant.
+            while waiting[i] >= 0 and (
+                start[waiting[i]] < now or start[waiting[i]] == now == last_sent[i]
+            ):
+                work[i] = work[i] - estimate[waiting[i]] if after[waiting[i]] >= 0 else 0.0
+                waiting[i] = after[waiting[i]]
+            while running[i] >= 0 and finish[running[i]] <= now:
+                unfinished[i] -= 1
+                running[i] = after[running[i]]
+            if free_at[i] <= now or believed_free_at[i] < now:
+                believed_free_at[i] = now
+            backlog = believed_free_at[i] - now
+            scores = (
+                0.0,
+                work[i],
+                work[i] / rates[i],
+                unfinished[i],
+                (unfinished[i] + 1) / rates[i],
+                backlog + _duration(estimate[job], rates[i], floors),
+                backlog,
+            )
+            if rule != GIVEN and scores[rule] < least:
+                least, servers[job] = scores[rule], i
+        if job < len(seen_work):
+            seen_work[job] = work
+
+        i = servers[job]
+        start[job] = max(now, free_at[i])
+        finish[job] = free_at[i] = start[job] + _duration(size[job], rates[i], floors)
+        believed_free_at[i] += _duration(estimate[job], rates[i], floors)
+        work[i] += estimate[job]
+        unfinished[i] += 1
+        if last[i] >= 0:
+            after[last[i]] = job
+        last[i], last_sent[i] = job, now
+        waiting[i] = job if waiting[i] < 0 else waiting[i]
+        running[i] = job if running[i] < 0 else running[i]
+    return finish
+
+
+@numba.njit(cache=True)
+def _duration(size: float, rate: float, floors: bool) -> float:
+    return float(np.floor(size / rate)) if floors else size / rate

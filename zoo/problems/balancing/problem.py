@@ -1,0 +1,101 @@
+"""Load balancing, as the commands see it."""
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo.core.judge import Judge
+from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
+from zoo.core.types import Json
+from zoo.files import tables
+from zoo.files.cells import Locale
+from zoo.problems.balancing import baselines, generator, requests
+from zoo.problems.balancing.files import read_trace
+from zoo.problems.balancing.instances import SETTINGS, Options, Trace
+from zoo.problems.balancing.judge import BalancingJudge
+from zoo.problems.balancing.plot import draw_dispatch
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from zoo.core.model import Model
+    from zoo.core.policy import Policy
+
+_TEST_STREAM = 7_021
+
+
+class Balancing(Problem):
+    name = "balancing"
+    summary = "which server takes each arriving job"
+    options = Options
+    suffixes = tables.SUFFIXES
+    metric = "mean_jct"
+
+    def register_parts(self) -> None:
+        for module in ("data", "model"):
+            importlib.import_module(f"{__package__}.{module}")
+
+    def read(self, path: Path, options: Options) -> Trace:
+        locale = Locale(options.decimal, options.date_order)
+        return read_trace(tables.open_table(path, locale, options.sheet), options)
+
+    def parse(self, content: Any, options: Options) -> Trace:
+        locale = Locale(options.decimal, options.date_order)
+        return read_trace(tables.from_python(content, locale, "the trace"), options)
+
+    def digest(self, content: Any) -> bytes:
+        return tables.digest(content)
+
+    def generate(self, count: int, seed: int, options: Options) -> Sequence[Trace]:
+        """Of `--setting`; else made-up workloads on `--rates`; else of `ten_uniform`."""
+        rng, rates = np.random.default_rng([seed, _TEST_STREAM]), options.server_rates()
+        jobs = generator.PUBLISHED_JOBS
+        if rates is not None and not options.setting:
+            return [generator.TraceMix().trace((1, 1), rates, jobs, rng) for _ in range(count)]
+        setting = SETTINGS[options.setting or "ten_uniform"]
+        fleet = {"floors": options.rules == "published"} | (
+            {} if rates is None else {"rates": rates}
+        )
+        traces = (generator.draw_setting(setting, jobs, rng) for _ in range(count))
+        return [dataclasses.replace(trace, **fleet) for trace in traces]  # type: ignore[arg-type]
+
+    def baselines(self, model: "Model") -> Methods:
+        return {name: functools.partial(_method, rule) for name, rule in baselines.RULES.items()}
+
+    def learned(self, network: "Policy") -> Methods:
+        """All are the same: an online decision leaves nothing to search."""
+        from zoo.problems.balancing.decoding import Dispatcher
+
+        dispatch = Dispatcher(network)
+        return dict.fromkeys(self.learned_methods, lambda: _method(lambda x: dispatch([x])[0]))
+
+    def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
+        from zoo.problems.balancing.serving import make_endpoint
+
+        return {"serving_default": make_endpoint(network)}
+
+    def served(self, arguments: Json, predict: Predict) -> Method:
+        return requests.by_export(predict)
+
+    def judge(
+        self,
+        models: Sequence["Model"],
+        instances: Sequence[Trace],
+        description: str,
+        options: Options,
+    ) -> Judge:
+        if description == "generated" and (options.setting or options.rates is None):
+            description = f"generated, {options.setting or 'ten_uniform'}"
+        return BalancingJudge(instances, description)
+
+    def plot(self, instance: Trace, answer: Json, figure: "Figure") -> None:
+        draw_dispatch(instance, answer, figure)
+
+
+def _method(choose: Callable[[Trace], np.ndarray]) -> Method:
+    return lambda trace, _: baselines.describe(trace, choose(trace))
