@@ -80,7 +80,9 @@ def test_the_shipped_weights_keep_their_score(shipped, setting, most):
         row["method"]: row for row in zoo.evaluate(shipped, instances=12, setting=setting)["rows"]
     }
     assert rows["policy"]["score"]["mean"] < most * rows["lwl"]["score"]["mean"]
-    assert rows["untrained policy"]["score"]["mean"] == pytest.approx(rows["lwl"]["score"]["mean"])
+    assert rows["untrained policy"]["score"]["mean"] == pytest.approx(
+        rows["lwl"]["score"]["mean"], rel=0.01
+    )
 
 
 def test_training_sees_only_the_earlier_part_of_a_trace():

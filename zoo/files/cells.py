@@ -158,6 +158,12 @@ class Cells:
                 raise self.fault(name, odd[0], f"is not a {kind}. Correct it, or leave it empty")
         return parsed.values
 
+    def complete(self, name: str, values: np.ndarray, kind: str) -> np.ndarray:
+        """The values, unless one is missing or unreadable."""
+        if (odd := np.flatnonzero(np.isnan(values))).size:
+            raise self.fault(name, odd[0], f"is not {kind}. Correct it, or remove the row")
+        return values
+
     def fault(self, name: str, index: int, complaint: str) -> UserError:
         cell = self.strings(name)[int(index)].as_py()
         place = f"data row {self.first_row + index}, column '{self.find(name)}'"

@@ -1,4 +1,4 @@
-"""Parts for signatures whose rows are whole instances, each with a status of its own."""
+"""Parts for signatures that give each row a status of its own."""
 
 from collections.abc import Callable, Mapping
 
@@ -52,3 +52,11 @@ def if_ok(
         answer,
     )
     return reply
+
+
+def statuses(checks: Mapping[str, Tensor]) -> Tensor:
+    """For a whole batch at once: each row's last failed check, or "ok"."""
+    status = tf.constant("ok")
+    for complaint, holds in checks.items():
+        status = tf.where(holds, status, complaint)
+    return status

@@ -67,7 +67,7 @@ class BalancingData(TrainingData):
 
     def sample(self, draw: Draw) -> Traces:
         fleets = self._fleets()
-        fleet = fleets[draw.batch_rng().integers(len(fleets))]
+        fleet = fleets[int(draw.batch_rng().integers(len(fleets)))]
         traces = [
             self._window(rng) if self._own else self._generate(fleet, self._jobs, rng)
             for rng in draw.row_rngs()

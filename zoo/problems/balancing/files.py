@@ -46,17 +46,11 @@ def _arrivals(cells: Cells, column: str) -> np.ndarray:
     parsed = cells.numbers(column)
     if parsed.unreadable.mean() > 0.5:
         parsed = cells.moments(column)
-    return _required(cells, column, parsed.values, "is neither a number nor a timestamp")
+    return cells.complete(column, parsed.values, "a number or a timestamp")
 
 
 def _sizes(cells: Cells, column: str) -> np.ndarray:
-    sizes = _required(cells, column, cells.numbers(column).values, "is not a number")
+    sizes = cells.complete(column, cells.numbers(column).values, "a number")
     if (negative := np.flatnonzero(sizes < 0)).size:
         raise cells.fault(column, negative[0], "is negative. A size is 0 or more")
     return sizes
-
-
-def _required(cells: Cells, column: str, values: np.ndarray, complaint: str) -> np.ndarray:
-    if (missing := np.flatnonzero(np.isnan(values))).size:
-        raise cells.fault(column, missing[0], f"{complaint}. Correct it, or remove the row")
-    return values

@@ -126,4 +126,4 @@ class Trace:
     def part(self, start: int, stop: int) -> "Trace":
         """Some consecutive jobs, which find the servers empty."""
         cut = {name: getattr(self, name)[start:stop] for name in ("arrival", "size", "estimate")}
-        return dataclasses.replace(self, rows=None, **cut)  # type: ignore[arg-type]
+        return dataclasses.replace(self, rows=None, **cut)

@@ -8,6 +8,7 @@ from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.problems.balancing import features
 from zoo.problems.balancing.instances import MAX_SERVERS, MAX_VALUE, STATE_SIZE
+from zoo.serving import rows
 from zoo.serving.rows import Tensors
 
 _SPEC = {
@@ -45,9 +46,7 @@ def make_endpoint(policy: Policy) -> Endpoint:
             "backlog or rates has fewer than server_count entries": count <= given,
             f"server_count must be from 1 to {MAX_SERVERS}": (count >= 1) & (count <= MAX_SERVERS),
         }
-        status = tf.fill(tf.shape(count), "ok")
-        for complaint, holds in checks.items():
-            status = tf.where(holds, status, complaint)
+        status = rows.statuses(checks)
         is_ok = status == "ok"
         # A faulty row is computed as an empty job on one idle server, and its answer is dropped.
         real &= is_ok[:, None]
