@@ -14,6 +14,7 @@ from helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Other tests show that runs learn; these only need to get through.
 SHORT = ["--gin_param=Stage.steps=2", "--gin_param=Run.report_instances=2"]
+SHORT_STAGES = [f"--gin_param={stage}/Stage.steps=2" for stage in ("fit", "imitate")]
 
 
 def blocks(page, language):
@@ -35,7 +36,9 @@ def test_commands(page, checkout):
         assert (ROOT / program).is_file()
         if program != "bin/test":
             command = program.removeprefix("bin/")
-            assert main([command, *flags, *(SHORT if command == "train" else [])]) == 0, line
+            if command == "train":
+                flags += SHORT + SHORT_STAGES * ("placement" in line)
+            assert main([command, *flags]) == 0, line
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)

@@ -12,7 +12,8 @@ import zoo
 
 from helpers import APP, ROOT
 
-RUNS, UPLIFT = ROOT / "testdata" / "runs", ROOT / "testdata" / "uplift"
+DATA = ROOT / "testdata"
+RUNS, UPLIFT = DATA / "runs", DATA / "uplift"
 FLAGS = {
     "offloading": {"rules": "published"},
     "uplift": {
@@ -23,6 +24,10 @@ FLAGS = {
         "cost": ["coupon=0.1", "call=0.2"],
         "budget_per_row": 0.05,
     },
+    "placement": {"input": DATA / "placement" / "profile.csv"},
+    "balancing": {"setting": "two_uniform"},
+    "control": {"env": "Pendulum-v1"},
+    "trading": {"input": DATA / "trading" / "prices.csv"},
 }
 
 
@@ -30,6 +35,15 @@ def answer(model):
     if model.problem.name == "offloading":
         rates = range(2, 20)
         return [model.solve(APP, method="policy", uplink_mbps=rate)["latency"] for rate in rates]
+    if model.problem.name == "placement":
+        placed = model.solve(DATA / "placement" / "shop.json", method="policy")
+        return list(placed["app_throughput"].values())
+    if model.problem.name == "balancing":
+        return model.solve({"arrival": range(40), "size": [1, 9, 4, 6] * 10})["servers"]
+    if model.problem.name == "control":
+        return [action for (action,) in model.solve([[1, 0, 2], [0, -1, -3]])["actions"]]
+    if model.problem.name == "trading":
+        return model.solve(FLAGS["trading"]["input"])["position"].to_pylist()[-60:]
     rows = model.solve(UPLIFT / "customers.csv")
     return [*rows["gain_call"].to_pylist(), *(len(arm) for arm in rows["arm"].to_pylist())]
 

@@ -20,7 +20,7 @@ def main(names: list[str]) -> None:
             run_dir = "runs/benchmarks/placement-30apps"
             model = zoo.train("placement/default", input=profile, run_dir=run_dir)
         else:
-            model = trained(name, "default", f"profile_{name}.csv")
+            model = trained(name, "default" if name == "7apps" else "quick", f"profile_{name}.csv")
         print(f"\n{name}: trained in {time.monotonic() - started:.0f} s")
         print_report(zoo.evaluate(model, instances=40, seed=1, time_limit=1))
 

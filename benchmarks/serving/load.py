@@ -31,12 +31,24 @@ CLIENTS, SOAK_SECONDS = 16, 60
 
 
 def make_bodies(count: int, customer: dict[str, object]) -> dict[str, list[bytes]]:
-    """Distinct requests of one row: a customer, a 20-task graph, 100 containers on 27 nodes."""
+    """Distinct requests of one row. A graph has 20 tasks, and a batch 100 containers."""
     rng, apps = np.random.default_rng(0), zoo.load("placement").record.arguments["apps"]
     requests = {
         "uplift": [
             {key: np.array([value]) for key, value in (customer | {"age": age}).items()}
             for age in rng.uniform(18, 80, count)
+        ],
+        "balancing": [
+            {"server_count": np.array([10]), "size": size[None], "state": np.zeros((1, 6))}
+            | {"rates": rng.uniform(1, 2, (1, 10)), "backlog": rng.uniform(0, 9, (1, 10))}
+            for size in rng.uniform(1, 9, count)
+        ],
+        "control_pendulum": [
+            {"observation": x} for x in rng.normal([1, 0, 0], 0.03, (count, 1, 3))
+        ],
+        "trading": [
+            {"close_count": np.array([201]), "closes": closes, "held": np.array([0])}
+            for closes in rng.uniform(99, 101, (count, 1, 201)).round(2)
         ],
         "offloading": [
             offloading.make_request([Instance(generate_graph(20, seed=seed), Platform())])
@@ -95,7 +107,8 @@ def soak(port: int, pid: int, folder: Path, bodies: dict[str, list[bytes]]) -> N
     """Each reply must equal the one that its request got from the idle server."""
     post, stop = connect(port), threading.Event()
     cases = [(name, body, post(name, body)) for name, each in bodies.items() for body in each]
-    assert len({reply for *_, reply in cases}) == len(cases)
+    # A trader has only two answers; the others would show a mix-up at once.
+    assert len({reply for *_, reply in cases}) > 0.6 * len(cases)
 
     def client(seed: int) -> np.ndarray:
         post, rng, counts = connect(port), np.random.default_rng(seed), np.zeros(3, int)
@@ -137,16 +150,17 @@ def main() -> None:
         flags = {"treatment": "offer", "control": "none", "outcome": "bought"}
         table, run_dir = "testdata/uplift/experiment.csv", Path(scratch, "run")
         uplift = zoo.train("uplift/default", input=table, run_dir=run_dir, **flags)
+        own = {"uplift": uplift, "trading": "testdata/runs/trading"}
         for name in bodies:
-            zoo.export(uplift if name == "uplift" else name, folder / name)
+            zoo.export(own.get(name, name.replace("_", "/")), folder / name)
         with serving(folder) as (port, pid), ThreadPoolExecutor(CLIENTS) as pool:
             print(
                 f"model | median ms | 99th percentile ms | requests a second from {CLIENTS} clients"
             )
             for name, each in bodies.items():
-                median, slow = 1000 * np.percentile(latencies(port, name, each, 15), [50, 99])
+                median, slow = 1000 * np.percentile(latencies(port, name, each, 8), [50, 99])
                 started = time.perf_counter()
-                crowd = [pool.submit(latencies, port, name, each, 10) for _ in range(CLIENTS)]
+                crowd = [pool.submit(latencies, port, name, each, 5) for _ in range(CLIENTS)]
                 rate = sum(len(client.result()) for client in crowd) / (
                     time.perf_counter() - started
                 )

@@ -93,7 +93,7 @@ def test_the_graph_itself_refuses_wrong_shapes_and_too_many_rows(servable, endpo
     assert set(unchecked(first, *others)[0]) == {b"ok"}
     for request in (
         [first[..., None], *others],
-        [first[:1], *others],
+        [first[:1] if others else first[0], *others],
         [rows[:0] for rows in (first, *others)],
         [rows[[0] * (endpoint.max_rows + 1)] for rows in (first, *others)],
     ):

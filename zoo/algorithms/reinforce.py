@@ -27,6 +27,8 @@ class Reinforce(Objective):
     """From the batch and its rewards to go, the advantages. With None, they are the same."""
     importance_weights: bool = False
     """Weighs an action down as far as it has become less likely since it was sampled."""
+    standardize: bool = True
+    """Without this, no row of a batch has any effect on another's gradient."""
 
     def __post_init__(self) -> None:
         self.variables = getattr(self.baseline, "variables", ())
@@ -37,7 +39,8 @@ class Reinforce(Objective):
             batch.reward, batch.terminated | batch.truncated, self.discount
         )
         advantage = self.baseline(batch, to_go) if self.baseline else to_go
-        advantage = replicas.standardize(advantage, weights)
+        if self.standardize:
+            advantage = replicas.standardize(advantage, weights)
         return (batch, advantage, weights), {"reward": replicas.weighted_sum(batch.reward, weights)}
 
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:

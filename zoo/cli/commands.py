@@ -90,7 +90,9 @@ def _evaluate(line: CommandLine) -> int:
         return 0
     pair = report["first_against_second"]
     require(report["instances"] > 1, "--fail_if_worse needs at least two instances to judge by.")
-    return int("worse" in (pair["policy"]["verdict"], pair["export"]["verdict"]))
+    return int(
+        any(pair[name]["verdict"] == "worse" for name in ("policy", "export") if name in pair)
+    )
 
 
 def _solve_flags(line: CommandLine) -> None:

@@ -115,7 +115,11 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     if len(models) > 1:
         report["first_against_second"] = {
             "models": [model.name for model in models[:2]],
-            **{name: scale.paired(learned[0][name], learned[1][name]) for name in _UNTRAINED},
+            **{
+                name: scale.paired(learned[0][name], learned[1][name])
+                for name in _UNTRAINED
+                if name in names
+            },
         }
     return report | judge.findings(report)
 

@@ -49,7 +49,9 @@ def table_cells(report: Json) -> list[list[str]]:
         cells[""] = "" if is_rule else paired["verdict"]
         for key, heading in report["columns"].items():
             value = row["details"].get(key)
-            cells[heading] = "" if value is None else f"{value:.3g}"
+            cells[heading] = (
+                "" if value is None else f"{value:.{max(3, len(str(abs(round(value)))))}g}"
+            )
         milliseconds = 1000 * row["seconds_per_instance"]
         cells["ms each"] = f"{milliseconds:.{1 if row['gap_percent'] else 3}f}"
         lines.append(list(cells.values()))
@@ -71,6 +73,7 @@ def notes(report: Json) -> list[str]:
             f"The {name} of {pair['models'][0]} is {_PHRASES[pair[name]['verdict']]} that of "
             f"{pair['models'][1]}: {interval(pair[name], decimals, '+')}."
             for name in ("policy", "export")
+            if name in pair
         ]
     return lines
 

@@ -1,0 +1,39 @@
+"""Mean returns over 100 fresh episodes in real Gymnasium.
+
+python -m benchmarks.control.results [shipped] [reinforce] [actor_critic] [ablation]
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import zoo
+from zoo.evaluation.report import interval
+
+# Training's own report uses seed 0.
+SEED = 1
+
+
+def show(label: str, model: zoo.Model) -> None:
+    rows = zoo.evaluate(model, instances=100, seed=SEED)["rows"]
+    scores = (f"{row['method']} {interval(row['score'], 1)}" for row in rows)
+    print(label, model.options({}).env, *scores, sep=" | ", flush=True)
+
+
+def main(names: list[str]) -> None:
+    for name in names:
+        if name == "shipped":
+            for task in ("cartpole", "mountaincar", "acrobot", "pendulum"):
+                show(name, zoo.load(f"control/{task}"))
+            continue
+        started, run_dir = time.monotonic(), Path("runs", "benchmarks", f"control-{name}")
+        if name == "ablation":
+            usual_starts = {"gin_param": "ControlData.anywhere_share=0", "env": "MountainCar-v0"}
+            model = zoo.train("control/default", run_dir=run_dir, **usual_starts)
+        else:
+            model = zoo.train(f"control/{name}", run_dir=run_dir)
+        show(f"{name}, {time.monotonic() - started:.0f} s", model)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["shipped", "reinforce", "actor_critic", "ablation"])

@@ -1,0 +1,34 @@
+"""The walk forward on the S&P 500 from 2004 to 2018, over three seeds, beside the rules.
+
+python -m benchmarks.trading.results
+"""
+
+import dataclasses
+
+import numpy as np
+
+import zoo
+from benchmarks.data import public_data
+from zoo.evaluation.report import print_report
+from zoo.problems.trading import accounts
+
+
+def main() -> None:
+    file = public_data() / "trading" / "sp500.csv"
+    models = [
+        zoo.train(
+            "trading/default", input=file, seed=seed, run_dir=f"runs/benchmarks/trading-{seed}"
+        )
+        for seed in range(3)
+    ]
+    print_report(zoo.evaluate(models, input=file))
+    prices = models[0].read(file, models[0].options({}))
+    for model in models:
+        print(model.name, accounts.summarize(prices, model.network.walk_forward(prices)))
+    # Shifting a decision one day earlier fills it at the very close that it was made from.
+    hasty = np.roll(accounts.RULES["reversal"](prices), -1)
+    print("reversal, misleading:", accounts.summarize(dataclasses.replace(prices, cost=0), hasty))
+
+
+if __name__ == "__main__":
+    main()

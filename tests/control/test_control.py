@@ -1,0 +1,133 @@
+import json
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import zoo
+from zoo.core.learning import Draw, Setup
+from zoo.problems.control.data import ControlData
+from zoo.problems.control.model import ControlPolicy
+from zoo.problems.control.simulator import TASKS
+from zoo.problems.control.sources import play
+
+from helpers import ROOT
+
+OBSERVATIONS = ROOT / "testdata" / "control" / "observations.csv"
+
+
+@pytest.fixture(autouse=True)
+def own_environments(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+
+
+def train(folder, gin_file, *bindings, **flags):
+    bindings = [*bindings, "ControlData.validation_episodes=8", "Run.report_instances=8"]
+    model = zoo.train(f"control/{gin_file}", gin_param=bindings, run_dir=folder, **flags)
+    return model, json.loads((folder / "evaluation.json").read_text())["rows"][0]["score"]["mean"]
+
+
+def source_of(env, **flags):
+    data = ControlData(Setup(options={"env": env, **flags}), steps=12)
+    return play(ControlPolicy(**data.model_arguments), data, batch_size=2)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "MountainCar-v0", "Acrobot-v1"])
+def test_each_task_moves_as_in_gymnasium(name):
+    env, task, rng, steps = (
+        gymnasium.make(name).unwrapped,
+        TASKS[name],
+        np.random.default_rng(0),
+        [],
+    )
+    for episode in range(60):
+        env.reset(seed=episode)
+        assert all(low <= x <= high for x, (low, high) in zip(env.state, task.start, strict=True))
+        env.state = rng.uniform(*np.transpose(task.anywhere))
+        for _ in range(60):
+            state, action = np.array(env.state), int(rng.integers(env.action_space.n))
+            steps.append((state, action, *env.step(action)[:3]))
+            if steps[-1][-1]:
+                break
+    states, actions, observations, rewards, ends = map(np.array, zip(*steps, strict=True))
+    moved, reward, ended = task.move(
+        tf.constant(states, tf.float32), tf.constant(actions, tf.float32)
+    )
+    np.testing.assert_allclose(task.observe(moved), observations, atol=2e-4, rtol=1e-4)
+    np.testing.assert_array_equal(reward, rewards)
+    np.testing.assert_array_equal(ended, ends)
+    assert ends.any()
+
+
+def test_a_cut_episode_keeps_its_true_last_observation_and_an_ended_one_does_not_bootstrap():
+    source = source_of("own_environments:Corridor-v0", max_steps=5)
+    fetched = [source.fetch(Draw((0, 0, step), rows=range(2))) for step in range(8)]
+    seen, _, executed, following, _, terminated, truncated = (
+        np.concatenate(parts, axis=2) for parts in zip(*fetched, strict=True)
+    )
+    np.testing.assert_array_equal(following[..., 0], np.maximum(1, seen[..., 0] + executed))
+    np.testing.assert_array_equal(terminated, following[..., 0] == 5)
+    goes_on = ~(terminated | truncated)[:, :, :-1]
+    np.testing.assert_array_equal(seen[:, :, 1:][goes_on], following[:, :, :-1][goes_on])
+    assert seen[:, :, 1:][~goes_on].max() == 2
+    assert terminated.any()
+    assert truncated.any()
+    batch = source.collect(tf.nest.map_structure(tf.constant, fetched[0]))
+    assert (batch.truncated | batch.terminated)[:, :, -1].numpy().all()
+
+
+def test_a_resumed_source_goes_on_with_the_same_episodes():
+    source, resumed = source_of("Pendulum-v1"), source_of("Pendulum-v1")
+    source.fetch(Draw((0, 0, 0), rows=range(2)))
+    resumed.set_state(source.get_state())
+    batches = (each.fetch(Draw((0, 0, 1), rows=range(2))) for each in (source, resumed))
+    tf.nest.map_structure(np.testing.assert_array_equal, *batches)
+
+
+@pytest.mark.parametrize(
+    ("gin_file", "steps"), [("quick", 15), ("reinforce", 50), ("actor_critic", 50)]
+)
+def test_each_algorithm_learns_cartpole(tmp_path, gin_file, steps):
+    assert train(tmp_path, gin_file, f"Stage.steps={steps}")[1] > 150
+
+
+def test_an_own_environment_with_discrete_spaces(tmp_path):
+    bindings = "Stage.steps=8", "ControlData.steps=20", "Stage.jit_compile=False"
+    model, score = train(tmp_path, "quick", *bindings, env="own_environments:Corridor-v0")
+    assert score >= 0.7 - 1e-9
+    assert model.solve([1, 2, 4])["actions"] == [1, 1, 1]
+    with pytest.raises(zoo.UserError, match=r"Observation 2: .* whole number from 1 to 5"):
+        model.solve([1, 6])
+
+
+def test_an_own_environment_with_continuous_spaces(tmp_path):
+    bindings = "Stage.steps=20", "ControlData.steps=20", "Stage.jit_compile=False"
+    model, _ = train(tmp_path, "quick", *bindings, env="own_environments:Dial-v0")
+    actions = model.solve([[[999.5, 7]], [[1000.5, 7]], [[9999, 7]]])["actions"]
+    assert np.ravel(actions)[:2] == pytest.approx([9.5, 10.5], abs=0.3)
+    assert 8 <= actions[2][0] <= 12
+
+
+@pytest.mark.parametrize(
+    ("task", "least"),
+    [("cartpole", 475), ("mountaincar", -115), ("acrobot", -110), ("pendulum", -260)],
+)
+def test_the_shipped_weights_keep_their_score(task, least):
+    assert zoo.evaluate(f"control/{task}", instances=12)["rows"][0]["score"]["mean"] >= least
+
+
+def test_mistakes(refuses, tmp_path):
+    training = "train", "--gin_file=control/quick", f"--run_dir={tmp_path / 'run'}"
+    assert "Did you mean: `CartPole`?" in refuses(*training, "--env=CartPol-v1")
+    assert "No module named 'absent'" in refuses(*training, "--env=absent:Thing-v0")
+    assert "observes a Tuple space" in refuses(*training, "--env=Blackjack-v1")
+    assert "acts in MultiBinary(2)" in refuses(*training, "--env=own_environments:Switches-v0")
+    given = f"--input={OBSERVATIONS}"
+    assert "each row has 4 values" in refuses("solve", "--model=control/pendulum", given)
+    assert "judged by playing" in refuses("evaluate", "--model=control/cartpole", given)
+    (tmp_path / "bare.csv").write_text("0.1,0.2,0.3,0.4\n0,0,0,0\n")
+    assert "Add a header row" in refuses(
+        "solve", "--model=control/cartpole", f"--input={tmp_path / 'bare.csv'}"
+    )

@@ -1,0 +1,51 @@
+"""Observations from a table or an array."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo.errors import UserError, require
+from zoo.files import tables
+from zoo.problems.control.instances import MAX_ROWS, Spaces
+
+
+def read_observations(table: tables.Table) -> np.ndarray:
+    """Every column is one value of an observation, in order."""
+    is_numbered = all(name == str(n) for n, name in enumerate(table.columns))  # As pandas does.
+    require(
+        not all(map(_is_number, table.columns)) or is_numbered,
+        "the first row holds numbers, so it is an observation and not a header. Add a header row.",
+    )
+    cells = tables.read_whole([table], max_rows=MAX_ROWS)
+    require(len(cells) > 0, "the table has no rows.")
+    columns = [
+        cells.complete(name, cells.numbers(name).values, "a number") for name in table.columns
+    ]
+    return np.column_stack(columns)
+
+
+def parse_observations(content: Any) -> np.ndarray:
+    try:
+        observations = np.array(content, float, ndmin=1)
+    except (ValueError, TypeError):
+        raise UserError("Expected a table or an array of numbers, one observation a row.") from None
+    require(1 <= len(observations) <= MAX_ROWS, f"Give from 1 to {MAX_ROWS:,} observations.")
+    return observations
+
+
+def shaped(observations: np.ndarray, spaces: Spaces) -> np.ndarray:
+    size = observations[0].size
+    require(
+        size == spaces.observation_size,
+        f"each row has {size} values, and the model's observations have {spaces.observation_size}. "
+        "Give one observation a row, and no other column.",
+    )
+    return observations.astype(np.float32).reshape(-1, *spaces.observation_shape)
+
+
+def _is_number(name: str) -> bool:
+    try:
+        float(name.replace(",", "."))
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,133 @@
+"""CartPole, MountainCar and Acrobot as batched tensors, with Gymnasium's dynamics."""
+
+import abc
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from zoo.core import noise
+from zoo.core.simulator import Simulator, Transition
+from zoo.core.types import Tensor
+
+
+class Task(abc.ABC):
+    """A physical state is `[..., D]`."""
+
+    start: Sequence[tuple[float, float]]
+    """The range of each part of the state, as an episode begins."""
+    anywhere: Sequence[tuple[float, float]]
+    """Wider ranges, from which the goal is sometimes reached by chance."""
+
+    @abc.abstractmethod
+    def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The next state, the reward and whether the episode terminated. `action` is a float."""
+
+    def observe(self, state: Tensor) -> Tensor:
+        return state
+
+
+class CartPole(Task):
+    start = anywhere = ((-0.05, 0.05),) * 4
+
+    def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        _, speed, angle, spin = tf.unstack(state, axis=-1)
+        sin, cos = tf.sin(angle), tf.cos(angle)
+        push = (20 * action - 10 + 0.05 * spin**2 * sin) / 1.1
+        turning = (9.8 * sin - push * cos) / (0.5 * (4 / 3 - 0.1 * cos**2 / 1.1))
+        state += 0.02 * tf.stack([speed, push - 0.05 * turning * cos / 1.1, spin, turning], -1)
+        fell = (tf.abs(state[..., 0]) > 2.4) | (tf.abs(state[..., 2]) > math.radians(12))
+        return state, tf.ones_like(action), fell
+
+
+class MountainCar(Task):
+    start, anywhere = ((-0.6, -0.4), (0.0, 0.0)), ((-1.2, 0.5), (-0.06, 0.06))
+
+    def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        place, speed = tf.unstack(state, axis=-1)
+        speed += 0.001 * (action - 1) - 0.0025 * tf.cos(3 * place)
+        speed = tf.clip_by_value(speed, -0.07, 0.07)
+        place = tf.clip_by_value(place + speed, -1.2, 0.6)
+        speed = tf.where(place <= -1.2, tf.maximum(speed, 0.0), speed)
+        return tf.stack([place, speed], -1), -tf.ones_like(action), (place >= 0.5) & (speed >= 0)
+
+
+class Acrobot(Task):
+    """Two links of unit mass, length and moment of inertia, as in Sutton and Barto's book."""
+
+    start, anywhere = ((-0.1, 0.1),) * 4, ((-1.0, 1.0), (-2.0, 2.0), (-2.0, 2.0), (-4.0, 4.0))
+
+    def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        slopes = [self._slope(state, action - 1)]
+        for seconds in (0.1, 0.1, 0.2):
+            slopes.append(self._slope(state + seconds * slopes[-1], action - 1))
+        state += 0.2 / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
+        angles = (state[..., :2] + math.pi) % math.tau - math.pi
+        limits = tf.constant([4 * math.pi, 9 * math.pi])
+        state = tf.concat([angles, tf.clip_by_value(state[..., 2:], -limits, limits)], axis=-1)
+        is_up = -tf.cos(angles[..., 0]) - tf.cos(angles[..., 0] + angles[..., 1]) > 1
+        return state, tf.where(is_up, 0.0, -1.0), is_up
+
+    def observe(self, state: Tensor) -> Tensor:
+        upper, lower, *spins = tf.unstack(state, axis=-1)
+        return tf.stack([tf.cos(upper), tf.sin(upper), tf.cos(lower), tf.sin(lower), *spins], -1)
+
+    def _slope(self, state: Tensor, torque: Tensor) -> Tensor:
+        upper, lower, upper_spin, lower_spin = tf.unstack(state, axis=-1)
+        sin, cos = tf.sin(lower), tf.cos(lower)
+        inertia, coupling = 3.5 + cos, 1.25 + cos / 2
+        lower_pull = 4.9 * tf.sin(upper + lower)
+        upper_pull = (
+            14.7 * tf.sin(upper) + lower_pull - (lower_spin / 2 + upper_spin) * lower_spin * sin
+        )
+        lower_turning = (
+            torque + coupling / inertia * upper_pull - upper_spin**2 * sin / 2 - lower_pull
+        ) / (1.25 - coupling**2 / inertia)
+        upper_turning = -(coupling * lower_turning + upper_pull) / inertia
+        return tf.stack([upper_spin, lower_spin, upper_turning, lower_turning], axis=-1)
+
+
+TASKS: dict[str, Task] = {
+    "CartPole-v0": CartPole(),
+    "CartPole-v1": CartPole(),
+    "MountainCar-v0": MountainCar(),
+    "Acrobot-v1": Acrobot(),
+}
+
+
+class State(NamedTuple):
+    time: Tensor
+    physics: Tensor
+
+
+class ControlSimulator(Simulator):
+    """Plays a fixed number of steps, and begins a new episode whenever one terminates.
+
+    An instance `[B]` says whether its episodes start anywhere.
+    """
+
+    def __init__(self, task: Task, steps: int, reward_scale: float):
+        self.task, self.steps, self.reward_scale = task, steps, reward_scale
+
+    def horizon(self, instance: Tensor) -> Tensor:
+        return tf.constant(self.steps)
+
+    def reset(self, instance: Tensor, keys: Tensor) -> State:
+        ranges = tf.where(instance[:, None, None, None], self.task.anywhere, self.task.start)
+        low, high = tf.unstack(ranges, axis=-1)
+        chance = noise.uniform(noise.split(keys, len(self.task.start)))
+        return State(tf.zeros_like(keys, tf.int32), low + chance * (high - low))
+
+    def observe(self, instance: Tensor, state: State) -> Tensor:
+        return self.task.observe(state.physics)
+
+    def step(
+        self, instance: Tensor, state: State, action: Tensor, keys: Tensor
+    ) -> tuple[State, Transition]:
+        physics, reward, terminated = self.task.move(state.physics, tf.cast(action, tf.float32))
+        physics = tf.where(terminated[..., None], self.reset(instance, keys).physics, physics)
+        is_cut = (state.time + 1 == self.steps) & ~terminated
+        valid = state.time < self.steps
+        transition = Transition(action, reward / self.reward_scale, valid, terminated, is_cut)
+        return State(state.time + 1, physics), transition

@@ -1,0 +1,48 @@
+"""What a series of decisions earns, and the classical rules. Plain NumPy.
+
+A decision is made at a day's close, from the closes so far: 1 to hold the asset, 0 for cash.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from zoo.core.types import Json
+from zoo.problems.trading.instances import LAG, Prices
+
+DAYS_A_YEAR = 252
+
+
+def positions(prices: Prices, decisions: np.ndarray) -> np.ndarray:
+    """What is held over each day."""
+    held = np.zeros(len(prices), int)
+    held[prices.start :] = decisions[prices.start - LAG : -LAG]
+    return held
+
+
+def daily_growth(prices: Prices, decisions: np.ndarray) -> np.ndarray:
+    """The factor by which each day from the start multiplies the net worth."""
+    held = positions(prices, decisions)
+    growth = (1 - prices.cost * np.abs(np.diff(held, prepend=0))) * (1 + held * prices.changes)
+    factors: np.ndarray = growth[prices.start :]
+    return factors
+
+
+def summarize(prices: Prices, decisions: np.ndarray) -> Json:
+    growth = daily_growth(prices, decisions)
+    worth = np.cumprod(np.append(1.0, growth))
+    deviation = growth.std(ddof=1) if len(growth) > 1 else 0.0
+    return {
+        "final_worth": float(worth[-1]),
+        "sharpe": float((growth.mean() - 1) / deviation * DAYS_A_YEAR**0.5) if deviation else 0.0,
+        "drawdown_percent": float(100 * (1 - worth / np.maximum.accumulate(worth)).max()),
+        "trades": int(np.abs(np.diff(positions(prices, decisions))).sum()),
+    }
+
+
+RULES: dict[str, Callable[[Prices], np.ndarray]] = {
+    "buy_and_hold": lambda prices: np.ones(len(prices), int),
+    "moving_average": lambda prices: 1 * (prices.closes > prices.windows[:, -200:].mean(axis=1)),
+    "reversal": lambda prices: 1 * (prices.changes <= 0),
+    "cash": lambda prices: np.zeros(len(prices), int),
+}

@@ -1,0 +1,51 @@
+"""Prices from tables, and tables with positions."""
+
+import numpy as np
+import pyarrow as pa
+
+from zoo.errors import require, warn_once
+from zoo.files import tables
+from zoo.files.cells import column_key
+from zoo.problems.trading.instances import LAG, MAX_DAYS, Options, Prices, iso
+
+
+def read_prices(table: tables.Table, options: Options) -> Prices:
+    """In any order. Rows without a close, as on holidays, are passed over."""
+    cells = tables.read_whole([table], max_rows=MAX_DAYS)
+    require(len(cells) > 0, "the table has no rows.")
+    days = cells.complete(options.date, cells.days(options.date)[0].values, "a date").astype(int)
+    closes = cells.strictly(options.close, cells.numbers(options.close), "number")
+    if (odd := np.flatnonzero(closes <= 0)).size:
+        raise cells.fault(options.close, odd[0], "is not above 0, as a price must be")
+    rows = np.argsort(days, kind="stable")
+    if (twice := np.flatnonzero(np.diff(days[rows]) == 0)).size:
+        first, second = rows[twice[0] : twice[0] + 2]
+        raise cells.fault(
+            options.date,
+            second,
+            f"is also the date of data row {first + 1}. Give one close a day",
+        )
+    if gaps := int(np.isnan(closes).sum()):
+        warn_once(f"{table.name}: {gaps:,} rows have no close, and are passed over.")
+    rows = rows[~np.isnan(closes[rows])]
+    require(len(rows) > LAG, f"the table needs at least {LAG + 1} closes.")
+    prices = Prices(days[rows], closes[rows], options.cost, cells, rows)
+    jump = int(np.abs(np.log1p(prices.changes)).argmax())
+    if not -0.45 < prices.changes[jump] < 0.9:
+        warn_once(
+            f"{table.name}: the close moves by {prices.changes[jump]:+.0%} on "
+            f"{iso(prices.days[jump])}. If that is a split, use adjusted closes."
+        )
+    return prices
+
+
+def with_columns(prices: Prices, by_day: dict[str, np.ndarray]) -> pa.Table:
+    """The user's rows in their order. An input column of the same name gets the prefix input_."""
+    table = prices.table.rows
+    names = [f"input_{name}" if column_key(name) in by_day else name for name in table.column_names]
+    table = table.rename_columns(names)
+    for name, values in by_day.items():
+        column = np.full(len(table), -1)
+        column[prices.rows] = values
+        table = table.append_column(name, pa.array(column, mask=column < 0))
+    return table

@@ -1,0 +1,19 @@
+"""Made-up prices."""
+
+import numpy as np
+
+
+def generate_prices(
+    years: int = 8, pattern: float = 0.3, seed: int = 0, first_year: int = 2001
+) -> dict[str, np.ndarray]:
+    """The columns of a price table, with daily returns of about 1% either way.
+
+    Each return repeats the share `pattern` of the one two days before, which is early enough to
+    trade on. With 0, the price is a random walk.
+    """
+    days = np.arange(str(first_year), str(first_year + years), dtype="datetime64[D]")
+    days = days[np.is_busday(days)]
+    returns = np.random.default_rng(seed).normal(0, 0.01, len(days))
+    for day in range(2, len(days)):
+        returns[day] += pattern * returns[day - 2]
+    return {"date": days.astype(str), "close": (100 * np.cumprod(1 + returns)).round(4)}
