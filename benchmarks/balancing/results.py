@@ -62,7 +62,7 @@ def main(names: list[str]) -> None:
         elif name == "shipped":
             show(name, zoo.load("balancing"), *SETTINGS)
         elif name in SETTINGS:
-            show("trained for it", trained(name, "default", setting=name, rules="published"), name)
+            show("trained for it", trained(name, "long", setting=name, rules="published"), name)
         elif name in VARIANTS:
             flags = {"setting": "ten_uniform", "rules": "published"}
             show(

@@ -22,6 +22,8 @@ def read(folder, text, rates="1,2", **options):
         "arrival,size\n2024-3-1 09:00+01:00,4\n2024-3-1 8:00:01.5 UTC,2.5\n2024-3-1 04:00-0500,1\n",
         "arrival;size\n31.01.2024 12:00;4\n31.01.2024 12:00:01,5;2,5\n31.01.2024 13:00;1\n",
         "arrival,size\n1/31/2024 12:00 PM,4\n1/31/2024 12:00:01.5 PM,2.5\n1/31/2024 1:00 PM,1\n",
+        "arrival,size\n23:59:59,4\n00:00:00.5,2.5\n0:59:59,1\n",
+        "arrival,size\n2024-3-1 9:00+01,4\n2024-3-1 8:00:01.5 GMT,2.5\n2024-3-1 9:00+00,1\n",
         "arrival,size\n08:00:00,4\n08:00:01.5,2.5\n9:00,1\n",
     ],
 )
@@ -35,6 +37,19 @@ def test_typed_timestamps_and_other_column_names():
     table = {"when": moments, "tokens": [1, 2], "guess": [3, 4]}
     trace = PROBLEM.parse(table, Options([1], arrival="when", size="tokens", estimate="guess"))
     assert (trace.arrival.tolist(), trace.estimate.tolist()) == ([0, 86_400.75], [3, 4])
+
+
+def test_durations_and_stated_date_orders(tmp_path):
+    table = {"arrival": np.array([0, 1500], "timedelta64[ms]"), "size": [1, 2]}
+    assert PROBLEM.parse(table, Options([1])).arrival.tolist() == [0, 1.5]
+    for order, first, second in (
+        ("ymd", "25/03/04", "25/03/05"),
+        ("mdy", "01.02.2025", "01.03.2025"),
+    ):
+        trace = read(
+            tmp_path, f"arrival,size\n{first} 23:59,2\n{second} 0:01,2\n", date_order=order
+        )
+        assert trace.arrival.tolist() == [0, 120]
 
 
 @given(st.permutations(range(6)))
@@ -59,6 +74,10 @@ def test_rates(rates):
         ("arrival,size\n1,2\n2,2\nsoon,3\n", {}, "'soon' is not a number or a timestamp"),
         ("arrival,size\n2024-01-01 25:00,2\n", {}, "is not a number or a timestamp"),
         ("arrival,size\n01/02/2024 10:00,2\n02/02/2024 10:00,2\n", {}, "--date_order"),
+        ("arrival,size\n9:00:01,2\n9:00:02,2\n9:0003,2\n", {}, "data row 3"),
+        ("arrival,size\n25/03/04 23:59,2\n25/03/05 0:01,2\n", {}, "year first or last"),
+        ("arrival,size\n20250304095959,2\n", {}, "looks like a timestamp"),
+        ("arrival,size\n1,2\n", {"rates": "1,5 2,5"}, "mixes separators"),
         ("time,size\n1,2\n", {}, "there is no column 'arrival'. The columns are: time, size"),
         ("arrival,size\n", {}, "no jobs"),
         ("arrival,size\n1,2\n", {"rates": None}, "--rates"),

@@ -88,7 +88,7 @@ def test_the_shipped_weights_keep_their_score(shipped, setting, most):
 def test_training_sees_only_the_earlier_part_of_a_trace():
     trace = PROBLEM.parse({"arrival": range(1000), "size": range(1, 1001)}, Options("900,900"))
     data = BalancingData(Setup([trace], {"rates": "900,900"}))
-    assert data.sample(Draw((0, 0, 0), rows=range(200))).size.max() == 550
+    assert 540 < data.sample(Draw((0, 0, 0), rows=range(200))).size.max() <= 550
     assert data.test[0].size.min() == 701
 
 

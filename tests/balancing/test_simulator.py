@@ -36,8 +36,15 @@ def test_rules_see_estimates_and_idle_servers_but_pay_true_sizes():
     misled = dataclasses.replace(
         WORKED, estimate=np.array([0.5, 100.0, 1.0, 3.0]), size=SIZES / [1, 6, 1, 1]
     )
-    assert baselines.RULES["lwl"](misled).tolist() == [0, 0, 1, 1]
-    assert baselines.completion_times(misled, np.array([0, 0, 1, 1])).tolist() == [4, 4, 0.5, 1.5]
+    assert baselines.RULES["lwl"](misled).tolist() == [0, 1, 1, 1]
+    assert baselines.completion_times(misled, np.array([0, 1, 1, 1])).tolist() == [4, 0.5, 0.5, 1.5]
+
+
+def test_a_server_that_overruns_its_estimate_does_not_pass_for_idle():
+    trace = Trace(np.array([0.0, 5.0]), np.array([100.0, 1.0]), np.ones(2), np.ones(2))
+    assert (
+        baselines.RULES["lwl"](trace).tolist() == baselines.RULES["ect"](trace).tolist() == [0, 1]
+    )
 
 
 @tf.function(autograph=False)

@@ -12,6 +12,7 @@ class Corridor(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        np.random.RandomState(seed)  # As older code does, which takes only 32 bits.
         self.cell = int(self.np_random.integers(1, 3))
         return self.cell, {}
 
@@ -43,6 +44,12 @@ class Switches(Corridor):
     action_space = spaces.MultiBinary(2)
 
 
+class Broken(Corridor):
+    def step(self, action):
+        return int("one")
+
+
+gymnasium.register("Broken-v0", Broken)
 gymnasium.register("Corridor-v0", Corridor)
 gymnasium.register("Dial-v0", Dial, max_episode_steps=5)
 gymnasium.register("Switches-v0", Switches)

@@ -124,6 +124,8 @@ def test_mistakes(refuses, tmp_path):
     assert "No module named 'absent'" in refuses(*training, "--env=absent:Thing-v0")
     assert "observes a Tuple space" in refuses(*training, "--env=Blackjack-v1")
     assert "acts in MultiBinary(2)" in refuses(*training, "--env=own_environments:Switches-v0")
+    assert "own_environments.py, line" in refuses(*training, "--env=own_environments:Broken-v0")
+    assert "no path or .py" in refuses(*training, "--env=./mine.py:Thing-v0")
     given = f"--input={OBSERVATIONS}"
     assert "each row has 4 values" in refuses("solve", "--model=control/pendulum", given)
     assert "judged by playing" in refuses("evaluate", "--model=control/cartpole", given)

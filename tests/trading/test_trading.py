@@ -80,6 +80,8 @@ def test_rows_keep_their_order_and_the_export_trades_as_the_last_network(planted
     assert np.isnan(answer["position"][5])
     assert answer["position"][8:].tolist() == answer["decision"][6:-2].tolist()
     assert model.solve(frame[::-1], method="export").sort_index().equals(answer)
+    indexed = frame.set_index(pd.to_datetime(frame["date"]).rename("Date"))[["close"]]
+    assert model.solve(indexed).reset_index(drop=True).equals(answer.drop(columns="date"))
     with pytest.raises(zoo.UserError, match="needs prices to be judged on"):
         zoo.evaluate(model)
 
@@ -108,6 +110,14 @@ def test_prices_as_another_locale_saves_them(tmp_path):
 def test_faulty_prices(tmp_path, rows, message):
     with pytest.raises(zoo.UserError, match=message):
         read(tmp_path, f"date,close\n{rows}\n")
+
+
+def test_compact_dates_and_a_hint_at_adjusted_closes(tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr("zoo.problems.trading.files.warn_once", warnings.append)
+    prices = read(tmp_path, "Date,Close,Adj Close\n20240131,5,4\n20240201,5,4\n20240205,5,4\n")
+    assert np.diff(prices.days).tolist() == [1, 4]
+    assert '--close="Adj Close"' in warnings[0]
 
 
 def test_too_short_a_history(tmp_path):

@@ -47,12 +47,14 @@ class ActorCritic(Objective):
     def prepare(self, batch: Trajectory) -> tuple[Nest, Metrics]:
         weights, reward = replicas.mean_weights(batch.valid), batch.reward
         mean_reward = replicas.weighted_sum(reward, weights)
+        metrics = {"reward": mean_reward}
         if self.differential:
             sums = (1 - _AVERAGING_RATE) * self._average + tf.stack(
                 [replicas.total(mean_reward), 1]
             )
             self._average.assign(sums)
             reward = tf.where(batch.valid, reward - sums[0] / sums[1], 0.0)
+            metrics["average_reward"] = replicas.weighted_sum(sums[0] / sums[1], weights)
         advantage = returns.generalized_advantages(
             reward,
             batch.value,
@@ -66,7 +68,7 @@ class ActorCritic(Objective):
         if self.baseline:
             advantage = self.baseline(batch, advantage)
         prepared = batch, replicas.standardize(advantage, weights), target, weights
-        return prepared, {"reward": mean_reward}
+        return prepared, metrics
 
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
         batch, advantage, target, weights = prepared
@@ -80,5 +82,7 @@ class ActorCritic(Objective):
 
     def _combine(self, terms: Metrics, weights: Tensor, progress: Tensor) -> tuple[Tensor, Metrics]:
         means = {name: replicas.weighted_sum(term, weights) for name, term in terms.items()}
-        bonus = value_at(self.entropy_weight, progress) * means["entropy"]
+        entropy_weight = value_at(self.entropy_weight, progress)
+        means["entropy_weight"] = replicas.weighted_sum(entropy_weight, weights)
+        bonus = entropy_weight * means["entropy"]
         return means["policy_loss"] + self.value_weight * means["value_loss"] - bonus, means

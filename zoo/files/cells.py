@@ -44,7 +44,9 @@ class Locale:
 
     def __post_init__(self) -> None:
         require(self.decimal in (None, ".", ","), "decimal must be '.' or ','.")
-        require(self.date_order in (None, "dmy", "mdy"), "date_order must be 'dmy' or 'mdy'.")
+        require(
+            self.date_order in (None, "dmy", "mdy", "ymd"), "date_order must be dmy, mdy or ymd."
+        )
 
 
 class Parsed(NamedTuple):
@@ -101,8 +103,10 @@ class Cells:
         return Categories(texts, encoded.indices.to_numpy())
 
     def numbers(self, name: str) -> Parsed:
-        """Reads signs, thousands marks, currency symbols and percentages."""
+        """Reads signs, thousands marks, currency symbols and percentages; durations as seconds."""
         column = self.rows[self.find(name)]
+        if pa.types.is_duration(column.type):
+            return _finite(column.to_numpy() / np.timedelta64(1, "s"))
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return _finite(column.cast(pa.float64(), safe=False).to_numpy())
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
@@ -125,7 +129,14 @@ class Cells:
         cells = pc.replace_substring_regex(cells, dates.TIME_OF_DAY, "")
         encoded = cells.combine_chunks().dictionary_encode()
         texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-        readings = {o: np.array([dates.to_days(t, o) for t in texts]) for o in ("dmy", "mdy")}
+        given = self.locale.date_order
+        # Dots mean day first, unless the user says otherwise.
+        spelled = [text.replace(".", "/") for text in texts] if given == "mdy" else texts
+        orders = ("ymd", "ymd") if "ymd" in (given, order) else ("dmy", "mdy")
+        readings = {
+            key: np.array([dates.to_days(text, each) for text in spelled], float)
+            for key, each in zip(("dmy", "mdy"), orders, strict=True)
+        }
         fitting = _fitting(readings)
         needed = not _agree(readings)
         order = fitting[0] if len(fitting) == 1 else self.locale.date_order or order
@@ -134,7 +145,12 @@ class Cells:
             raise self.fault(
                 name, row, "could be day first or month first. Pass --date_order=dmy or mdy"
             )
-        values = readings[order or "dmy"][codes]
+        values = readings["mdy" if order == "mdy" else "dmy"]
+        if given is None and _looks_year_first(texts, values):
+            raise self.fault(
+                name, 0, "could have its year first or last. Pass --date_order=ymd, dmy or mdy"
+            )
+        values = values[codes]
         gaps = np.array([text in _NUMBER_GAPS for text in texts], bool)[codes]
         return Parsed(values, np.isnan(values) & ~gaps), order if needed else None
 
@@ -142,9 +158,15 @@ class Cells:
         """Timestamps, or times of one day, as seconds since the first day began."""
         texts = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name))).to_pylist()
         seconds = np.array([dates.to_seconds_of_day(text) for text in texts])
-        if not all(map(dates.is_bare_time, texts)):
-            days = self.days(name)[0].values.astype(float)
-            seconds += 86_400 * (days - np.nanmin(days, initial=np.inf))
+        is_bare = np.array(list(map(dates.is_bare_time, texts)))
+        if is_bare.mean() > 0.5:
+            # In a log that otherwise runs forward, a fall of over half a day is midnight.
+            falls = -np.diff(np.where(is_bare, seconds, np.nan), prepend=seconds[0])
+            in_order = not ((falls > 3_600) & (falls <= 43_200)).any()
+            days = np.where(is_bare, np.cumsum(falls > 43_200) * in_order, np.nan)
+        else:
+            days = self.days(name)[0].values
+        seconds += 86_400 * (days - np.nanmin(days, initial=np.inf))
         return Parsed(seconds, np.isnan(seconds))
 
     def strictly(
@@ -213,6 +235,13 @@ def _read_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
         cells = pc.replace_substring(cells, mark, "")
     values = pc.replace_substring(cells, decimal, ".").cast(pa.float64())
     return values.to_numpy(zero_copy_only=False) / np.where(percent, 100, 1)
+
+
+def _looks_year_first(texts: list[str], days: np.ndarray) -> bool:
+    """Whether dates such as 25/03/04 lie much closer together when read that way."""
+    short = [n for n, text in enumerate(texts) if re.fullmatch(r"\d\d[-/]\d\d[-/]\d\d", text)]
+    other = np.array([dates.to_days(texts[n], "ymd") for n in short])
+    return len(short) > 1 and bool(3 * np.ptp(other) < np.ptp(days[short]))
 
 
 def _fitting(readings: dict[str, np.ndarray]) -> list[str]:

@@ -4,12 +4,13 @@ import datetime
 import math
 import re
 
-TIME_OF_DAY = r",?[ t]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?$"
+TIME_OF_DAY = r",?[ t]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d(:?\d\d)?)?$"
 
 _CLOCK = re.compile(
-    r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:z|utc|([-+])(\d\d):?(\d\d))?"
+    r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:z|utc|gmt|([-+])(\d\d)(?::?(\d\d))?)?"
 )
 _MONTHS = "january february march april may june july august september october november december"
+_COMPACT = re.compile(r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$")
 _EPOCH = datetime.date(1970, 1, 1)
 _PART = r"([0-9]{1,4})(?:st|nd|rd|th)?|([a-z]{3,9})"
 _DATE = re.compile(r"(?:[a-z]+, )?" + r"[-/., ]+".join([f"(?:{_PART})"] * 3))
@@ -17,11 +18,11 @@ _DATE = re.compile(r"(?:[a-z]+, )?" + r"[-/., ]+".join([f"(?:{_PART})"] * 3))
 
 def to_days(text: str, order: str) -> float:
     """Days since 1970 of a lower-case date, or NaN. `order` settles dates like 01/02/2024."""
-    match = _DATE.fullmatch(text)
+    match = _DATE.fullmatch(_COMPACT.sub(r"\1-\2-\3", text))
     if not match:
         return math.nan
     first, second, third = (part for part in match.groups() if part)
-    if first.isdigit() and len(first) == 4:
+    if first.isdigit() and (len(first) == 4 or order == "ymd"):
         year, month, day = first, second, third
     # Those who write 1.2.2024 put the day first.
     elif first.isalpha() or (order == "mdy" and second.isdigit() and "." not in text):
@@ -51,7 +52,7 @@ def to_seconds_of_day(text: str) -> float:
         return math.nan
     if half:
         hours = hours % 12 + 12 * (half == "pm")
-    zone = int(f"{sign}1") * (60 * int(zone_hours) + int(zone_minutes)) if sign else 0
+    zone = int(f"{sign}1") * (60 * int(zone_hours) + int(zone_minutes or 0)) if sign else 0
     return 60 * (60 * hours + minutes - zone) + seconds
 
 

@@ -1,5 +1,7 @@
 """Traces from tables."""
 
+import re
+
 import numpy as np
 
 from zoo.errors import UserError, require, warn_once
@@ -22,6 +24,8 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
     estimated = options.estimate or next(
         (c for c in table.columns if column_key(c) == "estimate"), None
     )
+    if estimated and not options.estimate and cells.categories(estimated).texts == [""]:
+        estimated = None
     estimate = _sizes(cells, estimated) if estimated else size
     rows = np.argsort(arrival, kind="stable")
     trace = Trace(
@@ -44,9 +48,14 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
 
 def _arrivals(cells: Cells, column: str) -> np.ndarray:
     parsed = cells.numbers(column)
+    first = cells.strings(column)[0].as_py().strip()
+    if re.fullmatch(r"20\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d", first):
+        raise cells.fault(column, 0, "looks like a timestamp. Write it as 2025-03-04 09:59:59")
     if parsed.unreadable.mean() > 0.5:
         parsed = cells.moments(column)
-    return cells.complete(column, parsed.values, "a number or a timestamp")
+    return cells.complete(
+        column, parsed.values, "a number or a timestamp such as 2025-03-04 09:59:59"
+    )
 
 
 def _sizes(cells: Cells, column: str) -> np.ndarray:

@@ -16,6 +16,8 @@ MAX_VALUE = 1e30
 """Of a size, a time or a rate. A rate is also at least its inverse."""
 STATE_SIZE = 6
 """The numbers that the policy keeps about earlier jobs."""
+OVERDUE = 1e-3
+"""A busy server whose estimates have run out shows this share of the arriving job as backlog."""
 RULE_SETS = ("strict", "published")
 
 
@@ -52,7 +54,7 @@ class Options:
         None, "The column of sizes as the dispatcher knows them; 'estimate', if there is one.", str
     )
     decimal: str | None = option(None, "The decimal mark, if the cells leave doubt.", str)
-    date_order: str | None = option(None, "dmy or mdy, if the dates leave doubt.", str)
+    date_order: str | None = option(None, "dmy, mdy or ymd, if the dates leave doubt.", str)
     sheet: str | None = option(None, "The worksheet, in an Excel file with several.", str)
 
     def __post_init__(self) -> None:
@@ -68,6 +70,11 @@ class Options:
             return np.array(SETTINGS[self.setting].rates, float) if self.setting else None
         listed = self.rates
         if isinstance(listed, str):
+            require(
+                ";" in listed
+                or not (re.search(r"\d,\d", listed) and re.search(r"\d,?\s+\d", listed)),
+                f"--rates={listed} mixes separators. Write 1.5,2.5 or 1,5;2,5.",
+            )
             # Those who write decimal commas separate with semicolons.
             listed = listed.replace(",", ".") if ";" in listed else listed
             listed = re.split(r"\s*[,;]\s*|\s+", listed.strip())

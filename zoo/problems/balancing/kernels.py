@@ -3,6 +3,8 @@
 import numba
 import numpy as np
 
+from zoo.problems.balancing.instances import OVERDUE
+
 GIVEN, QUEUED_WORK, QUEUED_TIME, JSQ, SED, ECT, LWL = range(7)
 
 
@@ -44,6 +46,8 @@ def dispatch(
             if free_at[i] <= now or believed_free_at[i] < now:
                 believed_free_at[i] = now
             backlog = believed_free_at[i] - now
+            if backlog == 0 and free_at[i] > now:
+                backlog = OVERDUE * estimate[job] / rates[i]
             scores = (
                 0.0,
                 work[i],

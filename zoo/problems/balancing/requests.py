@@ -6,7 +6,7 @@ from zoo.core.problem import Budget, Method, Predict
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.problems.balancing.baselines import describe
-from zoo.problems.balancing.instances import STATE_SIZE, Trace
+from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
 
 
 def by_export(predict: Predict) -> Method:
@@ -17,7 +17,12 @@ def by_export(predict: Predict) -> Method:
         for job, gap in enumerate(trace.gaps):
             backlog = (backlog - gap).clip(0)
             believed = (believed - gap).clip(0) * (backlog > 0)
-            now = {"backlog": believed[None], "size": trace.estimate[job, None], "state": state}
+            overdue = OVERDUE * trace.estimate[job] / trace.rates * (backlog > 0)
+            now = {
+                "backlog": np.where(believed > 0, believed, overdue)[None],
+                "size": trace.estimate[job, None],
+                "state": state,
+            }
             reply = predict(fleet | now)
             require(reply["status"][0] == "ok", f"The export refuses it: {reply['status'][0]}.")
             server = servers[job] = reply["server"][0]

@@ -9,7 +9,7 @@ import tensorflow as tf
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Tensor
 from zoo.problems.balancing import features
-from zoo.problems.balancing.instances import STATE_SIZE, Trace
+from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
 
 
 class Traces(NamedTuple):
@@ -101,7 +101,12 @@ class BalancingSimulator(Simulator):
     def _look(self, instance: Traces, state: State) -> tuple[features.View, Tensor]:
         rates = tf.broadcast_to(instance.rates[:, None], tf.shape(state.believed))
         estimate = self._now(instance, instance.estimate, state)
-        return features.observe(state.believed, rates, estimate, state.history)
+        overdue = tf.math.divide_no_nan(OVERDUE * estimate[..., None], rates) * tf.sign(
+            state.backlog
+        )
+        return features.observe(
+            tf.where(state.believed > 0, state.believed, overdue), rates, estimate, state.history
+        )
 
     def _now(self, instance: Traces, by_job: Tensor, state: State) -> Tensor:
         return tf.gather(by_job, tf.minimum(state.time, self.horizon(instance) - 1), batch_dims=1)

@@ -1,6 +1,7 @@
 """Making Gymnasium environments, and playing them side by side."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,6 +31,8 @@ def make(options: Options) -> Env:
             f"--env={options.env}: {' '.join(str(error).split())} For your own environment, write "
             "--env=MODULE:ID, where importing MODULE registers it."
         ) from None
+    except Exception as error:
+        raise _failure("construction", error) from error
     if env.spec is None or env.spec.max_episode_steps is None:
         return gymnasium.wrappers.TimeLimit(env, _USUAL_STEPS)
     return env
@@ -65,7 +68,7 @@ def spaces_of(env: Env, name: str) -> Spaces:
     return Spaces(list(seen.shape or [1]), states, choices, low, high)
 
 
-def as_input(observation: Any) -> np.ndarray:
+def _as_input(observation: Any) -> np.ndarray:
     """A copy, since some environments reuse their array."""
     return np.array(observation, np.float32, ndmin=1)
 
@@ -73,8 +76,36 @@ def as_input(observation: Any) -> np.ndarray:
 def step(env: Env, action: Any) -> tuple[np.ndarray, float, bool, bool]:
     """The observation, the reward, and whether the episode terminated or was truncated."""
     typed = np.asarray(action, env.action_space.dtype)
-    observation, reward, terminated, truncated, _ = env.step(typed if typed.ndim else int(typed))
-    return as_input(observation), float(reward), bool(terminated), bool(truncated)
+    try:
+        observation, reward, terminated, truncated, _ = env.step(
+            typed if typed.ndim else int(typed)
+        )
+        return _as_input(observation), float(reward), bool(terminated), bool(truncated)
+    except Exception as error:
+        raise _failure("step", error) from error
+
+
+def reset(env: Env, seed: int | None) -> np.ndarray:
+    try:
+        observation, _ = env.reset(seed=seed)
+        return _as_input(observation)
+    except Exception as error:
+        raise _failure("reset", error) from error
+
+
+def _failure(call: str, error: Exception) -> UserError:
+    """Names the line, since the fault is most likely in the user's own environment."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        frame
+        for frame in frames
+        if "site-packages" not in frame.filename and frame.filename != __file__
+    ]
+    frame = (own or frames)[-1]
+    return UserError(
+        f"The environment's {call} failed at {frame.filename}, line {frame.lineno}: "
+        f"{type(error).__name__}: {' '.join(str(error).split())}"
+    )
 
 
 def play(episodes: Episodes, act: Act) -> np.ndarray:
@@ -83,7 +114,7 @@ def play(episodes: Episodes, act: Act) -> np.ndarray:
     with opened(episodes.options, min(len(returns), _SIDE_BY_SIDE)) as envs:
         for first in range(0, len(returns), len(envs)):
             seeds = episodes.seeds[first : first + len(envs)]
-            seen = {n: as_input(envs[n].reset(seed=seed)[0]) for n, seed in enumerate(seeds)}
+            seen = {n: reset(envs[n], seed) for n, seed in enumerate(seeds)}
             while seen:
                 for n, action in zip(list(seen), act(np.stack(list(seen.values()))), strict=True):
                     seen[n], reward, *ended = step(envs[n], action)
@@ -96,10 +127,10 @@ def play(episodes: Episodes, act: Act) -> np.ndarray:
 def wander(env: Env, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """The observations and rewards of seeded random play."""
     env.action_space.seed(0)
-    observations, rewards = [as_input(env.reset(seed=0)[0])], []
+    observations, rewards = [reset(env, 0)], []
     for _ in range(steps):
         observation, reward, *ended = step(env, env.action_space.sample())
-        observations.append(as_input(env.reset()[0]) if any(ended) else observation)
+        observations.append(reset(env, None) if any(ended) else observation)
         rewards.append(reward)
     return np.array(observations), np.array(rewards)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from zoo.errors import require
 from zoo.files.cells import Locale
 
 MAX_ROWS = 1_000_000
+SEEDS = 2**31
+"""No more, since many environments pass theirs on to `numpy.random.seed`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Options:
 
     def __post_init__(self) -> None:
         Locale(self.decimal)
+        require(
+            bool(re.fullmatch(r"(\w+(\.\w+)*(?<!\.py):)?[^:]+", self.env)),
+            f"--env={self.env} must be ID or MODULE:ID, with a module's name and no path or .py.",
+        )
         require(self.max_steps is None or self.max_steps >= 1, "max_steps must be at least 1.")
 
 
@@ -61,4 +68,4 @@ class Episodes:
 
     @classmethod
     def drawn(cls, options: Options, count: int, *stream: int) -> "Episodes":
-        return cls(options, np.random.default_rng(stream).integers(2**62, size=count).tolist())
+        return cls(options, np.random.default_rng(stream).integers(SEEDS, size=count).tolist())

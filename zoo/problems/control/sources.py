@@ -16,6 +16,7 @@ from zoo.core.types import Nest, Tensor
 from zoo.errors import require_counts
 from zoo.problems.control import environments
 from zoo.problems.control.data import ControlData
+from zoo.problems.control.instances import SEEDS
 from zoo.problems.control.model import ControlPolicy
 
 
@@ -39,7 +40,7 @@ class _Copy:
 
     def begin(self, seed: int) -> None:
         self.seed, self.actions = seed, []
-        self.observation = environments.as_input(self.env.reset(seed=seed)[0]).ravel()
+        self.observation = environments.reset(self.env, seed).ravel()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool]:
         self.actions.append(action)
@@ -68,7 +69,7 @@ class GymnasiumRollouts(Source):
         rngs = [rng for row in draw.row_rngs() for rng in row.spawn(self.rollouts)]
         for number, rng in zip(numbers, rngs, strict=True):
             if number not in self._copies:
-                self._copy(number, int(rng.integers(2**62)))
+                self._copy(number, int(rng.integers(SEEDS)))
         copies, steps = [self._copies[number] for number in numbers], []
         for keys in np.transpose([rng.integers(2**63, size=self.data.steps) for rng in rngs]):
             seen = np.stack([copy.observation for copy in copies])
@@ -77,7 +78,7 @@ class GymnasiumRollouts(Source):
             results = [copy.step(each) for copy, each in zip(copies, executed, strict=True)]
             for copy, rng, (_, _, *ended) in zip(copies, rngs, results, strict=True):
                 if any(ended):
-                    copy.begin(int(rng.integers(2**62)))
+                    copy.begin(int(rng.integers(SEEDS)))
             steps.append((seen, action, executed, *map(np.array, zip(*results, strict=True))))
         stacked = (np.stack(column, axis=1) for column in zip(*steps, strict=True))
         return tuple(x.reshape(len(draw.rows), self.rollouts, *x.shape[1:]) for x in stacked)

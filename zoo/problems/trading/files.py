@@ -6,14 +6,16 @@ import pyarrow as pa
 from zoo.errors import require, warn_once
 from zoo.files import tables
 from zoo.files.cells import column_key
-from zoo.problems.trading.instances import LAG, MAX_DAYS, Options, Prices, iso
+from zoo.problems.trading.instances import LAG, MAX_DAYS, WINDOW, Options, Prices, iso
 
 
 def read_prices(table: tables.Table, options: Options) -> Prices:
     """In any order. Rows without a close, as on holidays, are passed over."""
     cells = tables.read_whole([table], max_rows=MAX_DAYS)
     require(len(cells) > 0, "the table has no rows.")
-    days = cells.complete(options.date, cells.days(options.date)[0].values, "a date").astype(int)
+    days = cells.complete(
+        options.date, cells.days(options.date)[0].values, "a date such as 2024-01-31"
+    ).astype(int)
     closes = cells.strictly(options.close, cells.numbers(options.close), "number")
     if (odd := np.flatnonzero(closes <= 0)).size:
         raise cells.fault(options.close, odd[0], "is not above 0, as a price must be")
@@ -30,13 +32,30 @@ def read_prices(table: tables.Table, options: Options) -> Prices:
     rows = rows[~np.isnan(closes[rows])]
     require(len(rows) > LAG, f"the table needs at least {LAG + 1} closes.")
     prices = Prices(days[rows], closes[rows], options.cost, cells, rows)
+    _warn_of_oddities(prices, options)
+    return prices
+
+
+def _warn_of_oddities(prices: Prices, options: Options) -> None:
+    table = prices.table
+    adjusted = [name for name in table.rows.column_names if column_key(name).startswith("adj")]
+    if adjusted and column_key(options.close) == "close":
+        warn_once(f'{table.source}: to count dividends and splits, pass --close="{adjusted[0]}".')
+    if len(prices) < WINDOW:
+        warn_once(
+            f"{table.source}: decisions look at {WINDOW} closes, and there are only {len(prices)}."
+        )
+    elif not 220 < (yearly := 365 * len(prices) / np.ptp(prices.days)) < 280:
+        warn_once(
+            f"{table.source}: there are {yearly:.0f} closes a year, but yearly returns and Sharpe "
+            "ratios assume 252."
+        )
     jump = int(np.abs(np.log1p(prices.changes)).argmax())
     if not -0.45 < prices.changes[jump] < 0.9:
         warn_once(
-            f"{table.name}: the close moves by {prices.changes[jump]:+.0%} on "
+            f"{table.source}: the close moves by {prices.changes[jump]:+.0%} on "
             f"{iso(prices.days[jump])}. If that is a split, use adjusted closes."
         )
-    return prices
 
 
 def with_columns(prices: Prices, by_day: dict[str, np.ndarray]) -> pa.Table:

@@ -22,7 +22,7 @@ class Options:
     close: str = option("close", "The column of closing prices.")
     cost: float = option(0.001, "Of each purchase or sale, as a share of the net worth.")
     decimal: str | None = option(None, "The decimal mark, if the cells leave doubt.", str)
-    date_order: str | None = option(None, "dmy or mdy, if the dates leave doubt.", str)
+    date_order: str | None = option(None, "dmy, mdy or ymd, if the dates leave doubt.", str)
     sheet: str | None = option(None, "The worksheet, in an Excel file with several.", str)
 
     def __post_init__(self) -> None:

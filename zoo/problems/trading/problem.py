@@ -49,10 +49,10 @@ class Trading(Problem):
 
     def parse(self, content: Any, options: Options) -> Prices:
         locale = Locale(options.decimal, options.date_order)
-        return files.read_prices(tables.from_python(content, locale), options)
+        return files.read_prices(tables.from_python(_with_index(content), locale), options)
 
     def digest(self, content: Any) -> bytes:
-        return tables.digest(content)
+        return tables.digest(_with_index(content))
 
     def bind(self, instance: Prices, model: "Model") -> Prices:
         """No position is held on the days that every network has learned from."""
@@ -74,7 +74,11 @@ class Trading(Problem):
     def learned(self, network: "TradingPolicy") -> Methods:
         walk = functools.partial(_method, network.walk_forward)
         predict = self.endpoints(network)["serving_default"].predict
-        return {"policy": walk, "export": lambda: self.served({}, predict), "best": walk}
+        return {
+            "policy": walk,
+            "export": lambda: self.served(network.get_config(), predict),
+            "best": walk,
+        }
 
     def endpoints(self, network: "TradingPolicy") -> Mapping[str, Endpoint]:
         from zoo.problems.trading.serving import make_endpoint
@@ -82,7 +86,14 @@ class Trading(Problem):
         return {"serving_default": make_endpoint(network)}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return _method(functools.partial(decide_by_export, predict))
+        def decide(prices: Prices) -> np.ndarray:
+            if prices.days[0] < (end := arguments["periods"][-1]):
+                warn_once(
+                    f"The export has seen the days before {iso(end)}, so ignore gains there."
+                )
+            return decide_by_export(predict, prices)
+
+        return _method(decide)
 
     def judge(
         self,
@@ -110,10 +121,17 @@ class Trading(Problem):
         table = _as_table(answer)
         if not hasattr(given, "iloc"):
             return table
-        return table.to_pandas().set_axis(given.index)
+        frame = table.to_pandas().set_axis(given.index)
+        return frame if _with_index(given) is given else frame.iloc[:, 1:]
 
     def plot(self, instance: Prices, answer: Json, figure: "Figure") -> None:
         draw_equity(instance, answer, figure)
+
+
+def _with_index(content: Any) -> Any:
+    """Price libraries return a DataFrame whose named index holds the dates."""
+    name = getattr(getattr(content, "index", None), "name", None)
+    return content.reset_index() if name and name not in content else content
 
 
 def _method(decide: Callable[[Prices], np.ndarray]) -> Method:
