@@ -10,6 +10,7 @@ from zoo.errors import require
 from zoo.files import atomic
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _STYLE = {
@@ -41,3 +42,11 @@ def drawing(path: Path) -> Iterator["Figure"]:
         yield figure
         with atomic.replacing(path) as scratch:
             figure.savefig(scratch)
+
+
+def use_log_scale(axes: "Axes") -> None:
+    """On the y axis, after plotting. Matplotlib's own labels need the maths that is off here."""
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("{x:g}" if high < 20 * low else "")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from zoo.core.types import Json
+from zoo.files import figures
 from zoo.problems.balancing import baselines
 from zoo.problems.balancing.instances import Trace
 
@@ -24,7 +25,7 @@ def draw_dispatch(trace: Trace, answer: Json, figure: "Figure") -> None:
     where.set(xlabel="server", ylabel="size", xlim=(-0.6, len(trace.rates) - 0.4))
     where.xaxis.get_major_locator().set_params(integer=True)
     if trace.size.min() > 0 and trace.size.max() > 30 * trace.size.min():
-        where.set_yscale("log")
+        figures.use_log_scale(where)
     when.scatter(trace.arrival[shown], times[shown], **style)
     for key, label, line in (("mean_jct", "mean", "-"), ("p99_jct", "99th percentile", "--")):
         when.axhline(

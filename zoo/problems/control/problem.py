@@ -91,6 +91,7 @@ class Control(Problem):
         seen.plot(instance.reshape(len(instance), -1)[:, :10], marker=".")
         done.plot(answer["actions"], marker=".", drawstyle="steps-mid")
         seen.set(ylabel="observation", title=answer["method"])
+        done.xaxis.get_major_locator().set_params(integer=True)
         done.set(xlabel="row", ylabel="action")
 
 

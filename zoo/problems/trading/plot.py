@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from zoo.core.types import Json
+from zoo.files import figures
 from zoo.problems.trading import accounts
 from zoo.problems.trading.instances import Prices
 
@@ -13,15 +14,12 @@ if TYPE_CHECKING:
 
 
 def draw_equity(prices: Prices, answer: Json, figure: "Figure") -> None:
-    from matplotlib.ticker import LogFormatter
-
     rules = {rule: accounts.RULES[rule](prices) for rule in ("buy_and_hold", "moving_average")}
     axes, days = figure.subplots(), prices.days[prices.start - 1 :].astype("datetime64[D]")
     for name, decisions in ({answer["method"]: answer["decisions"]} | rules).items():
         worth = np.cumprod(np.append(1.0, accounts.daily_growth(prices, decisions)))
         trades = accounts.summarize(prices, decisions)["trades"]
         axes.plot(days, worth, linewidth=1, label=f"{name}: {worth[-1]:.3g}, trades: {trades:,}")
-    axes.set(yscale="log", ylabel=f"net worth, after costs of {prices.cost:.2%} a trade")
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 1)))
+    axes.set(ylabel=f"net worth, after costs of {prices.cost:.2%} a trade")
+    figures.use_log_scale(axes)
     axes.legend()

@@ -88,9 +88,7 @@ class Trading(Problem):
     def served(self, arguments: Json, predict: Predict) -> Method:
         def decide(prices: Prices) -> np.ndarray:
             if prices.days[0] < (end := arguments["periods"][-1]):
-                warn_once(
-                    f"The export has seen the days before {iso(end)}, so ignore gains there."
-                )
+                warn_once(f"The export has seen the days before {iso(end)}, so ignore gains there.")
             return decide_by_export(predict, prices)
 
         return _method(decide)
