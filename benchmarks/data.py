@@ -1,10 +1,22 @@
-"""Where the public data is."""
+"""What all benchmarks share."""
 
 import os
+import resource
+import sys
 from pathlib import Path
+
+ONE_THREAD = dict.fromkeys(
+    ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1"
+)
 
 
 def public_data() -> Path:
     if "ZOO_DATA" not in os.environ:
-        raise SystemExit("Set ZOO_DATA to the folder of public data; see docs/development.md.")
+        raise SystemExit("Set ZOO_DATA to the folder of public data; see docs/public-data.md.")
     return Path(os.environ["ZOO_DATA"])
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

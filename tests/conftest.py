@@ -1,4 +1,5 @@
 import os
+import types
 from pathlib import Path
 
 import hypothesis
@@ -32,6 +33,17 @@ def knapsack_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shipped():
     return zoo.load("offloading")
+
+
+@pytest.fixture
+def no_export(monkeypatch):
+    """Leaves the slowest part off the end of a run. tests/serving exports every problem."""
+    from zoo.training import experiment
+
+    stand_in = types.SimpleNamespace(
+        export=lambda model, folder: (folder / "1").mkdir(parents=True)
+    )
+    monkeypatch.setattr(experiment, "export", stand_in)
 
 
 @pytest.fixture

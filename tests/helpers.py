@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from hypothesis import strategies as st
 
 ROOT = Path(__file__).parents[1]
 KNAPSACK_GIN = ROOT / "examples" / "knapsack.gin"
@@ -42,3 +43,18 @@ def read_metrics(folder):
 
 def flat_weights(network):
     return np.concatenate([weight.ravel() for weight in network.get_weights()])
+
+
+@st.composite
+def damaged(draw, path):
+    """The file's bytes, with a few stretches cut, doubled or overwritten."""
+    content = Path(path).read_bytes()
+    junk = st.sampled_from(
+        [b"", b"\n", b"-", b",", b'"', b" ", b"\xff", b"9e999", b"nan", b"[", b"0"]
+    )
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.integers(0, len(content)))
+        stop = draw(st.sampled_from([start, start + 1, start + 7, len(content)]))
+        middle = draw(st.one_of(junk, st.just(2 * content[start:stop])))
+        content = content[:start] + middle + content[stop:]
+    return content

@@ -10,7 +10,7 @@ import numpy as np
 import zoo
 from benchmarks.data import public_data
 from zoo.evaluation.report import print_report
-from zoo.problems.trading import accounts
+from zoo.problems.trading import accounts, baselines
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     for model in models:
         print(model.name, accounts.summarize(prices, model.network.walk_forward(prices)))
     # Shifting a decision one day earlier fills it at the very close that it was made from.
-    hasty = np.roll(accounts.RULES["reversal"](prices), -1)
+    hasty = np.roll(baselines.RULES["reversal"](prices), -1)
     print("reversal, misleading:", accounts.summarize(dataclasses.replace(prices, cost=0), hasty))
 
 

@@ -129,7 +129,11 @@ def test_mistakes(refuses, tmp_path):
     given = f"--input={OBSERVATIONS}"
     assert "each row has 4 values" in refuses("solve", "--model=control/pendulum", given)
     assert "judged by playing" in refuses("evaluate", "--model=control/cartpole", given)
-    (tmp_path / "bare.csv").write_text("0.1,0.2,0.3,0.4\n0,0,0,0\n")
-    assert "Add a header row" in refuses(
-        "solve", "--model=control/cartpole", f"--input={tmp_path / 'bare.csv'}"
-    )
+
+
+def test_a_table_without_a_header_loses_no_row(tmp_path):
+    (tmp_path / "bare.csv").write_text("0.1,0.2,0.3,0.4\n0,0,-0.2,0\n0.1,0.2,0.3,0.4\n")
+    (tmp_path / "trailing.csv").write_text("a,b,c,d,\n0.1,0.2,0.3,0.4,\n")
+    model = zoo.load("control/cartpole")
+    assert model.solve(tmp_path / "bare.csv")["actions"] == [1, 0, 1]
+    assert model.solve(tmp_path / "trailing.csv")["actions"] == [1]

@@ -173,6 +173,7 @@ def test_a_users_graphs_are_split_without_overlap():
     assert "trained on" in OffloadingData(Setup(own[:3])).test_description
 
 
+@pytest.mark.usefixtures("no_export")
 def test_meta_training_then_adapting_to_a_users_graphs(tmp_path):
     small = ["Stage.steps=1", "Rollouts.batch_size=12", "Run.report_instances=2"]
     tiny = ["FirstOrderMeta.tasks=2", "OffloadingData.validation_graphs=4"]
@@ -189,6 +190,7 @@ def test_meta_training_then_adapting_to_a_users_graphs(tmp_path):
     assert float(read_metrics(run)[-1]["gradient_norm"]) > 0
 
 
+@pytest.mark.usefixtures("no_export")
 def test_the_shipped_recipe_runs(tmp_path):
     steps = ["imitate/Stage.steps=2", "reinforce/Stage.steps=2"]
     small = ["OffloadingData.validation_graphs=4", "Run.report_instances=2"]

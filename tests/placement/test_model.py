@@ -71,6 +71,7 @@ def test_sampled_play_is_legal_earns_its_throughput_and_is_scored_alike(settings
         assert np.sum(played.reward[row, 1][steps]) == pytest.approx(gained, abs=1e-4)
 
 
+@pytest.mark.usefixtures("no_export")
 def test_the_rules_and_the_program_reproduce_the_public_batches(public_data, tmp_path):
     from benchmarks.placement.public import read_cases
 
@@ -193,6 +194,7 @@ def test_a_short_run_on_many_apps_improves_on_greedy(tmp_path):
     assert rows["best"]["score"]["mean"] >= rows["policy"]["score"]["mean"]
 
 
+@pytest.mark.usefixtures("no_export")
 def test_metis_trains_its_top_level_over_frozen_sub_schedulers(tmp_path, monkeypatch):
     from zoo.training.stages import BuiltStage
 

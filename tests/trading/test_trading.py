@@ -7,7 +7,7 @@ import pytest
 
 import zoo
 from zoo.core import rollout
-from zoo.problems.trading import PROBLEM, accounts, generate_prices
+from zoo.problems.trading import PROBLEM, accounts, baselines, generate_prices
 from zoo.problems.trading.instances import Options
 from zoo.problems.trading.model import TradingPolicy
 from zoo.problems.trading.simulator import FEATURE_SIZE, Days, TradingSimulator
@@ -128,7 +128,7 @@ def test_too_short_a_history(tmp_path):
 def test_the_reference_table(public_data):
     prices = PROBLEM.read(public_data / "trading" / "sp500.csv", Options())
     prices = prices.from_day(np.datetime64("2004-01-01").astype(int))
-    cases = {name: (prices, rule(prices)) for name, rule in accounts.RULES.items()}
+    cases = {name: (prices, rule(prices)) for name, rule in baselines.RULES.items()}
     cases["misleading"] = dataclasses.replace(prices, cost=0), np.roll(cases["reversal"][1], -1)
     expected = {
         "buy_and_hold": [2.2523, 0.387, 56.8, 1],
@@ -139,3 +139,21 @@ def test_the_reference_table(public_data):
     for name, figures in expected.items():
         found = accounts.summarize(*cases[name]).values()
         assert list(map(round, found, (4, 3, 1, 0))) == figures
+
+
+@pytest.mark.parametrize(
+    ("head", "dates"),
+    [
+        ("Price,Close\nTicker,ABC\nDate,", ["2024-03-01", "2024-03-04", "2024-03-05"]),
+        ("date,close", ["45352", "45355", "45356"]),
+        ("date,close", ["1709303400", "1709562600", "1709649000"]),
+        ("date,close", ["1709303400000", "1709562600000", "1709649000000"]),
+        ("date,close", ["1. Mär 2024", "4 mars 2024", "5-mrt-24"]),
+        ("date,close", [f"[0{day}/Mar/2024:13:55:36 +0000]" for day in (1, 4, 5)]),
+    ],
+)
+def test_dates_as_other_programs_write_them(tmp_path, head, dates):
+    (tmp_path / "a.csv").write_text("\n".join([head, *(f"{date},7" for date in dates)]), "utf-8")
+    assert PROBLEM.read(tmp_path / "a.csv", Options()).days.tolist() == [19783, 19786, 19787]
+    with pytest.raises(zoo.UserError, match="Name one with --close"):
+        PROBLEM.read(tmp_path / "a.csv", Options(close="last"))

@@ -11,8 +11,8 @@ from zoo.core.learning import Draw, Setup
 from zoo.files import tables
 from zoo.problems.uplift import columns
 from zoo.problems.uplift.data import UpliftData
-from zoo.problems.uplift.options import Options
-from zoo.problems.uplift.trial import FOLDS, TEST, read_trial
+from zoo.problems.uplift.files import read_trial
+from zoo.problems.uplift.instances import FOLDS, TEST, Options
 
 ROWS = 3000
 

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from zoo.core import replicas
+from zoo.core import precision, replicas
 from zoo.core.learning import Draw, Objective, Source
 from zoo.core.types import Metrics, Nest, Tensor
 from zoo.errors import ZooError
@@ -29,19 +29,23 @@ class Learner:
         objective: Objective,
         weights: Sequence[keras.Variable],
         max_gradient_norm: float | None = None,
-        jit_compile: bool = False,
+        jit_compile: bool | str = False,
+        product_type: str = "float32",
     ):
         self.source, self.objective, self.weights = source, objective, list(weights)
         self.strategy = tf.distribute.get_strategy()
         self._max_gradient_norm, self._jit_compile = max_gradient_norm, jit_compile
+        self.loss_scale = precision.LossScale(product_type)
 
-        def compiled(function: Callable[..., Nest]) -> Callable[..., Nest]:
-            if not jit_compile:
+        def compiled(function: Callable[..., Nest], part: str) -> Callable[..., Nest]:
+            function = precision.products_in(product_type)(function)
+            if jit_compile not in (True, part):
                 return function
             with_xla: Callable[..., Nest] = tf.function(function, jit_compile=True, autograph=False)
             return with_xla
 
-        collect, differentiate = compiled(source.collect), compiled(self._differentiate)
+        collect = compiled(source.collect, "collect")
+        differentiate = compiled(self._differentiate, "gradients")
         self._collect = self._on_replicas(lambda fetched: self._prepare(collect(fetched)))
         self._gradients = self._on_replicas(lambda *args: self._combine(*differentiate(*args)))
 
@@ -57,20 +61,22 @@ class Learner:
             fetched = self.source.fetch(dataclasses.replace(draw, rows=rows))
             return tf.nest.map_structure(tf.convert_to_tensor, fetched)
 
-        batch, metrics = self._collect(
-            self.strategy.experimental_distribute_values_from_function(fetch)
-        )
+        fetched = self.strategy.experimental_distribute_values_from_function(fetch)
+        batch, metrics = self._collect(fetched)
         return batch, self._on_host(metrics)
 
     def gradients(
         self, batch: Nest, progress: float, part: int = 0, parts: int = 1
     ) -> tuple[Nest, dict[str, float]]:
         """The clipped gradient, over all replicas, on one of `parts` equal runs of rows."""
-        gradients, on_device = self._gradients(
-            batch, tf.constant(progress, tf.float32), tf.constant(part), parts
-        )
-        metrics = self._on_host(on_device)
-        if not math.isfinite(metrics["loss"] + metrics["gradient_norm"]):
+        while True:
+            numbers = (tf.constant(x, tf.float32) for x in (progress, self.loss_scale.value))
+            gradients, on_device = self._gradients(batch, *numbers, tf.constant(part), parts)
+            metrics = self._on_host(on_device)
+            is_finite = math.isfinite(metrics["loss"] + metrics["gradient_norm"])
+            if not self.loss_scale.asks_again(is_finite):
+                break
+        if not is_finite:
             raise ZooError(
                 "The loss or its gradient is no longer finite. The last checkpoint is intact; "
                 "try a lower Stage.learning_rate in a new run directory."
@@ -93,7 +99,7 @@ class Learner:
         return prepared, replicas.total(metrics) if metrics else {}
 
     def _differentiate(
-        self, batch: Nest, progress: Tensor, part: Tensor, parts: int
+        self, batch: Nest, progress: Tensor, scale: Tensor, part: Tensor, parts: int
     ) -> tuple[Nest, Metrics]:
         if parts > 1:
             size = self.source.batch_size // (parts * self.strategy.num_replicas_in_sync)
@@ -103,9 +109,11 @@ class Learner:
             loss, metrics = self.objective.loss(batch, progress)
             # The batch's weights sum to 1, so a part's sum to about 1 / parts.
             metrics = {name: value * parts for name, value in {"loss": loss, **metrics}.items()}
-        gradients = tape.gradient(metrics["loss"], self.weights)
+        gradients = tape.gradient(metrics["loss"], self.weights, output_gradients=scale)
         return [
-            tf.zeros(weight.shape, weight.dtype) if found is None else tf.convert_to_tensor(found)
+            tf.zeros(weight.shape, weight.dtype)
+            if found is None
+            else tf.convert_to_tensor(found) / scale
             for weight, found in zip(self.weights, gradients, strict=True)
         ], metrics
 

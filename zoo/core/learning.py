@@ -105,6 +105,10 @@ class TrainingData(abc.ABC):
         """Instances as `sample` gives them, and an expert's actions on them, `[B, T, ...]`."""
         raise UserError("This problem has no expert; set Stage.source to one that needs none.")
 
+    def correct(self, draw: Draw, instance: Nest, state: Nest) -> tuple[Nest, Nest]:
+        """As `demonstrate`, but the instances that it returns begin in this state, `[B, ...]`."""
+        raise UserError("This problem's expert cannot take over midway; use @Demonstrations.")
+
 
 class Source(abc.ABC):
     """Makes batches, in a host half and a compiled half. Built as `Source(model, data)`."""
@@ -121,7 +125,10 @@ class Source(abc.ABC):
         return fetched
 
     def get_state(self) -> dict[str, np.ndarray]:
-        """What a resumed run needs, if batches depend on more than the draw and the weights."""
+        """What a resumed run needs, if batches depend on more than the draw and the weights.
+
+        Workers' states are merged by name, and each gets all of them back.
+        """
         return {}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:  # noqa: B027

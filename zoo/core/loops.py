@@ -37,7 +37,7 @@ def scan(
 
     def body(time: Tensor, carry: Nest, records: list[tf.TensorArray]) -> Nest:
         carry, outputs = traced(carry, time)
-        carry = tf.nest.map_structure(lambda x, spec: tf.ensure_shape(x, spec.shape), carry, specs)
+        carry = shaped_as(specs, carry)
         pairs = zip(records, tf.nest.flatten(outputs), strict=True)
         return time + 1, carry, [record.write(time, output) for record, output in pairs]
 
@@ -49,6 +49,11 @@ def scan(
     )
     stacked = [tf.experimental.numpy.moveaxis(r.stack(), 0, TIME_AXIS) for r in records]
     return carry, tf.nest.pack_sequence_as(layout, stacked)
+
+
+def shaped_as(before: Nest, after: Nest) -> Nest:
+    """`after` with the static shapes of `before`, which a graph loop's variables must keep."""
+    return tf.nest.map_structure(lambda old, new: tf.ensure_shape(new, old.shape), before, after)
 
 
 def at_time(nest: Nest, time: Tensor) -> Nest:

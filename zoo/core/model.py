@@ -75,7 +75,7 @@ class Model:
         """
         budget = Budget(time_limit, iterations, seed)
         if plot is not None:
-            figures.check_path(Path(plot))
+            figures.check_path(Path(plot), self.problem.animates)
         name = str(instance) if isinstance(instance, str | os.PathLike) else None
         parsed = self.read(instance, self.options(options))
         answer = {"input": name, **self.answer(parsed, method, budget, plot)}
@@ -92,7 +92,9 @@ class Model:
     ) -> Json:
         """As `solve`, for an instance that has been read already."""
         answer = {"method": method, **self.method(method)(instance, budget)}
-        if plot is not None:
+        if plot is not None and Path(plot).suffix.lower() == ".gif":
+            figures.film(Path(plot), functools.partial(self.problem.animate, instance, answer))
+        elif plot is not None:
             with figures.drawing(Path(plot)) as figure:
                 self.problem.plot(instance, answer, figure)
         return answer

@@ -5,9 +5,9 @@ the batch. Here they depend on its key alone, however the batch is split between
 """
 
 import functools
+from typing import Any
 
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from zoo.core.types import Nest, Tensor
 
@@ -46,27 +46,33 @@ def gumbel(keys: Tensor) -> Tensor:
     return -tf.math.log(-tf.math.log(uniform(keys)))
 
 
+def perturbed(logits: Tensor, keys: Tensor) -> Tensor:
+    """The logits plus `gumbel` noise. `keys` covers their leading axes."""
+    return logits + gumbel(_spread(keys, tf.shape(logits)))
+
+
+def distributions() -> Any:
+    """`tfp.distributions`, imported on first use."""
+    # Its import runs ops, which must not land in a graph that is being traced.
+    with tf.init_scope():
+        import tensorflow_probability as tfp
+
+        return tfp.distributions
+
+
 @functools.singledispatch
-def sample(distribution: tfp.distributions.Distribution, keys: Tensor) -> Nest:
+def sample(distribution: Any, keys: Tensor) -> Nest:
     """One draw per batch member. `keys` covers the leading batch axes.
 
     Any distribution with a quantile function works. Others, such as a hierarchy of choices, are
     added with `sample.register`.
     """
+    if isinstance(distribution, distributions().Independent):
+        return sample(distribution.distribution, keys)
+    if isinstance(distribution, distributions().Categorical):
+        return tf.argmax(perturbed(distribution.logits_parameter(), keys), -1, output_type=tf.int32)
     keys = _spread(keys, distribution.batch_shape_tensor())
     return distribution.quantile(uniform(keys))
-
-
-@sample.register(tfp.distributions.Categorical)
-def _sample_categorical(distribution: tfp.distributions.Categorical, keys: Tensor) -> Tensor:
-    logits = distribution.logits_parameter()
-    perturbed = logits + gumbel(_spread(keys, tf.shape(logits)))
-    return tf.argmax(perturbed, axis=-1, output_type=tf.int32)
-
-
-@sample.register(tfp.distributions.Independent)
-def _sample_independent(distribution: tfp.distributions.Independent, keys: Tensor) -> Nest:
-    return sample(distribution.distribution, keys)
 
 
 def _spread(keys: Tensor, shape: Tensor) -> Tensor:

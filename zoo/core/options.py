@@ -1,10 +1,13 @@
 """A problem's flags, declared once as the fields of a frozen dataclass."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from zoo.errors import UserError, suggest
+import numpy as np
+
+from zoo.errors import UserError, require, suggest
 
 Options = TypeVar("Options")
 
@@ -29,3 +32,20 @@ def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
         if name not in known:
             raise UserError(f"This problem has no option '{name}'. {suggest(name, known)}")
     return kind(**given)
+
+
+def split_numbers(name: str, listed: Any) -> np.ndarray:
+    """A flag such as `1,1,2.5` or `1;1;2,5`, or a list or a number from Python."""
+    words = listed
+    if isinstance(listed, str):
+        require(
+            ";" in listed or not (re.search(r"\d,\d", listed) and re.search(r"\d,?\s+\d", listed)),
+            f"--{name}={listed} mixes separators. Write 1.5,2.5 or 1,5;2,5.",
+        )
+        # Those who write decimal commas separate with semicolons.
+        spelled = listed.replace(",", ".") if ";" in listed else listed
+        words = re.split(r"\s*[,;]\s*|\s+", spelled.strip())
+    try:
+        return np.array(words, float).reshape(-1)
+    except (ValueError, TypeError):
+        raise UserError(f"{name} must be numbers, as in 2,2,4.5, not {listed!r}.") from None

@@ -1,12 +1,11 @@
 """The contract of a network that makes one decision after another."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
-import tensorflow_probability as tfp
 
-from zoo.core import loops
+from zoo.core import loops, noise
 from zoo.core.types import Nest, Tensor
 
 # Finite, because -inf turns entropies into NaN and is not valid JSON.
@@ -16,7 +15,8 @@ ILLEGAL_LOGIT = -1e9
 class Decision(NamedTuple):
     """A policy's output. The distribution's batch shape is the value's shape."""
 
-    distribution: tfp.distributions.Distribution
+    distribution: Any
+    """One of TensorFlow Probability's, or a `Choice`."""
     value: Tensor
     """The return expected from here on; zeros for a policy without a critic."""
 
@@ -32,6 +32,23 @@ class Scores(NamedTuple):
     def of(cls, decision: Decision, action: Nest) -> "Scores":
         distribution = decision.distribution
         return cls(distribution.log_prob(action), distribution.entropy(), decision.value)
+
+
+class MaskedScores(NamedTuple):
+    """`Scores` from a policy that also predicts which actions are legal."""
+
+    log_prob: Tensor
+    entropy: Tensor
+    value: Tensor
+    validity_logits: Tensor
+    """With a last axis of actions, as has `legal`."""
+    legal: Tensor
+    is_favourite_legal: Tensor
+    """Whether the likeliest action would be legal even without the mask."""
+
+    @classmethod
+    def of(cls, decision: Decision, action: Nest, *validity: Tensor) -> "MaskedScores":
+        return cls(*Scores.of(decision, action), *validity)
 
 
 class Policy(keras.Model):
@@ -69,6 +86,55 @@ class Policy(keras.Model):
         return scores
 
 
-def masked_categorical(logits: Tensor, legal: Tensor) -> tfp.distributions.Categorical:
+def masked_categorical(logits: Tensor, legal: Tensor) -> Any:
     """A choice along the last axis that gives illegal actions no probability."""
-    return tfp.distributions.Categorical(logits=tf.where(legal, logits, ILLEGAL_LOGIT))
+    return Choice(logits, legal).as_categorical()
+
+
+class Choice:
+    """As `masked_categorical`, but deciding does not import TensorFlow Probability.
+
+    That import takes longer than most solves do, and only learning needs it.
+    """
+
+    def __init__(self, logits: Tensor, legal: Tensor = None):
+        self.logits = logits if legal is None else tf.where(legal, logits, ILLEGAL_LOGIT)
+
+    def logits_parameter(self) -> Tensor:
+        return self.logits
+
+    def mode(self) -> Tensor:
+        return tf.argmax(self.logits, axis=-1, output_type=tf.int32)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.as_categorical().log_prob(action)
+
+    def entropy(self) -> Tensor:
+        return self.as_categorical().entropy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.as_categorical(), name)
+
+    def as_categorical(self) -> Any:
+        return noise.distributions().Categorical(logits=self.logits)
+
+
+class Ranking(Choice):
+    """A choice that comes with its fallbacks, for a shield that may refuse it.
+
+    An action is a preference for each option: the logits plus Gumbel noise, whose order is a draw
+    without replacement. Its probability is that of its first choice alone.
+    """
+
+    def mode(self) -> Tensor:
+        return self.logits
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return super().log_prob(Choice(action).mode())
+
+
+@noise.sample.register(Choice)
+def _sample_choice(choice: Choice, keys: Tensor) -> Tensor:
+    return type(choice)(noise.perturbed(choice.logits, keys)).mode()

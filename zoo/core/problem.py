@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import importlib
 import json
 import math
 import sys
@@ -57,13 +58,29 @@ class Budget:
         deadline = time.monotonic() + self.time_limit
         return iter(lambda: time.monotonic() < deadline, False)
 
+    def shares(self) -> Iterator[float]:
+        """As `rounds`, but yields how far the search is, from 0 at its first round to below 1."""
+        if self.iterations is not None:
+            return (done / self.iterations for done in range(self.iterations))
+        return _shares_until(time.monotonic() + self.time_limit)
+
+
+def _shares_until(deadline: float) -> Iterator[float]:
+    first = now = time.monotonic()
+    while now < deadline:
+        yield (now - first) / (deadline - first)
+        now = time.monotonic()
+
 
 Method: TypeAlias = Callable[[Any, Budget], Json]
 """Answers one instance, in the user's own ids and units."""
 Methods: TypeAlias = Mapping[str, Callable[[], Method]]
 """By name, functions that compile and return a method."""
-Predict: TypeAlias = Callable[[Arrays], Arrays]
-"""An export's `serving_default`, here or on a server. Strings are `str` both ways."""
+Predict: TypeAlias = Callable[..., Arrays]
+"""An export, here or on a server: from a request to its reply. Strings are `str` both ways.
+
+A second argument names a signature other than `serving_default`.
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +103,12 @@ class Endpoint:
         return {
             name: decode(rows) if rows.dtype == object else rows for name, rows in reply.items()
         }
+
+
+def predictor(endpoints: Mapping[str, Endpoint]) -> Predict:
+    """The live model as a `Predict`, for an export with several signatures."""
+    default = next(iter(endpoints))
+    return lambda request, name=default: endpoints[name].predict(request)
 
 
 class Problem(abc.ABC):
@@ -112,9 +135,15 @@ class Problem(abc.ABC):
     """The network's arguments, such as lists of names, that give a request's positions meaning."""
     generated_instances: int = 100
     """How many `evaluate` generates, unless told."""
+    parts: Sequence[str] = ()
+    """The modules beside the problem's own that `register_parts` imports."""
+    animates: bool = False
+    """Whether `--plot` may name a GIF."""
 
-    def register_parts(self) -> None:  # noqa: B027
+    def register_parts(self) -> None:
         """Imports the classes that gin files and stored models name."""
+        for part in self.parts:
+            importlib.import_module(f"{type(self).__module__.rpartition('.')[0]}.{part}")
 
     @abc.abstractmethod
     def read(self, path: Path, options: Any) -> Any:
@@ -149,12 +178,16 @@ class Problem(abc.ABC):
         """The export's signatures, `serving_default` first."""
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        """Answers by `serving_default` alone. `arguments` are the network's, as stored."""
+        """Answers by the export alone. `arguments` are the network's, as stored."""
         raise UserError(f"{self.name} cannot be solved by a server: it does not define `served`.")
 
     @abc.abstractmethod
     def plot(self, instance: Any, answer: Json, figure: "Figure") -> None:
         """Draws an answer."""
+
+    def animate(self, instance: Any, answer: Json, figure: "Figure") -> Iterator[None]:
+        """Draws an answer frame by frame, and yields after each."""
+        raise NotImplementedError
 
     def judge(
         self, models: Sequence["Model"], instances: Sequence[Any], description: str, options: Any

@@ -87,10 +87,32 @@ def follow(
     return Trajectory(instance, memory, observation, action, zero, zero, zero, *transition)
 
 
-def play_greedily(
-    policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor
+def roll_in(
+    policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor, steps: Tensor
 ) -> tuple[Nest, Nest]:
-    """Takes the likeliest action at every step. Returns the last state and the transitions."""
+    """The state and the memory after some sampled steps, of which nothing is recorded."""
+    encoding = policy.encode(instance)
+    act_keys, step_keys = noise.fold(keys, _ACT), noise.fold(keys, _STEP)
+
+    def advance(time: Tensor, carry: Nest) -> tuple[Tensor, Nest]:
+        state, memory = carry
+        decision, memory = policy.step(encoding, simulator.observe(instance, state), memory)
+        action = noise.sample(decision.distribution, noise.fold(act_keys, time))
+        state, _ = simulator.step(instance, state, action, noise.fold(step_keys, time))
+        return time + 1, loops.shaped_as(carry, (state, memory))
+
+    start = simulator.reset(instance, noise.fold(keys, _RESET)), policy.first_memory(encoding, keys)
+    reached: tuple[Nest, Nest] = tf.while_loop(lambda time, _: time < steps, advance, (0, start))[1]
+    return reached
+
+
+def play_greedily(
+    policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor, sampled: Tensor = None
+) -> tuple[Nest, Nest]:
+    """Takes the likeliest action at every step. Returns the last state and the transitions.
+
+    The rollouts that `sampled[R]` marks draw their actions instead, which must be scalars.
+    """
     encoding = policy.encode(instance)
     step_keys = noise.fold(keys, _STEP)
 
@@ -98,6 +120,9 @@ def play_greedily(
         state, memory = carry
         decision, memory = policy.step(encoding, simulator.observe(instance, state), memory)
         action = decision.distribution.mode()
+        if sampled is not None:
+            act_keys = noise.fold(noise.fold(keys, _ACT), time)
+            action = tf.where(sampled, noise.sample(decision.distribution, act_keys), action)
         state, transition = simulator.step(instance, state, action, noise.fold(step_keys, time))
         return (state, memory), transition
 

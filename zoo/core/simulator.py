@@ -29,6 +29,10 @@ class Simulator(abc.ABC):
     `zoo.core.noise`. An episode that is over must tolerate further steps.
     """
 
+    def for_expert(self) -> "Simulator":
+        """The dynamics for demonstrations, which a safety layer must not alter."""
+        return self
+
     @abc.abstractmethod
     def horizon(self, instance: Nest) -> Tensor:
         """The number of steps that the longest episode of the batch can take."""

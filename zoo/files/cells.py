@@ -83,9 +83,9 @@ class Cells:
         chosen[indices] = True
         return dataclasses.replace(self, rows=self.rows.filter(chosen))
 
-    def find(self, name: str) -> str:
-        """The column's name as the table spells it."""
-        return find_column(name, self.rows.column_names, self.source)
+    def find(self, name: str, flag: str | None = None) -> str:
+        """The column's name as the table spells it. `flag` is how the user can name another."""
+        return find_column(name, self.rows.column_names, self.source, flag)
 
     def strings(self, name: str) -> pa.ChunkedArray:
         """The cells as text, with "" for none."""
@@ -125,8 +125,7 @@ class Cells:
 
     def days(self, name: str, order: str | None = None) -> tuple[Parsed, str | None]:
         """Whole days since 1970; and the order of day and month, if the dates needed one."""
-        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
-        cells = pc.replace_substring_regex(cells, dates.TIME_OF_DAY, "")
+        cells = pc.replace_substring_regex(self._date_texts(name), dates.TIME_OF_DAY, "")
         encoded = cells.combine_chunks().dictionary_encode()
         texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         given = self.locale.date_order
@@ -156,7 +155,7 @@ class Cells:
 
     def moments(self, name: str) -> Parsed:
         """Timestamps, or times of one day, as seconds since the first day began."""
-        texts = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name))).to_pylist()
+        texts = self._date_texts(name).to_pylist()
         seconds = np.array([dates.to_seconds_of_day(text) for text in texts])
         is_bare = np.array(list(map(dates.is_bare_time, texts)))
         if is_bare.mean() > 0.5:
@@ -191,6 +190,10 @@ class Cells:
         place = f"data row {self.first_row + index}, column '{self.find(name)}'"
         return UserError(f"{self.source}: {place}: {cell[:40]!r} {complaint}.")
 
+    def _date_texts(self, name: str) -> pa.ChunkedArray:
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
+        return pc.replace_substring_regex(cells, dates.WEB_LOG, r"\1 \2")
+
     def _decimal_of(self, name: str, readings: dict[str, np.ndarray], codes: np.ndarray) -> str:
         fitting = _fitting(readings)
         if len(fitting) == 1 or _agree(readings):
@@ -203,14 +206,15 @@ class Cells:
         return self.locale.decimal
 
 
-def find_column(name: str, columns: Collection[str], source: str) -> str:
+def find_column(name: str, columns: Collection[str], source: str, flag: str | None = None) -> str:
     if name in columns:
         return name
     for column in columns:
         if column_key(column) == column_key(name):
             return column
     listed = ", ".join(list(columns)[:60]) + ", ..." * (len(columns) > 60)
-    raise UserError(f"{source}: there is no column '{name}'. The columns are: {listed}.")
+    fix = f" Name one with --{flag}." if flag else ""
+    raise UserError(f"{source}: there is no column '{name}'. The columns are: {listed}.{fix}")
 
 
 def guess_decimal(rows: pa.Table) -> str | None:

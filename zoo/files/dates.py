@@ -9,10 +9,26 @@ TIME_OF_DAY = r",?[ t]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|gmt|[-+]
 _CLOCK = re.compile(
     r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:z|utc|gmt|([-+])(\d\d)(?::?(\d\d))?)?"
 )
-_MONTHS = "january february march april may june july august september october november december"
+# English, then German, French, Spanish, Italian and Dutch where they differ. Any start will do.
+_MONTHS = (
+    "january januar jänner janvier enero gennaio januari",
+    "february februar février febrero febbraio februari",
+    "march märz mrz mars marzo maart mrt",
+    "april avril abril aprile",
+    "may mai mayo maggio mei",
+    "june juni juin junio giugno",
+    "july juli juillet julio luglio",
+    "august août agosto augustus",
+    "september septembre septiembre settembre",
+    "october oktober octobre octubre ottobre",
+    "november novembre noviembre",
+    "december dezember décembre diciembre dicembre",
+)
+WEB_LOG = r"^\[?(\d+/[a-z]{3}/\d{4}):([^\]]*)\]?$"
+"""A web server's [10/oct/2024:13:55:36 -0700], as its date and its time."""
 _COMPACT = re.compile(r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$")
 _EPOCH = datetime.date(1970, 1, 1)
-_PART = r"([0-9]{1,4})(?:st|nd|rd|th)?|([a-z]{3,9})"
+_PART = r"([0-9]{1,4})(?:st|nd|rd|th)?|([a-zäéû]{3,10})"
 _DATE = re.compile(r"(?:[a-z]+, )?" + r"[-/., ]+".join([f"(?:{_PART})"] * 3))
 
 
@@ -29,11 +45,11 @@ def to_days(text: str, order: str) -> float:
         month, day, year = first, second, third
     else:
         day, month, year = first, second, third
-    names = (n for n, name in enumerate(_MONTHS.split(), start=1) if name.startswith(month))
+    named = [n for n, names in enumerate(_MONTHS, start=1) if f" {month}" in f" {names}"]
     try:
         # Two-digit years run from 1930 to 2029, as in Excel.
         full_year = {2: 1930 + (int(year) - 30) % 100, 4: int(year)}[len(year)]
-        date = datetime.date(full_year, next(names, 0) or int(month), int(day))
+        date = datetime.date(full_year, named[0] if len(named) == 1 else int(month), int(day))
     except (ValueError, KeyError):
         return math.nan
     return (date - _EPOCH).days

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -64,8 +65,13 @@ class Table:
         yield pa.concat_tables(pending or [empty])
 
 
-def open_table(path: Path, locale: Locale = Locale(), sheet: str | None = None) -> Table:
-    """CSV or TSV (also gzipped), Parquet or xlsx, whichever the content is."""
+def open_table(
+    path: Path, locale: Locale = Locale(), sheet: str | None = None, may_lack_header: bool = False
+) -> Table:
+    """CSV or TSV (also gzipped), Parquet or xlsx, whichever the content is.
+
+    With `may_lack_header`, a first row of numbers is data, unless they just count the columns.
+    """
     require(path.is_file(), "no such file. A pipe cannot be used, since tables are read twice.")
     with path.open("rb") as file:
         magic = file.read(4)
@@ -76,15 +82,22 @@ def open_table(path: Path, locale: Locale = Locale(), sheet: str | None = None) 
     # Where commas separate cells, or Excel stored real numbers, a point is a decimal point.
     usual_decimal = "." if getattr(source, "separator", ",") == "," else None
 
+    header, words = source.header, [name.strip() for name in source.header]
+    counts = [[str(n + first) for n in range(len(words))] for first in (0, 1)]
+    if may_lack_header and _are_numbers(words) and words not in counts:
+        header = [""] * len(words)
+
     def read() -> Iterator[pa.Table]:
         dropped = 0
+        if header is not source.header:
+            yield pa.table({str(n): [word] for n, word in enumerate(words)})
         for rows in source.chunks():
-            yield (kept := _data_rows(rows, source.header))
+            yield (kept := _data_rows(rows, header))
             dropped += len(rows) - len(kept)
         if dropped:
             warn_once(f"{path}: {dropped:,} rows are empty or repeat the header, and are left out.")
 
-    return Table(str(path), _name_columns(source.header), locale, read, usual_decimal)
+    return Table(str(path), _name_columns(header), locale, read, usual_decimal)
 
 
 def from_python(content: Any, locale: Locale = Locale(), name: str = "the table") -> Table:
@@ -180,9 +193,14 @@ def _name_columns(header: Sequence[str]) -> list[str]:
     require(len(header) <= MAX_COLUMNS, f"the table is over the limit of {MAX_COLUMNS:,} columns.")
     names = [" ".join(name.split()) or f"column {n}" for n, name in enumerate(header, start=1)]
     counts = Counter(map(column_key, names))
+    fix = "Add a header row" if _are_numbers(names) else "Rename one"
     for name in names:
-        require(counts[column_key(name)] == 1, f"two columns are named '{name}'. Rename one.")
+        require(counts[column_key(name)] == 1, f"two columns are named '{name}'. {fix}.")
     return names
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"[-+]?[\d.,]*\d[.,]?(e[-+]?\d+)?", name.lower()) for name in names)
 
 
 def _data_rows(rows: pa.Table, header: Sequence[str]) -> pa.Table:

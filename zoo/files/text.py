@@ -4,13 +4,13 @@ import codecs
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require, suggest
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -77,6 +77,22 @@ def parse_json(text: str) -> Any:
 def is_list(content: Any) -> bool:
     """Whether a plain object stands for a JSON list."""
     return isinstance(content, list | tuple | range | np.ndarray)
+
+
+def fields(
+    content: Any, name: str, required: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, Any]:
+    """A JSON object's values by lower-case key. A key that is missing or unknown is an error."""
+    keys = " and ".join(required)
+    require(isinstance(content, Mapping), f"{name} must be an object with {keys}.")
+    found = {str(key).strip().lower(): value for key, value in content.items()}
+    require(len(found) == len(content), f"{name} has a key twice, in different letter case.")
+    known = [*required, *optional]
+    for key in found:
+        require(key in known, f"{name} has the unknown key '{key[:40]}'. {suggest(key, known)}")
+    for key in required:
+        require(key in found, f"{name} has no '{key}'.")
+    return found
 
 
 def to_json(content: Any) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from zoo.core import precision
 from zoo.core.types import Tensor
 
 
@@ -24,5 +25,8 @@ class Perceptron(keras.layers.Layer):
 
     def call(self, x: Tensor) -> Tensor:
         for layer in self.dense:
-            x = layer(x)
+            if precision.is_mixed():
+                x = layer.activation(precision.matmul(x, layer.kernel) + layer.bias)
+            else:
+                x = layer(x)
         return x

@@ -65,9 +65,11 @@ class ServedModel(Model):
     def answer(self, instance: Any, method: str, *arguments: Any) -> Json:
         return super().answer(instance, "export" if method in _METHODS else method, *arguments)
 
-    def _predict(self, request: Arrays) -> Arrays:
+    def _predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
         inputs = {name: to_lists(name, rows) for name, rows in request.items()}
-        outputs = self._exchange(":predict", {"inputs": inputs}, "outputs")
+        outputs = self._exchange(
+            ":predict", {"signature_name": signature, "inputs": inputs}, "outputs"
+        )
         return {name: np.array(rows) for name, rows in outputs.items()}
 
     def _exchange(self, action: str, content: Json | None, key: str) -> Any:

@@ -9,22 +9,48 @@ from zoo.core.types import Tensor
 Tensors = Mapping[str, Tensor]
 
 
+def specs(
+    **row_shapes_and_types: tuple[tuple[int | None, ...], tf.DType],
+) -> dict[str, tf.TensorSpec]:
+    """Named inputs, each with a batch axis before its row's shape."""
+    return {
+        name: tf.TensorSpec([None, *shape], dtype, name)
+        for name, (shape, dtype) in row_shapes_and_types.items()
+    }
+
+
 def row_by_row(
     answer: Callable[[Tensors], Tensors],
     inputs: Mapping[str, tf.TensorSpec],
     row_outputs: Mapping[str, tf.TensorSpec],
 ) -> Callable[[Tensors], Tensors]:
-    """A `tf.function` that answers each row alone, so none can depend on a neighbour."""
+    """A `tf.function` that answers each row alone, so none can depend on a neighbour.
+
+    An output whose length varies has a `tf.RaggedTensorSpec`, and is padded with -1.
+    """
 
     @tf.function(input_signature=[inputs], autograph=False)
     def answer_rows(request: Tensors) -> Tensors:
         reply: Tensors = tf.map_fn(
             answer, dict(request), fn_output_signature=row_outputs, parallel_iterations=2
         )
-        return reply
+        return {
+            name: x.to_tensor(-1) if isinstance(x, tf.RaggedTensor) else x
+            for name, x in reply.items()
+        }
 
     compiled: Callable[[Tensors], Tensors] = answer_rows
     return compiled
+
+
+def cut(row: Tensors, counted_by: Mapping[str, str]) -> tuple[Tensors, dict[str, Tensor]]:
+    """The row without its padding; and for `if_ok`, that each list is as long as its count."""
+    lists = {name: row[name][: row[count]] for name, count in counted_by.items()}
+    checks = {
+        f"{name} has fewer than {count} entries": tf.shape(row[name])[0] >= row[count]
+        for name, count in counted_by.items()
+    }
+    return {**row, **lists}, checks
 
 
 def range_checks(row: Tensors, limits: Mapping[str, tuple[float, float]]) -> dict[str, Tensor]:

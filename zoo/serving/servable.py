@@ -17,6 +17,9 @@ from zoo.serving.statuses import ServingError
 TIMEOUT_SECONDS = 30.0
 """TF Serving's default. A request's loops are cancelled when it is up."""
 
+# The loader that TensorFlow recommends instead does not run a graph as TF Serving does.
+tf.get_logger().addFilter(lambda record: "saved_model.loader_impl" not in record.getMessage())
+
 
 class Servable:
     """Safe to call from many threads. It is unloaded when the last of them lets go of it."""

@@ -36,12 +36,16 @@ def _describe(model: Model) -> Endpoint:
 
 def _guarded(endpoint: Endpoint) -> Endpoint:
     """TF Serving feeds a graph tensors of any shape, whatever the signature says."""
+    # Saving traces every function again, unless it is concrete already.
+    traced = tf.function(endpoint.function, autograph=False).get_concrete_function(
+        dict(endpoint.inputs)
+    )
 
     @tf.function(input_signature=[dict(endpoint.inputs)], autograph=False)
     def guarded(request: Tensors) -> Tensors:
         with tf.control_dependencies([_assert_shapes(request, endpoint)]):
             checked = {name: tf.identity(value) for name, value in request.items()}
-        return endpoint.function(checked)
+        return traced(checked)
 
     return dataclasses.replace(endpoint, function=guarded)
 

@@ -49,7 +49,8 @@ def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
             raise ZooError(f"The export's '{output}' of '{name}' differs from the live model's.")
     # The last row alone has lost both its neighbours and its position.
     for output, alone in servable.predict(name, _last_row(example)).items():
-        if not _same(alone, reply[output][-1:]):
+        unpadded = (slice(-1, None), *map(slice, np.shape(alone)[1:]))
+        if not _same(alone, reply[output][unpadded]):
             raise ZooError(f"A row's '{output}' of '{name}' depends on the other rows of a batch.")
 
 

@@ -20,7 +20,8 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
         raise UserError("the servers are unknown. Give their rates, as in --rates=2,2,4.5.")
     cells = tables.read_whole([table], max_rows=MAX_JOBS)
     require(len(cells) > 0, "the trace has no jobs.")
-    arrival, size = _arrivals(cells, options.arrival), _sizes(cells, options.size)
+    arrival = _arrivals(cells, cells.find(options.arrival, "arrival"))
+    size = _sizes(cells, cells.find(options.size, "size"))
     estimated = options.estimate or next(
         (c for c in table.columns if column_key(c) == "estimate"), None
     )

@@ -1,15 +1,14 @@
 """A trace of jobs with the servers that take them, and the published settings."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from zoo.core.options import option
+from zoo.core.options import option, split_numbers
+from zoo.core.table_options import DatedTableOptions
 from zoo.errors import UserError, require, suggest
-from zoo.files.cells import Locale
 
 MAX_SERVERS, MAX_JOBS = 256, 5_000_000
 MAX_VALUE = 1e30
@@ -40,7 +39,7 @@ SETTINGS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class Options(DatedTableOptions):
     rates: Any = option(
         None, "The servers' rates, such as 2,2,4.5: size per unit of time, or per second.", str
     )
@@ -53,12 +52,9 @@ class Options:
     estimate: str | None = option(
         None, "The column of sizes as the dispatcher knows them; 'estimate', if there is one.", str
     )
-    decimal: str | None = option(None, "The decimal mark, if the cells leave doubt.", str)
-    date_order: str | None = option(None, "dmy, mdy or ymd, if the dates leave doubt.", str)
-    sheet: str | None = option(None, "The worksheet, in an Excel file with several.", str)
 
     def __post_init__(self) -> None:
-        Locale(self.decimal, self.date_order)
+        super().__post_init__()
         require(self.rules in RULE_SETS, f"rules must be strict or published, not {self.rules!r}.")
         if self.setting is not None and self.setting not in SETTINGS:
             hint = suggest(self.setting, SETTINGS)
@@ -68,20 +64,7 @@ class Options:
     def server_rates(self) -> np.ndarray | None:
         if self.rates is None:
             return np.array(SETTINGS[self.setting].rates, float) if self.setting else None
-        listed = self.rates
-        if isinstance(listed, str):
-            require(
-                ";" in listed
-                or not (re.search(r"\d,\d", listed) and re.search(r"\d,?\s+\d", listed)),
-                f"--rates={listed} mixes separators. Write 1.5,2.5 or 1,5;2,5.",
-            )
-            # Those who write decimal commas separate with semicolons.
-            listed = listed.replace(",", ".") if ";" in listed else listed
-            listed = re.split(r"\s*[,;]\s*|\s+", listed.strip())
-        try:
-            rates = np.array(listed, float).reshape(-1)
-        except (ValueError, TypeError):
-            raise UserError(f"rates must be numbers, as in 2,2,4.5, not {self.rates!r}.") from None
+        rates = split_numbers("rates", self.rates)
         require(1 <= len(rates) <= MAX_SERVERS, f"rates must list 1 to {MAX_SERVERS} servers.")
         for server, rate in enumerate(rates):
             require(

@@ -6,7 +6,7 @@ import gin
 import keras
 import tensorflow as tf
 
-from zoo.core.policy import Decision, Policy, Scores, masked_categorical
+from zoo.core.policy import Choice, Decision, Policy, Scores
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.perceptron import Perceptron
@@ -66,7 +66,7 @@ class BalancingPolicy(Policy):
         if self.critic is not None:
             by_server = self.critic.scores(observation)[..., None]
             value = _VALUE_SCALE * _mean_over_servers(by_server, observation.real)[..., 0]
-        return Decision(masked_categorical(_LOGIT_SCALE * logits, observation.real), value), memory
+        return Decision(Choice(_LOGIT_SCALE * logits, observation.real), value), memory
 
     def score(self, encoding: Nest, observations: View, actions: Tensor, memory: Nest) -> Scores:
         return Scores.of(self.step(encoding, observations, memory)[0], actions)

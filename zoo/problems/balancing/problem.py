@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,6 @@ from zoo.core.judge import Judge
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.files import tables
-from zoo.files.cells import Locale
 from zoo.problems.balancing import baselines, generator, requests
 from zoo.problems.balancing.files import read_trace
 from zoo.problems.balancing.instances import SETTINGS, Options, Trace
@@ -35,18 +33,13 @@ class Balancing(Problem):
     options = Options
     suffixes = tables.SUFFIXES
     metric = "mean_jct"
-
-    def register_parts(self) -> None:
-        for module in ("data", "model"):
-            importlib.import_module(f"{__package__}.{module}")
+    parts = ("data", "model")
 
     def read(self, path: Path, options: Options) -> Trace:
-        locale = Locale(options.decimal, options.date_order)
-        return read_trace(tables.open_table(path, locale, options.sheet), options)
+        return read_trace(options.open_table(path), options)
 
     def parse(self, content: Any, options: Options) -> Trace:
-        locale = Locale(options.decimal, options.date_order)
-        return read_trace(tables.from_python(content, locale, "the trace"), options)
+        return read_trace(options.table_from(content, "the trace"), options)
 
     def digest(self, content: Any) -> bytes:
         return tables.digest(content)

@@ -11,16 +11,13 @@ from zoo.problems.balancing.instances import MAX_SERVERS, MAX_VALUE, STATE_SIZE
 from zoo.serving import rows
 from zoo.serving.rows import Tensors
 
-_SPEC = {
-    name: tf.TensorSpec([None, *shape], dtype, name)
-    for name, shape, dtype in [
-        ("server_count", (), tf.int32),
-        ("backlog", (None,), tf.float64),
-        ("rates", (None,), tf.float64),
-        ("size", (), tf.float64),
-        ("state", (STATE_SIZE,), tf.float64),
-    ]
-}
+_SPEC = rows.specs(
+    server_count=((), tf.int32),
+    backlog=((None,), tf.float64),
+    rates=((None,), tf.float64),
+    size=((), tf.float64),
+    state=((STATE_SIZE,), tf.float64),
+)
 
 
 def make_endpoint(policy: Policy) -> Endpoint:

@@ -9,7 +9,7 @@ from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.problem import Budget
 from zoo.core.simulator import Simulator
 from zoo.errors import require, require_counts
-from zoo.problems.control import environments, methods, serving
+from zoo.problems.control import environments, requests, serving
 from zoo.problems.control.instances import Episodes, Options, Spaces
 from zoo.problems.control.model import ControlPolicy
 from zoo.problems.control.simulator import TASKS, ControlSimulator
@@ -78,5 +78,5 @@ class ControlData(TrainingData):
         return draw.row_keys() / 2.0**64 < self._anywhere_share
 
     def validation(self, model: ControlPolicy) -> Validation:
-        play = methods.by_export(serving.make_endpoint(model).predict)
+        play = requests.by_export(serving.make_endpoint(model).predict)
         return Validation("return", lambda: play(self._held_out, Budget())["returns"], True)

@@ -11,16 +11,13 @@ from zoo.problems.control.instances import MAX_ROWS, Spaces
 
 def read_observations(table: tables.Table) -> np.ndarray:
     """Every column is one value of an observation, in order."""
-    is_numbered = all(name == str(n) for n, name in enumerate(table.columns))  # As pandas does.
-    require(
-        not all(map(_is_number, table.columns)) or is_numbered,
-        "the first row holds numbers, so it is an observation and not a header. Add a header row.",
-    )
     cells = tables.read_whole([table], max_rows=MAX_ROWS)
     require(len(cells) > 0, "the table has no rows.")
-    columns = [
-        cells.complete(name, cells.numbers(name).values, "a number") for name in table.columns
-    ]
+    # A separator at the end of every row makes a last column with no name and no cells.
+    *names, last = table.columns
+    if last != f"column {len(table.columns)}" or not names or cells.categories(last).texts != [""]:
+        names.append(last)
+    columns = [cells.complete(name, cells.numbers(name).values, "a number") for name in names]
     return np.column_stack(columns)
 
 
@@ -41,11 +38,3 @@ def shaped(observations: np.ndarray, spaces: Spaces) -> np.ndarray:
         "Give one observation a row, and no other column.",
     )
     return observations.astype(np.float32).reshape(-1, *spaces.observation_shape)
-
-
-def _is_number(name: str) -> bool:
-    try:
-        float(name.replace(",", "."))
-    except ValueError:
-        return False
-    return True

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from zoo.core.options import option
+from zoo.core.table_options import TableOptions
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.files.cells import Locale
 
 MAX_ROWS = 1_000_000
 SEEDS = 2**31
@@ -18,18 +18,16 @@ SEEDS = 2**31
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class Options(TableOptions):
     env: str = option(
         "CartPole-v1", "A Gymnasium id; MODULE:ID imports your module first.", fixed=True
     )
     max_steps: int | None = option(
         None, "The steps after which an episode is cut; the environment's limit, or 1000.", int
     )
-    decimal: str | None = option(None, "The decimal mark, if the cells leave doubt.", str)
-    sheet: str | None = option(None, "The worksheet, in an Excel file with several.", str)
 
     def __post_init__(self) -> None:
-        Locale(self.decimal)
+        super().__post_init__()
         require(
             bool(re.fullmatch(r"(\w+(\.\w+)*(?<!\.py):)?[^:]+", self.env)),
             f"--env={self.env} must be ID or MODULE:ID, with a module's name and no path or .py.",

@@ -4,9 +4,9 @@ import gin
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
-from zoo.core.policy import Decision, Policy, Scores
+from zoo.core import noise
+from zoo.core.policy import Choice, Decision, Policy, Scores
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require_counts
 from zoo.layers.perceptron import Perceptron
@@ -61,9 +61,9 @@ class ControlPolicy(Policy):
             features = normal * tf.math.rsqrt(1 + tf.abs(normal) / 4)
         outputs, value = self.actor(features), self.critic(features)[..., 0]
         if self.log_deviation is None:
-            return Decision(tfp.distributions.Categorical(outputs), value), memory
-        normal = tfp.distributions.Normal(outputs, tf.exp(self.log_deviation) / 2)
-        return Decision(tfp.distributions.Independent(normal, 1), value), memory
+            return Decision(Choice(outputs), value), memory
+        normal = noise.distributions().Normal(outputs, tf.exp(self.log_deviation) / 2)
+        return Decision(noise.distributions().Independent(normal, 1), value), memory
 
     def score(self, encoding: Nest, observations: Tensor, actions: Tensor, memory: Nest) -> Scores:
         return Scores.of(self.step(encoding, observations, memory)[0], actions)

@@ -58,6 +58,7 @@ class GymnasiumRollouts(Source):
     def __init__(self, model: ControlPolicy, data: ControlData, batch_size: int, rollouts: int):
         self.policy, self.data, self.batch_size, self.rollouts = model, data, batch_size, rollouts
         self._copies: dict[int, _Copy] = {}
+        self._saved: dict[str, np.ndarray] = {}
         specs = (
             tf.TensorSpec([None, model.spaces.observation_size]),
             tf.TensorSpec([None], tf.uint64),
@@ -69,7 +70,7 @@ class GymnasiumRollouts(Source):
         rngs = [rng for row in draw.row_rngs() for rng in row.spawn(self.rollouts)]
         for number, rng in zip(numbers, rngs, strict=True):
             if number not in self._copies:
-                self._copy(number, int(rng.integers(SEEDS)))
+                self._open(number, rng)
         copies, steps = [self._copies[number] for number in numbers], []
         for keys in np.transpose([rng.integers(2**63, size=self.data.steps) for rng in rngs]):
             seen = np.stack([copy.observation for copy in copies])
@@ -98,21 +99,21 @@ class GymnasiumRollouts(Source):
         )
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {f"{n}_{copy.seed}": np.array(copy.actions) for n, copy in self._copies.items()}
+        playing = {f"{n}_{copy.seed}": np.array(copy.actions) for n, copy in self._copies.items()}
+        return playing or self._saved
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         for copy in self._copies.values():
             copy.env.close()
-        self._copies = {}
-        for name, actions in state.items():
-            copy = self._copy(*map(int, name.split("_")))
-            for action in actions:
-                copy.step(action)
+        self._copies, self._saved = {}, dict(state)
 
-    def _copy(self, number: int, seed: int) -> _Copy:
+    def _open(self, number: int, rng: np.random.Generator) -> None:
+        """Only on first use, since a saved episode may belong to another worker."""
+        name = next((name for name in self._saved if name.startswith(f"{number}_")), None)
         copy = self._copies[number] = _Copy(environments.make(self.data.options))
-        copy.begin(seed)
-        return copy
+        copy.begin(int(rng.integers(SEEDS) if name is None else name.partition("_")[2]))
+        for action in () if name is None else self._saved[name]:
+            copy.step(action)
 
     def _sample(self, observations: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         action = noise.sample(self.policy.step((), observations, ())[0].distribution, keys)

@@ -64,7 +64,7 @@ def _flip_while_better(graph: Graphs, start: Choice) -> Choice:
             return tf.cast(choice.offloaded[:, time, None] != flips, tf.int32)
 
         found = _cheapest(graph, _play(graph, tf.size(moves) + 1, flipped))
-        found = tf.nest.map_structure(lambda x, old: tf.ensure_shape(x, old.shape), found, choice)
+        found = loops.shaped_as(choice, found)
         return found, tf.reduce_any(found.cost < choice.cost)
 
     best: Choice = tf.while_loop(

@@ -6,16 +6,14 @@ at k recomputes only what follows it.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from zoo.core.kernels import kernel
 
 DEVICE, UPLINK, SERVER, DOWNLINK, LATEST, TOLL, SENT, DONE, BOUND = range(9)
 COLUMNS = 9
 # Costs this close, relatively, are the same plan quality with other rounding.
 TOLERANCE = 1e-12
-
-# The kernels allocate nothing, and counting references to the tables would triple their time.
-_kernel = numba.njit(cache=True, nogil=True, _nrt=False)
 
 
 class Tables(NamedTuple):
@@ -37,7 +35,7 @@ class Tables(NamedTuple):
     """The least that the tasks from each position on add to each load bound; `[N + 1, K]`."""
 
 
-@_kernel
+@kernel
 def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
     """Fills the row after `task`. Its BOUND is a cost that no completion beats."""
     before, after = task, task + 1
@@ -71,7 +69,7 @@ def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
     rows[after, SENT], rows[after, DONE], rows[after, BOUND] = sent, done, bound + toll
 
 
-@_kernel
+@kernel
 def score(tables: Tables, rows: np.ndarray, plan: np.ndarray) -> float:
     """The plan's cost."""
     for task in range(len(plan)):
@@ -79,7 +77,7 @@ def score(tables: Tables, rows: np.ndarray, plan: np.ndarray) -> float:
     return rows[len(plan), BOUND]
 
 
-@_kernel
+@kernel
 def anneal(
     tables: Tables,
     rows: np.ndarray,
@@ -122,7 +120,7 @@ def anneal(
                 best[task] = plan[task]
 
 
-@_kernel
+@kernel
 def branch(
     tables: Tables,
     rows: np.ndarray,

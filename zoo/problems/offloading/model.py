@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import gin
 import keras
 import tensorflow as tf
-import tensorflow_probability as tfp
 
-from zoo.core.policy import Decision, Policy, Scores
+from zoo.core.policy import Choice, Decision, Policy, Scores
 from zoo.core.types import Json, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.attention import UNRELATED, Memory, RelationalAttention, RelationalBlock
@@ -152,7 +151,7 @@ def _dense(inputs: int, outputs: int, activation: str | None = None, **kwargs: A
 
 def _decision(logit: Tensor, value: Tensor) -> Decision:
     logits = tf.stack([tf.zeros_like(logit), logit], axis=-1)
-    return Decision(tfp.distributions.Categorical(logits=logits), value)
+    return Decision(Choice(logits), value)
 
 
 def _relations(graphs: Graphs) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,6 @@
 """Offloading, as the commands see it."""
 
 import functools
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,10 +31,7 @@ class Offloading(Problem):
     suffixes = (".gv", ".dot", ".json")
     metric = "cost"
     searches = ("exact",)
-
-    def register_parts(self) -> None:
-        for module in ("data", "model"):
-            importlib.import_module(f"{__package__}.{module}")
+    parts = ("data", "model")
 
     def read(self, path: Path, options: Platform) -> Instance:
         return Instance(files.read_graph(path), options)

@@ -9,28 +9,22 @@ from zoo.core.types import Json
 from zoo.errors import require
 from zoo.problems.offloading.instances import RATES, Instance
 from zoo.problems.offloading.schedule import Plan, describe
+from zoo.serving.padding import padded
 
 PLATFORM_NUMBERS = (*RATES, "energy_weight")
 
 
 def make_request(batch: Sequence[Instance], tasks: int = 0) -> dict[str, np.ndarray]:
-    """Padded to at least `tasks` tasks, and to one edge, since TF Serving cannot pad nothing."""
-
-    def padded(rows: Sequence[np.ndarray], width: int, dtype: type) -> np.ndarray:
-        table: np.ndarray = np.zeros((len(rows), max(width, *map(len, rows))), dtype)
-        for target, row in zip(table, rows, strict=True):
-            target[: len(row)] = row
-        return table
-
+    """Padded to at least `tasks` tasks."""
     graphs = [instance.graph for instance in batch]
     platforms = [instance.platform for instance in batch]
     return {
         "task_count": np.array([len(graph) for graph in graphs], np.int32),
-        "size": padded([graph.size for graph in graphs], tasks, np.float64),
-        "result_size": padded([graph.result_size for graph in graphs], tasks, np.float64),
+        "size": padded([graph.size for graph in graphs], np.float64, tasks),
+        "result_size": padded([graph.result_size for graph in graphs], np.float64, tasks),
         "edge_count": np.array([len(graph.edges) for graph in graphs], np.int32),
-        "edge_from": padded([graph.edges[:, 0] for graph in graphs], 1, np.int32),
-        "edge_to": padded([graph.edges[:, 1] for graph in graphs], 1, np.int32),
+        "edge_from": padded([graph.edges[:, 0] for graph in graphs], np.int32),
+        "edge_to": padded([graph.edges[:, 1] for graph in graphs], np.int32),
         "rules": np.array([platform.rules for platform in platforms], object),
         **{n: np.array([getattr(p, n) for p in platforms], float) for n in PLATFORM_NUMBERS},
     }

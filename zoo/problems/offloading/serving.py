@@ -40,7 +40,7 @@ def make_endpoint(policy: Policy) -> Endpoint:
 def _plan_row(policy: Policy, row: Tensors) -> Tensors:
     """A faulty row gets a `status` that says why, rather than failing the server's whole batch."""
     width = tf.size(row["size"])
-    cut = {**row, **{name: row[name][: row[count]] for name, count in _COUNTED_BY.items()}}
+    cut, long_enough = rows.cut(row, _COUNTED_BY)
 
     def refusal(status: Tensor) -> Tensors:
         zero = tf.zeros([], tf.float64)
@@ -63,10 +63,10 @@ def _plan_row(policy: Policy, row: Tensors) -> Tensors:
 
         return rows.if_ok({"the edges form a cycle": graph.acyclic[0]}, plan, refusal)
 
-    return rows.if_ok(_checks(cut), plan_if_acyclic, refusal)
+    return rows.if_ok(_checks(cut, long_enough), plan_if_acyclic, refusal)
 
 
-def _checks(row: Tensors) -> dict[str, Tensor]:
+def _checks(row: Tensors, long_enough: Tensors) -> dict[str, Tensor]:
     limits = {
         "task_count": (1, instances.MAX_TASKS),
         "edge_count": (0, instances.MAX_EDGES),
@@ -75,9 +75,7 @@ def _checks(row: Tensors) -> dict[str, Tensor]:
         "energy_weight": (0, 1),
         **dict.fromkeys(instances.RATES, instances.RATE_RANGE),
     }
-    checks = rows.range_checks(row, limits)
-    for name, count in _COUNTED_BY.items():
-        checks[f"{name} has fewer than {count} entries"] = tf.size(row[name]) >= row[count]
+    checks = {**rows.range_checks(row, limits), **long_enough}
     for name in ("edge_from", "edge_to"):
         is_task = rows.within(row[name], 0, row["task_count"] - 1)
         checks[f"{name} must be from 0 to task_count - 1"] = is_task

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from zoo.core.options import option
+from zoo.core.table_options import TableOptions
 from zoo.errors import UserError, require, suggest
-from zoo.files.cells import Locale, column_key
+from zoo.files.cells import column_key
 
 MAX_APPS, MAX_SLOTS = 64, 64
 MAX_NODES, MAX_CONTAINERS = 20_000, 100_000
@@ -17,16 +18,14 @@ NodeId = str | int
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class Options(TableOptions):
     """A batch's own keys override the first two."""
 
     max_replicas: int | None = option(None, "The most containers of one app on a node.", int)
     min_throughput: float = option(0.0, "A floor for every container, as a share of its solo rate.")
-    decimal: str | None = option(None, "The profile's decimal mark, if its cells leave doubt.", str)
-    sheet: str | None = option(None, "The profile's worksheet, in an Excel file with several.", str)
 
     def __post_init__(self) -> None:
-        Locale(self.decimal)
+        super().__post_init__()
         require(
             self.max_replicas is None
             or (isinstance(self.max_replicas, int) and self.max_replicas >= 1),

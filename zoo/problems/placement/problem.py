@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables, text
-from zoo.files.cells import Locale, column_key
+from zoo.files.cells import column_key
 from zoo.problems.placement import baselines, files, instances, requests
 from zoo.problems.placement.instances import Batch, Cluster, Options
 from zoo.problems.placement.plot import draw_placement
@@ -54,20 +53,17 @@ class Placement(Problem):
     metric, higher_is_better = "throughput", True
     positional = ("apps",)
     searches = ("exact", "greedy_search")
-
-    def register_parts(self) -> None:
-        for module in ("data", "fitting", "model"):
-            importlib.import_module(f"{__package__}.{module}")
+    parts = ("data", "fitting", "model")
 
     def read(self, path: Path, options: Options) -> Batch | tables.Table:
         """A batch to place, or a profile to train on."""
         if path.suffix.lower() in tables.SUFFIXES:
-            return tables.open_table(path, Locale(options.decimal), options.sheet)
+            return options.open_table(path)
         return files.read_batch(path, options)
 
     def parse(self, content: Any, options: Options) -> Batch | tables.Table:
         if _is_profile(content):
-            return tables.from_python(content, Locale(options.decimal), "the profile")
+            return options.table_from(content, "the profile")
         return files.parse_batch(content, options)
 
     def digest(self, content: Any) -> bytes:

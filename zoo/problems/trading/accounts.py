@@ -1,9 +1,7 @@
-"""What a series of decisions earns, and the classical rules. Plain NumPy.
+"""What a series of decisions earns. Plain NumPy.
 
 A decision is made at a day's close, from the closes so far: 1 to hold the asset, 0 for cash.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 
@@ -38,11 +36,3 @@ def summarize(prices: Prices, decisions: np.ndarray) -> Json:
         "drawdown_percent": float(100 * (1 - worth / np.maximum.accumulate(worth)).max()),
         "trades": int(np.abs(np.diff(positions(prices, decisions))).sum()),
     }
-
-
-RULES: dict[str, Callable[[Prices], np.ndarray]] = {
-    "buy_and_hold": lambda prices: np.ones(len(prices), int),
-    "moving_average": lambda prices: 1 * (prices.closes > prices.windows[:, -200:].mean(axis=1)),
-    "reversal": lambda prices: 1 * (prices.changes <= 0),
-    "cash": lambda prices: np.zeros(len(prices), int),
-}

@@ -1,21 +1,25 @@
 """Prices from tables, and tables with positions."""
 
+import dataclasses
+
 import numpy as np
 import pyarrow as pa
 
 from zoo.errors import require, warn_once
 from zoo.files import tables
-from zoo.files.cells import column_key
+from zoo.files.cells import Cells, column_key
 from zoo.problems.trading.instances import LAG, MAX_DAYS, WINDOW, Options, Prices, iso
+
+# Excel's serial days from 1930, and Unix seconds and milliseconds from 1973; all until 2100.
+_COUNTS_OF_TIME = ((10_959, 73_051, 1, -25_569), (1e8, 4.1e9, 86_400, 0), (1e11, 4.1e12, 864e5, 0))
 
 
 def read_prices(table: tables.Table, options: Options) -> Prices:
     """In any order. Rows without a close, as on holidays, are passed over."""
-    cells = tables.read_whole([table], max_rows=MAX_DAYS)
+    cells = _without_ticker_rows(tables.read_whole([table], max_rows=MAX_DAYS))
     require(len(cells) > 0, "the table has no rows.")
-    days = cells.complete(
-        options.date, cells.days(options.date)[0].values, "a date such as 2024-01-31"
-    ).astype(int)
+    days = _days(cells, cells.find(options.date, "date"))
+    cells.find(options.close, "close")
     closes = cells.strictly(options.close, cells.numbers(options.close), "number")
     if (odd := np.flatnonzero(closes <= 0)).size:
         raise cells.fault(options.close, odd[0], "is not above 0, as a price must be")
@@ -34,6 +38,26 @@ def read_prices(table: tables.Table, options: Options) -> Prices:
     prices = Prices(days[rows], closes[rows], options.cost, cells, rows)
     _warn_of_oddities(prices, options)
     return prices
+
+
+def _without_ticker_rows(cells: Cells) -> Cells:
+    """yfinance heads its dates with Price, and has rows named Ticker and Date below that."""
+    first, *others = cells.rows.column_names
+    if [first, *cells.strings(first)[:2].to_pylist()] != ["Price", "Ticker", "Date"]:
+        return cells
+    rows = cells.rows.slice(2).rename_columns(["Date", *others])
+    return dataclasses.replace(cells, rows=rows, first_row=cells.first_row + 2)
+
+
+def _days(cells: Cells, column: str) -> np.ndarray:
+    """Dates; or else numbers, whose size tells what they count."""
+    days = cells.days(column)[0].values
+    if np.isnan(days).all():
+        numbers = cells.numbers(column).values
+        for low, high, per_day, first_day in _COUNTS_OF_TIME:
+            if ((numbers >= low) & (numbers <= high)).all():
+                days = numbers // per_day + first_day
+    return cells.complete(column, days, "a date such as 2024-01-31").astype(int)
 
 
 def _warn_of_oddities(prices: Prices, options: Options) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from zoo.core.options import option
+from zoo.core.table_options import DatedTableOptions
 from zoo.errors import require
-from zoo.files.cells import Cells, Locale
+from zoo.files.cells import Cells
 
 MAX_DAYS = 100_000
 WINDOW = 201
@@ -17,16 +18,13 @@ LAG = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class Options(DatedTableOptions):
     date: str = option("date", "The column of dates.")
     close: str = option("close", "The column of closing prices.")
     cost: float = option(0.001, "Of each purchase or sale, as a share of the net worth.")
-    decimal: str | None = option(None, "The decimal mark, if the cells leave doubt.", str)
-    date_order: str | None = option(None, "dmy, mdy or ymd, if the dates leave doubt.", str)
-    sheet: str | None = option(None, "The worksheet, in an Excel file with several.", str)
 
     def __post_init__(self) -> None:
-        Locale(self.decimal, self.date_order)
+        super().__post_init__()
         require(
             0 <= self.cost < 0.1, f"cost is a share from 0 to 0.1, such as 0.001, not {self.cost}."
         )

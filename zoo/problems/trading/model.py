@@ -6,9 +6,8 @@ import gin
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
-from zoo.core.policy import Decision, Policy, Scores
+from zoo.core.policy import Choice, Decision, Policy, Scores
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require_counts
 from zoo.problems.trading.instances import LAG, Prices, follow
@@ -55,7 +54,7 @@ class TradingPolicy(Policy):
 
     def step(self, encoding: Nest, observation: Nest, memory: Nest) -> tuple[Decision, Nest]:
         logit = _logit(encoding, *observation)
-        choice = tfp.distributions.Categorical(tf.stack([0 * logit, logit], axis=-1))
+        choice = Choice(tf.stack([0 * logit, logit], axis=-1))
         return Decision(choice, 0 * logit), memory
 
     def score(self, encoding: Nest, observations: Nest, actions: Tensor, memory: Nest) -> Scores:

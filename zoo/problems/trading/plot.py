@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
-from zoo.problems.trading import accounts
+from zoo.problems.trading import accounts, baselines
 from zoo.problems.trading.instances import Prices
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def draw_equity(prices: Prices, answer: Json, figure: "Figure") -> None:
-    rules = {rule: accounts.RULES[rule](prices) for rule in ("buy_and_hold", "moving_average")}
+    rules = {rule: baselines.RULES[rule](prices) for rule in ("buy_and_hold", "moving_average")}
     axes, days = figure.subplots(), prices.days[prices.start - 1 :].astype("datetime64[D]")
     for name, decisions in ({answer["method"]: answer["decisions"]} | rules).items():
         worth = np.cumprod(np.append(1.0, accounts.daily_growth(prices, decisions)))

@@ -1,7 +1,6 @@
 """Trading, as the commands see it."""
 
 import functools
-import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,9 +13,8 @@ from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files import tables
-from zoo.files.cells import Locale
 from zoo.files.table_writer import write_table
-from zoo.problems.trading import accounts, files
+from zoo.problems.trading import accounts, baselines, files
 from zoo.problems.trading.generator import generate_prices
 from zoo.problems.trading.instances import LAG, Options, Prices, iso
 from zoo.problems.trading.plot import draw_equity
@@ -38,18 +36,13 @@ class Trading(Problem):
     suffixes = tables.SUFFIXES
     metric, higher_is_better = "log return", True
     generated_instances = 4
-
-    def register_parts(self) -> None:
-        for module in ("data", "model"):
-            importlib.import_module(f"{__package__}.{module}")
+    parts = ("data", "model")
 
     def read(self, path: Path, options: Options) -> Prices:
-        locale = Locale(options.decimal, options.date_order)
-        return files.read_prices(tables.open_table(path, locale, options.sheet), options)
+        return files.read_prices(options.open_table(path), options)
 
     def parse(self, content: Any, options: Options) -> Prices:
-        locale = Locale(options.decimal, options.date_order)
-        return files.read_prices(tables.from_python(_with_index(content), locale), options)
+        return files.read_prices(options.table_from(_with_index(content)), options)
 
     def digest(self, content: Any) -> bytes:
         return tables.digest(_with_index(content))
@@ -69,7 +62,7 @@ class Trading(Problem):
         return [self.parse(table, Options(cost=options.cost))]
 
     def baselines(self, model: "Model") -> Methods:
-        return {name: functools.partial(_method, rule) for name, rule in accounts.RULES.items()}
+        return {name: functools.partial(_method, rule) for name, rule in baselines.RULES.items()}
 
     def learned(self, network: "TradingPolicy") -> Methods:
         walk = functools.partial(_method, network.walk_forward)

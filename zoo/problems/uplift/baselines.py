@@ -10,7 +10,7 @@ import numpy as np
 from zoo.core.types import Json
 from zoo.errors import ZooError
 from zoo.problems.uplift.columns import Encoded
-from zoo.problems.uplift.trial import FOLDS, Trial
+from zoo.problems.uplift.instances import FOLDS, Trial
 
 LEAST_PROPENSITY = 0.01
 

@@ -8,7 +8,7 @@ from zoo.core.types import Json
 from zoo.evaluation.statistics import estimate
 from zoo.problems.uplift import allocation, estimators
 from zoo.problems.uplift.columns import DATE, Column, Encoded, split_by_kind
-from zoo.problems.uplift.trial import Trial
+from zoo.problems.uplift.instances import Trial
 
 _POINTS = 40
 _PROFILED = 6

@@ -24,11 +24,11 @@ from zoo.problems.uplift import (
 )
 from zoo.problems.uplift.baselines import TLearner, with_estimated_propensities
 from zoo.problems.uplift.calibration import HeldOut
-from zoo.problems.uplift.options import Options
+from zoo.problems.uplift.files import find_arm, read_trial
+from zoo.problems.uplift.instances import TEST, Options, Trial
 from zoo.problems.uplift.policy import Batch, UpliftPolicy
 from zoo.problems.uplift.requests import gain_outputs
 from zoo.problems.uplift.screening import inherit, role_readings, screen
-from zoo.problems.uplift.trial import TEST, Trial, find_arm, read_trial
 
 _log = logging.getLogger(__name__)
 

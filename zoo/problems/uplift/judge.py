@@ -14,8 +14,8 @@ from zoo.files import tables
 from zoo.problems.uplift import columns, curves, estimators, overlap, verdict
 from zoo.problems.uplift.allocation import Rule
 from zoo.problems.uplift.baselines import TLearner, with_estimated_propensities
-from zoo.problems.uplift.options import Options
-from zoo.problems.uplift.trial import TEST, Trial, find_arm, read_trial
+from zoo.problems.uplift.files import find_arm, read_trial
+from zoo.problems.uplift.instances import TEST, Options, Trial
 
 _log = logging.getLogger(__name__)
 

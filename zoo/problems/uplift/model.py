@@ -13,8 +13,8 @@ from zoo.core.learning import Objective
 from zoo.core.types import Json, Metrics, Nest, Tensor
 from zoo.errors import require_counts
 from zoo.problems.uplift.columns import Encoded
+from zoo.problems.uplift.instances import FOLDS
 from zoo.problems.uplift.policy import Batch, UpliftPolicy
-from zoo.problems.uplift.trial import FOLDS
 
 
 @gin.register(module="zoo.uplift")

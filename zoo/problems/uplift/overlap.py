@@ -8,7 +8,7 @@ import numpy as np
 from zoo.core.types import Json
 from zoo.problems.uplift import features
 from zoo.problems.uplift.columns import Encoded
-from zoo.problems.uplift.trial import Trial
+from zoo.problems.uplift.instances import Trial
 
 WARNING = (
     "Many of these rows seem to be ones that a model was trained on, in another order or split. "

@@ -14,12 +14,11 @@ from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
-from zoo.files.cells import Locale
 from zoo.files.table_writer import write_table
-from zoo.problems.uplift import plot, requests, trial
+from zoo.problems.uplift import plot, requests
 from zoo.problems.uplift.answers import Decisions, joined_rows
 from zoo.problems.uplift.generator import generate_offers
-from zoo.problems.uplift.options import Options
+from zoo.problems.uplift.instances import Options, Trial
 from zoo.problems.uplift.page import render_page
 
 if TYPE_CHECKING:
@@ -39,16 +38,13 @@ class Uplift(Problem):
     metric, higher_is_better = "net gain", True
     learned_methods = ("policy", "export", "best", "targeted")
     generated_instances = 20_000
-
-    def register_parts(self) -> None:
-        for module in ("data", "model", "rlift"):
-            importlib.import_module(f"{__package__}.{module}")
+    parts = ("data", "model", "rlift")
 
     def read(self, path: Path, options: Options) -> tables.Table:
-        return tables.open_table(path, Locale(options.decimal, options.date_order), options.sheet)
+        return options.open_table(path)
 
     def parse(self, content: Any, options: Options) -> tables.Table:
-        return tables.from_python(content, Locale(options.decimal, options.date_order))
+        return options.table_from(content)
 
     def digest(self, content: Any) -> bytes:
         return tables.digest(content)
@@ -106,7 +102,7 @@ class Uplift(Problem):
     ) -> Judge:
         from zoo.problems.uplift.judge import UpliftJudge, unseen_rows
 
-        if isinstance(instances[0], trial.Trial):  # Set aside by training.
+        if isinstance(instances[0], Trial):  # Set aside by training.
             return UpliftJudge(models[0], instances[0], description)
         require(
             description != "generated" or all(m.record.facts["generated"] for m in models),

@@ -11,8 +11,8 @@ from zoo.errors import require
 from zoo.evaluation.statistics import standard_error
 from zoo.problems.uplift import columns
 from zoo.problems.uplift.columns import CATEGORY, NUMBER, Column, Reading
-from zoo.problems.uplift.options import Options
-from zoo.problems.uplift.trial import Trial, find_arm, special_columns
+from zoo.problems.uplift.files import find_arm, special_columns
+from zoo.problems.uplift.instances import Options, Trial
 
 MAX_FEATURES = 500
 

@@ -1,18 +1,30 @@
-"""The flags of uplift: which column is which, and what the arms cost."""
+"""An experiment, and the flags that say which column is which and what the arms cost."""
 
 import csv
 import dataclasses
+import hashlib
 import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from zoo.core.options import option
+from zoo.core.table_options import DatedTableOptions
 from zoo.errors import UserError, require
+from zoo.files.cells import Cells
+
+FOLDS = 5
+TEST = -1
+"""The fold of rows that nothing is fitted or chosen on."""
+
+_TEST_ONE_IN = 5
+_SPLIT_STREAM = 7_003
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class Options(DatedTableOptions):
     treatment: str = option("treatment", "The column that says which arm each row was given.")
     control: str | None = option(None, "The label of the arm that gets nothing.", str, fixed=True)
     outcome: str = option("outcome", "The column to raise: 0/1, yes/no or an amount.")
@@ -33,11 +45,9 @@ class Options:
     )
     estimate_propensity: bool = option(False, "Estimate that probability from the features.")
     group: str | None = option(None, "The column of the unit that was randomised.", str)
-    decimal: str | None = option(None, "'.' or ',', for a table whose numbers do not show.", str)
-    date_order: str | None = option(None, "'dmy' or 'mdy', for dates that do not show.", str)
-    sheet: str | None = option(None, "The sheet of a workbook; else the fullest.", str)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("features", "ignore", "categorical"):
             object.__setattr__(self, name, _names(getattr(self, name)))
         object.__setattr__(self, "cost", _costs(self.cost))
@@ -57,6 +67,60 @@ class Options:
             budget is None or (_is_finite(budget) and budget >= 0),
             f"budget_per_row must be 0 or more, not {budget!r}.",
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """The rows that have both an arm and an outcome. Arm 0 is the control."""
+
+    cells: Cells
+    labels: Sequence[str]
+    arm: np.ndarray
+    outcome: np.ndarray
+    propensity: np.ndarray
+    """The probability that each row had of getting the arm that it got."""
+    group: np.ndarray | None
+    notes: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    @property
+    def shares(self) -> np.ndarray:
+        return np.bincount(self.arm, minlength=len(self.labels)) / len(self)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """What makes the rows look plainly randomised; all 1 if they were."""
+        return self.shares[self.arm] / self.propensity
+
+    def take(self, rows: np.ndarray) -> "Trial":
+        """The rows with these rising indices."""
+        group = None if self.group is None else self.group[rows]
+        per_row = self.arm[rows], self.outcome[rows], self.propensity[rows], group
+        return Trial(self.cells.take(rows), self.labels, *per_row, self.notes)
+
+    def digest(self, rows: int) -> str:
+        """Recognises the first rows and their roles again, in any file format."""
+        parts = self.arm[:rows], self.outcome[:rows], self.folds()[:rows]
+        return hashlib.sha256(np.array(parts, "<f4").tobytes()).hexdigest()[:16]
+
+    def folds(self) -> np.ndarray:
+        """`TEST` for one unit in five of each arm, and else a fold from 0 to `FOLDS` - 1.
+
+        Groups stay whole. A unit's fold depends only on those before it, so a table that has
+        grown keeps its old rows in their roles.
+        """
+        unit = np.arange(len(self)) if self.group is None else self.group
+        unit_arm = self.arm[np.unique(unit, return_index=True)[1]]
+        fold = np.empty(len(unit_arm), np.int32)
+        for arm in range(len(self.labels)):
+            members = np.flatnonzero(unit_arm == arm)
+            block, place = np.divmod(np.arange(len(members)), _TEST_ONE_IN)
+            picks = np.random.default_rng([_SPLIT_STREAM, arm]).random(len(members))[block]
+            is_test = place == (picks * _TEST_ONE_IN).astype(int)
+            fold[members] = np.where(is_test, TEST, np.cumsum(~is_test) % FOLDS)
+        return fold[unit]
 
 
 def _is_finite(value: object) -> bool:

@@ -1,7 +1,5 @@
-"""An experiment's table, understood: each row's arm, outcome, propensity, group and role."""
+"""Reading an experiment's table: each row's arm, outcome, propensity and group."""
 
-import dataclasses
-import hashlib
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,73 +9,14 @@ import numpy as np
 from zoo.errors import UserError, require
 from zoo.files.cells import GAPS, Cells
 from zoo.files.text import natural_key
-from zoo.problems.uplift.options import Options
+from zoo.problems.uplift.instances import Options, Trial
 
 MAX_ARMS = 32
 MIN_ARM_ROWS, MIN_ARM_GROUPS = 30, 10
-FOLDS = 5
-TEST = -1
-"""The fold of rows that nothing is fitted or chosen on."""
 
-_TEST_ONE_IN = 5
 _YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
-_SPLIT_STREAM = 7_003
 _CLEAR_MISFIT = 10.0
 _BLANK = "(blank)"
-
-
-@dataclasses.dataclass(frozen=True)
-class Trial:
-    """The rows that have both an arm and an outcome. Arm 0 is the control."""
-
-    cells: Cells
-    labels: Sequence[str]
-    arm: np.ndarray
-    outcome: np.ndarray
-    propensity: np.ndarray
-    """The probability that each row had of getting the arm that it got."""
-    group: np.ndarray | None
-    notes: Sequence[str] = ()
-
-    def __len__(self) -> int:
-        return len(self.arm)
-
-    @property
-    def shares(self) -> np.ndarray:
-        return np.bincount(self.arm, minlength=len(self.labels)) / len(self)
-
-    @property
-    def weights(self) -> np.ndarray:
-        """What makes the rows look plainly randomised; all 1 if they were."""
-        return self.shares[self.arm] / self.propensity
-
-    def take(self, rows: np.ndarray) -> "Trial":
-        """The rows with these rising indices."""
-        group = None if self.group is None else self.group[rows]
-        per_row = self.arm[rows], self.outcome[rows], self.propensity[rows], group
-        return Trial(self.cells.take(rows), self.labels, *per_row, self.notes)
-
-    def digest(self, rows: int) -> str:
-        """Recognises the first rows and their roles again, in any file format."""
-        parts = self.arm[:rows], self.outcome[:rows], self.folds()[:rows]
-        return hashlib.sha256(np.array(parts, "<f4").tobytes()).hexdigest()[:16]
-
-    def folds(self) -> np.ndarray:
-        """`TEST` for one unit in five of each arm, and else a fold from 0 to `FOLDS` - 1.
-
-        Groups stay whole. A unit's fold depends only on those before it, so a table that has
-        grown keeps its old rows in their roles.
-        """
-        unit = np.arange(len(self)) if self.group is None else self.group
-        unit_arm = self.arm[np.unique(unit, return_index=True)[1]]
-        fold = np.empty(len(unit_arm), np.int32)
-        for arm in range(len(self.labels)):
-            members = np.flatnonzero(unit_arm == arm)
-            block, place = np.divmod(np.arange(len(members)), _TEST_ONE_IN)
-            picks = np.random.default_rng([_SPLIT_STREAM, arm]).random(len(members))[block]
-            is_test = place == (picks * _TEST_ONE_IN).astype(int)
-            fold[members] = np.where(is_test, TEST, np.cumsum(~is_test) % FOLDS)
-        return fold[unit]
 
 
 def label_key(label: str) -> str:
@@ -96,6 +35,8 @@ def find_arm(label: str, labels: Sequence[str], flag: str) -> int:
 
 def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = None) -> Trial:
     """`labels` are a trained model's arms; without them, the table's own are taken."""
+    for flag in ("treatment", "outcome"):
+        cells.find(getattr(options, flag), flag)
     roles = [cells.find(name) for name in special_columns(options)]
     require(len(set(roles)) == len(roles), f"One column is given two roles: {', '.join(roles)}.")
     require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")

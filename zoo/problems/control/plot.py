@@ -1,0 +1,19 @@
+"""The picture of an answer: each row's observation, and the action taken."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from zoo.core.types import Json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def draw_actions(observations: np.ndarray, answer: Json, figure: "Figure") -> None:
+    seen, done = figure.subplots(2, 1, sharex=True)
+    seen.plot(observations.reshape(len(observations), -1)[:, :10], marker=".")
+    done.plot(answer["actions"], marker=".", drawstyle="steps-mid")
+    seen.set(ylabel="observation", title=answer["method"])
+    done.xaxis.get_major_locator().set_params(integer=True)
+    done.set(xlabel="row", ylabel="action")
