@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import zoo
 from zoo.algorithms import losses, returns
 from zoo.algorithms.actor_critic import ActorCritic
 from zoo.algorithms.baselines import MultiValue, other_rollouts, whole_episodes
 from zoo.algorithms.descent import Descent
 from zoo.algorithms.elites import EliteReplay
+from zoo.algorithms.greedy_baseline import AgainstGreedy
 from zoo.algorithms.imitation import Imitation
 from zoo.algorithms.ppo import Ppo
 from zoo.algorithms.reinforce import Reinforce
@@ -23,6 +25,7 @@ from zoo.training.stages import Stage
 
 import knapsack
 import toys
+from helpers import flat_weights
 
 
 def steps(*values):
@@ -166,3 +169,30 @@ def test_differential_rewards_lose_their_running_mean():
 
     np.testing.assert_allclose(targets(steps(1.0, 3.0)), [-1, 1])
     np.testing.assert_allclose(targets(steps(21.0, 21.0)), [9, 9], rtol=1e-6)
+
+
+def test_the_valid_action_loss():
+    loss = losses.valid_action(tf.constant([[0.0, np.log(3)]], tf.float32), [[True, False]])
+    np.testing.assert_allclose(loss, [(np.log(2) + np.log(4)) / 2], rtol=1e-6)
+
+
+def test_the_frozen_copy_is_replaced_only_by_a_better_policy(knapsack_run):
+    trained, policy = zoo.load(knapsack_run).network, knapsack.Packer()
+    policy.head.set_weights([0 * policy.head.kernel, np.array([1.0, 0, 0])])  # It packs nothing.
+    idle = policy.get_weights()
+    source = AgainstGreedy(policy, knapsack.RandomItems(Setup()), 16, test_every=2, test_batches=2)
+
+    def step(number, weights):
+        policy.set_weights(weights)
+        played = source.collect(source.fetch(Draw((0, 0, number), rows=range(16))))
+        return source.frozen_at, played.reward.numpy().sum(axis=2).mean()
+
+    assert step(0, idle)[0] == step(2, idle)[0] == 0
+    frozen_at, lead = step(3, trained.get_weights())
+    assert (frozen_at, lead > 2) == (0, True)
+    frozen_at, lead = step(4, trained.get_weights())
+    assert (frozen_at, abs(lead) < 0.3) == (4, True)
+    assert step(6, idle)[0] == 4
+    resumed = AgainstGreedy(policy, source.data)
+    resumed.set_state(source.get_state())
+    np.testing.assert_array_equal(flat_weights(resumed.frozen), flat_weights(trained))

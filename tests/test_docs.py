@@ -6,15 +6,22 @@ import shutil
 
 import pytest
 
+from benchmarks.sizes import FEW_VALIDATION_CASES
 from zoo.cli.main import main
 from zoo.training.config import read_config
 
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Other tests show that runs learn; these only need to get through.
-SHORT = ["--gin_param=Stage.steps=2", "--gin_param=Run.report_instances=2"]
-SHORT_STAGES = [f"--gin_param={stage}/Stage.steps=2" for stage in ("fit", "imitate")]
+
+
+def shortened(flags):
+    """Other tests show that runs learn; these only need to get through."""
+    config = read_config([flag.split("=")[1] for flag in flags if flag.startswith("--gin_file")])
+    bindings = [f"{key}=2" for key in config.bindings if key.endswith("Stage.steps")]
+    bindings += [f"{key}=False" for key in config.bindings if key.endswith("Stage.jit_compile")]
+    bindings += ["Run.report_instances=2", *FEW_VALIDATION_CASES.get(config.problem, [])]
+    return [f"--gin_param={binding}" for binding in bindings]
 
 
 def blocks(page, language):
@@ -22,7 +29,7 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def checkout(tmp_path, monkeypatch):
+def checkout(tmp_path, monkeypatch, no_export):
     for folder in ("gin", "examples", "testdata"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
@@ -37,7 +44,7 @@ def test_commands(page, checkout):
         if program != "bin/test":
             command = program.removeprefix("bin/")
             if command == "train":
-                flags += SHORT + SHORT_STAGES * ("placement" in line)
+                flags += shortened(flags)
             assert main([command, *flags]) == 0, line
 
 
@@ -53,8 +60,7 @@ def test_the_example_gin_file(checkout):
     (source,) = blocks(ROOT / "docs" / "training.md", "gin")
     (checkout / "mine.gin").write_text(source)
     assert read_config(["mine.gin"]).problem == "offloading"
-    steps = [f"--gin_param={stage}/Stage.steps=1" for stage in ("copy", "improve")]
-    assert main(["train", "--gin_file=mine.gin", *steps, SHORT[1]]) == 0
+    assert main(["train", "--gin_file=mine.gin", *shortened(["--gin_file=mine.gin"])]) == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 
 import filelock
 import numpy as np
@@ -17,9 +16,7 @@ from helpers import (
     KNAPSACK_GIN,
     flat_weights,
     read_metrics,
-    run_python,
     snapshot,
-    start_python,
 )
 
 TRAIN = ["train", f"--gin_file={KNAPSACK_GIN}"]
@@ -41,24 +38,6 @@ def test_the_saved_config_repeats_the_run(knapsack_run, tmp_path):
     again = zoo.train(knapsack_run / "config.gin", run_dir=tmp_path)
     expected = flat_weights(zoo.load(knapsack_run).network)
     np.testing.assert_array_equal(flat_weights(again.network), expected)
-
-
-def test_a_killed_run_resumes_to_the_same_weights(knapsack_run, tmp_path):
-    command = ["-m", "zoo", *TRAIN, f"--run_dir={tmp_path}"]
-    with start_python(*command) as process:
-        assert any("step 40/" in line for line in process.stderr)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
-    out, err = run_python(*command)
-    assert "Resuming" in err
-    assert all(
-        line.startswith(("Train", "Res", "train ", "Comparing", "Exp", "The "))
-        for line in err.splitlines()
-    )
-    assert "better than the best rule" in out
-    resumed, unbroken = (flat_weights(zoo.load(run).network) for run in (tmp_path, knapsack_run))
-    np.testing.assert_array_equal(resumed, unbroken)
-    assert read_metrics(tmp_path) == read_metrics(knapsack_run)
 
 
 def test_repeating_a_finished_run_reports_it_and_publishes_nothing_new(

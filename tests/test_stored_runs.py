@@ -28,6 +28,8 @@ FLAGS = {
     "balancing": {"setting": "two_uniform"},
     "control": {"env": "Pendulum-v1"},
     "trading": {"input": DATA / "trading" / "prices.csv"},
+    "routing": {"vehicles": 3},
+    "pathfinding": {},
 }
 
 
@@ -40,6 +42,11 @@ def answer(model):
         return list(placed["app_throughput"].values())
     if model.problem.name == "balancing":
         return model.solve({"arrival": range(40), "size": [1, 9, 4, 6] * 10})["servers"]
+    if model.problem.name == "routing":
+        return model.solve(DATA / "routing" / "field.tsp", method="policy")["times"]
+    if model.problem.name == "pathfinding":
+        plan = model.solve(DATA / "pathfinding" / "store.scen", method="policy", max_steps=8)
+        return [number for path in plan["paths"] for number in path[-1]]
     if model.problem.name == "control":
         return [action for (action,) in model.solve([[1, 0, 2], [0, -1, -3]])["actions"]]
     if model.problem.name == "trading":
@@ -49,10 +56,15 @@ def answer(model):
 
 
 @pytest.mark.parametrize("name", FLAGS)
-def test_a_stored_run(name, tmp_path):
+def test_a_stored_run(name, tmp_path, request):
+    if name in ("placement", "routing", "pathfinding"):
+        request.getfixturevalue("no_export")
     run = shutil.copytree(RUNS / name, tmp_path / name)
     expected = pytest.approx(json.loads((RUNS / f"{name}.json").read_text()), abs=1e-4)
     assert answer(zoo.load(run)) == expected
     resumed = zoo.train(RUNS / f"{name}.gin", run_dir=run, **FLAGS[name])
     assert answer(resumed) == expected
-    assert (run / "export" / "1" / "saved_model.pb").exists()
+    assert (run / "evaluation.json").exists()
+    assert (run / "export" / "1" / "saved_model.pb").exists() != (
+        "no_export" in request.fixturenames
+    )

@@ -17,6 +17,7 @@ from zoo.algorithms.ppo import Ppo
 from zoo.algorithms.schedules import Linear
 from zoo.algorithms.sources import Rows
 from zoo.core.learning import Validation
+from zoo.layers.perceptron import Perceptron
 from zoo.training.stages import BuiltStage, Stage
 
 import toys
@@ -208,6 +209,36 @@ def test_the_meta_update_is_one_step_on_the_mean_of_fresh_adaptations(inner_opti
     model = toys.Steering()
     BuiltStage(spec, model, Levels()).step((0, 0), 0)
     assert model.line.bias.numpy()[0] == pytest.approx(bias, rel=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_mixed_precision_follows_float32(precision):
+    class Deep(toys.Steering):
+        def __init__(self):
+            super().__init__()
+            keras.utils.set_random_seed(0)
+            self.line = Perceptron(2, 8, 1)
+
+    class Faint(toys.Regression):
+        """Its gradients are too small for float16, unless they are scaled."""
+
+        def loss(self, prepared, progress):
+            return 1e-7 * super().loss(prepared, progress)[0], {}
+
+    def change(precision, objective, rate):
+        model = Deep()
+        spec = fit(objective=objective, optimizer=keras.optimizers.SGD, learning_rate=rate)
+        stage = BuiltStage(dataclasses.replace(spec, precision=precision), model, toys.Table())
+        start = flat_weights(model)
+        stage.learner.loss_scale.value *= 2.0**10 if objective is not Faint else 1
+        stage.step((0, 0), 0)
+        return flat_weights(model) - start, stage.get_state()["loss_scale"]
+
+    for objective, rate in ((Faint, 1e7), (toys.Regression, 1.0)):
+        (exact, _), (mixed, state) = (change(p, objective, rate) for p in ("float32", precision))
+        assert 0 < np.abs(mixed - exact).max() < 0.03 * np.abs(exact).max()
+    # The second scale overflowed float16, and came down until the same batch went through.
+    assert state["scale"][0] < 2.0**25 if precision == "float16" else not state
 
 
 def test_two_replicas_make_the_same_updates_as_one():

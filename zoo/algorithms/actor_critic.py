@@ -11,9 +11,10 @@ from zoo.algorithms.baselines import Baseline
 from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core import replicas
 from zoo.core.learning import Objective
-from zoo.core.policy import Policy
+from zoo.core.policy import MaskedScores, Policy, Scores
 from zoo.core.rollout import Trajectory
 from zoo.core.types import Metrics, Nest, Tensor
+from zoo.errors import require
 
 # Of the running mean reward, what each batch replaces.
 _AVERAGING_RATE = 0.1
@@ -34,6 +35,8 @@ class ActorCritic(Objective):
     """Takes the running mean reward off each reward, as suits a task that never ends."""
     baseline: Baseline | None = None
     """Removes from the advantages what the instance's luck explains and the critic cannot see."""
+    valid_action_weight: float = dataclasses.field(default=0.0, kw_only=True)
+    """Of predicting which actions are legal, for a policy whose `score` gives `MaskedScores`."""
 
     def __post_init__(self) -> None:
         self.variables = list(getattr(self.baseline, "variables", ()))
@@ -65,6 +68,8 @@ class ActorCritic(Objective):
             self.trace_decay,
         )
         target = advantage + batch.value
+        # Before it is standardised, so it shows how far the critic is off.
+        metrics["advantage"] = replicas.weighted_sum(advantage, weights)
         if self.baseline:
             advantage = self.baseline(batch, advantage)
         prepared = batch, replicas.standardize(advantage, weights), target, weights
@@ -78,11 +83,21 @@ class ActorCritic(Objective):
             "value_loss": losses.huber(scores.value, target),
             "entropy": scores.entropy,
         }
-        return self._combine(terms, weights, progress)
+        return self._combine(terms, scores, weights, progress)
 
-    def _combine(self, terms: Metrics, weights: Tensor, progress: Tensor) -> tuple[Tensor, Metrics]:
+    def _combine(
+        self, terms: Metrics, scores: Scores | MaskedScores, weights: Tensor, progress: Tensor
+    ) -> tuple[Tensor, Metrics]:
+        if isinstance(scores, MaskedScores):
+            terms["valid_action_loss"] = losses.valid_action(scores.validity_logits, scores.legal)
+            terms["illegal_favourite_share"] = tf.cast(~scores.is_favourite_legal, tf.float32)
+        require(
+            not self.valid_action_weight or "valid_action_loss" in terms,
+            "valid_action_weight needs a policy with a validity head. Set it to 0.",
+        )
         means = {name: replicas.weighted_sum(term, weights) for name, term in terms.items()}
         entropy_weight = value_at(self.entropy_weight, progress)
         means["entropy_weight"] = replicas.weighted_sum(entropy_weight, weights)
         bonus = entropy_weight * means["entropy"]
-        return means["policy_loss"] + self.value_weight * means["value_loss"] - bonus, means
+        loss = means["policy_loss"] + self.value_weight * means["value_loss"] - bonus
+        return loss + self.valid_action_weight * means.get("valid_action_loss", 0.0), means

@@ -39,3 +39,9 @@ def huber(value: Tensor, target: Tensor) -> Tensor:
     """
     error = tf.abs(value - tf.stop_gradient(target))
     return tf.where(error < 1, error**2 / 2, error - 0.5)
+
+
+def valid_action(validity_logits: Tensor, legal: Tensor) -> Tensor:
+    """The cross-entropy of predicting which actions are legal, as a mean over the last axis."""
+    labels = tf.cast(legal, validity_logits.dtype)
+    return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, validity_logits), -1)

@@ -33,4 +33,4 @@ class Ppo(ActorCritic):
             "kl": ratio_change - log_ratio,
             "clipped_share": tf.cast(tf.abs(ratio_change) > self.clip, tf.float32),
         }
-        return self._combine(terms, weights, progress)
+        return self._combine(terms, scores, weights, progress)

@@ -1,6 +1,7 @@
 """The sources of batches that any problem can use."""
 
 import dataclasses
+import functools
 
 import gin
 import keras
@@ -69,7 +70,7 @@ class Demonstrations(Source):
     """One episode of the problem's expert on each of `batch_size` instances."""
 
     def __init__(self, model: Policy, data: TrainingData, batch_size: int = 64):
-        self.policy, self.data, self.simulator = model, data, data.simulator()
+        self.policy, self.data, self.simulator = model, data, data.simulator().for_expert()
         self.batch_size = batch_size
 
     def fetch(self, draw: Draw) -> Nest:
@@ -80,3 +81,42 @@ class Demonstrations(Source):
         instance, *per_instance = fetched
         keys, actions = tf.nest.map_structure(lambda x: x[:, None], per_instance)
         return rollout.follow(self.policy, self.simulator, instance, keys, actions)
+
+
+@gin.register(module="zoo")
+class Corrections(Demonstrations):
+    """The expert takes over from states that the policy reaches, as in DAgger (Ross et al., 2011).
+
+    Args:
+        model: Plays first. Its memory carries over into the demonstration.
+        data: Its `correct` is the expert.
+        batch_size: Instances a step.
+        most_steps: The policy plays up to this many steps.
+        fresh_share: Of batches in which the expert has the whole episode.
+    """
+
+    def __init__(
+        self,
+        model: Policy,
+        data: TrainingData,
+        batch_size: int = 8,
+        most_steps: int = 32,
+        fresh_share: float = 0.3,
+    ):
+        Demonstrations.__init__(self, model, data, batch_size)
+        require_counts("Corrections", most_steps=most_steps)
+        self.most_steps, self.fresh_share = most_steps, fresh_share
+        play = functools.partial(rollout.roll_in, model, data.simulator())
+        self._roll_in = tf.function(play, autograph=False, jit_compile=True)
+
+    def fetch(self, draw: Draw) -> Nest:
+        rng, instance, keys = draw.batch_rng(), self.data.sample(draw), draw.row_keys()
+        steps = 0 if rng.random() < self.fresh_share else rng.integers(self.most_steps) + 1
+        state, memory = self._roll_in(instance, keys[:, None], tf.constant(steps, tf.int32))
+        state = tf.nest.map_structure(lambda x: x[:, 0], state)
+        instance, actions = self.data.correct(draw, instance, state)
+        return (instance, keys, actions), memory
+
+    def collect(self, fetched: Nest) -> rollout.Trajectory:
+        demonstration, memory = fetched
+        return super().collect(demonstration)._replace(memory=memory)

@@ -9,7 +9,7 @@ import zoo
 from zoo.cli.flags import CommandLine
 from zoo.core import registry
 from zoo.core.model import EVALUATION_FILE, list_sources
-from zoo.core.problem import Budget
+from zoo.core.problem import Budget, Problem
 from zoo.errors import require
 from zoo.files import atomic, figures
 from zoo.serving import deployment, layout
@@ -35,17 +35,23 @@ def _train_flags(line: CommandLine) -> None:
     line.define("run_dir", str, None, "Where the run is kept or resumed; runs/PROBLEM-GIN_FILE.")
     line.define("init", str, None, f"The model to fine-tune. {_MODEL}")
     line.define("seed", int, 0, "Decides the first weights and every batch.")
+    line.define("workers", int, 1, "Processes that train together on this machine's CPU.")
+    line.define(
+        "devices", int, None, "GPUs to use, else all; with none, parts to split the CPU in."
+    )
 
 
 def _train(line: CommandLine) -> int:
     from zoo.evaluation.report import print_report
     from zoo.training.config import read_config
+    from zoo.training.workers import place_in_cluster
 
     given = line.parse_own("gin_file")
     config = read_config(given["gin_file"], given["gin_param"])
     options = line.parse_options(registry.find_problem(config.problem, config.imports))
     model = zoo.train(**given, **options)
-    print_report(json.loads(Path(model.name, EVALUATION_FILE).read_text(encoding="utf-8")))
+    if place_in_cluster()[1] == 0:
+        print_report(json.loads(Path(model.name, EVALUATION_FILE).read_text(encoding="utf-8")))
     return 0
 
 
@@ -76,13 +82,16 @@ def _evaluate(line: CommandLine) -> int:
     require(
         not fail_if_worse or len(given["model"]) > 1, "--fail_if_worse needs two --model flags."
     )
+    wants_page = bool(output) and Path(output).suffix.lower() == ".html"
     if output:
         _check_output(Path(output), list(map(Path, given["input"])))
+        has_page = type(problem).page is not Problem.page
+        require(
+            has_page or not wants_page, f"{problem.name} has no HTML report. Name a .json file."
+        )
     report = zoo.evaluate(**given, **options)
-    if output and Path(output).suffix.lower() == ".html":
-        page = problem.page(report)
-        require(page is not None, f"{problem.name} has no HTML report. Name a .json file.")
-        atomic.write_text(Path(output), page or "")
+    if wants_page:
+        atomic.write_text(Path(output), problem.page(report) or "")
     elif output:
         atomic.write_json(Path(output), report)
     print_report(report)
@@ -105,7 +114,7 @@ def _solve_flags(line: CommandLine) -> None:
         "best",
         "best (network and search), policy (one pass), export (as served) or a baseline's name.",
     )
-    line.define("plot", str, None, "Draw the answer: .png, .svg or .pdf; numbered if several.")
+    line.define("plot", str, None, "Draw it: .png, .svg, .pdf or .gif; numbered if several.")
     line.define("server", str, None, "Ask this REST address instead; --model is the served name.")
     _budget_flags(line, time_limit=1.0)
 
@@ -122,7 +131,7 @@ def _solve(line: CommandLine) -> int:
         _check_output(Path(given["output"]), files)
     if given["plot"]:
         plot = Path(given["plot"])
-        figures.check_path(plot)
+        figures.check_path(plot, model.problem.animates)
         numbered = [plot.with_stem(f"{plot.stem}-{n + 1}") for n in range(len(files))]
         plots = [plot] if len(files) == 1 else [*numbered]
 
@@ -191,9 +200,9 @@ def _serve(line: CommandLine) -> int:
 def _list(line: CommandLine) -> int:
     line.parse_options()
     for name, folder in registry.shipped_models().items():
-        print(f"{name}: {zoo.load(name).problem.summary}")
-        for result in (folder / "headline.txt").read_text(encoding="utf-8").splitlines():
-            print(f"  {result}")
+        # From the file alone, since importing every problem would take a second.
+        lines = (folder / "headline.txt").read_text(encoding="utf-8").splitlines()
+        print(f"{name}: " + "\n  ".join(lines))
     return 0
 
 

@@ -57,8 +57,9 @@ class CommandLine:
         sections = [f"zoo {self._command}: {summary}", self._describe(self._kinds)]
         for name in registry.built_in_names() if with_options else []:
             line = CommandLine(self._command, [])
-            options = line._define_options(registry.find_problem(name))
-            sections += [f"Flags of {name}:", line._describe(options)]
+            problem = registry.find_problem(name)
+            options = line._define_options(problem)
+            sections += [f"Flags of {name} ({problem.summary}):", line._describe(options)]
         return "\n\n".join(section for section in sections if section)
 
     def _define_options(self, problem: Problem) -> list[str]:

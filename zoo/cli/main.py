@@ -1,11 +1,10 @@
 """The entry point: picks a command, and turns errors into one message and an exit status."""
 
-import logging
 import os
 import sys
 from collections.abc import Sequence
 
-from zoo.cli import quiet
+from zoo import messages
 from zoo.cli.commands import COMMANDS
 from zoo.cli.flags import CommandLine
 from zoo.errors import UserError, ZooError, suggest
@@ -13,20 +12,9 @@ from zoo.errors import UserError, ZooError, suggest
 _HELP = ("-h", "--help", "help")
 
 
-class _Messages(logging.Handler):
-    """Writes to whatever standard error is now, which the progress bar redirects."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0, 2 for a user's mistake, 130 when interrupted, 1 for any other failure."""
-    quiet.silence_tensorflow()
-    log = logging.getLogger("zoo")
-    log.handlers, log.propagate = [_Messages()], False
-    log.setLevel(logging.INFO)
+    messages.show()
     # So that a gin file can import a module from the working directory.
     sys.path.append(os.getcwd())
     try:

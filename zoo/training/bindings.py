@@ -9,7 +9,16 @@ from collections.abc import Iterator
 import gin
 
 # These modules register the parts that every gin file may name.
-from zoo.algorithms import actor_critic, elites, imitation, meta, ppo, reinforce, sources  # noqa: F401
+from zoo.algorithms import (  # noqa: F401
+    actor_critic,
+    elites,
+    greedy_baseline,
+    imitation,
+    meta,
+    ppo,
+    reinforce,
+    sources,
+)
 from zoo.errors import UserError, suggest
 from zoo.training.config import GIN_PARAM, Binding, Config
 

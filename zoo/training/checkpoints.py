@@ -44,11 +44,9 @@ class Checkpoints:
 
     def save(self, position: Position, arrays: Mapping[str, Mapping[str, np.ndarray]]) -> None:
         self._folder.mkdir(exist_ok=True)
-        flat = {f"{group}/{name}": v for group in arrays for name, v in arrays[group].items()}
-        header = np.frombuffer(json.dumps(vars(position)).encode(), np.uint8)
         path = self._folder / f"{position.stage:02d}-{position.step:09d}.npz"
         with atomic.replacing(path) as scratch:
-            np.savez(scratch, allow_pickle=False, position=header, **flat)
+            np.savez(scratch, allow_pickle=False, **flatten(position, arrays))
         # Anything later than this one was damaged, or the run would have resumed from it.
         kept = [file for file in self._newest_first() if file <= path][:_KEPT]
         for file in set(self._newest_first()) - set(kept):
@@ -75,7 +73,17 @@ class Checkpoints:
 
 def _read(path: Path) -> tuple[Position, Arrays]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-        flat = dict(archive)
+        return unflatten(dict(archive))
+
+
+def flatten(
+    position: Position, arrays: Mapping[str, Mapping[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
+    flat = {f"{group}/{name}": v for group in arrays for name, v in arrays[group].items()}
+    return {"position": np.frombuffer(json.dumps(vars(position)).encode(), np.uint8), **flat}
+
+
+def unflatten(flat: dict[str, np.ndarray]) -> tuple[Position, Arrays]:
     position = Position(**json.loads(flat.pop("position").tobytes()))
     arrays: Arrays = {}
     for key, value in flat.items():

@@ -1,13 +1,14 @@
 """`zoo.train`: checks what the user gave, before TensorFlow is imported, then runs it."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from zoo.core import registry
-from zoo.core.model import Model, as_list, list_sources, load, read_instance
+from zoo.core.model import MODEL_FOLDER, Model, as_list, list_sources, load, read_instance
 from zoo.core.options import make_options
 from zoo.core.problem import Problem, check_seed
 from zoo.core.types import PathLike
@@ -15,6 +16,8 @@ from zoo.errors import require
 from zoo.files import text
 from zoo.training.config import read_config
 from zoo.training.run_directory import Identity, RunDirectory
+from zoo.training.signals import handling_stops, stop_now
+from zoo.training.workers import MAX_WORKERS, place_in_cluster, run_on_workers
 
 
 def train(
@@ -25,14 +28,22 @@ def train(
     run_dir: PathLike | None = None,
     init: PathLike | Model | None = None,
     seed: int = 0,
+    workers: int = 1,
+    devices: int | None = None,
     **options: Any,
 ) -> Model:
     """Trains or resumes a run, evaluates and exports it, and returns its best model.
 
     The arguments are the flags of `zoo train`, the problem's own among them. `input` takes
-    paths, and plain objects in the problem's JSON form.
+    paths, and plain objects in the problem's JSON form. On a cluster, only the chief has the model;
+    the other workers get None.
     """
     check_seed(seed)
+    for name, count in {"workers": workers, "devices": 1 if devices is None else devices}.items():
+        require(
+            isinstance(count, int) and 1 <= count <= MAX_WORKERS,
+            f"{name} must be a whole number from 1 to {MAX_WORKERS}, not {count!r}.",
+        )
     gin_files = as_list(gin_file)
     config = read_config(gin_files, as_list(gin_param))
     problem = registry.find_problem(config.problem, config.imports)
@@ -56,11 +67,25 @@ def train(
         seed=seed,
     )
     default_dir = Path("runs", f"{problem.name}-{Path(gin_files[-1]).stem}")
-    directory = RunDirectory(default_dir if run_dir is None else Path(run_dir), identity)
+    path = default_dir if run_dir is None else Path(run_dir)
+    directory = RunDirectory(path, identity) if place_in_cluster()[1] == 0 else None
+    if workers > 1:
+        given: dict[str, Any] = {
+            "gin_param": gin_param,
+            "input": sources,
+            "run_dir": path,
+            "seed": seed,
+        }
+        origin = None if start is None else start.folder
+        job = functools.partial(train, gin_files, init=origin, devices=devices, **given, **options)
+        run_on_workers(workers, job)
+        return Model(str(path), path / MODEL_FOLDER)
 
-    from zoo.training.experiment import run_experiment
+    with handling_stops(stop_now):
+        from zoo.training.experiment import run_experiment
 
-    return run_experiment(config, problem, instances, start, identity, directory)
+        model = run_experiment(config, problem, instances, start, identity, directory, devices)
+    return cast(Model, model)
 
 
 def _digest(problem: Problem, sources: Sequence[Any]) -> str:

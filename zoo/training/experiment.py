@@ -1,32 +1,61 @@
 """A run from start to end: build from gin, train, report, export."""
 
+import contextlib
 import dataclasses
+import errno
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import gin
 import keras
+import numpy as np
 
 from zoo.core import model as stored
 from zoo.core import registry
 from zoo.core.learning import Setup, TrainingData
 from zoo.core.model import Model
 from zoo.core.problem import Budget, Problem
-from zoo.errors import require
+from zoo.errors import ZooError, require
 from zoo.evaluation.comparison import compare
 from zoo.files import atomic
 from zoo.serving import export, layout
 from zoo.training import bindings
 from zoo.training.checkpoints import Checkpoints
+from zoo.training.cluster import Cluster
 from zoo.training.config import Config
 from zoo.training.monitor import Monitor
 from zoo.training.run_directory import Identity, RunDirectory
 from zoo.training.stages import BuiltStage, Run
 from zoo.training.trainer import Trainer
+from zoo.training.workers import RERUN
 
 _log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """A configuration, built."""
+
+    run: Run
+    data: TrainingData
+    network: keras.Model
+    stages: Sequence[BuiltStage]
+
+
+def build(setup: Setup) -> Parts:
+    """Call it inside `bindings.bound`."""
+    keras.utils.set_random_seed(setup.seed)
+    run, start = gin.get_configurable(Run)(), setup.start
+    data = run.data(setup)
+    network = (start.untrained_network if start else run.model)(**data.model_arguments)
+    data.initialize(network, start.network if start else None)
+    # A part that the data settles by itself, as a complete table does, needs no stage.
+    useful = [stage for stage in run.stages if stage.trained_weights(network)]
+    require(bool(useful), "No stage of Run.stages has any weight to train.")
+    return Parts(run, data, network, [BuiltStage(stage, network, data) for stage in useful])
 
 
 def run_experiment(
@@ -35,47 +64,61 @@ def run_experiment(
     instances: Sequence[Any],
     start: Model | None,
     identity: Identity,
-    directory: RunDirectory,
-) -> Model:
+    directory: RunDirectory | None,
+    devices: int | None = None,
+) -> Model | None:
+    """Only the chief has a directory, and gets a model."""
+    cluster = Cluster.join(devices)
     problem.register_parts()
     registry.import_modules(identity.imports)
-    keras.utils.set_random_seed(identity.seed)
-    with bindings.bound(config):
-        run = gin.get_configurable(Run)()
-        data = run.data(Setup(instances, identity.options, identity.seed, start))
-        network = (start.untrained_network if start else run.model)(**data.model_arguments)
-        data.initialize(network, start.network if start else None)
-        # A part that the data settles by itself, as a complete table does, needs no stage.
-        useful = [stage for stage in run.stages if stage.trained_weights(network)]
-        require(bool(useful), "No stage of Run.stages has any weight to train.")
-        stages = [BuiltStage(stage, network, data) for stage in useful]
-        for stage in stages if directory.is_new else []:
-            stage.rehearse()
-        operative_config = bindings.operative_config(config)
-    record = _make_record(problem, network, data, identity)
+    with cluster.naming_lost_workers():
+        cluster.require_same(vars(identity))
+        is_new = cluster.from_chief({"is_new": np.array(bool(directory and directory.is_new))})
+        with bindings.bound(config), cluster.scope():
+            parts = build(Setup(instances, identity.options, identity.seed, start))
+            for stage in parts.stages if is_new["is_new"] else []:
+                stage.rehearse()
+            operative_config = bindings.operative_config(config)
+        record = _make_record(problem, parts.network, parts.data, identity)
+        model = None
+        if directory is None:
+            Trainer(parts.network, parts.stages, identity.seed, cluster=cluster).run()
+        else:
+            with _naming_a_full_disk(directory.path), directory.start():
+                atomic.write_text(directory.path / stored.CONFIG_FILE, operative_config)
+                model = _lead(parts, record, directory.path, cluster)
+        cluster.exchange({})  # The others wait for the export, so that none is missed before it.
+    return model
 
-    path = directory.path
-    model_folder = path / stored.MODEL_FOLDER
+
+def _lead(parts: Parts, record: stored.Record, path: Path, cluster: Cluster) -> Model:
+    network, data, folder = parts.network, parts.data, path / stored.MODEL_FOLDER
 
     def save_model() -> None:
         data.calibrate(network)
-        stored.save(network, dataclasses.replace(record, facts=dict(data.facts)), model_folder)
+        stored.save(network, dataclasses.replace(record, facts=dict(data.facts)), folder)
 
-    with directory.start():
-        _log.info("Training %s weights in %s.", f"{network.count_params():,}", path)
-        atomic.write_text(path / stored.CONFIG_FILE, operative_config)
-        Trainer(
-            network,
-            stages,
-            identity.seed,
-            Checkpoints(path / "checkpoints"),
-            Monitor(path, stages),
-            save_model,
-        ).run()
-        # Read back from disk, so that what is reported and exported is what was stored.
-        model = Model(str(path), model_folder)
-        _report_and_export(model, run, data, path)
+    replicas = cluster.strategy.num_replicas_in_sync
+    shared = f", on {replicas} replicas" * (replicas > 1)
+    _log.info("Training %s weights in %s%s.", f"{network.count_params():,}", path, shared)
+    checkpoints, monitor = Checkpoints(path / "checkpoints"), Monitor(path, parts.stages)
+    Trainer(network, parts.stages, record.seed, checkpoints, monitor, save_model, cluster).run()
+    # Read back from disk, so that what is reported and exported is what was stored.
+    model = Model(str(path), folder)
+    _report_and_export(model, parts.run, data, path)
     return model
+
+
+@contextlib.contextmanager
+def _naming_a_full_disk(path: Path) -> Iterator[None]:
+    """Python, HDF5 and TensorFlow each have their own error for it, but the same words."""
+    try:
+        yield
+    except Exception as error:
+        for cause in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            if cause in str(error) or cause in str(error.__context__):
+                raise ZooError(f"{path} cannot be written: {cause}. Make room. {RERUN}") from error
+        raise
 
 
 def _make_record(

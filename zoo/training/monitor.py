@@ -21,7 +21,20 @@ from zoo.training.stages import BuiltStage
 _log = logging.getLogger(__name__)
 
 
-class Monitor:
+class Silent:
+    """What the trainer reports to. Workers other than the chief report to nothing more."""
+
+    def watching(self, position: Position) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def stepped(self, position: Position) -> None: ...
+
+    def validated(self, position: Position) -> None: ...
+
+    def ended(self, position: Position, reason: str) -> None: ...
+
+
+class Monitor(Silent):
     """Files are rebuilt from the checkpoint's history, so a resumed run has no gap or repeat."""
 
     def __init__(self, folder: Path, stages: Sequence[BuiltStage]):

@@ -13,6 +13,7 @@ from zoo.algorithms.optimizers import Adam
 from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core.learner import Learner, Update
 from zoo.core.learning import Draw, Objective, Setup, Source, TrainingData, Validation
+from zoo.core.precision import TYPES as PRECISIONS
 from zoo.errors import require, require_counts
 
 
@@ -37,8 +38,9 @@ class Stage:
     validate_every: int = 100
     patience: int | None = None
     max_seconds: float | None = None
-    jit_compile: bool = False
+    jit_compile: bool | str = False
     data: Callable[[keras.Model, TrainingData], TrainingData] | None = None
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         self.scope: list[str] = gin.current_scope()
@@ -46,6 +48,13 @@ class Stage:
         require_counts("Stage", steps=self.steps, validate_every=self.validate_every)
         if self.patience is not None:
             require_counts("Stage", patience=self.patience)
+        require(
+            self.jit_compile in (True, False, "collect", "gradients"),
+            "Stage.jit_compile must be True, False, 'collect' or 'gradients'.",
+        )
+        require(
+            self.precision in PRECISIONS, f"Stage.precision must be one of {', '.join(PRECISIONS)}."
+        )
         for name in ("max_gradient_norm", "max_seconds"):
             value = getattr(self, name)
             require(value is None or value > 0, f"Stage.{name} must be above 0, or None.")
@@ -103,7 +112,9 @@ class BuiltStage:
                 spec.trained_weights(model),
                 spec.max_gradient_norm,
                 spec.jit_compile,
+                spec.precision,
             )
+            self.learner = learner
             self._optimizer = spec.optimizer()
             self._update = spec.update(learner, self._optimizer)
             self.validation = (
@@ -129,12 +140,14 @@ class BuiltStage:
             "optimizer": get_values(self._optimizer.variables),
             "objective": get_values(self._objective.variables),
             "source": self._source.get_state(),
+            "loss_scale": self.learner.loss_scale.get_state(),
         }
 
     def set_state(self, state: Mapping[str, Mapping[str, np.ndarray]]) -> None:
         set_values(self._optimizer.variables, state["optimizer"])
         set_values(self._objective.variables, state.get("objective", {}))
         self._source.set_state(state.get("source", {}))
+        self.learner.loss_scale.set_state(state.get("loss_scale", {}))
 
 
 def get_values(variables: Sequence[keras.Variable]) -> dict[str, np.ndarray]:

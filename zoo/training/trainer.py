@@ -1,42 +1,48 @@
 """The training loop. It knows stages, checkpoints and validation, and no algorithm or problem."""
 
-import contextlib
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
 
 from zoo.core.learner import mean_metrics
 from zoo.errors import ZooError
-from zoo.training.checkpoints import Checkpoints, Position
-from zoo.training.monitor import Monitor
+from zoo.training.checkpoints import Checkpoints, Position, flatten, unflatten
+from zoo.training.cluster import Cluster
+from zoo.training.monitor import Silent
+from zoo.training.signals import deferred_stop
 from zoo.training.stages import BuiltStage, get_values, set_values
 
 
 class Trainer:
-    """Runs the stages in turn, from wherever the newest checkpoint left off."""
+    """Runs the stages in turn, from wherever the newest checkpoint left off.
+
+    All workers run it in step. Only the chief has checkpoints and a monitor; it alone validates and
+    reads the clock, and tells the others.
+    """
 
     def __init__(
         self,
         model: keras.Model,
         stages: Sequence[BuiltStage],
         seed: int,
-        checkpoints: Checkpoints,
-        monitor: Monitor,
-        save_model: Callable[[], None],
+        checkpoints: Checkpoints | None = None,
+        monitor: Silent | None = None,
+        save_model: Callable[[], None] = lambda: None,
+        cluster: Cluster | None = None,
     ):
         self._model, self._stages, self._seed = model, stages, seed
-        self._checkpoints, self._monitor, self._save_model = checkpoints, monitor, save_model
+        self._checkpoints, self._monitor = checkpoints, monitor or Silent()
+        self._save_model, self._cluster = save_model, cluster or Cluster()
         self._position = Position()
         self._best: dict[str, np.ndarray] = {}
 
     def run(self) -> None:
         """Leaves the model, and its stored copy, at the last stage's best weights."""
         self._resume()
-        with _deferred_stop() as stop, self._monitor.watching(self._position):
+        with deferred_stop() as stop, self._monitor.watching(self._position):
             while self._position.stage < len(self._stages):
                 self._run_stage(self._stages[self._position.stage], stop)
                 set_values(self._model.variables, self._best)
@@ -45,17 +51,17 @@ class Trainer:
 
     def _run_stage(self, stage: BuiltStage, stop: threading.Event) -> None:
         position, spec = self._position, stage.spec
-        started = time.monotonic() - position.seconds
+        started, stops = time.monotonic() - position.seconds, False
         # The starting weights compete too, so that a stage never ends worse than it began.
         if position.best_score is None:
             self._validate(stage)
         while not (reason := self._reason_to_end(stage)):
-            if stop.is_set():
+            if stops:
                 self._checkpoint()
                 raise KeyboardInterrupt("Stopped and saved. The same command resumes the run.")
             position.unlogged.append(stage.step((self._seed, position.stage), position.step))
             position.step += 1
-            position.seconds = time.monotonic() - started
+            position.seconds, stops = self._cluster.agree(time.monotonic() - started, stop.is_set())
             self._monitor.stepped(position)
             if position.step % spec.validate_every == 0 or self._reason_to_end(stage):
                 self._validate(stage)
@@ -73,7 +79,8 @@ class Trainer:
 
     def _validate(self, stage: BuiltStage) -> None:
         position = self._position
-        scores = np.asarray(stage.validation.measure(), float)
+        own = np.asarray(stage.validation.measure(), float) if self._cluster.is_chief else None
+        scores = self._cluster.from_chief({} if own is None else {"scores": own})["scores"]
         if not np.isfinite(scores).all():
             raise ZooError("A validation score is not finite. The last checkpoint is intact.")
         score, best = float(scores.mean()), position.best_score
@@ -98,19 +105,26 @@ class Trainer:
         self._checkpoint()
         if improved:
             self._save_model()
+        if self._cluster.size > 1:  # Validating and saving may have set some of its variables.
+            chiefs = self._cluster.from_chief(get_values(self._model.variables))
+            set_values(self._model.variables, chiefs)
         self._monitor.validated(position)
 
     def _checkpoint(self) -> None:
         arrays = {"model": get_values(self._model.variables), "best": self._best}
         if self._position.best_score is not None:
             arrays |= self._stages[self._position.stage].get_state()
-        self._checkpoints.save(self._position, arrays)
+            sources = self._cluster.exchange(arrays["source"])
+            arrays["source"] = {name: value for state in sources for name, value in state.items()}
+        if self._checkpoints:
+            self._checkpoints.save(self._position, arrays)
 
     def _resume(self) -> None:
-        found = self._checkpoints.load()
-        if found is None:
+        found = self._checkpoints.load() if self._checkpoints else None
+        flat = self._cluster.from_chief(flatten(*found) if found else {})
+        if not flat:
             return
-        self._position, arrays = found
+        self._position, arrays = unflatten(flat)
         self._best = arrays["best"]
         # A crash may have come between the checkpoint and the stored model.
         set_values(self._model.variables, self._best)
@@ -118,25 +132,3 @@ class Trainer:
         set_values(self._model.variables, arrays["model"])
         if self._position.best_score is not None:
             self._stages[self._position.stage].set_state(arrays)
-
-
-@contextlib.contextmanager
-def _deferred_stop() -> Iterator[threading.Event]:
-    """Turns the first Ctrl-C or SIGTERM into a request, so that a step is never cut in half."""
-    stop = threading.Event()
-
-    def request(*_: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt("Stopped. The same command resumes from the last checkpoint.")
-        stop.set()
-
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    previous = {number: signal.signal(number, request) for number in signals}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    if stop.is_set():
-        raise KeyboardInterrupt("Stopped and saved. The same command finishes the run.")

@@ -1,0 +1,25 @@
+"""An update that notes each worker's weights after every step."""
+
+import hashlib
+from pathlib import Path
+
+import gin
+
+from zoo.algorithms.descent import Descent
+from zoo.training.workers import place_in_cluster
+
+
+@gin.register
+def witnessed(learner, optimizer, folder):
+    descent = Descent(learner, optimizer)
+
+    def update(draw):
+        metrics = descent(draw)
+        weights = b"".join(weight.numpy().tobytes() for weight in learner.weights)
+        name = (
+            f"{place_in_cluster()[1]}-of-{learner.strategy.num_replicas_in_sync}-{draw.stream[-1]}"
+        )
+        Path(folder, name).write_text(hashlib.sha256(weights).hexdigest())
+        return metrics
+
+    return update

@@ -1,0 +1,61 @@
+"""The life of one process that `zoo.training.workers` has started."""
+
+import contextlib
+import logging
+import os
+import pickle
+import socket
+import stat
+import sys
+import threading
+import time
+
+from zoo import messages
+from zoo.errors import ZooError
+
+
+def work() -> None:
+    """The job comes on standard input, and a known failure leaves on output."""
+    reports = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    job, port, level = pickle.load(sys.stdin.buffer)
+    messages.show(level)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_keep_to_loopback, args=[port], daemon=True).start()
+    try:
+        job()
+    except (ZooError, OSError, KeyboardInterrupt) as error:
+        pickle.dump(error, reports)
+        reports.flush()
+        os._exit(1)
+    # TensorFlow's own shutdown would wait for workers that have already gone.
+    os._exit(0)
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _keep_to_loopback(port: int) -> None:
+    """TensorFlow listens on every interface, with no password, and has no setting against it."""
+    while True:
+        for descriptor in filter(_is_socket, map(int, os.listdir("/dev/fd"))):
+            with contextlib.suppress(OSError), socket.fromfd(descriptor, socket.AF_INET6, 0) as own:
+                is_listening = own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                if is_listening and own.getsockname()[1] == port:
+                    try:
+                        own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+                    except (OSError, AttributeError):
+                        logging.getLogger(__name__).warning(
+                            "The workers' ports are open to the network. Keep a firewall up."
+                        )
+                    return
+        time.sleep(0.02)
+
+
+def _is_socket(descriptor: int) -> bool:
+    try:
+        return stat.S_ISSOCK(os.fstat(descriptor).st_mode)
+    except OSError:
+        return False
