@@ -1,0 +1,56 @@
+"""Every method on the public sets: the mean longest time, or the mean gap to the best known.
+
+python -m benchmarks.routing.results [--model=M] [--sets=U50,set1] [METHOD ...]
+
+`ortools` needs `pip install ortools`. Searches get 1 s a case, and 10 s on set1.
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+import zoo
+from benchmarks.routing.public import SETS
+from zoo.core.problem import Budget, Method
+from zoo.evaluation.statistics import estimate
+
+METHODS = ["nearest", "insertion", "untrained", "policy", "export", "search", "best", "ortools"]
+
+
+def find_method(model: zoo.Model, name: str) -> Method:
+    if name == "ortools":
+        from benchmarks.routing.peer import warm_ortools
+
+        return warm_ortools
+    if name == "untrained":
+        return model.problem.learned(model.untrained_network(0))["policy"]()
+    return model.method(name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("methods", nargs="*", default=METHODS)
+    parser.add_argument("--model", default="routing")
+    parser.add_argument("--sets", default=",".join(SETS))
+    given = parser.parse_args()
+    model, sets = zoo.load(given.model), {name: SETS[name]() for name in given.sets.split(",")}
+    for name in given.methods:
+        method = find_method(model, name)
+        for set_name, cases in sets.items():
+            budget, times, seconds = Budget(10 if set_name == "set1" else 1), [], []
+            for mission, _ in cases:
+                started = time.perf_counter()
+                times.append(method(mission, budget)["longest"])
+                seconds.append(time.perf_counter() - started)
+            gaps = 100 * (np.divide(times, [best for _, best in cases]) - 1)
+            found = estimate(np.array(times) if np.isnan(gaps).any() else gaps)
+            print(
+                f"{name} | {set_name} | {found['mean']:.4f} ± {found['margin']:.4f} | "
+                f"{np.mean(seconds):.3f} s, at most {max(seconds):.2f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,192 @@
+import dataclasses
+import itertools
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import zoo
+from zoo.core import noise, rollout
+from zoo.core.problem import Budget, predictor
+from zoo.problems.routing import answers, baselines, requests, search
+from zoo.problems.routing.distances import MATRIX
+from zoo.problems.routing.generator import MissionMix, depot_mission
+from zoo.problems.routing.instances import Places
+from zoo.problems.routing.simulator import RoutingSimulator
+from zoo.problems.routing.tensors import arrange, stack
+
+from helpers import ROOT, read_metrics
+
+DATA = ROOT / "testdata" / "routing"
+ANY_FLEET = MissionMix(depot_share=0.2, fleet_share=0.2)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return zoo.load("routing")
+
+
+@pytest.fixture(scope="module")
+def predict(model):
+    return predictor(model.problem.endpoints(model.network))
+
+
+def missions(count, size, seed=0):
+    rng = np.random.default_rng(seed)
+    return [ANY_FLEET.mission(size, rng) for _ in range(count)]
+
+
+def with_random_matrix(mission, seed):
+    """Neither symmetric nor true to the triangle inequality."""
+    count = len(mission.places.ids)
+    matrix = np.random.default_rng(seed).integers(1, 30, (count, count)) ** 2.0
+    return dataclasses.replace(mission, places=Places(range(count), MATRIX, None, matrix))
+
+
+def optimum(mission):
+    tasks, vehicles = mission.size
+    return min(
+        answers.durations(mission, np.split(np.array(order), cuts)).max()
+        for order in itertools.permutations(range(tasks))
+        for cuts in itertools.combinations_with_replacement(range(tasks + 1), vehicles - 1)
+    )
+
+
+def test_sampled_rollouts_are_feasible_and_their_reward_is_the_true_time(model):
+    batch = missions(12, (14, 5))
+    batch += [with_random_matrix(mission, n) for n, mission in enumerate(batch[:4])]
+    keys = noise.split(tf.cast(tf.range(len(batch)), tf.uint64), 3)
+
+    policy, everyone = model.untrained_network(0, rule_prior=0.0), [True] * 3
+
+    @tf.function(autograph=False)
+    def play(given):
+        arranged = arrange(given)
+        return arranged, rollout.play_greedily(policy, RoutingSimulator(), arranged, keys, everyone)
+
+    arranged, (state, steps) = tf.nest.map_structure(np.array, play(stack(batch, 14, 5)))
+    for (row, mission), sample in itertools.product(enumerate(batch), range(3)):
+        routes = [[] for _ in mission.speeds]
+        for vehicle, route in enumerate(routes):
+            node = 14 + vehicle
+            while (node := state.following[row, sample, node]) < 14:
+                route.append(arranged.order[row, node])
+                assert state.rank[row, sample, node] == len(route)
+        unit = arranged.unit[row, 0] * mission.legs.max() / mission.speeds.max()
+        longest = answers.describe(mission, routes)["longest"]
+        assert -steps.reward[row, sample].sum() * unit == pytest.approx(longest, rel=1e-4)
+        assert steps.valid[row, sample].sum() == len(mission.tasks)
+
+
+def test_search_finds_the_optimum_and_the_bounds_stay_below_it(predict):
+    for n, mission in enumerate(missions(10, (5, 3), seed=1)):
+        mission = with_random_matrix(mission, n) if n % 2 else mission
+        found, best = (
+            search.solve(mission, Budget(iterations=4), baselines.nearest),
+            optimum(mission),
+        )
+        assert found["longest"] == pytest.approx(best)
+        assert answers.lower_bound(mission) <= best * (1 + 1e-12)
+        reply = predict(requests.by_matrix([mission]), "by_matrix")
+        assert 0 < reply["lower_bound"][0] <= best * (1 + 1e-12)
+
+
+def test_the_exports_times_are_those_of_its_routes(model, predict):
+    on_earth = model.read(DATA / "turbines.csv", model.options({"vehicles": 3}))
+    for mission in [*missions(4, (12, 4), seed=2), on_earth]:
+        expected = answers.durations(mission, requests.ask(predict, mission, samples=4))
+        for name, make in (
+            ("serving_default", requests.by_points),
+            ("by_matrix", requests.by_matrix),
+        ):
+            np.testing.assert_allclose(predict(make([mission], 4), name)["times"][0], expected)
+
+
+def test_no_flip_turn_shift_or_unit_changes_the_routes(model):
+    points = np.random.default_rng(3).random((30, 2))
+    plain = model.solve(points, method="policy", speeds=[1, 1, 0.5])
+    for signs, axes in itertools.product(itertools.product([1, -1], repeat=2), ([0, 1], [1, 0])):
+        moved = 4e6 + 1700 * (points * signs)[:, axes]
+        answer = model.solve(moved, method="policy", speeds=[17, 17, 8.5])
+        assert answer["routes"] == plain["routes"]
+        assert answer["longest"] == pytest.approx(100 * plain["longest"])
+
+
+@pytest.mark.parametrize(
+    ("points", "vehicles", "longest"),
+    [
+        ([[2, 2]], 2, 0),
+        ([[2, 2]] * 4, 2, 0),
+        ([[0, 0], [0, 0], [3, 4], [3, 4]], 1, 10),
+        ([[0, 0], [0, 1], [0, 5]], 6, 10),
+    ],
+    ids=["no task", "no extent", "coincident", "more vehicles than tasks"],
+)
+def test_degenerate_missions(model, points, vehicles, longest):
+    for method in ("policy", "export", "best", "nearest", "insertion", "search"):
+        answer = model.solve(points, method=method, vehicles=vehicles, iterations=2)
+        assert (answer["longest"], answer["lower_bound"]) == (longest, longest)
+        assert len(answer["routes"]) == vehicles
+        json.dumps(answer, allow_nan=False)
+
+
+def test_other_routes_are_tidy_when_one_task_decides_the_time(model):
+    near = [[np.cos(angle) - 1, np.sin(angle)] for angle in np.arange(1, 8) * np.pi / 4]
+    answer = model.solve([[0, 0], [100, 0], *near], vehicles=4, iterations=30)
+    assert answer["optimal"]
+    assert sorted(answer["times"]) == pytest.approx([0, 0, 16 * np.sin(np.pi / 8), 200])
+
+
+def test_the_shipped_weights_beat_the_rule_and_each_step_up_helps(model):
+    rng = np.random.default_rng(4)
+    batch = [depot_mission(rng.random((50, 2)), np.ones(4)) for _ in range(8)]
+    means = [
+        np.mean([model.answer(m, method, Budget(iterations=10))["longest"] for m in batch])
+        for method in ("insertion", "policy", "export", "best")
+    ]
+    assert means == sorted(set(means), reverse=True)
+    assert means[1] < 0.92 * means[0]
+
+
+def test_far_above_the_training_size(model):
+    points = np.random.default_rng(5).random((600, 2))
+    by_rule, learned = (model.solve(points, method=m, vehicles=8) for m in ("insertion", "policy"))
+    assert learned["longest"] < 0.95 * by_rule["longest"]
+    assert model.solve(points, vehicles=8, time_limit=0.05)["start"] == "insertion"
+
+
+def test_iterations_make_an_answer_repeatable(model):
+    first, second = (model.solve(DATA / "field.tsp", vehicles=3, iterations=3) for _ in range(2))
+    assert first == second
+    assert first["start"] == "policy"
+
+
+@pytest.mark.parametrize("name", ["field.tsp", "fleet.json", "minutes.csv", "turbines.csv"])
+def test_plots(model, name, tmp_path):
+    model.solve(DATA / name, method="insertion", vehicles=2, plot=tmp_path / "routes.png")
+    assert (tmp_path / "routes.png").stat().st_size > 10_000
+
+
+@pytest.mark.usefixtures("no_export")
+def test_the_rollout_baseline_learns_on_the_users_missions(tmp_path):
+    settings = [
+        "MissionMix.sizes=[(12, 3)]",
+        "Stage.steps=21",
+        "Stage.jit_compile=False",
+        "AgainstGreedy.batch_size=32",
+        "AgainstGreedy.test_batches=2",
+        "RoutingData.validation_missions=32",
+    ]
+    run = tmp_path / "run"
+    zoo.train(
+        "routing/rollout_baseline",
+        gin_param=settings,
+        input=DATA / "field.tsp",
+        vehicles=3,
+        run_dir=run,
+    )
+    first, *_, last = (float(row["validation"]) for row in read_metrics(run))
+    assert last < 0.97 * first
+    with np.load(run / "checkpoints" / "00-000000021.npz") as checkpoint:
+        assert checkpoint["source/steps"].tolist() == [20, 20]

@@ -1,0 +1,48 @@
+"""The ways to answer a mission with the network."""
+
+import numpy as np
+
+from zoo.core.policy import Policy
+from zoo.core.problem import Budget, Method, predictor
+from zoo.core.types import Json
+from zoo.problems.routing import baselines, requests, search
+from zoo.problems.routing.answers import describe
+from zoo.problems.routing.decoding import compile_router
+from zoo.problems.routing.generator import depot_mission
+from zoo.problems.routing.instances import Mission, Routes
+from zoo.problems.routing.serving import make_endpoints
+
+# A pass may take this share of the time limit, going by its usual speed on one core.
+_NETWORK_SHARE, _SECONDS_PER_TASK, _SECONDS_PER_LOOK_AHEAD = 0.3, 7e-4, 5e-8
+
+
+class LearnedMethods:
+    """Methods are returned compiled, so that time limits hold from the first call."""
+
+    def __init__(self, network: Policy):
+        self._network, self._route = network, compile_router(network)
+
+    def policy(self) -> Method:
+        return self._compiled(lambda mission, _: describe(mission, self._one_pass(mission)))
+
+    def export(self) -> Method:
+        return self._compiled(requests.by_export(predictor(make_endpoints(self._network))))
+
+    def best(self) -> Method:
+        def best(mission: Mission, budget: Budget) -> Json:
+            tasks, vehicles = mission.size
+            seconds = tasks * (_SECONDS_PER_TASK + _SECONDS_PER_LOOK_AHEAD * tasks * vehicles)
+            if budget.iterations is None and seconds > _NETWORK_SHARE * budget.time_limit:
+                return search.solve(mission, budget, baselines.insertion) | {"start": "insertion"}
+            return search.solve(mission, budget, self._one_pass) | {"start": "policy"}
+
+        search.compile_kernels()
+        return self._compiled(best)
+
+    def _one_pass(self, mission: Mission) -> Routes:
+        found = self._route(mission.legs, mission.speeds, mission.has_end, 1, 0)
+        return requests.split_routes(found["order"].numpy(), found["route_sizes"].numpy())
+
+    def _compiled(self, method: Method) -> Method:
+        method(depot_mission(np.eye(2), np.ones(1)), Budget(iterations=0))
+        return method

@@ -1,0 +1,168 @@
+"""TSPLIB files, and the shorter text form of He and Hao's instances."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from zoo.errors import UserError, require, suggest, warn_once
+from zoo.problems.routing.distances import EUCLIDEAN, MATRIX
+from zoo.problems.routing.instances import MAX_VALUE, Places, check_size
+
+_COORDINATE_TYPES = ("EUC_2D", "CEIL_2D", "ATT", "GEO")
+# Whether the stream runs through the upper triangle row by row, and whether it has the diagonal.
+_TRIANGLES = {
+    "UPPER_ROW": (True, False),
+    "LOWER_COL": (True, False),
+    "UPPER_DIAG_ROW": (True, True),
+    "LOWER_DIAG_COL": (True, True),
+    "LOWER_ROW": (False, False),
+    "UPPER_COL": (False, False),
+    "LOWER_DIAG_ROW": (False, True),
+    "UPPER_DIAG_COL": (False, True),
+}
+_SECTION = re.compile(r"^[ \t]*([A-Z_]+_SECTION|EOF)\b[ \t]*:?", re.MULTILINE | re.IGNORECASE)
+_SHORT_HEADER = re.compile(
+    rf"\s*\S+[ \t]+({'|'.join(_COORDINATE_TYPES)})(?:[ \t]+(\d+))?[ \t]+\d+[ \t]*$",
+    re.MULTILINE | re.IGNORECASE,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Section:
+    text: str
+    first_line: int
+
+
+def is_tsplib(content: str) -> bool:
+    start = content[:100_000]
+    has_keyword = re.search(r"^\s*(DIMENSION\s*:|[A-Z_]+_SECTION\b)", start, re.M | re.I)
+    return bool(has_keyword or _short_header(start))
+
+
+def read_places(content: str) -> tuple[Places, int]:
+    """The places, and the depot's position. EUC_2D is left unrounded, as min-max benchmarks do."""
+    header, sections = _split(content)
+    kind = header.get("EDGE_WEIGHT_TYPE", "")
+    require(
+        kind in (*_COORDINATE_TYPES, "EXPLICIT"),
+        f"EDGE_WEIGHT_TYPE is {kind or 'missing'}. "
+        f"{suggest(kind, (*_COORDINATE_TYPES, 'EXPLICIT'))}",
+    )
+    for name in sections.keys() & {"DEMAND_SECTION", "FIXED_EDGES_SECTION", "TIME_WINDOW_SECTION"}:
+        warn_once(f"{name} is ignored: the routes only visit each place once.")
+    stated = header.get("DIMENSION")
+    require(
+        stated is None or (stated.isdecimal() and len(stated) < 10 and int(stated) > 0),
+        f"DIMENSION must be a count of nodes, not {stated!r}.",
+    )
+    size = None if stated is None else int(stated)
+    check_size((size or 1) - 1)
+    if kind == "EXPLICIT":
+        places = _explicit(header.get("EDGE_WEIGHT_FORMAT", ""), sections, size)
+    else:
+        require("NODE_COORD_SECTION" in sections, "there is no NODE_COORD_SECTION.")
+        ids, points = _nodes(sections["NODE_COORD_SECTION"], size)
+        metric = EUCLIDEAN if kind == "EUC_2D" else kind
+        places = Places(ids, metric, points[:, ::-1] if kind == "GEO" else points)
+    return places, _depot(sections.get("DEPOT_SECTION"), list(places.ids))
+
+
+def _short_header(content: str) -> re.Match[str] | None:
+    found = _SHORT_HEADER.match(content)
+    return None if found and ":" in found[0] else found
+
+
+def _split(content: str) -> tuple[dict[str, str], dict[str, _Section]]:
+    if short := _short_header(content):
+        size = f"DIMENSION: {short[2]}" if short[2] else ""
+        rest = _Section(content[short.end() :], short[0].count("\n") + 1)
+        ended = dataclasses.replace(rest, text=_SECTION.split(rest.text)[0])
+        return _header(f"EDGE_WEIGHT_TYPE: {short[1]}\n{size}"), {"NODE_COORD_SECTION": ended}
+    head, *parts = _SECTION.split(content)
+    sections, line = {}, head.count("\n") + 1
+    for name, text in zip(map(str.upper, parts[::2]), parts[1::2], strict=True):
+        require(
+            name not in sections, f"line {line}: {name} stands twice. Give one instance a file."
+        )
+        sections[name], line = _Section(text, line), line + text.count("\n")
+    return _header(head), sections
+
+
+def _header(head: str) -> dict[str, str]:
+    pairs = re.findall(r"^[ \t]*([A-Z_]+)[ \t]*[: \t][ \t]*(\S+)", head.upper(), re.MULTILINE)
+    return dict(pairs)
+
+
+def _nodes(section: _Section, size: int | None) -> tuple[list[int], np.ndarray]:
+    points: dict[int, np.ndarray] = {}
+    for number, line in enumerate(section.text.split("\n"), start=section.first_line):
+        if not (words := line.split()):
+            continue
+        require(
+            len(words) == 3 and words[0].isdecimal() and len(words[0]) < 19,
+            f"line {number}: expected a node's number, x and y, not {line.strip()[:40]!r}.",
+        )
+        require(int(words[0]) not in points, f"line {number}: node {words[0]} stands twice.")
+        points[int(words[0])] = _numbers(" ".join(words[1:]), number)
+        check_size(len(points) - 1)
+    require(bool(points), "the file lists no node.")
+    require(
+        size in (None, len(points)),
+        f"the header announces {size} nodes, but {len(points)} are listed. Is the file cut short?",
+    )
+    return list(points), np.array(list(points.values()))
+
+
+def _explicit(form: str, sections: dict[str, _Section], size: int | None) -> Places:
+    forms = ("FULL_MATRIX", *_TRIANGLES)
+    require(form in forms, f"EDGE_WEIGHT_FORMAT is {form or 'missing'}. {suggest(form, forms)}")
+    if size is None or "EDGE_WEIGHT_SECTION" not in sections:
+        raise UserError("EXPLICIT needs a DIMENSION and an EDGE_WEIGHT_SECTION.")
+    section = sections["EDGE_WEIGHT_SECTION"]
+    weights = _numbers(section.text, section.first_line)
+    if form == "FULL_MATRIX":
+        given = np.ones((size, size), bool)
+    else:
+        is_upper, has_diagonal = _TRIANGLES[form]
+        given = np.tri(size, k=0 if has_diagonal else -1, dtype=bool)
+        given = given.T if is_upper else given
+    require(
+        len(weights) == given.sum(),
+        f"{form} of {size} nodes takes {given.sum():,} numbers, but there are {len(weights):,}.",
+    )
+    matrix = np.zeros((size, size))
+    matrix[given] = weights
+    ids, points = list(range(1, size + 1)), None
+    if shown := sections.get("DISPLAY_DATA_SECTION") or sections.get("NODE_COORD_SECTION"):
+        numbers, unsorted = _nodes(shown, size)
+        points = unsorted[np.argsort(numbers)]
+    return Places(ids, MATRIX, points, np.where(given, matrix, matrix.T))
+
+
+def _numbers(text: str, first_line: int) -> np.ndarray:
+    lines = []
+    for number, line in enumerate(text.split("\n"), start=first_line):
+        try:
+            # Spaces separate here, so a comma can only be a decimal one, unless it marks thousands.
+            is_doubtful = re.search(r"(?<![\d.])[1-9]\d{0,2},\d{3}(?!\d)", line)
+            values = np.array((line if is_doubtful else line.replace(",", ".")).split(), float)
+        except ValueError:
+            values = np.array([np.nan])
+        require(
+            bool((np.abs(values) <= MAX_VALUE).all()),
+            f"line {number}: {line.strip()[:40]!r} must hold plain numbers, such as 1250.5, "
+            f"of at most {MAX_VALUE:g}.",
+        )
+        lines.append(values)
+    return np.concatenate(lines)
+
+
+def _depot(section: _Section | None, ids: list[int | str]) -> int:
+    named = [] if section is None else _numbers(section.text, section.first_line).tolist()
+    depots = [number for number in named if number != -1] or ids[:1]
+    require(
+        len(depots) == 1 and depots[0] in ids,
+        "DEPOT_SECTION must name one of the nodes. For several depots, use the JSON form.",
+    )
+    return ids.index(depots[0])
