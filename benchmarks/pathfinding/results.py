@@ -1,0 +1,68 @@
+"""Every method on the 54 public cases, with 1 s for searches. Each plan is checked as it is made.
+
+python -m benchmarks.pathfinding.results [--model=M] [METHOD ...]
+"""
+
+import argparse
+import time
+from collections import Counter
+
+import numpy as np
+
+import zoo
+from benchmarks.pathfinding.public import cases
+from zoo.core.problem import Budget
+from zoo.evaluation.statistics import estimate
+
+METHODS = ["untrained", "policy", "pibt", "lacam", "prioritized", "lns", "best"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("methods", nargs="*", default=METHODS)
+    parser.add_argument("--model", default="pathfinding")
+    given = parser.parse_args()
+    model, every = zoo.load(given.model), cases()
+    results = {"reference": np.array([case.best_reference for case in every])}
+    show("reference", results["reference"])
+    for name in given.methods:
+        if name == "untrained":
+            method = model.problem.learned(model.untrained_network(0))["policy"]()
+        else:
+            method = model.method(name)
+        ratios, seconds, starts = [], [], Counter()
+        for case in every:
+            scenario, started = case.scenario(), time.perf_counter()
+            answer = method(scenario, Budget(1))
+            seconds.append(time.perf_counter() - started)
+            assert answer["lower_bound"] == case.lower_bound
+            ratios.append((answer["sum_of_costs"] or np.nan) / case.lower_bound)
+            starts[answer.get("start")] += 1
+        results[name] = np.array(ratios)
+        show(name, results[name])
+        print(
+            f"  {np.mean(seconds):.2f} s, at most {max(seconds):.2f}; started from {dict(starts)}"
+        )
+    for name, other in [("policy", "untrained"), ("best", "reference"), ("best", "lns")]:
+        if name in results and other in results:
+            both = ~np.isnan(results[name] + results[other])
+            ours, theirs = results[name][both], results[other][both]
+            paired = estimate(ours - theirs)
+            print(
+                f"{name} against {other}, on the {both.sum()} that both solve: "
+                f"{paired['mean']:+.4f} ± {paired['margin']:.4f}, "
+                f"{1 - (ours - 1).sum() / (theirs - 1).sum():.1%} of the excess removed"
+            )
+
+
+def show(name: str, ratios: np.ndarray) -> None:
+    print(f"{name}: solves {np.isfinite(ratios).sum()}, mean ratio {np.nanmean(ratios):.4f}")
+    groups: dict[str, dict[int, list[float]]] = {}
+    for case, ratio in zip(cases(), ratios, strict=True):
+        groups.setdefault(case.map, {}).setdefault(case.agents, []).append(ratio)
+    for map_name, by_robots in groups.items():
+        print(" ", map_name, *(f"{np.mean(found):.3f}" for found in by_robots.values()), flush=True)
+
+
+if __name__ == "__main__":
+    main()

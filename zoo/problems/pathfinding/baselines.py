@@ -1,0 +1,25 @@
+"""The planners that need no network, as methods."""
+
+from collections.abc import Callable, Iterable
+
+from zoo.core.problem import Budget, Method
+from zoo.core.types import Json
+from zoo.problems.pathfinding import lacam, replanning, search
+from zoo.problems.pathfinding.answers import Plan, describe
+from zoo.problems.pathfinding.instances import Scenario
+
+
+def _first_plan(planner: Callable[[Scenario, Iterable[object], int], Plan]) -> Method:
+    def method(scenario: Scenario, budget: Budget) -> Json:
+        rounds = search.Clock(budget).for_first_plan()
+        return describe(scenario, planner(scenario, rounds, budget.seed))
+
+    return method
+
+
+METHODS: dict[str, Method] = {
+    "pibt": lambda scenario, budget: describe(scenario, lacam.run_pibt(scenario, budget.seed)),
+    "lacam": _first_plan(lacam.run_lacam),
+    "prioritized": _first_plan(replanning.run_prioritized),
+    "lns": search.solve,
+}

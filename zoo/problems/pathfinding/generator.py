@@ -1,0 +1,110 @@
+"""Random maps and scenarios. A map is a boolean array of free cells."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from zoo.errors import require
+from zoo.problems.pathfinding.files import read_map
+from zoo.problems.pathfinding.instances import Options, Scenario, check_size
+
+
+def scattered(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.random((height, width)) >= max(rng.uniform(-0.05, 0.27), 0)
+
+
+def rooms(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Square rooms, with a door in most walls."""
+    pitch, free = int(rng.choice([4, 4, 5, 6, 8])), np.ones((height + 8, width + 8), bool)
+    free[::pitch] = free[:, ::pitch] = False
+    doors = rng.uniform(0.7, 1)
+    for view in (free, free.T):
+        for wall in range(pitch, len(view), pitch):
+            along = np.arange(1, len(view.T) - pitch + 1, pitch)
+            along = along[rng.random(len(along)) < doors]
+            view[wall, along + rng.integers(pitch - 1, size=len(along))] = True
+    return free[1 : height + 1, 1 : width + 1]
+
+
+def maze(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """A random tree of corridors, with some walls opened into loops."""
+    from scipy.sparse import coo_array, csgraph
+
+    pitch = int(rng.integers(2, 5))
+    junction = np.arange((height // pitch + 1) * (width // pitch + 1)).reshape(
+        -1, width // pitch + 1
+    )
+    first = np.concatenate([junction[:-1].ravel(), junction[:, :-1].ravel()])
+    second = np.concatenate([junction[1:].ravel(), junction[:, 1:].ravel()])
+    weights = coo_array((1 + rng.random(len(first)), (first, second)), (junction.size,) * 2)
+    is_loop = rng.random(len(first)) < rng.uniform(0.2, 0.6)
+    tree = csgraph.minimum_spanning_tree(weights).nonzero()
+    free = np.zeros((height + 2 * pitch, width + 2 * pitch), bool)
+    for pair in zip(np.r_[tree[0], first[is_loop]], np.r_[tree[1], second[is_loop]], strict=True):
+        (top, bottom), (left, right) = np.divmod(sorted(pair), junction.shape[1])
+        free[top * pitch : (bottom + 1) * pitch - 1, left * pitch : (right + 1) * pitch - 1] = True
+    return free[:height, :width]
+
+
+def aisles(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows of shelves, with open floor at both ends."""
+    depth, length, aisle = rng.integers(1, 3), rng.integers(3, 13), rng.choice([1, 1, 1, 2])
+    y, x = np.ogrid[:height, :width]
+    margin = rng.integers(1, width // 5 + 2)
+    is_shelf = (y % (depth + aisle) >= aisle) & ((x - margin) % (length + aisle) < length)
+    return ~(is_shelf & (x >= margin) & (x < width - margin) & (y < height - 1))
+
+
+def caves(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    relief = ndimage.gaussian_filter(rng.random((height, width)), rng.uniform(1, 3))
+    return relief >= np.quantile(relief, rng.uniform(0.2, 0.45))
+
+
+# Each with how often it is drawn, its usual share of free cells, and how crowded it may be.
+_KINDS: list[tuple[Callable[..., np.ndarray], float, float, float]] = [
+    (scattered, 0.36, 0.87, 1.0),
+    (rooms, 0.24, 0.7, 1.0),
+    (aisles, 0.18, 0.6, 0.4),
+    (caves, 0.12, 0.6, 0.7),
+    (maze, 0.1, 0.7, 0.5),
+]
+
+
+def generate_scenario(robots: int, side: int, density: float, rng: np.random.Generator) -> Scenario:
+    """On a map of at most `side` a side, with about `density` robots a free cell or fewer."""
+    while True:
+        draw_map, _, free_share, crowding = _KINDS[rng.choice(5, p=[kind[1] for kind in _KINDS])]
+        area, aspect = robots / (density * crowding * free_share), 2 ** rng.uniform(-1, 1)
+        height, width = np.sqrt([area / aspect, area * aspect]).round().clip(4, side).astype(int)
+        free = largest_area(draw_map(height, width, rng))
+        if robots <= max(1.2 * density, 0.35) * free.sum():
+            return place_robots(free.T if rng.random() < 0.5 else free, robots, rng)
+
+
+def largest_area(free: np.ndarray) -> np.ndarray:
+    """Without the cells that cannot be reached from most others."""
+    areas, count = ndimage.label(free)
+    return areas == 1 + np.bincount(areas.ravel(), minlength=count + 2)[1:].argmax()
+
+
+def place_robots(free: np.ndarray, robots: int, rng: np.random.Generator) -> Scenario:
+    starts, goals = (rng.choice(np.flatnonzero(free), robots, replace=False) for _ in range(2))
+    return Scenario(np.ascontiguousarray(free), starts, goals)
+
+
+def flagged_scenario(options: Options, rng: np.random.Generator) -> Scenario:
+    """With the flags' number of robots, and on their map if they name one."""
+    robots = options.agents or 48
+    if options.map is None:
+        scenario = generate_scenario(robots, 8 + 8 * int(robots**0.5), rng.uniform(0.05, 0.25), rng)
+    else:
+        free = largest_area(read_map(Path(options.map)))
+        require(
+            robots <= free.sum(), f"{options.map} has no room for {robots} robots. Set --agents."
+        )
+        scenario = place_robots(free, robots, rng)
+    check_size(scenario.free.size, robots)
+    return dataclasses.replace(scenario, max_steps=options.max_steps)

@@ -1,0 +1,86 @@
+"""A scenario: a grid, and each robot's start and goal. A cell is `y * width + x`."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from zoo.core.options import option
+from zoo.errors import require
+
+MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
+"""Wait, right, down, left and up, as rows and columns."""
+MAX_ROBOTS, MAX_CELLS, MAX_STEPS = 10_000, 2_000_000, 20_000
+MAX_ROBOTS_TIMES_CELLS = 300_000_000
+UNREACHABLE = 32_767
+GOAL_TOLL = 3
+"""The extra steps that another robot's goal counts for, in the second of a robot's distances."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    map: str | None = option(None, "The .map file of a .scen; else the one that it names.", str)
+    agents: int | None = option(None, "How many robots to take, from the first; else all.", int)
+    max_steps: int | None = option(
+        None, "When the policy and pibt give up; else 500, or 5 times the longest way.", int
+    )
+
+    def __post_init__(self) -> None:
+        for name, most in (("agents", MAX_ROBOTS), ("max_steps", MAX_STEPS)):
+            value = getattr(self, name)
+            require(
+                value is None or (isinstance(value, int | np.integer) and 1 <= value <= most),
+                f"{name} must be a whole number from 1 to {most:,}, not {value!r}.",
+            )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scenario:
+    free: np.ndarray
+    """By row and column."""
+    starts: np.ndarray
+    goals: np.ndarray
+    max_steps: int | None = None
+
+    @functools.cached_property
+    def moves(self) -> np.ndarray:
+        """The cell that each move leads to, which is the same one if it is blocked; `[C, 5]`."""
+        (height, width), cells = self.free.shape, np.arange(self.free.size, dtype=np.int32)
+        walled = np.pad(self.free, 1)
+        is_open = [walled[1 + y :, 1 + x :][:height, :width].ravel() for y, x in MOVES]
+        steps = (MOVES @ [width, 1]).astype(np.int32)
+        return cells[:, None] + np.stack(is_open, axis=1) * self.free.reshape(-1, 1) * steps
+
+    @functools.cached_property
+    def distances(self) -> np.ndarray:
+        """From each cell to each robot's goal, plain and with `GOAL_TOLL`; int16 `[A, C, 2]`."""
+        from zoo.problems.pathfinding.flooding import distance_tables
+
+        tables = distance_tables(self.moves, self.goals)
+        require(
+            tables[np.arange(len(self.starts)), self.starts, 0].max() < MAX_STEPS,
+            f"a robot's shortest way is over the limit of {MAX_STEPS:,} steps.",
+        )
+        return tables
+
+    @property
+    def shortest(self) -> np.ndarray:
+        """The steps that each robot would need if it were alone."""
+        return self.distances[np.arange(len(self.starts)), self.starts, 0].astype(np.int64)
+
+    @property
+    def step_limit(self) -> int:
+        return self.max_steps or int(np.clip(5 * self.shortest.max(), 500, MAX_STEPS))
+
+    def points(self, cells: np.ndarray) -> np.ndarray:
+        """`[x, y]` on a new last axis."""
+        return np.stack(np.divmod(cells, self.free.shape[1])[::-1], axis=-1)
+
+
+def check_size(cells: int, robots: int = 1) -> None:
+    require(cells <= MAX_CELLS, f"the map is over the limit of {MAX_CELLS:,} cells.")
+    require(
+        robots <= MAX_ROBOTS and robots * cells <= MAX_ROBOTS_TIMES_CELLS,
+        f"{robots:,} robots are over the limit for this map, which is "
+        f"{min(MAX_ROBOTS, MAX_ROBOTS_TIMES_CELLS // max(cells, 1)):,}. Take fewer with --agents.",
+    )

@@ -1,0 +1,104 @@
+"""Path finding, as the commands see it."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo.core.judge import Judge
+from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
+from zoo.core.types import Json
+from zoo.errors import require
+from zoo.files import atomic
+from zoo.problems.pathfinding import files, plot, requests
+from zoo.problems.pathfinding.answers import as_visualizer_text
+from zoo.problems.pathfinding.instances import Options, Scenario
+from zoo.problems.pathfinding.judge import PathfindingJudge
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from zoo.core.model import Model
+    from zoo.core.policy import Policy
+
+_TEST_STREAM = 7_041
+
+
+class Pathfinding(Problem):
+    name = "pathfinding"
+    summary = "how a fleet of robots crosses a grid without collisions"
+    options = Options
+    suffixes = (".scen", ".json")
+    metric = "sum_of_costs"
+    searches = ("lacam", "prioritized", "lns")
+    generated_instances = 30
+    animates = True
+    parts = ("data", "model")
+
+    def read(self, path: Path, options: Options) -> Scenario:
+        return files.read_scenario(path, options)
+
+    def parse(self, content: Any, options: Options) -> Scenario:
+        return files.parse_scenario(content, options)
+
+    def generate(self, count: int, seed: int, options: Options) -> Sequence[Scenario]:
+        """Of `--agents` robots, or else 48, on 5 to 25% of the free cells of any kind of map."""
+        from zoo.problems.pathfinding.generator import flagged_scenario
+
+        rng = np.random.default_rng([seed, _TEST_STREAM])
+        return [flagged_scenario(options, rng) for _ in range(count)]
+
+    def baselines(self, model: "Model") -> Methods:
+        return {name: functools.partial(_baseline, name) for name in ("pibt", *self.searches)}
+
+    def learned(self, network: "Policy") -> Methods:
+        from zoo.problems.pathfinding.methods import LearnedMethods
+
+        methods = LearnedMethods(network)
+        return {"policy": methods.policy, "export": methods.export, "best": methods.best}
+
+    def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
+        from zoo.problems.pathfinding.serving import make_endpoints
+
+        return make_endpoints(network)
+
+    def served(self, arguments: Json, predict: Predict) -> Method:
+        return requests.by_export(predict)
+
+    def judge(
+        self,
+        models: Sequence["Model"],
+        instances: Sequence[Scenario],
+        description: str,
+        options: Options,
+    ) -> Judge:
+        return PathfindingJudge("cost ratio", instances, description)
+
+    def plot(self, instance: Scenario, answer: Json, figure: "Figure") -> None:
+        plot.draw_paths(instance, answer, figure)
+
+    def animate(self, instance: Scenario, answer: Json, figure: "Figure") -> Iterator[None]:
+        return plot.animate(instance, answer, figure)
+
+    def write_answers(self, answers: Iterable[Json], output: Path | None) -> None:
+        """An output that ends in `.txt` gets the visualizer's text."""
+        if output is None or output.suffix.lower() != ".txt":
+            super().write_answers(answers, output)
+            return
+        first, *others = answers
+        require(not others, f"{output} can hold one plan. For several, name a .jsonl file.")
+        require(
+            first["solved"],
+            f"{first['input']} is not solved ({first['status']}), which the visualizer's text "
+            "cannot say. Name a .json file to get the paths so far.",
+        )
+        atomic.write_text(output, as_visualizer_text(first))
+
+
+def _baseline(name: str) -> Method:
+    from zoo.problems.pathfinding import baselines, search
+
+    search.compile_kernels()
+    return baselines.METHODS[name]
