@@ -115,6 +115,7 @@ def test_tables_as_people_save_them(solve, content):
     [
         ",a,b,c\na,0,1,9\nb,9,0,2\nc,3,9,0\n",
         "a,b,c\n0,1,9\n9,0,2\n3,9,0\n",
+        ",a,b,c\n0,X,1,9\n1,9,X,2\n2,3,9,X\n",
         "from;c;a;b\na;9;;1\nb;2;9;\nc;-;3;9\n",
     ],
 )
@@ -123,9 +124,42 @@ def test_a_matrix_keeps_its_direction(solve, content):
     assert (answer["routes"], answer["longest"]) == ([["b", "c"]], 6)
 
 
-def test_a_matrix_without_names(solve):
-    answer = solve("0,5,5\n5,0,2\n5,2,0\n")
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "0,5,5\n5,0,2\n5,2,0\n"),
+        ("a.csv", "9999,5,5\n5,9999,2\n5,2,9999\n"),
+        ("a.txt", "0.0e+00 5 5\n5 0.0e+00 2\n5 2 0.0e+00\n"),
+        ("a.txt", "0\n5 0\n5 2 0\n"),
+    ],
+)
+def test_a_matrix_without_names(solve, name, content):
+    answer = solve(content, name)
     assert (sorted(answer["routes"][0]), answer["longest"]) == ([1, 2], 12)
+
+
+def test_a_small_table_of_points_is_no_matrix(solve):
+    assert solve("id,x,y\n0,0,0\n1,0,3\n2,4,0\n")["longest"] == 12
+
+
+@pytest.mark.parametrize(
+    ("header", "flags"),
+    [
+        ("X,decimalLatitude,decimalLongitude", {}),
+        ("n,lat,lon", {"x": "lat", "y": "lon"}),
+        ("n,north,east", {"x": "east", "y": "north", "degrees": True}),
+    ],
+)
+def test_degrees_are_never_taken_for_a_plane(solve, header, flags):
+    answer = solve(f"{header}\n1,60,179.5\n2,60,-179.5\n", **flags)
+    assert answer["longest"] == pytest.approx(111.2, abs=0.1)
+
+
+def test_a_data_frames_index_names_the_places():
+    import pandas as pd
+
+    frame = pd.DataFrame({"x": [0, 3], "y": [0, 4]}, ["depot", "mill"])
+    assert zoo.load("routing").solve(frame, vehicles=1, method="nearest")["routes"] == [["mill"]]
 
 
 def test_half_a_matrix_is_mirrored(solve):
@@ -168,7 +202,8 @@ def test_json_with_a_matrix(solve):
         ("a.csv", "lat,lon\n0,0\n120,30\n", {}, "swapped"),
         ("a.csv", "east,north\n0,0\n1,1\n2,2\n", {}, "pass --x and --y"),
         ("a.csv", "0,0\n1,1\n2,2\n3,3\n", {}, "expected a header row"),
-        ("a.csv", "0,1,2\n1,0,1\n2,1,0\n", {}, "needs a header row"),
+        ("a.csv", "0,1,2\n1,0,1\n2,1,0\n", {}, "could hold names or distances"),
+        ("a.csv", ",12,30\n12,,18\n30,18,\n", {}, "could hold names or distances"),
         ("a.csv", "id,x,y\na,0,0\na,1,1\n", {}, "stands twice"),
         ("a.csv", ",a,b,c\na,0,1,inf\nb,1,0,inf\nc,2,2,0\n", {}, "task 'c' cannot be reached"),
         ("a.csv", ",a,b,c\na,0,1,\nb,1,0,3\nc,2,2,0\n", {}, "from 'a' to 'c' is missing"),

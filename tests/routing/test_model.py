@@ -92,6 +92,15 @@ def test_search_finds_the_optimum_and_the_bounds_stay_below_it(predict):
         assert 0 < reply["lower_bound"][0] <= best * (1 + 1e-12)
 
 
+def test_forbidden_legs_do_not_blunt_the_search():
+    for n, mission in enumerate(missions(40, (7, 3), seed=6)):
+        places, rng = with_random_matrix(mission, n).places, np.random.default_rng(n)
+        matrix = np.where(rng.random(places.matrix.shape) < 0.3, 1e15, places.matrix / 7000)
+        mission = dataclasses.replace(mission, places=dataclasses.replace(places, matrix=matrix))
+        found = search.solve(mission, Budget(iterations=2), baselines.insertion)["longest"]
+        assert found <= answers.durations(mission, baselines.insertion(mission)).max() * (1 + 1e-9)
+
+
 def test_the_exports_times_are_those_of_its_routes(model, predict):
     on_earth = model.read(DATA / "turbines.csv", model.options({"vehicles": 3}))
     for mission in [*missions(4, (12, 4), seed=2), on_earth]:

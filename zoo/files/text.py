@@ -26,7 +26,7 @@ def naming(source: object) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        if source is None:
+        if source is None or str(error).startswith(f"{source}: "):
             raise
         raise UserError(f"{source}: {error}") from None
 

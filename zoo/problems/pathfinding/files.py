@@ -27,9 +27,13 @@ def read_scenario(path: Path, options: Options) -> Scenario:
     free = read_map(map_path)
     for robot in robots:
         require(
-            robot.size == free.shape[::-1] and robot.map_name == robots[0].map_name,
-            f"line {robot.line} is for {robot.map_name}, {robot.size[0]} wide and {robot.size[1]} "
-            f"high, but {map_path} is {free.shape[1]} wide and {len(free)} high.",
+            robot.map_name == robots[0].map_name,
+            f"line {robot.line} is for {robot.map_name}, and the first for {robots[0].map_name}.",
+        )
+        require(
+            robot.size == free.shape[::-1],
+            f"line {robot.line} is for a map {robot.size[0]} wide and {robot.size[1]} high, but "
+            f"{map_path} is {free.shape[1]} wide and {len(free)} high.",
         )
     if map_path.name.lower() != robots[0].map_name.lower():
         warn_once(f"{path} is for {robots[0].map_name}, but the map is {map_path.name}.")
@@ -42,6 +46,8 @@ def parse_scenario(content: Any, options: Options) -> Scenario:
     given = text.fields(content, "the scenario", ("starts", "goals"), ("grid", "name"))
     if "grid" in given:
         free = _parse_grid(given["grid"])
+        if options.map is not None:
+            warn_once("The scenario has its own grid, so --map does not apply.")
     else:
         require(options.map is not None, "the scenario has no 'grid'. Add one, or pass --map.")
         free = read_map(Path(str(options.map)))
@@ -69,14 +75,19 @@ def read_map(path: Path) -> np.ndarray:
 
 
 def _parse_grid(grid: Any) -> np.ndarray:
-    if text.is_list(grid) and all(isinstance(row, str) for row in grid):
-        return movingai.parse_rows(list(grid), [f"grid row {row}" for row in range(len(grid))])
+    if text.is_list(grid) and all(map(_is_letters, grid)):
+        rows = ["".join(row).translate(str.maketrans("01", ".@")) for row in grid]
+        return movingai.parse_rows(rows, [f"grid row {row}" for row in range(len(rows))])
     cells = _array(grid)
     require(
         cells.ndim == 2 and cells.size > 0 and bool(np.isin(cells, (0, 1)).all()),
         'grid must be equally long rows of 0 (free) and 1 (blocked), or of letters, as in "..@.".',
     )
     return cells == 0
+
+
+def _is_letters(row: Any) -> bool:
+    return isinstance(row, str) or (text.is_list(row) and all(isinstance(x, str) for x in row))
 
 
 def _points(listed: Any, name: str) -> np.ndarray:

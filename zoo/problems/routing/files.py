@@ -2,16 +2,18 @@
 
 import dataclasses
 import math
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from zoo.errors import UserError, require, suggest
+from zoo.errors import UserError, require, suggest, warn_once
 from zoo.files import tables, text
-from zoo.problems.routing import tabular, tsplib
+from zoo.problems.routing import matrices, tsplib
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE, MATRIX
 from zoo.problems.routing.instances import (
+    MAX_TASKS,
     MAX_VALUE,
     MAX_VEHICLES,
     NO_END,
@@ -21,6 +23,7 @@ from zoo.problems.routing.instances import (
     check_size,
     from_depot,
 )
+from zoo.problems.routing.points import read_points
 
 SUFFIXES = (".tsp", ".atsp", ".txt", ".json", *tables.SUFFIXES)
 MAX_FILE_BYTES = 256 << 20
@@ -33,9 +36,9 @@ def read_mission(path: Path, options: Options) -> Mission:
             return _from_json(text.parse_json(content), options)
         if path.suffix.lower() in (".tsp", ".atsp") or tsplib.is_tsplib(content):
             return _with_flags(*tsplib.read_places(content), options)
-    return _with_flags(
-        tabular.read_places(options.open_table(path, may_lack_header=True), options), 0, options
-    )
+        if not re.search(r"[,;\t|]", content):
+            return _from_table(options.table_from(_split_at_spaces(content), str(path)), options)
+    return _from_table(options.open_table(path, may_lack_header=True), options)
 
 
 def parse_mission(content: Any, options: Options) -> Mission:
@@ -43,11 +46,47 @@ def parse_mission(content: Any, options: Options) -> Mission:
     if isinstance(content, dict) and {"tasks", "vehicles", "matrix"} & set(map(_lower, content)):
         return _from_json(content, options)
     if not text.is_list(content):
-        return _with_flags(tabular.read_places(options.table_from(content), options), 0, options)
+        has_names = hasattr(content, "reset_index") and content.index.dtype.kind not in "iu"
+        return _from_table(
+            options.table_from(content.reset_index() if has_names else content), options
+        )
     check_size(len(content) - 1)
-    require(len(content) > 0, "there are no points. The first is the depot.")
-    points = np.array([_point(point, f"point {n}", False) for n, point in enumerate(content)])
-    return _with_flags(Places(range(len(points)), EUCLIDEAN, points), 0, options)
+    require(
+        len(content) > 0 and text.is_list(content[0]) and len(content[0]) == 2,
+        "A list must hold points as [x, y], the depot first. Give a matrix, or points with names, "
+        "as a DataFrame or in the JSON form.",
+    )
+    points = np.array(
+        [_point(point, f"point {n}", options.degrees) for n, point in enumerate(content)]
+    )
+    metric = GREAT_CIRCLE if options.degrees else EUCLIDEAN
+    return _with_flags(Places(range(len(points)), metric, points), 0, options)
+
+
+def _split_at_spaces(content: str) -> dict[str, list[str]]:
+    """Columns, as NumPy's `savetxt` writes them. Short rows are those of a triangle."""
+    lines = content.strip().split("\n", MAX_TASKS + 3)
+    rows = [line.removeprefix("#").split() for line in lines if line.strip()]
+    width = max(map(len, rows))
+    check_size(max(len(rows) - 2, width - 2))
+    has_header = not re.match(r"[-+.]?\d", "".join(rows[0]))
+    names = rows.pop(0) if has_header else [f"column {n + 1}" for n in range(width)]
+    require(len(set(names)) == width, "the first line must name each column once.")
+    return {name: ["".join(row[n : n + 1]) for row in rows] for n, name in enumerate(names)}
+
+
+def _from_table(table: tables.Table, options: Options) -> Mission:
+    cells = tables.read_whole([table], max_rows=MAX_TASKS + 1)
+    require(len(cells) > 0, "the table has no rows.")
+    places = None if options.x or options.y else matrices.read_named_on_both_sides(cells)
+    places = places or read_points(cells, options) or matrices.read_square(cells)
+    if places is None:
+        raise UserError(
+            "expected a header row with x and y, or with latitude and longitude; or a square of "
+            "distances, with names above it or with none at all. For other columns, pass --x and "
+            f"--y. The columns are: {', '.join(table.columns[:20])}."
+        )
+    return _with_flags(places, 0, options)
 
 
 def _with_flags(places: Places, depot: int, options: Options) -> Mission:
@@ -64,12 +103,16 @@ def _with_flags(places: Places, depot: int, options: Options) -> Mission:
 
 def _rounded(places: Places, options: Options) -> Places:
     asked = options.rounded and places.metric == EUCLIDEAN
+    if options.rounded and places.metric == GREAT_CIRCLE:
+        warn_once("--rounded has no effect on great circles.")
     return dataclasses.replace(places, metric="EUC_2D") if asked else places
 
 
 def _from_json(content: Any, options: Options) -> Mission:
     """With a matrix, tasks, starts and ends are positions in it rather than points."""
     given = text.fields(content, "the mission", ("tasks", "vehicles"), ("matrix", "metric", "name"))
+    if options.vehicles or options.speeds is not None or options.depot or options.open_routes:
+        warn_once("JSON describes its own fleet, so the flags for vehicles and depot do not apply.")
     tasks, fleet = given["tasks"], given["vehicles"]
     require(text.is_list(tasks), "tasks must be a list, as in [[0, 1], [2.5, 3]].")
     check_size(len(tasks))

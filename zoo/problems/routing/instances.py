@@ -34,6 +34,7 @@ class Options(TableOptions):
     rounded: bool = option(False, "Round Euclidean distances to whole units, as TSPLIB does.")
     x: str | None = option(None, "The column of x, if not named x, longitude, lon or lng.", str)
     y: str | None = option(None, "The column of y, if not named y, latitude or lat.", str)
+    degrees: bool = option(False, "x and y are longitude and latitude, whatever their names.")
     id: str | None = option(None, "The column of the places' ids, if not named id or name.", str)
 
     def __post_init__(self) -> None:

@@ -50,6 +50,7 @@ def anneal(
 ) -> None:
     """Anneals on longest + `mean_weight` * mean time. `best` goes by longest, then total time."""
     np.random.seed(seed)  # Numba has a generator of its own.
+    _retime(tables, current)
     for _ in range(steps):
         copy(current, trial)
         longest = _longest(current)
@@ -66,11 +67,10 @@ def anneal(
         )
         if worse < temperature * np.random.exponential():
             copy(trial, current)
-        record = _longest(best)
-        if new_longest < record * (1 - _TOLERANCE) or (
-            new_longest <= record * (1 + _TOLERANCE) and new_total < _total(best) * (1 - _TOLERANCE)
-        ):
-            copy(trial, best)
+        if _is_better(trial, best):
+            _retime(tables, trial)
+            if _is_better(trial, best):
+                copy(trial, best)
 
 
 @kernel
@@ -107,6 +107,25 @@ def read_route(tables: Tables, plan: Plan, vehicle: int, route: np.ndarray) -> i
     while node < tasks:
         route[count], count, node = node, count + 1, plan.links[NEXT, node]
     return count
+
+
+@kernel
+def _is_better(plan: Plan, other: Plan) -> bool:
+    longest, record = _longest(plan), _longest(other)
+    is_tidier = _total(plan) < _total(other) * (1 - _TOLERANCE)
+    return longest < record * (1 - _TOLERANCE) or (
+        longest <= record * (1 + _TOLERANCE) and is_tidier
+    )
+
+
+@kernel
+def _retime(tables: Tables, plan: Plan) -> None:
+    """Running sums lose the short legs to rounding, once a huge one has been in them."""
+    for vehicle in range(len(plan.times)):
+        plan.times[vehicle] = 0
+    for node in range(len(plan.leg) - len(plan.times)):
+        vehicle = plan.links[OWNER, node]
+        plan.times[vehicle] += plan.leg[node] * tables.slowness[vehicle]
 
 
 @kernel

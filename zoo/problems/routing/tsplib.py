@@ -21,6 +21,10 @@ _TRIANGLES = {
     "LOWER_DIAG_ROW": (False, True),
     "UPPER_DIAG_COL": (False, True),
 }
+_READ_SECTIONS = {
+    "EOF",
+    *(f"{x}_SECTION" for x in ("NODE_COORD", "EDGE_WEIGHT", "DISPLAY_DATA", "DEPOT")),
+}
 _SECTION = re.compile(r"^[ \t]*([A-Z_]+_SECTION|EOF)\b[ \t]*:?", re.MULTILINE | re.IGNORECASE)
 _SHORT_HEADER = re.compile(
     rf"\s*\S+[ \t]+({'|'.join(_COORDINATE_TYPES)})(?:[ \t]+(\d+))?[ \t]+\d+[ \t]*$",
@@ -49,7 +53,7 @@ def read_places(content: str) -> tuple[Places, int]:
         f"EDGE_WEIGHT_TYPE is {kind or 'missing'}. "
         f"{suggest(kind, (*_COORDINATE_TYPES, 'EXPLICIT'))}",
     )
-    for name in sections.keys() & {"DEMAND_SECTION", "FIXED_EDGES_SECTION", "TIME_WINDOW_SECTION"}:
+    for name in sorted(sections.keys() - _READ_SECTIONS):
         warn_once(f"{name} is ignored: the routes only visit each place once.")
     stated = header.get("DIMENSION")
     require(
@@ -120,7 +124,8 @@ def _explicit(form: str, sections: dict[str, _Section], size: int | None) -> Pla
     if size is None or "EDGE_WEIGHT_SECTION" not in sections:
         raise UserError("EXPLICIT needs a DIMENSION and an EDGE_WEIGHT_SECTION.")
     section = sections["EDGE_WEIGHT_SECTION"]
-    weights = _numbers(section.text, section.first_line)
+    # The diagonal may be huge. The mission checks the legs that it can use.
+    weights = _numbers(section.text, section.first_line, most=1e300)
     if form == "FULL_MATRIX":
         given = np.ones((size, size), bool)
     else:
@@ -140,7 +145,7 @@ def _explicit(form: str, sections: dict[str, _Section], size: int | None) -> Pla
     return Places(ids, MATRIX, points, np.where(given, matrix, matrix.T))
 
 
-def _numbers(text: str, first_line: int) -> np.ndarray:
+def _numbers(text: str, first_line: int, most: float = MAX_VALUE) -> np.ndarray:
     lines = []
     for number, line in enumerate(text.split("\n"), start=first_line):
         try:
@@ -150,7 +155,7 @@ def _numbers(text: str, first_line: int) -> np.ndarray:
         except ValueError:
             values = np.array([np.nan])
         require(
-            bool((np.abs(values) <= MAX_VALUE).all()),
+            bool((np.abs(values) <= most).all()),
             f"line {number}: {line.strip()[:40]!r} must hold plain numbers, such as 1250.5, "
             f"of at most {MAX_VALUE:g}.",
         )
