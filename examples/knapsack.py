@@ -22,17 +22,13 @@ class Options:
     capacity: float = option(2.0, "The most weight that fits, in the items' unit.")
 
 
-def make_instance(weight, value, capacity):
-    fields = {"weight": weight, "value": value, "capacity": capacity}
-    return {name: np.asarray(field, np.float32) for name, field in fields.items()}
-
-
 def generate(rngs, options):
-    return [make_instance(*rng.uniform(0.1, 1, (2, 10)), options.capacity) for rng in rngs]
+    drawn = (rng.uniform(0.1, 1, (2, 10)).astype(np.float32) for rng in rngs)
+    return [{"weight": w, "value": v, "capacity": options.capacity} for w, v in drawn]
 
 
 def stack(instances):
-    return tf.nest.map_structure(lambda *rows: np.stack(rows), *instances)
+    return {name: np.float32([each[name] for each in instances]) for name in instances[0]}
 
 
 class Packing(Simulator):
@@ -48,20 +44,16 @@ class Packing(Simulator):
     def observe(self, instance, state):
         weight, value = self._item(instance, state)
         to_come = tf.cast(self.horizon(instance) - state["item"], tf.float32)
-        features = tf.stack(
-            [tf.math.asinh(4 * (value - weight)), weight, state["room"] - 1, to_come / 5 - 1],
-            axis=-1,
-        )
+        gain = tf.math.asinh(4 * (value - weight))
+        features = tf.stack([gain, weight, state["room"] - 1, to_come / 5 - 1], axis=-1)
         return features, tf.stack([tf.ones_like(weight, tf.bool), weight <= state["room"]], -1)
 
     def step(self, instance, state, action, keys):
         weight, value = self._item(instance, state)
         item, horizon = state["item"] + 1, self.horizon(instance)
         packed = tf.cast(action, tf.float32) * tf.cast(item <= horizon, tf.float32)
-        following = {"item": item, "room": state["room"] - packed * weight}
-        return following, Transition(
-            action, packed * value, item <= horizon, item == horizon, item < 0
-        )
+        step = Transition(action, packed * value, item <= horizon, item == horizon, item < 0)
+        return {"item": item, "room": state["room"] - packed * weight}, step
 
     def _item(self, instance, state):
         item = tf.minimum(state["item"], self.horizon(instance) - 1)
@@ -73,17 +65,15 @@ class Packing(Simulator):
 class Packer(Policy):
     def __init__(self, width=32):
         super().__init__()
-        self.width = width
         self.hidden, self.head = keras.layers.Dense(width, "tanh"), keras.layers.Dense(3)
         self.head(self.hidden(tf.zeros([1, 4])))  # Creates the weights.
         self.built = True
 
     def get_config(self):
-        return {"width": self.width}
+        return {"width": self.hidden.units}
 
     def step(self, encoding, observation, memory):
-        features, legal = observation
-        outputs = self.head(self.hidden(features))
+        outputs, legal = self.head(self.hidden(observation[0])), observation[1]
         return Decision(masked_categorical(outputs[..., :2], legal), outputs[..., 2]), memory
 
 
@@ -120,15 +110,14 @@ class RandomItems(TrainingData):
 
 class Knapsack(Problem):
     name, summary = "knapsack", "which items to pack"
-    options, suffixes = Options, (".json",)
-    metric, higher_is_better = "total", True
+    options, suffixes, metric, higher_is_better = Options, (".json",), "total", True
 
     def read(self, path, options):
         return self.parse(text.parse_json(text.read_text(path, max_bytes=1 << 20)), options)
 
     def parse(self, content, options):
         require({"weight", "value"} <= set(content), "expected lists named weight and value.")
-        return make_instance(content["weight"], content["value"], options.capacity)
+        return {name: content[name] for name in ("weight", "value")} | vars(options)
 
     def generate(self, count, seed, options):
         return generate(np.random.default_rng([seed, 2]).spawn(count), options)
