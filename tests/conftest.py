@@ -37,9 +37,18 @@ def shipped():
 
 @pytest.fixture
 def no_export(monkeypatch):
-    """Leaves the slowest part off the end of a run. tests/serving exports every problem."""
+    """Ends a run without its export, and without the untrained network in its report.
+
+    Tracing the rest takes most of a short run's time. tests/serving exports every problem.
+    """
     from zoo.training import experiment
 
+    def compare(models, judge, budget, whole=experiment.compare):
+        if models[0].problem.name != "uplift":  # Its page shows them all.
+            judge.skipped += ("export", "untrained policy", "untrained export")
+        return whole(models, judge, budget)
+
+    monkeypatch.setattr(experiment, "compare", compare)
     stand_in = types.SimpleNamespace(
         export=lambda model, folder: (folder / "1").mkdir(parents=True)
     )

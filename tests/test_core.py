@@ -70,7 +70,7 @@ def test_replaying_gives_the_recorded_probabilities_and_values(packer):
 
 def test_a_wide_beam_holds_every_legal_plan_and_the_greedy_one_first(packer):
     weight = np.float32([1, 2, 4, 8])
-    instance = knapsack.stack([knapsack.make_instance(weight, weight, 11)])
+    instance = knapsack.stack([{"weight": weight, "value": weight, "capacity": 11}])
     keys = tf.zeros([1, 16], tf.uint64)
     rooms = beam.beam_search(packer, knapsack.Packing(), instance, keys)["room"].numpy()[0]
     totals = {np.dot(plan, weight) for plan in itertools.product([0, 1], repeat=4)}

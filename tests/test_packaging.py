@@ -26,7 +26,9 @@ def test_an_installed_wheel_trains_and_solves_from_any_directory(tmp_path):
     assert installed("-c", "import zoo; print(zoo.__file__)").startswith(str(site))
     zoo = site / "bin" / "zoo"
     short = ["--gin_param=Stage.steps=2", "--gin_param=Run.report_instances=3"]
-    report = installed(zoo, "train", "--gin_file=offloading/quick", "--init=offloading", *short)
-    assert "all_local" in report
-    assert (tmp_path / "runs/offloading-quick/export/1/saved_model.pb").exists()
-    assert json.loads(installed(zoo, "solve", "--model=offloading", f"--input={APP}"))["optimal"]
+    report = installed(zoo, "train", "--gin_file=control/quick", "--init=control/cartpole", *short)
+    assert "random" in report
+    assert (tmp_path / "runs/control-quick/export/1/saved_model.pb").exists()
+    assert json.loads(
+        installed(zoo, "solve", "--model=offloading", f"--input={APP}", "--method=eft")
+    )["order"]

@@ -57,7 +57,7 @@ def answer(model):
 
 @pytest.mark.parametrize("name", FLAGS)
 def test_a_stored_run(name, tmp_path, request):
-    if name in ("placement", "routing", "pathfinding"):
+    if name in ("offloading", "placement", "routing", "pathfinding"):
         request.getfixturevalue("no_export")
     run = shutil.copytree(RUNS / name, tmp_path / name)
     expected = pytest.approx(json.loads((RUNS / f"{name}.json").read_text()), abs=1e-4)

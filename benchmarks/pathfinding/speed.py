@@ -47,7 +47,7 @@ def main() -> None:
         for map_name in ("random-32-32-20", WAREHOUSE):
             for has_distances in (True, False):
                 time_steps(servable, map_name, has_distances)
-    for name, time_limit in (("best", 1), ("best", 20), ("policy", 1), ("export", 1)):
+    for name, time_limit in (("best", 1), ("best", 25), ("policy", 1), ("export", 1)):
         method, scenario = model.method(name), read(WAREHOUSE, 1, 1000)
         started = time.perf_counter()
         answer = method(scenario, Budget(time_limit))

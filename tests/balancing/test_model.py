@@ -99,6 +99,7 @@ def test_a_short_run_on_a_trace_beats_least_work_left(tmp_path):
     assert len(zoo.load(tmp_path).solve(FILE)["servers"]) == 3000
 
 
+@pytest.mark.usefixtures("no_export")
 def test_the_published_learner_learns_from_nothing(tmp_path):
     bindings = ["Stage.steps=25", "Cosine.start=0.01", "BalancingData.jobs=100"]
     bindings += ["BalancingData.validation_traces=4", "Run.report_instances=2"]

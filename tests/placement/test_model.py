@@ -16,6 +16,7 @@ from zoo.problems.placement.model import PlacementPolicy
 from zoo.problems.placement.requests import make_request
 from zoo.problems.placement.simulator import UNPLACED_REWARD, PlacementSimulator
 from zoo.problems.placement.tensors import arrange
+from zoo.training.config import read_config
 
 from helpers import ROOT
 
@@ -175,6 +176,7 @@ def test_the_export_gives_each_faulty_row_its_status():
     assert reply["placed"][0].numpy().sum(axis=0).tolist() == [2, 1, 0, 3]
 
 
+@pytest.mark.usefixtures("no_export")
 def test_a_short_run_on_many_apps_improves_on_greedy(tmp_path):
     bindings = [
         *("ProfileData.apps=16", "ProfileData.rows=600", "fit/Stage.steps=400"),
@@ -212,6 +214,9 @@ def test_metis_trains_its_top_level_over_frozen_sub_schedulers(tmp_path, monkeyp
     monkeypatch.setattr(BuiltStage, "step", watched)
     bindings = [f"{stage}/Stage.steps=3" for stage in ("fit", "schedule", "deal")]
     bindings += ["EliteReplay.batches=1", "Batches.validation_batches=4", "Run.report_instances=2"]
+    bindings += [
+        f"{key}=False" for key in read_config(["placement/metis"]).bindings if "jit" in key
+    ]
     zoo.train("placement/metis", gin_param=bindings, input=DATA / "profile.csv", run_dir=tmp_path)
     assert changed["schedule"] == [False, True, True, True]
     assert changed["deal"] == [True, False, False, False]

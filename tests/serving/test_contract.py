@@ -71,7 +71,7 @@ def test_a_faulty_row_gets_a_status_and_spares_the_others(servable, endpoints):
     for signature, endpoint in endpoints.items():
         good = {key: rows[:1] for key, rows in endpoint.example.items()}
         spoiled = [
-            good | {key: np.full_like(rows, fault)}
+            good | {key: np.full(rows.shape, fault).astype(rows.dtype)}
             for key, rows in good.items()
             for fault in faults[rows.dtype.kind]
         ]

@@ -140,9 +140,13 @@ class Model:
     @functools.cached_property
     def network(self) -> "keras.Model":
         """The Keras model with its trained weights."""
-        network = self.untrained_network()
-        with self._weights_file() as path:
-            network.load_weights(path)
+        import tensorflow as tf
+
+        # Inside a user's tf.function, the loading would be traced rather than done.
+        with tf.init_scope():
+            network = self.untrained_network()
+            with self._weights_file() as path:
+                network.load_weights(path)
         return network
 
     def weights_digest(self) -> str:

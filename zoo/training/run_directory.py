@@ -71,7 +71,8 @@ class RunDirectory:
         self.path.mkdir(parents=True, exist_ok=True)
         with self._locked():
             self._check_identity()
-            for leftover in list(self.path.rglob(f"{atomic.PARTIAL_PREFIX}*")):
+            # Deepest first, since a half-written export may hold a half-written file.
+            for leftover in sorted(self.path.rglob(f"{atomic.PARTIAL_PREFIX}*"), reverse=True):
                 (shutil.rmtree if leftover.is_dir() else os.unlink)(leftover)
             records.write_record(self.path / _RECORD_FILE, dataclasses.asdict(self._identity))
             yield
