@@ -1,6 +1,6 @@
 """Wall time of whole commands: help, a small solve, and each quick.gin.
 
-python -m benchmarks.commands [start] [quick]
+python -m benchmarks.commands [start] [PROBLEM ...]
 """
 
 import subprocess
@@ -40,13 +40,15 @@ def start() -> None:
         print(f"solve {model}: {taken - tensorflow:+.1f} s", flush=True)
 
 
-def quick() -> None:
-    for name in registry.built_in_names():
+def quick(names: list[str]) -> None:
+    for name in names:
         with tempfile.TemporaryDirectory() as run:
             taken = seconds("-m", "zoo", "train", f"--gin_file={name}/quick", f"--run_dir={run}")
         print(f"{name}/quick: {taken:.0f} s", flush=True)
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["start", "quick"]:
-        {"start": start, "quick": quick}[part]()
+    asked = sys.argv[1:] or ["start", *registry.built_in_names()]
+    if "start" in asked:
+        start()
+    quick([name for name in asked if name != "start"])

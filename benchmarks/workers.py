@@ -16,7 +16,7 @@ from benchmarks.sizes import FEW_VALIDATION_CASES
 from zoo.core import registry
 from zoo.training.config import read_config
 
-COMPARED = {"routing/quick": 40, "offloading/quick": 100, "uplift/quick": 200}
+COMPARED = {"routing/quick": 40, "uplift/quick": 200}
 
 
 def train(gin_file: str, steps: int, workers: int) -> tuple[float, int]:

@@ -1,5 +1,6 @@
 """The entry point: picks a command, and turns errors into one message and an exit status."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ _HELP = ("-h", "--help", "help")
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0, 2 for a user's mistake, 130 when interrupted, 1 for any other failure."""
     messages.show()
+    # Importing and tracing make millions of lasting objects, so collecting often is waste.
+    gc.set_threshold(100_000)
     # So that a gin file can import a module from the working directory.
     sys.path.append(os.getcwd())
     try:

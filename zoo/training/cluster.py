@@ -91,6 +91,13 @@ class Cluster:
         tenths, wishes = self._gather(own).numpy().reshape(-1, 2).T
         return float(tenths[0] / 10), bool(wishes.any())
 
+    def part(self) -> None:
+        """Waits for all, so that the others learn whether the chief got through its export."""
+        self.exchange({})
+        # One that leaves as soon as it has heard the others may not have been heard itself.
+        with contextlib.suppress(tf.errors.OpError):
+            self.exchange({})
+
     def require_same(self, described: Mapping[str, object]) -> None:
         own = json.dumps(described, sort_keys=True)
         require(

@@ -87,7 +87,7 @@ def run_experiment(
             with _naming_a_full_disk(directory.path), directory.start():
                 atomic.write_text(directory.path / stored.CONFIG_FILE, operative_config)
                 model = _lead(parts, record, directory.path, cluster)
-        cluster.exchange({})  # The others wait for the export, so that none is missed before it.
+        cluster.part()
     return model
 
 

@@ -1,5 +1,7 @@
 """The ways to answer a mission with the network."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from zoo.core.policy import Policy
@@ -36,8 +38,13 @@ class LearnedMethods:
                 return search.solve(mission, budget, baselines.insertion) | {"start": "insertion"}
             return search.solve(mission, budget, self._one_pass) | {"start": "policy"}
 
-        search.compile_kernels()
-        return self._compiled(best)
+        # TensorFlow optimises the graph on its first call, and Numba loads meanwhile.
+        self._route.get_concrete_function()  # type: ignore[attr-defined]
+        with ThreadPoolExecutor(1) as pool:
+            first_call = pool.submit(self._one_pass, depot_mission(np.eye(2), np.ones(1)))
+            search.compile_kernels()
+        first_call.result()
+        return best
 
     def _one_pass(self, mission: Mission) -> Routes:
         found = self._route(mission.legs, mission.speeds, mission.has_end, 1, 0)
