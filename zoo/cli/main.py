@@ -1,5 +1,6 @@
 """The entry point: picks a command, and turns errors into one message and an exit status."""
 
+import atexit
 import gc
 import os
 import sys
@@ -18,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     messages.show()
     # Importing and tracing make millions of lasting objects, so collecting often is waste.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # So that a gin file can import a module from the working directory.
     sys.path.append(os.getcwd())
     try:

@@ -91,6 +91,7 @@ class PathfindingData(TrainingData):
         actions = []
         for row, key in enumerate(draw.row_keys()):
             scenario = Scenario(scenes.free[row], scenes.robots.cell[row], scenes.goals[row])
+            # Its cached tables are those of the scene, since only the starts have changed.
             vars(scenario).update(moves=scenes.moves[row], distances=scenes.distances[row])
             paths = search.expert_paths(scenario, scenes.robots.rested[row], int(key) >> 33).T
             cells = paths[np.arange(MOST_STEPS + 1).clip(max=len(paths) - 1)]

@@ -75,7 +75,7 @@ class GridSimulator(Simulator):
         terminated = are_all_home(instance, state)[..., None] | ~was_running
         # The last step bootstraps from `next_value` whether or not it is marked as cut.
         return state, Transition(
-            state.last_move, reward, was_running, terminated, False & terminated
+            state.last_move, reward, was_running, terminated, tf.zeros_like(terminated)
         )
 
     def move(self, floor: Floor, preferences: Tensor, keys: Tensor) -> Robots:
