@@ -17,9 +17,6 @@ _HELP = ("-h", "--help", "help")
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0, 2 for a user's mistake, 130 when interrupted, 1 for any other failure."""
     messages.show()
-    # Importing and tracing make millions of lasting objects, so collecting often is waste.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     # So that a gin file can import a module from the working directory.
     sys.path.append(os.getcwd())
     try:
@@ -56,4 +53,8 @@ def _dispatch(name: str = "help", *arguments: str) -> int:
     if {"-h", "--help"} & set(arguments):
         print(line.help(command.summary, command.takes_options))
         return 0
+    # Tracing makes millions of lasting objects. Only a server lives long enough to need collecting.
+    if name != "serve":
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     return command.run(line)

@@ -109,11 +109,12 @@ class Learner:
             loss, metrics = self.objective.loss(batch, progress)
             # The batch's weights sum to 1, so a part's sum to about 1 / parts.
             metrics = {name: value * parts for name, value in {"loss": loss, **metrics}.items()}
-        gradients = tape.gradient(metrics["loss"], self.weights, output_gradients=scale)
+            scaled = metrics["loss"] * tf.cast(scale, loss.dtype)
+        gradients = tape.gradient(scaled, self.weights)
         return [
             tf.zeros(weight.shape, weight.dtype)
             if found is None
-            else tf.convert_to_tensor(found) / scale
+            else tf.convert_to_tensor(found) / tf.cast(scale, found.dtype)
             for weight, found in zip(self.weights, gradients, strict=True)
         ], metrics
 
