@@ -53,10 +53,7 @@ class Budget:
 
     def rounds(self) -> Iterator[object]:
         """Starts the clock, and yields once for each round that there is room for."""
-        if self.iterations is not None:
-            return iter(range(self.iterations))
-        deadline = time.monotonic() + self.time_limit
-        return iter(lambda: time.monotonic() < deadline, False)
+        return self.shares()
 
     def shares(self) -> Iterator[float]:
         """As `rounds`, but yields how far the search is, from 0 at its first round to below 1."""

@@ -41,9 +41,9 @@ class Clock:
     def for_first_plan(self, share: float = 1.0) -> Iterator[object]:
         if self._budget.iterations is not None:
             return iter(range(max(_FIRST_PLAN_ROUNDS, self._budget.iterations)))
-        return self.for_polishing(share)
+        return self.rounds(share)
 
-    def for_polishing(self, share: float = 1.0) -> Iterator[object]:
+    def rounds(self, share: float = 1.0) -> Iterator[object]:
         left = min(self._deadline - time.monotonic(), share * self._budget.time_limit)
         return dataclasses.replace(self._budget, time_limit=max(left, 0)).rounds()
 
@@ -72,7 +72,7 @@ def solve(scenario: Scenario, budget: Budget, play_policy: PlayPolicy | None = N
     if not is_solved(scenario, plans[start]):
         return {"start": None} | describe(scenario, plans[start])
     clock.set_aside(plans[start].paths.size * _WRITING_SECONDS_PER_POSITION)
-    polished = replanning.polish(scenario, plans[start], clock.for_polishing(), seed)
+    polished = replanning.polish(scenario, plans[start], clock.rounds(), seed)
     return {"start": start} | describe(scenario, polished)
 
 

@@ -63,6 +63,7 @@ class RoutingData(TrainingData):
             size = sizes[len(batches) % len(sizes)]
             missions += [self._mission(size, rng) for _ in range(count)[first:][:_VALIDATION_BATCH]]
             batches.append(stack(missions[first:], *size))
+        units = [mission.legs.max() / mission.speeds.max() for mission in missions]
         by_rule = np.array([answers.durations(m, baselines.insertion(m)).max() for m in missions])
 
         @tf.function(input_signature=[UNARRANGED_SPEC], autograph=False)
@@ -72,7 +73,6 @@ class RoutingData(TrainingData):
             return tf.reduce_max(state.duration[:, 0] * arranged.unit, axis=1)
 
         def measure() -> np.ndarray:
-            units = [mission.legs.max() / mission.speeds.max() for mission in missions]
             times = np.concatenate(list(map(longest, batches))) * units
             return 100 * (times + 1e-30) / (by_rule + 1e-30)
 
