@@ -11,8 +11,7 @@ from zoo.cli.main import main
 from zoo.training.config import read_config
 
 from helpers import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from manual import PAGES, blocks, commands
 
 
 def shortened(flags):
@@ -22,10 +21,6 @@ def shortened(flags):
     bindings += [f"{key}=False" for key in config.bindings if key.endswith("Stage.jit_compile")]
     bindings += ["Run.report_instances=2", *FEW_VALIDATION_CASES.get(config.problem, [])]
     return [f"--gin_param={binding}" for binding in bindings]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -38,7 +33,7 @@ def checkout(tmp_path, monkeypatch, no_export):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
 def test_commands(page, checkout):
-    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+    for line in commands(page, "sh"):
         program, *flags = shlex.split(line.removeprefix("PYTHONPATH=examples "), comments=True)
         assert (ROOT / program).is_file()
         if program != "bin/test":
