@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 
+from benchmarks.data import chosen
 from zoo.core import registry
 
 SMALL_SOLVES = {
@@ -48,7 +49,7 @@ def quick(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    asked = sys.argv[1:] or ["start", *registry.built_in_names()]
+    asked = chosen(["start", *registry.built_in_names()])
     if "start" in asked:
         start()
     quick([name for name in asked if name != "start"])

@@ -3,11 +3,20 @@
 import os
 import resource
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 ONE_THREAD = dict.fromkeys(
     ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1"
 )
+
+
+def chosen(parts: Iterable[str], asked: list[str] | None = None) -> list[str]:
+    """The parts of a benchmark that the command line names, or else all of them."""
+    parts, asked = list(parts), sys.argv[1:] if asked is None else asked
+    if unknown := [name for name in asked if name not in parts]:
+        raise SystemExit(f"There is no part '{unknown[0]}'. Choose from: {', '.join(parts)}.")
+    return asked or parts
 
 
 def public_data() -> Path:

@@ -1,9 +1,9 @@
 """Regenerates what the docs show: the pictures, and every benchmark's figures.
 
-python -m benchmarks.everything [pictures]
+python -m benchmarks.everything [pictures] [NAME ...]
 
-Each script's output goes to runs/benchmarks/NAME.txt. The peers need `pip install causalml econml
-ortools stable-baselines3`.
+A NAME is a folder or a top-level script here. Each script's output goes to
+runs/benchmarks/SCRIPT.txt. The peers come with `pip install -e '.[peers]'`.
 """
 
 import subprocess
@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import zoo
+from benchmarks.data import chosen
 
 ROOT = Path(__file__).parents[1]
 PICTURES = {
@@ -28,21 +29,33 @@ def draw_pictures() -> None:
         zoo.load(problem).solve(source, plot=plot, iterations=100, **flags)
 
 
-def run_scripts() -> list[str]:
-    """Returns those that failed."""
-    folder, failed = ROOT / "runs" / "benchmarks", []
-    folder.mkdir(parents=True, exist_ok=True)
-    for script in sorted((ROOT / "benchmarks").rglob("*.py")):
-        if script != Path(__file__) and '__name__ == "__main__"' in script.read_text():
-            module = ".".join(script.relative_to(ROOT).with_suffix("").parts)
-            print(module, flush=True)
-            with (folder / f"{module}.txt").open("w") as output:
-                done = subprocess.run([sys.executable, "-m", module], stdout=output, check=False)
-            failed += [module] * bool(done.returncode)
-    return failed
+def scripts() -> list[str]:
+    """As `speed` and `routing.results`. Without arguments, each gives all of its figures."""
+    folder = Path(__file__).parent
+    files = (file for file in sorted(folder.rglob("*.py")) if file.stem != "everything")
+    runnable = (file for file in files if '__name__ == "__main__"' in file.read_text())
+    return [".".join(file.relative_to(folder).with_suffix("").parts) for file in runnable]
+
+
+def run(script: str) -> bool:
+    """Whether it succeeded."""
+    output = ROOT / "runs" / "benchmarks" / f"{script}.txt"
+    output.parent.mkdir(parents=True, exist_ok=True)
+    print(f"benchmarks.{script} > {output}", flush=True)
+    with output.open("w") as file:
+        command = [sys.executable, "-m", f"benchmarks.{script}"]
+        return subprocess.run(command, cwd=ROOT, stdout=file, check=False).returncode == 0
+
+
+def main() -> None:
+    every = scripts()
+    names = chosen(dict.fromkeys(["pictures", *(name.partition(".")[0] for name in every)]))
+    if "pictures" in names:
+        draw_pictures()
+    wanted = [script for script in every if script.partition(".")[0] in names]
+    if failed := [script for script in wanted if not run(script)]:
+        sys.exit(f"These failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
-    draw_pictures()
-    if sys.argv[1:] != ["pictures"] and (failures := run_scripts()):
-        sys.exit(f"These failed: {', '.join(failures)}")
+    main()

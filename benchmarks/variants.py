@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import zoo
+from benchmarks.data import chosen
 
 VARIANTS = {
     "routing": ("routing/quick",),
@@ -33,4 +34,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(VARIANTS))
+    main(chosen(VARIANTS))

@@ -3,7 +3,9 @@
 import difflib
 import functools
 import logging
-from collections.abc import Iterable
+import math
+import numbers
+from collections.abc import Iterable, Sequence
 
 
 class ZooError(Exception):
@@ -18,6 +20,11 @@ class UserError(ZooError, ValueError):
 def warn_once(message: str) -> None:
     """For what every pass over the same file would say again."""
     logging.getLogger("zoo").warning("%s", message)
+
+
+def either(words: Sequence[str]) -> str:
+    """As in "a, b or c"."""
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -35,10 +42,31 @@ def require(condition: object, message: str) -> None:
         raise UserError(message)
 
 
+def require_whole(name: str, value: object, low: int = 1, high: float = math.inf) -> None:
+    """Checks that a setting is a whole number within the limits."""
+    span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+    require(
+        isinstance(value, numbers.Integral) and low <= int(value) <= high,
+        f"{name} must be a whole number {span}, not {value!r}.",
+    )
+
+
+def require_number(name: str, value: object, low: float = 0, high: float = math.inf) -> None:
+    """Checks that a setting is a finite number within the limits."""
+    span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+    require(
+        isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high,
+        f"{name} must be a number {span}, not {value!r}.",
+    )
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    """Checks that a setting is one of a few words."""
+    quoted = [repr(choice) for choice in choices]
+    require(value in choices, f"{name} must be {either(quoted)}, not {value!r}.")
+
+
 def require_counts(owner: str, **counts: object) -> None:
     """Checks that each named setting of `owner` is a whole number of at least 1."""
     for name, count in counts.items():
-        require(
-            isinstance(count, int) and count >= 1,
-            f"{owner}.{name} must be a whole number of at least 1, not {count!r}.",
-        )
+        require_whole(f"{owner}.{name}", count)

@@ -11,10 +11,22 @@ import zoo
 from benchmarks.data import public_data
 from zoo.problems.balancing import PROBLEM, baselines
 from zoo.problems.balancing.decoding import Dispatcher
-from zoo.problems.balancing.generator import published_episode
-from zoo.problems.balancing.instances import SETTINGS, Options, Trace
+from zoo.problems.balancing.generator import PUBLISHED_JOBS
+from zoo.problems.balancing.instances import SETTINGS, Options, Setting, Trace
 
 AZURE = {"rates": [4 * rate for rate in SETTINGS["ten_uniform"].rates], "rules": "published"}
+_PUBLISHED_SEED = 100_000_000
+
+
+def published_episode(setting: Setting, episode: int) -> Trace:
+    """One of the public test episodes, which are numbered from 0 to 99."""
+    rng, draws = np.random.RandomState(_PUBLISHED_SEED + episode), []
+    for _ in range(PUBLISHED_JOBS):
+        size = 100 * (1 + rng.pareto(1.5)) if setting.is_pareto else rng.uniform(100, 1000)
+        draws.append((size, rng.exponential(setting.mean_gap)))
+    size, gaps = np.floor(draws).T.copy()
+    rates = np.array(setting.rates, float)
+    return Trace(gaps.cumsum(), size, size, rates, floors=True, setting=setting)
 
 
 def read_rows(name: str) -> list[dict[str, str]]:

@@ -3,15 +3,14 @@
 python -m benchmarks.balancing.results [rules] [shipped] [noise] [azure] [tail] [ablation] [SETTING]
 """
 
-import sys
 import time
 
 import numpy as np
 
 import zoo
 from benchmarks.balancing.public import AZURE, times_under, traces_of, trained
-from benchmarks.data import public_data
-from zoo.evaluation.report import print_report
+from benchmarks.data import chosen, public_data
+from zoo.evaluation.report import interval, print_report
 from zoo.evaluation.statistics import estimate
 from zoo.problems.balancing.baselines import RULES
 from zoo.problems.balancing.generator import with_noise
@@ -26,8 +25,8 @@ def show(label: str, method: str | zoo.Model, *settings: str) -> None:
         times, tuned = (times_under(m, setting, traces_of(setting)) for m in (method, "tuned"))
         paired = estimate((times - tuned).mean(axis=1))
         cells.append(
-            f"{setting} {times.mean():.1f}, 99th {np.percentile(times, 99):.0f}, "
-            f"against tuned {paired['mean']:+.1f} ± {paired['margin']:.1f}"
+            f"{setting} {interval(estimate(times.mean(axis=1)), 1)}, "
+            f"99th {np.percentile(times, 99):.0f}, against tuned {interval(paired, 1, '+')}"
         )
     print(label, *cells, sep=" | ", flush=True)
 
@@ -65,11 +64,8 @@ def main(names: list[str]) -> None:
             show("trained for it", trained(name, "long", setting=name, rules="published"), name)
         elif name in VARIANTS:
             flags = {"setting": "ten_uniform", "rules": "published"}
-            show(
-                name,
-                trained(name, "default", "Stage.steps=300", VARIANTS[name], **flags),
-                "ten_uniform",
-            )
+            variant = trained(name, "default", "Stage.steps=300", VARIANTS[name], **flags)
+            show(name, variant, "ten_uniform")
             show("without", trained("short", "default", "Stage.steps=300", **flags), "ten_uniform")
         else:
             {"noise": show_noise, "azure": show_azure}[name]()
@@ -77,4 +73,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["rules", "shipped", "noise", "azure", *VARIANTS, *SETTINGS])
+    main(chosen(["rules", "shipped", "noise", "azure", *VARIANTS, *SETTINGS]))

@@ -1,10 +1,10 @@
 """CPU seconds until CartPole-v1 averages 475 over 100 greedy episodes, against Stable-Baselines3.
 
-python -m benchmarks.control.race PYTHON
+python -m benchmarks.control.race [PYTHON]
 
-PYTHON has stable-baselines3 installed. Each run is a fresh process on one thread, and the two
-learners take turns. The checks are not timed. Both are checked about every 2,048 steps, or after
-each update where that is rarer.
+PYTHON, by default this one, has stable-baselines3 installed. Each run is a fresh process on one
+thread, and the two learners take turns. The checks are not timed. Both are checked about every
+2,048 steps, or after each update where that is rarer.
 """
 
 import json
@@ -15,8 +15,9 @@ import sys
 import time
 from collections.abc import Callable
 
+from benchmarks.data import ONE_THREAD
+
 GOAL, EPISODES, SEEDS = 475, 100, 5
-ONE_THREAD = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
 
 
 def reaches_goal(act: Callable[[object], object]) -> bool:
@@ -46,24 +47,16 @@ def race(learn: Callable[[int], None], act: Callable[[object], object], **costs:
 
 
 def run_zoo(seed: int) -> None:
-    import zoo  # noqa: F401, I001 - it must come before TensorFlow
-    import gin
-    import keras
-
     from zoo.core.learning import Setup
     from zoo.problems.control import PROBLEM
     from zoo.training import bindings
     from zoo.training.config import read_config
-    from zoo.training.stages import BuiltStage, Run
+    from zoo.training.experiment import build
 
     PROBLEM.register_parts()
-    keras.utils.set_random_seed(seed)
     with bindings.bound(read_config(["control/quick"], [])):
-        run = gin.get_configurable(Run)()
-        data = run.data(Setup(seed=seed))
-        network = run.model(**data.model_arguments)
-        data.initialize(network, None)
-        stage = BuiltStage(run.stages[0], network, data)
+        parts = build(Setup(seed=seed))
+        network, (stage,) = parts.network, parts.stages
         start_up = time.process_time()
         stage.rehearse()
     compilation = time.process_time() - start_up
@@ -105,8 +98,8 @@ def run_peer(seed: int) -> None:
     race(learn, lambda x: model.predict(x, deterministic=True)[0], start_up=start_up, compilation=0)
 
 
-def main(peer_python: str) -> None:
-    environment, found = os.environ | dict.fromkeys(ONE_THREAD, "1"), {"zoo": [], "peer": []}
+def main(peer_python: str = sys.executable) -> None:
+    environment, found = os.environ | ONE_THREAD, {"zoo": [], "peer": []}
     for seed in range(SEEDS):
         for name, python in (("zoo", sys.executable), ("peer", peer_python)):
             command = [python, "-m", __spec__.name, name, str(seed)]
@@ -121,4 +114,4 @@ if __name__ == "__main__":
     if len(sys.argv) == 3:
         {"zoo": run_zoo, "peer": run_peer}[sys.argv[1]](int(sys.argv[2]))
     else:
-        main(sys.argv[1])
+        main(*sys.argv[1:])

@@ -3,11 +3,11 @@
 python -m benchmarks.control.results [shipped] [reinforce] [actor_critic] [ablation]
 """
 
-import sys
 import time
 from pathlib import Path
 
 import zoo
+from benchmarks.data import chosen
 from zoo.evaluation.report import interval
 
 # Training's own report uses seed 0.
@@ -36,4 +36,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["shipped", "reinforce", "actor_critic", "ablation"])
+    main(chosen(["shipped", "reinforce", "actor_critic", "ablation"]))

@@ -1,11 +1,10 @@
-"""Figures that need training runs. Finished runs under --runs are reused.
+"""Figures that need training runs. Finished runs under runs/benchmarks/ are reused.
 
 python -m benchmarks.offloading.training quick      quick.gin's time and results
 python -m benchmarks.offloading.training ablation   the same network without attention
 python -m benchmarks.offloading.training meta       meta-learning against plain fine-tuning
 """
 
-import argparse
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import zoo
+from benchmarks.data import chosen
 from benchmarks.offloading.reference import Case, read_reference
 from benchmarks.offloading.results import PAPER, gaps, in_set, interval
 from zoo.problems.offloading.decoding import compile_one_pass
@@ -90,8 +90,6 @@ def meta(runs: Path, cases: Sequence[Case]) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figure", choices=["quick", "ablation", "meta"])
-    parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks/offloading"))
-    flags = parser.parse_args()
-    {"quick": quick, "ablation": ablation, "meta": meta}[flags.figure](flags.runs, read_reference())
+    figures, cases = {"quick": quick, "ablation": ablation, "meta": meta}, read_reference()
+    for name in chosen(figures):
+        figures[name](Path("runs", "benchmarks", "offloading"), cases)

@@ -12,6 +12,7 @@ import numpy as np
 import zoo
 from benchmarks.pathfinding.public import cases
 from zoo.core.problem import Budget
+from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 
 METHODS = ["untrained", "policy", "pibt", "lacam", "prioritized", "lns", "best"]
@@ -56,7 +57,8 @@ def main() -> None:
 
 
 def show(name: str, ratios: np.ndarray) -> None:
-    print(f"{name}: solves {np.isfinite(ratios).sum()}, mean ratio {np.nanmean(ratios):.4f}")
+    solved = ratios[np.isfinite(ratios)]
+    print(f"{name}: solves {len(solved)}, mean ratio {interval(estimate(solved), 4)}")
     groups: dict[str, dict[int, list[float]]] = {}
     for case, ratio in zip(cases(), ratios, strict=True):
         groups.setdefault(case.map, {}).setdefault(case.agents, []).append(ratio)

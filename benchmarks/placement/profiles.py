@@ -3,10 +3,10 @@
 python -m benchmarks.placement.profiles [7apps] [9apps] [30apps]
 """
 
-import sys
 import time
 
 import zoo
+from benchmarks.data import chosen
 from benchmarks.placement.public import trained
 from zoo.evaluation.report import print_report
 from zoo.problems.placement import generate_profile
@@ -26,4 +26,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["7apps", "9apps", "30apps"])
+    main(chosen(["7apps", "9apps", "30apps"]))

@@ -3,7 +3,6 @@
 python -m benchmarks.placement.results [default] [metis] [one_phase] [shipped]
 """
 
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 import zoo
+from benchmarks.data import chosen
 from benchmarks.placement.public import Case, read_cases, trained
 from zoo.evaluation.statistics import estimate
 from zoo.problems.placement import answers
@@ -46,8 +46,7 @@ def main(names: list[str]) -> None:
     def by(model: zoo.Model, method: str) -> Callable[[Case], float]:
         def score(case: Case) -> float:
             cluster = truth.read(case.batch, truth.options({}))
-            nodes = model.solve(case.batch, method=method)["nodes"]
-            counts = np.array([[node.get(app, 0) for app in cluster.apps] for node in nodes])
+            counts = answers.counts_of(cluster, model.solve(case.batch, method=method))
             assert answers.is_valid(cluster, counts, rates)
             return answers.mean_throughput(cluster, counts, rates)
 
@@ -68,4 +67,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*RUNS, "shipped"])
+    main(chosen([*RUNS, "shipped"]))

@@ -1,6 +1,6 @@
 """The default configuration and its peers on Offers and on Hillstrom.
 
-    python -m benchmarks.uplift.accuracy offers|hillstrom [--learners=zoo,rlift,S,T,X,forest]
+    python -m benchmarks.uplift.accuracy [offers] [hillstrom] [--learners=zoo,rlift,S,T,X,forest]
 
 The peers need causalml and econml. They do not need TensorFlow, so they may have an environment
 of their own, with pyarrow and rich in it.
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import zoo
-from benchmarks.data import public_data
+from benchmarks.data import chosen, public_data
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 from zoo.problems.uplift import allocation, estimators, generator
@@ -158,11 +158,12 @@ def hillstrom(name: str) -> str:
 def main() -> None:
     benchmarks: dict[str, Callable[[str], str]] = {"offers": offers, "hillstrom": hillstrom}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("benchmarks", nargs="*")
     parser.add_argument("--learners", default="zoo,rlift,S,T,X,forest")
     flags = parser.parse_args()
-    for name in flags.learners.split(","):
-        print(f"{name} | {benchmarks[flags.benchmark](name)}", flush=True)
+    for benchmark in chosen(benchmarks, flags.benchmarks):
+        for name in flags.learners.split(","):
+            print(f"{benchmark} | {name} | {benchmarks[benchmark](name)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """Whether intervals cover the truth, and whether the verdict stays quiet with nothing to find.
 
-python -m benchmarks.uplift.honesty coverage|verdicts
+python -m benchmarks.uplift.honesty [coverage] [verdicts]
 """
 
-import argparse
 import json
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import zoo
+from benchmarks.data import chosen
 from zoo.core.types import Json
 from zoo.evaluation.statistics import estimate
 from zoo.problems.uplift import estimators
@@ -86,6 +86,6 @@ def verdicts(runs: int = 40, rows: int = 5000) -> dict[str, int]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figure", choices=["coverage", "verdicts"])
-    print({"coverage": coverage, "verdicts": verdicts}[parser.parse_args().figure]())
+    figures = {"coverage": coverage, "verdicts": verdicts}
+    for name in chosen(figures):
+        print(name, figures[name](), flush=True)

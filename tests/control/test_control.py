@@ -98,7 +98,7 @@ def test_an_own_environment_with_discrete_spaces(tmp_path):
     model, score = train(tmp_path, "quick", *bindings, env="own_environments:Corridor-v0")
     assert score >= 0.7 - 1e-9
     assert model.solve([1, 2, 4])["actions"] == [1, 1, 1]
-    with pytest.raises(zoo.UserError, match=r"Observation 2: .* whole number from 1 to 5"):
+    with pytest.raises(zoo.UserError, match=r"Row 2: .* whole number from 1 to 5"):
         model.solve([1, 6])
 
 

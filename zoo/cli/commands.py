@@ -6,10 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import zoo
+from zoo import progress
 from zoo.cli.flags import CommandLine
 from zoo.core import registry
-from zoo.core.model import EVALUATION_FILE, list_sources
+from zoo.core.model import EVALUATION_FILE, as_list, list_sources
 from zoo.core.problem import Budget, Problem
+from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import atomic, figures
 from zoo.serving import deployment, layout
@@ -21,11 +23,30 @@ _INPUT = "A file, or a folder of them."
 
 @dataclasses.dataclass(frozen=True)
 class Command:
+    """One word after `zoo`."""
+
     summary: str
     define_flags: Callable[[CommandLine], None]
     run: Callable[[CommandLine], int]
-    takes_options: bool = True
-    """Whether the problem's flags apply."""
+    problems: Callable[[CommandLine], list[Problem]] = lambda _: []
+    """Those whose flags its help lists."""
+
+
+def _problems_in_question(line: CommandLine) -> list[Problem]:
+    """The one that --model or --gin_file points to; without those, all of the zoo's."""
+    given = line.parse_own()
+    if given.get("gin_file"):
+        return [_problem_of(given)]
+    if given.get("model") and not given.get("server"):
+        return [zoo.load(as_list(given["model"])[0]).problem]
+    return [registry.find_problem(name) for name in registry.built_in_names()]
+
+
+def _problem_of(train_flags: Json) -> Problem:
+    from zoo.training.config import read_config
+
+    config = read_config(train_flags["gin_file"], train_flags["gin_param"])
+    return registry.find_problem(config.problem, config.imports)
 
 
 def _train_flags(line: CommandLine) -> None:
@@ -43,12 +64,10 @@ def _train_flags(line: CommandLine) -> None:
 
 def _train(line: CommandLine) -> int:
     from zoo.evaluation.report import print_report
-    from zoo.training.config import read_config
     from zoo.training.workers import place_in_cluster
 
     given = line.parse_own("gin_file")
-    config = read_config(given["gin_file"], given["gin_param"])
-    options = line.parse_options(registry.find_problem(config.problem, config.imports))
+    options = line.parse_options(_problem_of(given))
     model = zoo.train(**given, **options)
     if place_in_cluster()[1] == 0:
         print_report(json.loads(Path(model.name, EVALUATION_FILE).read_text(encoding="utf-8")))
@@ -105,7 +124,7 @@ def _evaluate(line: CommandLine) -> int:
 
 
 def _solve_flags(line: CommandLine) -> None:
-    line.define("model", list, [], _MODEL)
+    line.define_once("model", _MODEL)
     line.define("input", list, [], _INPUT)
     line.define("output", str, None, "Write the answers here instead of to standard output.")
     line.define(
@@ -121,10 +140,10 @@ def _solve_flags(line: CommandLine) -> None:
 
 def _solve(line: CommandLine) -> int:
     given = line.parse_own("model", "input")
-    require(len(given["model"]) == 1, "solve takes one --model. `zoo evaluate` compares several.")
-    model = zoo.load(given["model"][0], server=given["server"])
+    model = zoo.load(given["model"], server=given["server"])
     options = model.options(line.parse_options(model.problem))
     budget = Budget(given["time_limit"], given["iterations"], given["seed"])
+    model.check_method(given["method"])
     files = list_sources(model.problem, given["input"])
     plots: list[Path | None] = [None] * len(files)
     if given["output"]:
@@ -137,9 +156,10 @@ def _solve(line: CommandLine) -> int:
 
     # Every file is read before any is answered, so that a bad one leaves no partial output.
     instances = [model.read(file, options) for file in files]
+    cases = list(zip(files, instances, plots, strict=True))
     answers = (
         {"input": str(file), **model.answer(instance, given["method"], budget, path)}
-        for file, instance, path in zip(files, instances, plots, strict=True)
+        for file, instance, path in progress.track(cases, given["method"])
     )
     model.problem.write_answers(answers, Path(given["output"]) if given["output"] else None)
     return 0
@@ -208,15 +228,24 @@ def _list(line: CommandLine) -> int:
 
 COMMANDS = {
     "train": Command(
-        "Train a model, compare it with the baselines and export it.", _train_flags, _train
+        "Train a model, compare it with the baselines and export it.",
+        _train_flags,
+        _train,
+        _problems_in_question,
     ),
     "evaluate": Command(
-        "Compare models and baselines on the same instances.", _evaluate_flags, _evaluate
+        "Compare models and baselines on the same instances.",
+        _evaluate_flags,
+        _evaluate,
+        _problems_in_question,
     ),
-    "solve": Command("Answer instances, one JSON object a line.", _solve_flags, _solve),
-    "export": Command("Publish the next SavedModel version.", _export_flags, _export, False),
-    "serve": Command(
-        "Serve models over TF Serving's REST and gRPC APIs.", _serve_flags, _serve, False
+    "solve": Command(
+        "Answer each input with a line of JSON, or with a table.",
+        _solve_flags,
+        _solve,
+        _problems_in_question,
     ),
-    "list": Command("Show the shipped models and their results.", lambda line: None, _list, False),
+    "export": Command("Publish the next SavedModel version.", _export_flags, _export),
+    "serve": Command("Serve models over TF Serving's REST and gRPC APIs.", _serve_flags, _serve),
+    "list": Command("Show the shipped models and their results.", lambda _: None, _list),
 }

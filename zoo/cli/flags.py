@@ -7,7 +7,6 @@ from typing import Any
 
 from absl import flags
 
-from zoo.core import registry
 from zoo.core.problem import Problem
 from zoo.errors import UserError, require, suggest
 
@@ -29,6 +28,12 @@ class CommandLine:
         self._values = flags.FlagValues()
         self._values.set_gnu_getopt()
         self._kinds: dict[str, type] = {}
+        self._once: set[str] = set()
+
+    def define_once(self, name: str, meaning: str) -> None:
+        """A flag that other commands repeat. Here a second value is an error, not an override."""
+        self.define(name, list, [], meaning)
+        self._once.add(name)
 
     def define(self, name: str, kind: type, default: Any, meaning: str) -> None:
         """A flag of kind `list` may repeat."""
@@ -39,11 +44,14 @@ class CommandLine:
     def parse_own(self, *required: str) -> dict[str, Any]:
         """The command's flags. Unknown ones wait for `parse_options`."""
         self._parse(known_only=True)
-        given = {name: self._values[name].value for name in self._kinds}
+        given: dict[str, Any] = {name: self._values[name].value for name in self._kinds}
         for name in required:
             if not given[name]:
                 self._refuse_misspelling_of(name)
                 raise UserError(f"--{name} is required. See `zoo {self._command} --help`.")
+        for name in self._once:
+            require(len(given[name]) < 2, f"{self._command} takes one --{name}.")
+            given[name] = next(iter(given[name]), None)
         return given
 
     def parse_options(self, problem: Problem | None = None) -> dict[str, Any]:
@@ -53,13 +61,12 @@ class CommandLine:
             raise UserError(f"'{stray[0]}' belongs to no flag. Write --flag=value for each value.")
         return {name: self._values[name].value for name in names if self._values[name].present}
 
-    def help(self, summary: str, with_options: bool) -> str:
+    def help(self, summary: str, problems: Iterable[Problem]) -> str:
         sections = [f"zoo {self._command}: {summary}", self._describe(self._kinds)]
-        for name in registry.built_in_names() if with_options else []:
+        for problem in problems:
             line = CommandLine(self._command, [])
-            problem = registry.find_problem(name)
             options = line._define_options(problem)
-            sections += [f"Flags of {name} ({problem.summary}):", line._describe(options)]
+            sections += [f"Flags of {problem.name} ({problem.summary}):", line._describe(options)]
         return "\n\n".join(section for section in sections if section)
 
     def _define_options(self, problem: Problem) -> list[str]:
@@ -94,9 +101,9 @@ class CommandLine:
         lines = []
         for flag in (self._values[name] for name in names):
             meaning = flag.help.partition(";\n")[0]
-            if self._kinds[flag.name] is list:
+            if self._kinds[flag.name] is list and flag.name not in self._once:
                 meaning += " May repeat."
-            elif flag.default is not None and flag.default is not False:
+            elif flag.default not in (None, []) and flag.default is not False:
                 meaning += f" Default: {flag.default}."
             indent = f"  --{flag.name:21}"
             lines.append(

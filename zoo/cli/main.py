@@ -43,7 +43,7 @@ def _dispatch(name: str = "help", *arguments: str) -> int:
         print("usage: zoo COMMAND [--flag=value ...]\n")
         for known, command in COMMANDS.items():
             print(f"  {known:10}{command.summary}")
-        print("\n`zoo COMMAND --help` lists a command's flags.")
+        print("\n`zoo COMMAND --help` lists its flags; with --model, only those that apply.")
         return 0
     if name not in COMMANDS:
         raise UserError(f"There is no command '{name}'. {suggest(name, COMMANDS)}")
@@ -51,7 +51,7 @@ def _dispatch(name: str = "help", *arguments: str) -> int:
     line = CommandLine(name, arguments)
     command.define_flags(line)
     if {"-h", "--help"} & set(arguments):
-        print(line.help(command.summary, command.takes_options))
+        print(line.help(command.summary, command.problems(line)))
         return 0
     # Tracing makes millions of lasting objects. Only a server lives long enough to need collecting.
     if name != "serve":

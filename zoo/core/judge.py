@@ -7,6 +7,9 @@ import numpy as np
 
 from zoo.core.types import Json
 
+GENERATED = "generated"
+"""The description of instances that the problem made up itself."""
+
 
 class Judge:
     """Scores each instance by one key of its answer.

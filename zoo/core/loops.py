@@ -26,9 +26,9 @@ def scan(
     if _in_place.get():
         carry = tf.nest.map_structure(lambda x: tf.raw_ops.DeepCopy(x=x), carry)
     specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, carry)
-    traced = tf.function(step, autograph=False).get_concrete_function(
-        specs, tf.TensorSpec([], tf.int32)
-    )
+    # The graph's inputs are named after the parameters, and `_` would not be a valid name.
+    function = tf.function(lambda carry, time: step(carry, time), autograph=False)
+    traced = function.get_concrete_function(specs, tf.TensorSpec([], tf.int32))
     layout = traced.structured_outputs[1]
     records = [
         tf.TensorArray(output.dtype, length, element_shape=output.shape)

@@ -128,13 +128,17 @@ class Model:
             )
         return options
 
+    def check_method(self, name: str) -> None:
+        known = [*self.problem.learned_methods, *self.problem.baselines(self)]
+        require(name in known, f"There is no method '{name}'. {suggest(name, known)}")
+
     def method(self, name: str) -> Method:
         """A learned method or a baseline, compiled on first use."""
         if name not in self._methods:
-            learned, baselines = self.problem.learned_methods, self.problem.baselines(self)
-            known = [*learned, *baselines]
-            require(name in known, f"There is no method '{name}'. {suggest(name, known)}")
-            self._methods[name] = (self._learned if name in learned else baselines)[name]()
+            self.check_method(name)
+            is_learned = name in self.problem.learned_methods
+            makers = self._learned if is_learned else self.problem.baselines(self)
+            self._methods[name] = makers[name]()
         return self._methods[name]
 
     @functools.cached_property

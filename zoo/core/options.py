@@ -11,6 +11,8 @@ from zoo.errors import UserError, require, suggest
 
 Options = TypeVar("Options")
 
+_SWITCH_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
 
 def option(default: Any, meaning: str, kind: type | None = None, fixed: bool = False) -> Any:
     """A dataclass field that is also a flag.
@@ -27,11 +29,15 @@ def option(default: Any, meaning: str, kind: type | None = None, fixed: bool = F
 
 def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
     """The dataclass with the given fields set. It checks their values itself."""
-    known = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    for name in given:
-        if name not in known:
-            raise UserError(f"This problem has no option '{name}'. {suggest(name, known)}")
-    return kind(**given)
+    kinds = {field.name: field.metadata.get("kind") for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    values = dict(given)
+    for name, value in given.items():
+        if name not in kinds:
+            raise UserError(f"This problem has no option '{name}'. {suggest(name, kinds)}")
+        if kinds[name] is bool and isinstance(value, str):  # Else "false" would count as true.
+            require(value.lower() in _SWITCH_WORDS, f"{name} must be True or False, not {value!r}.")
+            values[name] = _SWITCH_WORDS[value.lower()]
+    return kind(**values)
 
 
 def split_numbers(name: str, listed: Any) -> np.ndarray:

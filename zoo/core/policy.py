@@ -86,6 +86,13 @@ class Policy(keras.Model):
         return scores
 
 
+class MemorylessPolicy(Policy):
+    """Its `step` takes any leading axes, so recorded steps are scored in one pass."""
+
+    def score(self, encoding: Nest, observations: Nest, actions: Nest, memory: Nest) -> Scores:
+        return Scores.of(self.step(encoding, observations, memory)[0], actions)
+
+
 def masked_categorical(logits: Tensor, legal: Tensor) -> Any:
     """A choice along the last axis that gives illegal actions no probability."""
     return Choice(logits, legal).as_categorical()

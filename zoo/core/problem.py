@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import importlib
 import json
-import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 
 from zoo.core.judge import Judge
 from zoo.core.types import Arrays, Json, Tensor
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require, require_number, require_whole, warn_once
 from zoo.files import atomic, text
 
 if TYPE_CHECKING:
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from zoo.core.model import Model
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 
 def check_seed(seed: object) -> None:
@@ -42,13 +43,9 @@ class Budget:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require(
-            0 <= self.time_limit < math.inf,
-            f"time_limit must be 0 or more seconds, not {self.time_limit}.",
-        )
-        require(
-            (self.iterations or 0) >= 0, f"iterations must be 0 or more, not {self.iterations}."
-        )
+        require_number("time_limit", self.time_limit)
+        if self.iterations is not None:
+            require_whole("iterations", self.iterations, low=0)
         check_seed(self.seed)
 
     def rounds(self) -> Iterator[object]:
@@ -78,6 +75,23 @@ Predict: TypeAlias = Callable[..., Arrays]
 
 A second argument names a signature other than `serving_default`.
 """
+
+
+class LearnedMethods(abc.ABC):
+    """Makes the usual three. Each comes compiled, so that time limits hold from its first call."""
+
+    @abc.abstractmethod
+    def policy(self) -> Method: ...
+
+    @abc.abstractmethod
+    def export(self) -> Method: ...
+
+    @abc.abstractmethod
+    def best(self) -> Method: ...
+
+    def by_name(self) -> Methods:
+        """For `Problem.learned`."""
+        return {"policy": self.policy, "export": self.export, "best": self.best}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,6 +215,10 @@ class Problem(abc.ABC):
         # All are answered first, since a late one may yet be refused.
         lines = [json.dumps(answer, allow_nan=False) + "\n" for answer in answers]
         if output:
+            if output.suffix.lower() in _TABLE_SUFFIXES:
+                warn_once(
+                    f"{output} gets one JSON object a line, since {self.name} writes no table."
+                )
             atomic.write_text(output, "".join(lines))
         else:
             sys.stdout.writelines(lines)

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from zoo.core.judge import Judge
+from zoo import progress
+from zoo.core.judge import GENERATED, Judge
 from zoo.core.model import Model, as_list, list_sources, load
 from zoo.core.problem import Budget, Method
 from zoo.core.types import Json, PathLike
-from zoo.errors import require
+from zoo.errors import require, require_whole
 from zoo.evaluation.statistics import estimate, gaps_in_percent, verdict
 
 _log = logging.getLogger(__name__)
@@ -67,9 +68,9 @@ def evaluate(
         given = [models[0].read(source, settings) for source in sources]
         return compare(models, problem.judge(models, given, "given", settings), budget)
     count = problem.generated_instances if instances is None else instances
-    require(count >= 1, f"instances must be at least 1, not {count}.")
+    require_whole("instances", count)
     generated = problem.generate(count, seed, settings)
-    return compare(models, problem.judge(models, generated, "generated", settings), budget)
+    return compare(models, problem.judge(models, generated, GENERATED, settings), budget)
 
 
 def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
@@ -79,7 +80,7 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     _log.info("Comparing the policy with the baselines.")
 
     names = [name for name in problem.learned_methods if name not in judge.skipped]
-    learned = [{name: scale.measure(m.method(name), budget) for name in names} for m in models]
+    learned = [{n: scale.measure(n, m.method(n), budget) for n in names} for m in models]
     results: dict[tuple[str | None, str], _Result] = {}
     for group in _differing_only_in_seed(models):
         label = " + ".join(models[index].name for index in group)
@@ -89,7 +90,7 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     others = {label: untrained[name] for name, label in _UNTRAINED.items()} | dict(baselines)
     for name, make_method in others.items():
         if name not in judge.skipped:
-            results[None, name] = scale.measure(make_method(), budget)
+            results[None, name] = scale.measure(name, make_method(), budget)
 
     rules = [name for name in baselines if name not in problem.searches]
     best_rule = judge.reference or min(rules, key=lambda rule: results[None, rule].pooled.mean())
@@ -131,11 +132,16 @@ class _Scale:
     judge: Judge
     sign: int
 
-    def measure(self, method: Method, budget: Budget) -> _Result:
+    def measure(self, name: str, method: Method, budget: Budget) -> _Result:
+        answers, seconds = [], 0.0
+        for instance in progress.track(self.judge.instances, name):
+            started = time.perf_counter()
+            answers.append(method(instance, budget))
+            seconds += time.perf_counter() - started
+        # A table's answer is worked out only as it is read, so that is timed too.
         started = time.perf_counter()
-        answers = [method(instance, budget) for instance in self.judge.instances]
         scores, details = self.judge.assess(answers)
-        seconds = (time.perf_counter() - started) / len(scores)
+        seconds = (seconds + time.perf_counter() - started) / len(scores)
         return _Result(self.sign * scores[None], self.judge.proved(answers)[None], seconds, details)
 
     def summarize(self, result: _Result, rule: _Result, best_known: np.ndarray) -> Json:

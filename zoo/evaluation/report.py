@@ -2,9 +2,7 @@
 
 import math
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+import numpy as np
 
 from zoo.core.types import Json
 
@@ -13,6 +11,10 @@ _PHRASES = {"better": "better than", "worse": "worse than", "level": "not clearl
 
 def print_report(report: Json) -> None:
     """Prints the table and what it means to standard output."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
     headings, *rows = table_cells(report)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, heading in enumerate(headings):
@@ -49,11 +51,8 @@ def table_cells(report: Json) -> list[list[str]]:
         cells[""] = "" if is_rule else paired["verdict"]
         for key, heading in report["columns"].items():
             value = row["details"].get(key)
-            cells[heading] = (
-                "" if value is None else f"{value:.{max(3, len(str(abs(round(value)))))}g}"
-            )
-        milliseconds = 1000 * row["seconds_per_instance"]
-        cells["ms each"] = f"{milliseconds:.{1 if row['gap_percent'] else 3}f}"
+            cells[heading] = "" if value is None else _rounded(value, 3)
+        cells["ms each"] = _rounded(1000 * row["seconds_per_instance"], 2)
         lines.append(list(cells.values()))
     return [list(cells), *lines]
 
@@ -78,9 +77,19 @@ def notes(report: Json) -> list[str]:
     return lines
 
 
+def policy_verdict(report: Json) -> str:
+    """The sentence that most readers look for."""
+    phrase = _PHRASES[report["rows"][0]["against_best_rule"]["verdict"]]
+    return f"One pass of the policy is {phrase} the best rule, {report['best_rule']}."
+
+
 def decimals_of(report: Json) -> int:
-    """Five digits of an exact score, or three of an estimated one."""
-    size = max(abs(row["score"]["mean"]) for row in report["rows"])
+    """Five digits of an exact score, or three of an estimated one.
+
+    The policy and the best rule decide, since a poor rule may be off by orders of magnitude.
+    """
+    sizes = {row["method"]: abs(row["score"]["mean"]) for row in report["rows"]}
+    size = max(sizes.get("policy", 0), sizes[report["best_rule"]]) or max(sizes.values())
     digits = 5 if report["rows"][0]["gap_percent"] else 3
     return min(12, max(0, digits - 1 - math.floor(math.log10(size)))) if size else 2
 
@@ -90,8 +99,14 @@ def interval(estimate: Json, decimals: int, sign: str = "") -> str:
     return mean if estimate["margin"] is None else f"{mean} ± {estimate['margin']:.{decimals}f}"
 
 
+def _rounded(value: float, digits: int) -> str:
+    """To so many digits, but with the whole part in full."""
+    digits = max(digits, len(str(abs(round(value)))))
+    return np.format_float_positional(value, digits, fractional=False, trim="-")
+
+
 def _general_notes(report: Json) -> list[str]:
-    budget, first = report["budget"], report["rows"][0]
+    budget = report["budget"]
     spent = f"{budget['time_limit']:g} s"
     if budget["iterations"] is not None:
         spent = f"{budget['iterations']} rounds"
@@ -99,6 +114,5 @@ def _general_notes(report: Json) -> list[str]:
         f"Gap: to the best answer of any method, proved optimal on {report['proved_optimal']} of "
         f"{report['instances']} instances.",
         f"±: 95% interval over instances, paired. Searches had {spent} per instance.",
-        f"One pass of the policy is {_PHRASES[first['against_best_rule']['verdict']]} the best "
-        f"rule, {report['best_rule']}.",
+        policy_verdict(report),
     ]

@@ -3,31 +3,34 @@
 import contextlib
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from zoo.errors import require
+from zoo.errors import either, require
 from zoo.files import atomic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.titlesize": 12,
     "legend.frameon": False,
     "text.parse_math": False,  # Users' names stay text, even with $ signs.
 }
+# Where installed, these draw the Chinese, Japanese and Korean that Matplotlib's own font lacks.
+_FALLBACK_FONTS = ("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Hiragino Sans", "Arial Unicode MS")
 
 
 def check_path(path: Path, may_be_gif: bool = False) -> None:
     """Refuses a plot's path before any work is spent on it."""
-    *others, last = [".png", ".svg", ".pdf", *[".gif"] * may_be_gif]
+    suffixes = [".png", ".svg", ".pdf", *([".gif"] if may_be_gif else [])]
     require(
-        path.suffix.lower() in (*others, last),
-        f"{path}: a plot's name must end in {', '.join(others)} or {last}.",
+        path.suffix.lower() in suffixes, f"{path}: a plot's name must end in {either(suffixes)}."
     )
     atomic.check_writable(path)
 
@@ -61,8 +64,12 @@ def film(path: Path, animate: Callable[["Figure"], Iterator[None]]) -> None:
 def _new_figure() -> Iterator["Figure"]:
     import matplotlib.style
     from matplotlib.figure import Figure
+    from matplotlib.font_manager import get_font_names
 
-    with matplotlib.style.context(_STYLE), warnings.catch_warnings():
+    installed = get_font_names()
+    fonts = ["DejaVu Sans", *(font for font in _FALLBACK_FONTS if font in installed)]
+    style = _STYLE | {"font.family": fonts}
+    with matplotlib.style.context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield Figure(figsize=(9, 4.5), dpi=120, layout="constrained")
 
@@ -75,9 +82,26 @@ def use_log_scale(axes: "Axes") -> None:
     axes.yaxis.set_minor_formatter("{x:g}" if high < 20 * low else "")
 
 
-def colours(count: int) -> list[Any]:
-    """Distinct colours for up to 20 things; they repeat after that."""
-    import matplotlib
+def use_whole_ticks(*along: "Axis") -> None:
+    """For axes that count things."""
+    from matplotlib.ticker import MaxNLocator
 
-    palette = matplotlib.colormaps["tab20"]
-    return [palette((2 * n + n // 10 % 2) % 20) for n in range(count)]
+    for axis in along:
+        axis.set_major_locator(
+            MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+        )
+
+
+def set_title(figure: "Figure", answer: Mapping[str, Any], result: str) -> None:
+    """Every picture of an answer says which method gave it, and what came of it."""
+    figure.suptitle(f"{answer['method']}: {result}")
+
+
+def colours(count: int) -> list[Any]:
+    """Distinct colours for up to 60 things; they repeat after that."""
+    from matplotlib import colormaps
+
+    # The first map pairs each strong colour with a pale one, and the strong ones go first.
+    palette = [colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
+    palette += [colormaps[name](n) for name in ("tab20b", "tab20c") for n in range(20)]
+    return [palette[n % len(palette)] for n in range(count)]

@@ -58,8 +58,11 @@ class ServedModel(Model):
     def __repr__(self) -> str:
         return f"zoo.load({self.name!r}, server={self._server!r})"
 
-    def method(self, name: str) -> Method:
+    def check_method(self, name: str) -> None:
         require(name in _METHODS, f"A server has only the method 'export', not '{name}'.")
+
+    def method(self, name: str) -> Method:
+        self.check_method(name)
         return self.problem.served(self.record.arguments, self._predict)
 
     def answer(self, instance: Any, method: str, *arguments: Any) -> Json:

@@ -1,5 +1,6 @@
 """Parts for signatures that give each row a status of its own."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 import tensorflow as tf
@@ -28,19 +29,18 @@ def row_by_row(
 
     An output whose length varies has a `tf.RaggedTensorSpec`, and is padded with -1.
     """
+    # With a closure, TensorFlow would take all exports' first traces for one function's retracing.
+    function = functools.partial(_answer_rows, answer, row_outputs)
+    return tf.function(function, input_signature=[inputs], autograph=False)
 
-    @tf.function(input_signature=[inputs], autograph=False)
-    def answer_rows(request: Tensors) -> Tensors:
-        reply: Tensors = tf.map_fn(
-            answer, dict(request), fn_output_signature=row_outputs, parallel_iterations=2
-        )
-        return {
-            name: x.to_tensor(-1) if isinstance(x, tf.RaggedTensor) else x
-            for name, x in reply.items()
-        }
 
-    compiled: Callable[[Tensors], Tensors] = answer_rows
-    return compiled
+def _answer_rows(
+    answer: Callable[[Tensors], Tensors], row_outputs: Mapping[str, tf.TensorSpec], request: Tensors
+) -> Tensors:
+    reply = tf.map_fn(answer, dict(request), fn_output_signature=row_outputs, parallel_iterations=2)
+    return {
+        name: x.to_tensor(-1) if isinstance(x, tf.RaggedTensor) else x for name, x in reply.items()
+    }
 
 
 def cut(row: Tensors, counted_by: Mapping[str, str]) -> tuple[Tensors, dict[str, Tensor]]:
@@ -81,8 +81,8 @@ def if_ok(
 
 
 def statuses(checks: Mapping[str, Tensor]) -> Tensor:
-    """For a whole batch at once: each row's last failed check, or "ok"."""
+    """For a whole batch at once: each row's first failed check, or "ok"."""
     status = tf.constant("ok")
-    for complaint, holds in checks.items():
+    for complaint, holds in reversed(list(checks.items())):
         status = tf.where(holds, status, complaint)
     return status

@@ -37,9 +37,8 @@ def _describe(model: Model) -> Endpoint:
 def _guarded(endpoint: Endpoint) -> Endpoint:
     """TF Serving feeds a graph tensors of any shape, whatever the signature says."""
     # Saving traces every function again, unless it is concrete already.
-    traced = tf.function(endpoint.function, autograph=False).get_concrete_function(
-        dict(endpoint.inputs)
-    )
+    function = tf.function(endpoint.function, autograph=False)
+    traced = function.get_concrete_function(dict(endpoint.inputs))
 
     @tf.function(input_signature=[dict(endpoint.inputs)], autograph=False)
     def guarded(request: Tensors) -> Tensors:

@@ -12,7 +12,7 @@ from zoo.core.model import MODEL_FOLDER, Model, as_list, list_sources, load, rea
 from zoo.core.options import make_options
 from zoo.core.problem import Problem, check_seed
 from zoo.core.types import PathLike
-from zoo.errors import require
+from zoo.errors import require, require_whole
 from zoo.files import text
 from zoo.training.config import read_config
 from zoo.training.run_directory import Identity, RunDirectory
@@ -39,11 +39,9 @@ def train(
     the other workers get None.
     """
     check_seed(seed)
-    for name, count in {"workers": workers, "devices": 1 if devices is None else devices}.items():
-        require(
-            isinstance(count, int) and 1 <= count <= MAX_WORKERS,
-            f"{name} must be a whole number from 1 to {MAX_WORKERS}, not {count!r}.",
-        )
+    require_whole("workers", workers, high=MAX_WORKERS)
+    if devices is not None:
+        require_whole("devices", devices, high=MAX_WORKERS)
     gin_files = as_list(gin_file)
     config = read_config(gin_files, as_list(gin_param))
     problem = registry.find_problem(config.problem, config.imports)

@@ -15,6 +15,7 @@ import numpy as np
 
 from zoo.core import model as stored
 from zoo.core import registry
+from zoo.core.judge import GENERATED
 from zoo.core.learning import Setup, TrainingData
 from zoo.core.model import Model
 from zoo.core.problem import Budget, Problem
@@ -147,7 +148,7 @@ def _report_and_export(model: Model, run: Run, data: TrainingData, path: Path) -
     if not (path / stored.EVALUATION_FILE).exists():
         problem, options = model.problem, model.options({})
         instances = data.test or problem.generate(run.report_instances, 0, options)
-        judge = problem.judge([model], instances, data.test_description or "generated", options)
+        judge = problem.judge([model], instances, data.test_description or GENERATED, options)
         report = compare([model], judge, Budget(iterations=run.report_iterations))
         if page := problem.page(report):
             atomic.write_text(path / "report.html", page)

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import tensorflow as tf
-from rich import progress
-from rich.console import Console
 
+from zoo import progress
 from zoo.core.types import Json
 from zoo.files import atomic, figures
 from zoo.training.checkpoints import Position
@@ -39,16 +38,7 @@ class Monitor(Silent):
 
     def __init__(self, folder: Path, stages: Sequence[BuiltStage]):
         self._folder, self._stages = folder, stages
-        console = Console(stderr=True)
-        self._bar = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
+        self._bar = progress.make_bar()
         self._task = self._bar.add_task("compiling", total=None)
         self._history: list[Json] = []
 

@@ -14,7 +14,7 @@ from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core.learner import Learner, Update
 from zoo.core.learning import Draw, Objective, Setup, Source, TrainingData, Validation
 from zoo.core.precision import TYPES as PRECISIONS
-from zoo.errors import require, require_counts
+from zoo.errors import require, require_choice, require_counts
 
 
 @gin.register(module="zoo")
@@ -52,9 +52,7 @@ class Stage:
             self.jit_compile in (True, False, "collect", "gradients"),
             "Stage.jit_compile must be True, False, 'collect' or 'gradients'.",
         )
-        require(
-            self.precision in PRECISIONS, f"Stage.precision must be one of {', '.join(PRECISIONS)}."
-        )
+        require_choice("Stage.precision", self.precision, PRECISIONS)
         for name in ("max_gradient_norm", "max_seconds"):
             value = getattr(self, name)
             require(value is None or value > 0, f"Stage.{name} must be above 0, or None.")

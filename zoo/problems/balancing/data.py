@@ -11,8 +11,8 @@ from zoo.core.policy import Policy
 from zoo.errors import require, require_counts
 from zoo.problems.balancing import baselines
 from zoo.problems.balancing.decoding import Dispatcher
-from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, draw_setting
-from zoo.problems.balancing.instances import SETTINGS, Options, Trace
+from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
+from zoo.problems.balancing.instances import Options, Trace
 from zoo.problems.balancing.simulator import BalancingSimulator, Traces, stack
 
 _VALIDATION_STREAM = 7_020
@@ -96,12 +96,7 @@ class BalancingData(TrainingData):
         return self._mix.fleets if rates is None else [(len(rates), len(rates))]
 
     def _generate(self, fleet: tuple[int, int], jobs: int, rng: np.random.Generator) -> Trace:
-        options, rates = self._options, self._options.server_rates()
-        if options.setting:
-            trace = draw_setting(SETTINGS[options.setting], jobs, rng)
-            return dataclasses.replace(trace, rates=rates, floors=options.rules == "published")  # type: ignore[arg-type]
-        # Made-up sizes are near 1, where rounding down would erase them.
-        return self._mix.trace(fleet, rates, jobs, rng)
+        return flagged_trace(self._mix, fleet, jobs, self._options, rng)
 
     def _window(self, rng: np.random.Generator) -> Trace:
         lengths = np.array([len(trace) for trace in self._own])

@@ -27,15 +27,14 @@ class Dispatcher:
         whole = stack(traces, jobs, max(len(trace.rates) for trace in traces))
         state, pieces = _SIMULATOR.reset(whole, np.zeros((len(traces), 1), np.uint64)), []
         for start in range(0, jobs, _PIECE):
-            by_job = (x[:, start : start + _PIECE] for x in whole[:4])
-            piece = tf.nest.map_structure(tf.constant, Traces(*by_job, *whole[4:]))  # type: ignore[call-arg]
+            piece = tf.nest.map_structure(tf.constant, whole.part(start, start + _PIECE))
             state, servers = self._piece(piece, state)
             pieces.append(servers.numpy()[:, 0])
         return [row[: len(trace)] for row, trace in zip(np.hstack(pieces), traces, strict=True)]
 
     def _play(self, piece: Traces, state: State) -> tuple[State, Tensor]:
-        def advance(state: State, time: Tensor) -> tuple[State, Nest]:
-            decision, _ = self._policy.step(piece, _SIMULATOR.observe(piece, state), ())
+        def advance(state: State, _: Tensor) -> tuple[State, Nest]:
+            decision = self._policy.step(piece, _SIMULATOR.observe(piece, state), ())[0]
             server = decision.distribution.mode()
             return _SIMULATOR.step(piece, state, server, None)[0], server
 

@@ -6,20 +6,10 @@ from collections.abc import Sequence
 import gin
 import numpy as np
 
-from zoo.errors import require, require_counts
-from zoo.problems.balancing.instances import MAX_SERVERS, SETTINGS, Setting, Trace
+from zoo.errors import require
+from zoo.problems.balancing.instances import MAX_SERVERS, SETTINGS, Options, Setting, Trace
 
-PUBLISHED_JOBS, _PUBLISHED_SEED = 1_000, 100_000_000
-
-
-def published_episode(setting: Setting, episode: int, floors: bool = True) -> Trace:
-    """One of the public test episodes, which are numbered from 0 to 99."""
-    rng, draws = np.random.RandomState(_PUBLISHED_SEED + episode), []
-    for _ in range(PUBLISHED_JOBS):
-        size = 100 * (1 + rng.pareto(1.5)) if setting.is_pareto else rng.uniform(100, 1000)
-        draws.append((size, rng.exponential(setting.mean_gap)))
-    size, gaps = np.floor(draws).T.copy()
-    return Trace(gaps.cumsum(), size, size, np.array(setting.rates, float), floors, None, setting)
+PUBLISHED_JOBS = 1_000
 
 
 def draw_setting(setting: Setting, jobs: int, rng: np.random.Generator) -> Trace:
@@ -59,7 +49,6 @@ class TraceMix:
         self, fleet: tuple[int, int], rates: np.ndarray | None, jobs: int, rng: np.random.Generator
     ) -> Trace:
         """With the given rates, or else with made-up ones for a fleet of that size."""
-        require_counts("BalancingData", jobs=jobs)
         if rates is None:
             fitting = [s for s in SETTINGS.values() if fleet[0] <= len(s.rates) <= fleet[1]]
             if fitting and rng.random() < self.published_share:
@@ -72,6 +61,18 @@ class TraceMix:
         trace = Trace(gaps.cumsum(), size, size, rates)
         is_noisy = rng.random() < self.noisy_share
         return with_noise(trace, rng.uniform(0.1, 0.7), rng) if is_noisy else trace
+
+
+def flagged_trace(
+    mix: TraceMix, fleet: tuple[int, int], jobs: int, options: Options, rng: np.random.Generator
+) -> Trace:
+    """Of `--setting`, or else of the mix; on `--rates` if they are given."""
+    rates = options.server_rates()
+    if options.setting and rates is not None:
+        trace = draw_setting(SETTINGS[options.setting], jobs, rng)
+        return dataclasses.replace(trace, rates=rates, floors=options.rules == "published")
+    # Made-up sizes are near 1, where rounding down would erase them.
+    return mix.trace(fleet, rates, jobs, rng)
 
 
 def _rates(servers: int, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from zoo.core.options import option, split_numbers
 from zoo.core.table_options import DatedTableOptions
-from zoo.errors import UserError, require, suggest
+from zoo.errors import require, require_choice
 
 MAX_SERVERS, MAX_JOBS = 256, 5_000_000
 MAX_VALUE = 1e30
@@ -43,7 +43,7 @@ class Options(DatedTableOptions):
     rates: Any = option(
         None, "The servers' rates, such as 2,2,4.5: size per unit of time, or per second.", str
     )
-    rules: str = option("strict", "strict, or published, which rounds each duration down.")
+    rules: str = option("strict", "strict: durations are exact. published: each is rounded down.")
     setting: str | None = option(
         None, f"Rates and generated jobs as published: {', '.join(SETTINGS)}.", str
     )
@@ -55,10 +55,9 @@ class Options(DatedTableOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.rules in RULE_SETS, f"rules must be strict or published, not {self.rules!r}.")
-        if self.setting is not None and self.setting not in SETTINGS:
-            hint = suggest(self.setting, SETTINGS)
-            raise UserError(f"There is no setting '{self.setting}'. {hint}")
+        require_choice("rules", self.rules, RULE_SETS)
+        if self.setting is not None:
+            require_choice("setting", self.setting, list(SETTINGS))
         self.server_rates()
 
     def server_rates(self) -> np.ndarray | None:

@@ -1,11 +1,12 @@
 """Scoring dispatchers job by job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from zoo.core.judge import Judge
 from zoo.core.types import Json
+from zoo.evaluation.report import policy_verdict
 from zoo.problems.balancing import baselines
 from zoo.problems.balancing.instances import Trace
 
@@ -17,7 +18,7 @@ class BalancingJudge(Judge):
 
     unit, exact_scores = "jobs", False
     skipped = ("best", "untrained export")
-    columns = {"p99_jct": "99th percentile"}  # noqa: RUF012
+    columns: Mapping[str, str] = {"p99_jct": "99th percentile"}
 
     def __init__(self, traces: Sequence[Trace], description: str):
         super().__init__("JCT", traces, description)
@@ -43,6 +44,7 @@ class BalancingJudge(Judge):
         return {
             "notes": [
                 "JCT: a job's completion time, from its arrival to its finish.",
-                f"±: 95% interval over {over}, paired with the best rule, {report['best_rule']}.",
+                f"±: 95% interval over {over}, paired.",
+                policy_verdict(report),
             ]
         }

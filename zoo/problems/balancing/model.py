@@ -6,7 +6,7 @@ import gin
 import keras
 import tensorflow as tf
 
-from zoo.core.policy import Choice, Decision, Policy, Scores
+from zoo.core.policy import Choice, Decision, MemorylessPolicy
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.perceptron import Perceptron
@@ -35,7 +35,7 @@ class ServerScorer(keras.layers.Layer):
 
 @gin.register(module="zoo.balancing")
 @keras.saving.register_keras_serializable(package="zoo")
-class BalancingPolicy(Policy):
+class BalancingPolicy(MemorylessPolicy):
     """An actor, and a critic that shares no weights with it.
 
     Args:
@@ -67,9 +67,6 @@ class BalancingPolicy(Policy):
             by_server = self.critic.scores(observation)[..., None]
             value = _VALUE_SCALE * _mean_over_servers(by_server, observation.real)[..., 0]
         return Decision(Choice(_LOGIT_SCALE * logits, observation.real), value), memory
-
-    def score(self, encoding: Nest, observations: View, actions: Tensor, memory: Nest) -> Scores:
-        return Scores.of(self.step(encoding, observations, memory)[0], actions)
 
 
 def _mean_over_servers(values: Tensor, real: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def draw_dispatch(trace: Trace, answer: Json, figure: "Figure") -> None:
     where, when = figure.subplots(1, 2, width_ratios=[2, 3])
     where.scatter(servers[shown] + rng.uniform(-0.3, 0.3, len(shown)), trace.size[shown], **style)
     where.set(xlabel="server", ylabel="size", xlim=(-0.6, len(trace.rates) - 0.4))
-    where.xaxis.get_major_locator().set_params(integer=True)
+    figures.use_whole_ticks(where.xaxis)
     if trace.size.min() > 0 and trace.size.max() > 30 * trace.size.min():
         figures.use_log_scale(where)
     when.scatter(trace.arrival[shown], times[shown], **style)
@@ -33,4 +33,4 @@ def draw_dispatch(trace: Trace, answer: Json, figure: "Figure") -> None:
         )
     when.set(xlabel="arrival, from the first job", ylabel="completion time")
     when.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
-    figure.suptitle(f"{answer['method']}: {len(trace):,} jobs on {len(trace.rates)} servers")
+    figures.set_title(figure, answer, f"{len(trace):,} jobs on {len(trace.rates)} servers")

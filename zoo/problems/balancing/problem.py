@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.core.judge import Judge
+from zoo.core.judge import GENERATED, Judge
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.files import tables
-from zoo.problems.balancing import baselines, generator, requests
+from zoo.problems.balancing import baselines, requests
 from zoo.problems.balancing.files import read_trace
-from zoo.problems.balancing.instances import SETTINGS, Options, Trace
+from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
+from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace
 from zoo.problems.balancing.judge import BalancingJudge
 from zoo.problems.balancing.plot import draw_dispatch
 
@@ -46,16 +47,10 @@ class Balancing(Problem):
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Trace]:
         """Of `--setting`; else made-up workloads on `--rates`; else of `ten_uniform`."""
-        rng, rates = np.random.default_rng([seed, _TEST_STREAM]), options.server_rates()
-        jobs = generator.PUBLISHED_JOBS
-        if rates is not None and not options.setting:
-            return [generator.TraceMix().trace((1, 1), rates, jobs, rng) for _ in range(count)]
-        setting = SETTINGS[options.setting or "ten_uniform"]
-        fleet = {"floors": options.rules == "published"} | (
-            {} if rates is None else {"rates": rates}
-        )
-        traces = (generator.draw_setting(setting, jobs, rng) for _ in range(count))
-        return [dataclasses.replace(trace, **fleet) for trace in traces]  # type: ignore[arg-type]
+        rng, mix = np.random.default_rng([seed, _TEST_STREAM]), TraceMix()
+        options = _with_a_fleet(options)
+        fleet = (1, MAX_SERVERS)  # The flags have settled it.
+        return [flagged_trace(mix, fleet, PUBLISHED_JOBS, options, rng) for _ in range(count)]
 
     def baselines(self, model: "Model") -> Methods:
         return {name: functools.partial(_method, rule) for name, rule in baselines.RULES.items()}
@@ -82,12 +77,17 @@ class Balancing(Problem):
         description: str,
         options: Options,
     ) -> Judge:
-        if description == "generated" and (options.setting or options.rates is None):
-            description = f"generated, {options.setting or 'ten_uniform'}"
+        if description == GENERATED and (setting := _with_a_fleet(options).setting):
+            description += f", {setting}"
         return BalancingJudge(instances, description)
 
     def plot(self, instance: Trace, answer: Json, figure: "Figure") -> None:
         draw_dispatch(instance, answer, figure)
+
+
+def _with_a_fleet(options: Options) -> Options:
+    has_fleet = options.server_rates() is not None
+    return options if has_fleet else dataclasses.replace(options, setting="ten_uniform")
 
 
 def _method(choose: Callable[[Trace], np.ndarray]) -> Method:

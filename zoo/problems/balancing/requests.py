@@ -4,9 +4,9 @@ import numpy as np
 
 from zoo.core.problem import Budget, Method, Predict
 from zoo.core.types import Json
-from zoo.errors import require
 from zoo.problems.balancing.baselines import describe
 from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
+from zoo.serving.requests import only_row
 
 
 def by_export(predict: Predict) -> Method:
@@ -23,10 +23,9 @@ def by_export(predict: Predict) -> Method:
                 "size": trace.estimate[job, None],
                 "state": state,
             }
-            reply = predict(fleet | now)
-            require(reply["status"][0] == "ok", f"The export refuses it: {reply['status'][0]}.")
-            server = servers[job] = reply["server"][0]
-            state = reply["next_state"]
+            reply = only_row(predict(fleet | now))
+            server = servers[job] = reply["server"]
+            state = reply["next_state"][None]
             backlog[server] += trace.durations(trace.size[job], server)
             believed[server] += trace.durations(trace.estimate[job], server)
         return describe(trace, servers)

@@ -36,12 +36,12 @@ def make_endpoint(policy: Policy) -> Endpoint:
             return tf.reduce_all(fits | tf.logical_not(counted), axis=1)
 
         checks = {
-            "state must be zeros, or an earlier reply's": within(state, -1e3) & (state[:, 0] >= 0),
-            "size must be 0 or more": within(size[:, None], 0),
-            "rates must be above 0": within(rates, 1 / MAX_VALUE, real),
-            "backlog must be 0 or more": within(backlog, 0, real),
-            "backlog or rates has fewer than server_count entries": count <= given,
             f"server_count must be from 1 to {MAX_SERVERS}": (count >= 1) & (count <= MAX_SERVERS),
+            "backlog or rates has fewer than server_count entries": count <= given,
+            "backlog must be 0 or more": within(backlog, 0, real),
+            "rates must be above 0": within(rates, 1 / MAX_VALUE, real),
+            "size must be 0 or more": within(size[:, None], 0),
+            "state must be zeros, or an earlier reply's": within(state, -1e3) & (state[:, 0] >= 0),
         }
         status = rows.statuses(checks)
         is_ok = status == "ok"

@@ -10,6 +10,7 @@ from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Tensor
 from zoo.problems.balancing import features
 from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
+from zoo.serving.requests import padded
 
 
 class Traces(NamedTuple):
@@ -27,6 +28,11 @@ class Traces(NamedTuple):
     unit: Tensor
     """A typical duration. It scales rewards, and the policy never sees it."""
 
+    def part(self, start: int, stop: int) -> "Traces":
+        """Some consecutive jobs of each."""
+        by_job = "gaps", "size", "estimate", "real"
+        return self._replace(**{name: getattr(self, name)[:, start:stop] for name in by_job})
+
 
 class State(NamedTuple):
     """As the job numbered `time` arrives."""
@@ -40,15 +46,12 @@ class State(NamedTuple):
 
 
 def stack(traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
-    def padded(rows: Sequence[np.ndarray], width: int) -> np.ndarray:
-        return np.stack([np.pad(row, (0, width - len(row))) for row in rows])
-
     return Traces(
-        padded([np.diff(trace.arrival) for trace in traces], jobs),
-        padded([trace.size for trace in traces], jobs),
-        padded([trace.estimate for trace in traces], jobs),
-        padded([np.ones(len(trace), bool) for trace in traces], jobs),
-        padded([trace.rates for trace in traces], servers),
+        padded([np.diff(trace.arrival) for trace in traces], float, jobs),
+        padded([trace.size for trace in traces], float, jobs),
+        padded([trace.estimate for trace in traces], float, jobs),
+        padded([np.ones(len(trace), bool) for trace in traces], bool, jobs),
+        padded([trace.rates for trace in traces], float, servers),
         np.array([trace.floors for trace in traces]),
         np.array([trace.typical_duration for trace in traces]),
     )
@@ -101,12 +104,10 @@ class BalancingSimulator(Simulator):
     def _look(self, instance: Traces, state: State) -> tuple[features.View, Tensor]:
         rates = tf.broadcast_to(instance.rates[:, None], tf.shape(state.believed))
         estimate = self._now(instance, instance.estimate, state)
-        overdue = tf.math.divide_no_nan(OVERDUE * estimate[..., None], rates) * tf.sign(
-            state.backlog
-        )
-        return features.observe(
-            tf.where(state.believed > 0, state.believed, overdue), rates, estimate, state.history
-        )
+        is_busy = tf.sign(state.backlog)
+        overdue = tf.math.divide_no_nan(OVERDUE * estimate[..., None], rates) * is_busy
+        seen = tf.where(state.believed > 0, state.believed, overdue)
+        return features.observe(seen, rates, estimate, state.history)
 
     def _now(self, instance: Traces, by_job: Tensor, state: State) -> Tensor:
         return tf.gather(by_job, tf.minimum(state.time, self.horizon(instance) - 1), batch_dims=1)

@@ -10,7 +10,7 @@ import numpy as np
 from zoo.core.options import option
 from zoo.core.table_options import TableOptions
 from zoo.core.types import Json
-from zoo.errors import require
+from zoo.errors import require, require_whole
 
 MAX_ROWS = 1_000_000
 SEEDS = 2**31
@@ -32,7 +32,8 @@ class Options(TableOptions):
             bool(re.fullmatch(r"(\w+(\.\w+)*(?<!\.py):)?[^:]+", self.env)),
             f"--env={self.env} must be ID or MODULE:ID, with a module's name and no path or .py.",
         )
-        require(self.max_steps is None or self.max_steps >= 1, "max_steps must be at least 1.")
+        if self.max_steps is not None:
+            require_whole("max_steps", self.max_steps)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from zoo.core.judge import Judge
 from zoo.core.types import Json
+from zoo.evaluation.report import policy_verdict
 
 
 class EpisodeJudge(Judge):
@@ -16,4 +17,5 @@ class EpisodeJudge(Judge):
         return np.array(answers[0]["returns"]), {}
 
     def findings(self, report: Json) -> Json:
-        return {"notes": ["±: 95% interval over episodes, paired by their seeds."]}
+        intervals = "±: 95% interval over episodes, paired by their seeds."
+        return {"notes": [intervals, policy_verdict(report)]}

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core import noise
-from zoo.core.policy import Choice, Decision, Policy, Scores
+from zoo.core.policy import Choice, Decision, MemorylessPolicy
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require_counts
 from zoo.layers.perceptron import Perceptron
@@ -15,7 +15,7 @@ from zoo.problems.control.instances import Spaces
 
 @gin.register(module="zoo.control")
 @keras.saving.register_keras_serializable(package="zoo")
-class ControlPolicy(Policy):
+class ControlPolicy(MemorylessPolicy):
     """A continuous action is normal, in units where its bounds are -1 and 1.
 
     Args:
@@ -27,15 +27,10 @@ class ControlPolicy(Policy):
         super().__init__()
         require_counts("ControlPolicy", width=width)
         self.spaces, self.width = Spaces(**spaces), width
-        size, states, choices = (
-            self.spaces.observation_size,
-            self.spaces.states,
-            self.spaces.choices,
-        )
-        inputs, outputs = (
-            states[1] if states else size,
-            choices[1] if choices else len(self.spaces.low),
-        )
+        size = self.spaces.observation_size
+        states, choices = self.spaces.states, self.spaces.choices
+        inputs = states[1] if states else size
+        outputs = choices[1] if choices else len(self.spaces.low)
         self.centre = self.add_weight((size,), "zeros", trainable=False)
         self.spread = self.add_weight((size,), "ones", trainable=False)
         self.actor = Perceptron(inputs, width, width, outputs, starts_at_zero=True)
@@ -64,9 +59,6 @@ class ControlPolicy(Policy):
             return Decision(Choice(outputs), value), memory
         normal = noise.distributions().Normal(outputs, tf.exp(self.log_deviation) / 2)
         return Decision(noise.distributions().Independent(normal, 1), value), memory
-
-    def score(self, encoding: Nest, observations: Tensor, actions: Tensor, memory: Nest) -> Scores:
-        return Scores.of(self.step(encoding, observations, memory)[0], actions)
 
     def for_environment(self, action: Tensor) -> Tensor:
         """A sampled action in the environment's own units, and within its bounds."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from zoo.core.types import Json
+from zoo.files import figures
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -14,6 +15,9 @@ def draw_actions(observations: np.ndarray, answer: Json, figure: "Figure") -> No
     seen, done = figure.subplots(2, 1, sharex=True)
     seen.plot(observations.reshape(len(observations), -1)[:, :10], marker=".")
     done.plot(answer["actions"], marker=".", drawstyle="steps-mid")
-    seen.set(ylabel="observation", title=answer["method"])
-    done.xaxis.get_major_locator().set_params(integer=True)
+    seen.set(ylabel="observation")
+    figures.use_whole_ticks(done.xaxis)
+    if np.asarray(answer["actions"]).dtype.kind == "i":
+        figures.use_whole_ticks(done.yaxis)
     done.set(xlabel="row", ylabel="action")
+    figures.set_title(figure, answer, f"actions for {len(observations):,} observations")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.core.judge import Judge
+from zoo.core.judge import GENERATED, Judge
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
@@ -72,7 +72,7 @@ class Control(Problem):
         options: Options,
     ) -> Judge:
         require(
-            description == "generated", "A control model is judged by playing. Leave out --input."
+            description == GENERATED, "A control model is judged by playing. Leave out --input."
         )
         for model in models:
             require(

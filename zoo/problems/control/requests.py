@@ -6,20 +6,13 @@ import numpy as np
 
 from zoo.core.problem import Method, Predict
 from zoo.core.types import Json
-from zoo.errors import UserError
 from zoo.problems.control.instances import Episodes
-from zoo.serving.deployment import MAX_BATCH_ROWS
+from zoo.serving.requests import predict_table
 
 
 def by_export(predict: Predict) -> Method:
     def act(observations: np.ndarray) -> np.ndarray:
-        actions = []
-        for first in range(0, len(observations), MAX_BATCH_ROWS):
-            reply = predict({"observation": observations[first : first + MAX_BATCH_ROWS]})
-            for row in np.flatnonzero(reply["status"] != "ok"):
-                raise UserError(f"Observation {first + row + 1}: {reply['status'][row]}.")
-            actions.append(reply["action"])
-        return np.concatenate(actions)
+        return predict_table(predict, {"observation": observations})["action"]
 
     return lambda instance, _: answer_with(instance, act)
 

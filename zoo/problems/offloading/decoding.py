@@ -67,9 +67,9 @@ def _flip_while_better(graph: Graphs, start: Choice) -> Choice:
         found = loops.shaped_as(choice, found)
         return found, tf.reduce_any(found.cost < choice.cost)
 
-    best: Choice = tf.while_loop(
+    best, _ = tf.while_loop(
         lambda _, improved: improved, descend, (start, span > 0), maximum_iterations=_FLIP_ROUNDS
-    )[0]
+    )
     return best
 
 

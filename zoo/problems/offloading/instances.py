@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 import heapq
-import numbers
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from zoo.core.options import option
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require_choice, require_number
 
 TaskId: TypeAlias = str | int
 
@@ -39,23 +38,16 @@ class Platform:
     server_speed: float = option(10.0, "The server's CPU, in MiB of task a second.")
     rules: str = option(
         "strict",
-        "'strict': a link carries one transfer at a time. 'published': as in the MRLCO paper, "
-        "root uploads and all downloads never queue.",
+        "strict: a link carries one transfer at a time. published: as in the MRLCO paper, root "
+        "uploads and all downloads never queue.",
     )
     energy_weight: float = option(0.0, "From 0 (minimise latency) to 1 (minimise energy).")
 
     def __post_init__(self) -> None:
-        for name, (low, high) in (
-            dict.fromkeys(RATES, RATE_RANGE) | {"energy_weight": (0, 1)}
-        ).items():
-            value = getattr(self, name)
-            require(
-                isinstance(value, numbers.Real) and low <= float(value) <= high,
-                f"{name} must be a number from {low:g} to {high:g}, not {value!r}.",
-            )
-        require(
-            self.rules in RULE_SETS, f"rules must be 'strict' or 'published', not {self.rules!r}."
-        )
+        for name in RATES:
+            require_number(name, getattr(self, name), *RATE_RANGE)
+        require_number("energy_weight", self.energy_weight, 0, 1)
+        require_choice("rules", self.rules, RULE_SETS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -49,9 +49,8 @@ def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
         if tables.holds_uplink[task]:
             uplink = sent
         server = max(server, sent) + tables.seconds[task, 2]
-        done = downlink = (max(downlink, server) if tables.strict else server) + tables.seconds[
-            task, 3
-        ]
+        download_starts = max(downlink, server) if tables.strict else server
+        done = downlink = download_starts + tables.seconds[task, 3]
     else:
         done = sent = device = start + tables.seconds[task, 0]
     latest = max(rows[before, LATEST], done, start + tables.path[task, offload])

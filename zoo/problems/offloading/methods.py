@@ -1,7 +1,7 @@
 """The ways to answer an instance with the network."""
 
 from zoo.core.policy import Policy
-from zoo.core.problem import Budget, Method
+from zoo.core.problem import Budget, LearnedMethods, Method
 from zoo.core.types import Json
 from zoo.problems.offloading import baselines, decoding, search, serving
 from zoo.problems.offloading.generator import generate_graph
@@ -13,9 +13,7 @@ from zoo.problems.offloading.schedule import Plan, describe
 _TASKS_PER_SECOND = 700
 
 
-class LearnedMethods:
-    """Methods are returned compiled, so that time limits hold from the first call."""
-
+class OffloadingMethods(LearnedMethods):
     def __init__(self, network: Policy):
         self._network = network
         self._one_pass = decoding.compile_one_pass(network)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from zoo.core.types import Json
+from zoo.files import figures
 from zoo.problems.offloading.schedule import RESOURCES
 
 if TYPE_CHECKING:
@@ -39,16 +40,16 @@ def draw_schedule(answer: Json, figure: "Figure") -> None:
             label, room = str(entry["task"]), (end - start) / character
             across = len(label) <= room and height >= 0.07
             if across or (room >= 1.7 and len(label) <= 16 * height):
-                style = {"ha": "center", "va": "center", "rotation": 0 if across else 90}
-                axes.text((start + end) / 2, centre, label, fontsize=7, **style)  # type: ignore[arg-type]
+                style: Json = {"ha": "center", "va": "center", "rotation": 0 if across else 90}
+                axes.text((start + end) / 2, centre, label, fontsize=7, **style)
     axes.axvline(answer["latency"], color="black", linestyle="--", linewidth=1)
     axes.set_yticks(range(len(RESOURCES)), RESOURCES)
     axes.set(ylim=(len(RESOURCES) - 0.5, -0.5), xlim=(0, None), xlabel="seconds")
-    axes.set_title(
-        f"{answer['method']}: latency {answer['latency']:.6g} s, energy {answer['energy']:.6g} J, "
-        f"{len(answer['offloaded'])} of {len(answer['order'])} tasks offloaded "
-        f"({answer['rules']} rules)",
-        fontsize=11,
+    figures.set_title(
+        figure,
+        answer,
+        f"{len(answer['offloaded'])} of {len(answer['order'])} tasks offloaded, latency "
+        f"{answer['latency']:.5g} s, energy {answer['energy']:.5g} J ({answer['rules']} rules)",
     )
 
 

@@ -52,10 +52,9 @@ class Offloading(Problem):
         return {**rules, "exact": _exact}
 
     def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.offloading.methods import LearnedMethods
+        from zoo.problems.offloading.methods import OffloadingMethods
 
-        methods = LearnedMethods(network)
-        return {"policy": methods.policy, "export": methods.export, "best": methods.best}
+        return OffloadingMethods(network).by_name()
 
     def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
         from zoo.problems.offloading.serving import make_endpoint

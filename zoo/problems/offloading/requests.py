@@ -6,10 +6,9 @@ import numpy as np
 
 from zoo.core.problem import Budget, Method, Predict
 from zoo.core.types import Json
-from zoo.errors import require
 from zoo.problems.offloading.instances import RATES, Instance
 from zoo.problems.offloading.schedule import Plan, describe
-from zoo.serving.padding import padded
+from zoo.serving.requests import only_row, padded
 
 PLATFORM_NUMBERS = (*RATES, "energy_weight")
 
@@ -32,8 +31,7 @@ def make_request(batch: Sequence[Instance], tasks: int = 0) -> dict[str, np.ndar
 
 def by_export(predict: Predict) -> Method:
     def export(instance: Instance, _: Budget) -> Json:
-        reply = {key: rows[0] for key, rows in predict(make_request([instance])).items()}
-        require(reply["status"] == "ok", f"The export refuses it: {reply['status']}.")
+        reply = only_row(predict(make_request([instance])))
         order = reply["order"][: len(instance.graph)].tolist()
         return describe(instance, Plan(order, reply["offloaded"][order].tolist()))
 

@@ -9,21 +9,19 @@ from zoo.core.types import Tensor
 from zoo.problems.offloading import instances
 from zoo.problems.offloading.instances import MIB
 from zoo.problems.offloading.requests import PLATFORM_NUMBERS
+from zoo.serving import rows
 
 # Counts rather than masks, because TF Serving pads a tensor with its first element.
-REQUEST_SPEC = {
-    name: tf.TensorSpec([None] * rank, dtype, name)
-    for name, rank, dtype in [
-        ("task_count", 1, tf.int32),
-        ("size", 2, tf.float64),
-        ("result_size", 2, tf.float64),
-        ("edge_count", 1, tf.int32),
-        ("edge_from", 2, tf.int32),
-        ("edge_to", 2, tf.int32),
-        ("rules", 1, tf.string),
-        *[(name, 1, tf.float64) for name in PLATFORM_NUMBERS],
-    ]
-}
+REQUEST_SPEC = rows.specs(
+    task_count=((), tf.int32),
+    size=((None,), tf.float64),
+    result_size=((None,), tf.float64),
+    edge_count=((), tf.int32),
+    edge_from=((None,), tf.int32),
+    edge_to=((None,), tf.int32),
+    rules=((), tf.string),
+    **dict.fromkeys(PLATFORM_NUMBERS, ((), tf.float64)),
+)
 
 
 class Graphs(NamedTuple):

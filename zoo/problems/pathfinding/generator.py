@@ -34,9 +34,8 @@ def maze(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     from scipy.sparse import coo_array, csgraph
 
     pitch = int(rng.integers(2, 5))
-    junction = np.arange((height // pitch + 1) * (width // pitch + 1)).reshape(
-        -1, width // pitch + 1
-    )
+    rows, columns = height // pitch + 1, width // pitch + 1
+    junction = np.arange(rows * columns).reshape(rows, columns)
     first = np.concatenate([junction[:-1].ravel(), junction[:, :-1].ravel()])
     second = np.concatenate([junction[1:].ravel(), junction[:, 1:].ravel()])
     weights = coo_array((1 + rng.random(len(first)), (first, second)), (junction.size,) * 2)

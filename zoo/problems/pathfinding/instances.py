@@ -6,7 +6,7 @@ import functools
 import numpy as np
 
 from zoo.core.options import option
-from zoo.errors import require
+from zoo.errors import require, require_whole
 
 MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 """Wait, right, down, left and up, as rows and columns."""
@@ -27,11 +27,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, most in (("agents", MAX_ROBOTS), ("max_steps", MAX_STEPS)):
-            value = getattr(self, name)
-            require(
-                value is None or (isinstance(value, int | np.integer) and 1 <= value <= most),
-                f"{name} must be a whole number from 1 to {most:,}, not {value!r}.",
-            )
+            if (value := getattr(self, name)) is not None:
+                require_whole(name, value, high=most)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Scoring plans against their lower bound."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ UNSOLVED_RATIO = 5.0
 
 class PathfindingJudge(Judge):
     skipped = ("export", "untrained export")  # They play the same plan as `policy`.
-    columns = {"solved": "solved"}  # noqa: RUF012
+    columns: Mapping[str, str] = {"solved": "solved"}
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
         ratios = [cost_ratio(answer) for answer in answers]

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from zoo.core.policy import Policy
-from zoo.core.problem import Budget, Method
+from zoo.core.problem import Budget, LearnedMethods, Method
 from zoo.problems.pathfinding import requests, search
 from zoo.problems.pathfinding.answers import describe
 from zoo.problems.pathfinding.decoding import Player
@@ -17,9 +17,7 @@ from zoo.serving.layout import DEFAULT_SIGNATURE
 _TINY = Scenario(np.ones((2, 2), bool), np.array([0, 1]), np.array([1, 0]), max_steps=2)
 
 
-class LearnedMethods:
-    """Methods are returned compiled, so that time limits hold from the first call."""
-
+class PathfindingMethods(LearnedMethods):
     def __init__(self, network: Policy):
         self._network = network
 

@@ -78,9 +78,8 @@ class PathfindingPolicy(Policy):
         # Reading from an array spares each step's gradient the size of the whole sequence.
         steps = tf.shape(summary)[loops.TIME_AXIS]
         in_order = tf.transpose(summary, [2, 0, 1, 3, 4])
-        by_time = tf.TensorArray(tf.float32, steps, element_shape=in_order.shape[1:]).unstack(
-            in_order
-        )
+        unwritten = tf.TensorArray(tf.float32, steps, element_shape=in_order.shape[1:])
+        by_time = unwritten.unstack(in_order)
         memories = loops.scan(remember, memory, steps)[1]
         decision, logits = self._decide(observations, by_direction, summary, memories)
         validity = self.validity_head(by_direction)[..., 0]

@@ -38,10 +38,10 @@ class Step(NamedTuple):
     @classmethod
     def of(cls, world: World) -> "Step":
         robots = len(world.starts)
-        by_cell, by_robot = np.full((2, len(world.moves)), NONE), np.zeros((4, robots), np.int64)
-        return cls(
-            *by_cell, by_robot[0], np.zeros((robots, 5), np.int64), *by_robot[1:], np.zeros(5)
-        )  # type: ignore[call-arg]
+        occupant, claimant = np.full((2, len(world.moves)), NONE)
+        target, tried, pusher, partner = np.zeros((4, robots), np.int64)
+        ranked = np.zeros((robots, 5), np.int64)
+        return cls(occupant, claimant, target, ranked, tried, pusher, partner, np.zeros(5))
 
 
 @kernel

@@ -59,19 +59,13 @@ def _draw_map(
         np.where(scenario.free, 1, 0.3), cmap="gray", vmin=0, vmax=1, interpolation="nearest"
     )
     x, y = scenario.points(scenario.goals).T
-    style: dict[str, Any] = {
-        "marker": "s",
-        "facecolors": "none",
-        "linewidths": size / 14,
-        "zorder": 2,
-    }
+    style: Json = {"marker": "s", "facecolors": "none", "linewidths": size / 14, "zorder": 2}
     axes.scatter(x, y, s=(0.75 * size) ** 2, edgecolors=colours, **style)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
+    figures.use_whole_ticks(axes.xaxis, axes.yaxis)
     axes.spines[:].set_visible(True)
     axes.set_ylabel("y")
     result = f"not solved ({answer['status'].replace('_', ' ')})"
     if answer["solved"]:
         result = f"sum of costs {answer['sum_of_costs']:,}, at least {answer['lower_bound']:,}"
-    figure.suptitle(f"{answer['method']}: {robots:,} robots, {result}")
+    figures.set_title(figure, answer, f"{robots:,} robots, {result}")
     return axes, colours, size

@@ -54,10 +54,9 @@ class Pathfinding(Problem):
         return {name: functools.partial(_baseline, name) for name in ("pibt", *self.searches)}
 
     def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.pathfinding.methods import LearnedMethods
+        from zoo.problems.pathfinding.methods import PathfindingMethods
 
-        methods = LearnedMethods(network)
-        return {"policy": methods.policy, "export": methods.export, "best": methods.best}
+        return PathfindingMethods(network).by_name()
 
     def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
         from zoo.problems.pathfinding.serving import make_endpoints

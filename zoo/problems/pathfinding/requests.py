@@ -6,10 +6,9 @@ import numpy as np
 
 from zoo.core.problem import Budget, Method, Predict
 from zoo.core.types import Arrays, Json
-from zoo.errors import require
 from zoo.problems.pathfinding.answers import OUT_OF_STEPS, Plan, describe
 from zoo.problems.pathfinding.instances import Scenario
-from zoo.serving.padding import padded
+from zoo.serving.requests import only_row, padded
 
 
 def for_distances(batch: Sequence[Scenario]) -> dict[str, np.ndarray]:
@@ -31,8 +30,8 @@ def for_plan(batch: Sequence[Scenario], seed: int = 0) -> dict[str, np.ndarray]:
     }
 
 
-def for_first_step(batch: Sequence[Scenario], state_size: int, seed: int = 0) -> Arrays:
-    request = for_plan(batch, seed)
+def for_first_step(batch: Sequence[Scenario], state_size: int) -> Arrays:
+    request = for_plan(batch)
     del request["max_steps"]
     request["positions"] = request.pop("starts")
     tables = [scenario.distances.reshape(-1, *scenario.free.shape, 2) for scenario in batch]
@@ -45,8 +44,7 @@ def for_first_step(batch: Sequence[Scenario], state_size: int, seed: int = 0) ->
 
 def by_export(predict: Predict) -> Method:
     def export(scenario: Scenario, budget: Budget) -> Json:
-        reply = {key: rows[0] for key, rows in predict(for_plan([scenario], budget.seed)).items()}
-        require(reply["status"] == "ok", f"The export refuses it: {reply['status']}.")
+        reply = only_row(predict(for_plan([scenario], budget.seed)))
         positions = reply["positions"][: reply["steps"] + 1, : len(scenario.starts)]
         return describe(scenario, Plan((positions @ [1, scenario.free.shape[1]]).T, OUT_OF_STEPS))
 

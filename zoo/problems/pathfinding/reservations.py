@@ -37,7 +37,8 @@ class Book(NamedTuple):
         by_visit = np.zeros((5, robots * horizon + cells), np.int32)
         by_visit[:2, -cells:] = NONE
         paths, arrivals = np.zeros((robots, horizon), np.int32), np.zeros(robots, np.int64)
-        return cls(paths, arrivals, *by_visit, np.zeros(1 << 20, np.int64), np.zeros(1, np.int64))  # type: ignore[call-arg]
+        heap, searches = np.zeros(1 << 20, np.int64), np.zeros(1, np.int64)
+        return cls._make([paths, arrivals, *by_visit, heap, searches])
 
     def joint_paths(self) -> np.ndarray:
         """`[A, makespan + 1]`."""

@@ -61,14 +61,15 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
         "next_state": tf.TensorSpec([None, state_size], tf.float32),
     }
     tables = _STATUS | {"distances": tf.TensorSpec([None, None, None, 2], tf.int16)}
-    parts = {
-        DEFAULT_SIGNATURE: (_plan, _PLAN_SPEC, plans, requests.for_plan(example)),
-        "step": (_step, step_spec, steps, requests.for_first_step(example, state_size)),
+    plan, step = functools.partial(_plan, policy), functools.partial(_step, policy)
+    parts: dict[str, tuple[Callable[[Tensors], Tensors], Tensors, Tensors, Tensors]] = {
+        DEFAULT_SIGNATURE: (plan, _PLAN_SPEC, plans, requests.for_plan(example)),
+        "step": (step, step_spec, steps, requests.for_first_step(example, state_size)),
         "distances": (_distances, _MAP_SPEC, tables, requests.for_distances(example)),
     }
     return {
-        name: Endpoint(rows.row_by_row(functools.partial(answer, policy), spec, out), spec, request)
-        for name, (answer, spec, out, request) in parts.items()
+        name: Endpoint(rows.row_by_row(answer, inputs, outputs), inputs, request)
+        for name, (answer, inputs, outputs, request) in parts.items()
     }
 
 
@@ -147,7 +148,7 @@ def _step(policy: Policy, row: Tensors) -> Tensors:
     return _with_scene(row, "positions", checks, tables, step, refusal)
 
 
-def _distances(policy: Policy, row: Tensors) -> Tensors:
+def _distances(row: Tensors) -> Tensors:
     shape = tf.concat([tf.shape(row["goals"])[:1], tf.shape(row["grid"]), [2]], axis=0)
     # Every row's output is as large as the batch's padding, so that counts too.
     fits = tf.reduce_prod(tf.cast(shape[:3], tf.int64)) <= MAX_ROBOTS_TIMES_CELLS
@@ -183,9 +184,9 @@ def _with_scene(
     checks["grid is smaller than height and width say"] = tf.reduce_all(
         tf.shape(free) == [height, width]
     )
-    checks[f"the map is over {MAX_CELLS} cells, or times robots over {MAX_ROBOTS_TIMES_CELLS}"] = (
-        size <= MAX_CELLS
-    ) & (size * tf.cast(count, tf.int64) <= MAX_ROBOTS_TIMES_CELLS)
+    fits = (size <= MAX_CELLS) & (size * tf.cast(count, tf.int64) <= MAX_ROBOTS_TIMES_CELLS)
+    too_large = f"the map is over {MAX_CELLS} cells, or times robots over {MAX_ROBOTS_TIMES_CELLS}"
+    checks[too_large] = fits
     cells, is_free = {}, tf.pad(tf.reshape(free, [-1]), [[0, 1]])
     for name in (where, "goals"):
         x, y = tf.unstack(cut[name], axis=1)

@@ -143,9 +143,8 @@ def _partners(floor: Floor, wanted: Tensor) -> Tensor:
     )
     is_blocking = (floor.distances(last, pusher)[..., 0] == 0) | falls(pusher, last, cell)
     must_pass = is_pair & ~can_dodge & is_blocking & falls(pushed, cell, last)
-    can_pass = walk(wanted, floor.here, tf.reduce_any(must_pass, axis=1), lambda a, b: b != wanted)[
-        2
-    ]
+    is_stuck = tf.reduce_any(must_pass, axis=1)
+    *_, can_pass = walk(wanted, floor.here, is_stuck, lambda _, cell: cell != wanted)
     side = tf.argmax(tf.where(must_pass, tf.where(is_ahead, 2, 1), 0), axis=1)
     return tf.where(can_pass, tf.gather(neighbours, side, batch_dims=1), floor.count)
 

@@ -61,6 +61,11 @@ def describe(cluster: Cluster, counts: np.ndarray, rates: Rates) -> Json:
     return lay_out(cluster, counts, mean_throughput(cluster, counts, rates), worst, app_means)
 
 
+def counts_of(cluster: Cluster, answer: Json) -> np.ndarray:
+    """The mixes `[N, A]` that an answer describes."""
+    return np.array([[node.get(app, 0) for app in cluster.apps] for node in answer["nodes"]], int)
+
+
 def lay_out(cluster: Cluster, counts: np.ndarray, mean: Any, worst: Any, app_means: Any) -> Json:
     """As `describe`, with throughputs that are known already."""
 

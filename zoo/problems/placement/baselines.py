@@ -54,9 +54,8 @@ def _ladders(
     cluster: Cluster, counts: np.ndarray, app: int, rates: Rates
 ) -> tuple[np.ndarray, np.ndarray]:
     """What each further container of the app gains on each node, and how many the node may take."""
-    room = np.minimum(
-        cluster.slots - counts.sum(axis=1), cluster.limits[:, app] - counts[:, app]
-    ).clip(0, cluster.containers[app])
+    free, below_limit = cluster.slots - counts.sum(axis=1), cluster.limits[:, app] - counts[:, app]
+    room = np.minimum(free, below_limit).clip(0, cluster.containers[app])
     rungs = np.minimum(np.arange(room.max() + 1), room[:, None])
     ladders = counts[:, None] + rungs[..., None] * (np.arange(counts.shape[1]) == app)
     values, shortfalls = rates.value(ladders, cluster.min_throughput)

@@ -120,9 +120,8 @@ class Batches(TrainingData):
     def _scores(self, placements: Sequence[np.ndarray]) -> np.ndarray:
         def score(cluster: Cluster, padded: np.ndarray) -> float:
             counts = padded[: len(cluster.slots)]
-            unplaced = answers.count_unplaced(cluster, counts).sum() / max(
-                cluster.containers.sum(), 1
-            )
+            wanted = max(cluster.containers.sum(), 1)
+            unplaced = answers.count_unplaced(cluster, counts).sum() / wanted
             return answers.mean_throughput(cluster, counts, rates) + UNPLACED_REWARD * unplaced
 
         rates = self._present_rates()

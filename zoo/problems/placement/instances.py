@@ -1,14 +1,13 @@
 """A batch as the user describes it, and the same as arrays over one model's apps."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from zoo.core.options import option
 from zoo.core.table_options import TableOptions
-from zoo.errors import UserError, require, suggest
+from zoo.errors import UserError, require, require_number, require_whole, suggest
 from zoo.files.cells import column_key
 
 MAX_APPS, MAX_SLOTS = 64, 64
@@ -26,15 +25,9 @@ class Options(TableOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.max_replicas is None
-            or (isinstance(self.max_replicas, int) and self.max_replicas >= 1),
-            f"max_replicas must be a whole number of at least 1, not {self.max_replicas!r}.",
-        )
-        require(
-            isinstance(self.min_throughput, int | float) and 0 <= self.min_throughput < math.inf,
-            f"min_throughput must be a number, 0 or more, not {self.min_throughput!r}.",
-        )
+        if self.max_replicas is not None:
+            require_whole("max_replicas", self.max_replicas)
+        require_number("min_throughput", self.min_throughput)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Scoring placements under one throughput model, whichever model made them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from zoo.core.judge import Judge
 from zoo.core.model import Model
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.problems.placement.answers import describe
+from zoo.problems.placement.answers import counts_of, describe, mean_throughput
 from zoo.problems.placement.instances import Cluster
 
 _ERROR = "cross_validated_error"
@@ -21,17 +21,15 @@ class PlacementJudge(Judge):
     """
 
     unit = "batches"
-    columns = {"worst_throughput": "worst", "stuck_percent": "stuck %"}  # noqa: RUF012
+    columns: Mapping[str, str] = {"worst_throughput": "worst", "stuck_percent": "stuck %"}
 
     def __init__(self, models: Sequence[Model], clusters: Sequence[Cluster], description: str):
         super().__init__("throughput", clusters, description)
         first = models[0]
         for other in models:
+            own, theirs = first.record.arguments, other.record.arguments
             require(
-                all(
-                    other.record.arguments[k] == first.record.arguments[k]
-                    for k in ("apps", "slots")
-                ),
+                (own["apps"], own["slots"]) == (theirs["apps"], theirs["slots"]),
                 f"{other.name} and {first.name} differ in their apps, the apps' order or the "
                 "slots. Evaluate them apart.",
             )
@@ -42,7 +40,8 @@ class PlacementJudge(Judge):
         self.skipped = () if self._rates.can_list else ("exact",)
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
-        judged = self._judged(answers)
+        pairs = zip(self.instances, answers, strict=True)
+        judged = [describe(c, counts_of(c, answer), self._rates) for c, answer in pairs]
         scores = [(a["stuck"] or b)["throughput"] for a, b in zip(answers, judged, strict=True)]
         return np.array(scores), {
             "worst_throughput": float(np.mean([each["worst_throughput"] for each in judged])),
@@ -51,8 +50,14 @@ class PlacementJudge(Judge):
 
     def proved(self, answers: Sequence[Json]) -> np.ndarray:
         """A proof under another model's throughput says nothing here."""
-        pairs = zip(answers, self._judged(answers), strict=True)
-        return np.array([a["optimal"] and a["throughput"] == b["throughput"] for a, b in pairs])
+
+        def holds(cluster: Cluster, answer: Json) -> bool:
+            if not answer["optimal"]:
+                return False
+            refereed = mean_throughput(cluster, counts_of(cluster, answer), self._rates)
+            return answer["throughput"] == refereed
+
+        return np.array(list(map(holds, self.instances, answers)))
 
     def findings(self, report: Json) -> Json:
         notes = [
@@ -61,16 +66,6 @@ class PlacementJudge(Judge):
             *map(_accuracy, self._models),
         ]
         return {_ERROR: self._referee.record.facts.get(_ERROR), "further_notes": notes}
-
-    def _judged(self, answers: Sequence[Json]) -> list[Json]:
-        return [
-            describe(
-                cluster,
-                np.array([[node.get(app, 0) for app in cluster.apps] for node in answer["nodes"]]),
-                self._rates,
-            )
-            for cluster, answer in zip(self.instances, answers, strict=True)
-        ]
 
 
 def _error(model: Model) -> float:

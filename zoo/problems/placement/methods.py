@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from zoo.core.problem import Method
+from zoo.core.problem import LearnedMethods, Method
 from zoo.problems.placement import decoding, search, serving
 from zoo.problems.placement.instances import Cluster, empty_cluster
 from zoo.problems.placement.model import PlacementPolicy
 from zoo.problems.placement.requests import ask, make_request
 
 
-class LearnedMethods:
-    """Methods are returned compiled, so that time limits hold from the first call."""
-
+class PlacementMethods(LearnedMethods):
     def __init__(self, network: PlacementPolicy):
         self._network, self._rates = network, network.throughput.on_host()
         self._one_pass = decoding.compile_one_pass(network, rows=1)

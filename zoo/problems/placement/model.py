@@ -68,7 +68,7 @@ class PlacementPolicy(Policy):
             "PlacementPolicy needs a node_width or a level_width above 0.",
         )
         self.apps, self.slots = tuple(apps), slots
-        settings = {
+        settings: Json = {
             "branching": branching,
             "depth": depth,
             "node_width": node_width,
@@ -83,7 +83,7 @@ class PlacementPolicy(Policy):
             if folds
             else ListedThroughput(len(apps), slots)
         )
-        self.scheduler = Scheduler(len(apps), slots, **settings)  # type: ignore[arg-type]
+        self.scheduler = Scheduler(len(apps), slots, **settings)
         self.built = True
 
     @property

@@ -1,10 +1,12 @@
 """The picture of a placement: what each node runs, and how fast each app is."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo.core.types import Json
+from zoo.files import figures
+from zoo.problems.placement.answers import counts_of
 from zoo.problems.placement.instances import Cluster
 
 if TYPE_CHECKING:
@@ -15,15 +17,13 @@ _MOST_NAMES = 40
 
 def draw_placement(cluster: Cluster, answer: Json, figure: "Figure") -> None:
     """Nodes too many to name are sorted by mix. Containers that already ran are paler."""
-    from matplotlib import colormaps
-
     apps = list(answer["app_throughput"])
     columns = [list(cluster.apps).index(app) for app in apps]
-    counts = np.array([[node.get(app, 0) for app in apps] for node in answer["nodes"]], int)
+    counts = counts_of(cluster, answer)[:, columns]
     named = len(counts) <= _MOST_NAMES
     order = np.arange(len(counts)) if named or not apps else np.lexsort(-counts.T[::-1])
-    palette: Any = np.concatenate([colormaps[n].colors for n in ("tab10", "tab20b", "tab20c")])  # type: ignore[attr-defined]
-    colours = palette[np.array(columns, int) % len(palette)]
+    palette = figures.colours(len(cluster.apps))
+    colours = [palette[column] for column in columns]
 
     nodes, rates = figure.subplots(1, 2, width_ratios=[3, 1])
     edges, top = np.arange(len(counts) + 1) - 0.5, np.zeros(len(counts))
@@ -40,7 +40,7 @@ def draw_placement(cluster: Cluster, answer: Json, figure: "Figure") -> None:
         labels = [str(name)[:20] for name in cluster.names]
         rotation = 90 if sum(map(len, labels)) > 60 else 0
         nodes.set_xticks(range(len(labels)), labels, rotation=rotation, fontsize=8)
-    nodes.yaxis.get_major_locator().set_params(integer=True)
+    figures.use_whole_ticks(nodes.yaxis)
     nodes.set(
         xlim=(edges[0], edges[-1]),
         xlabel="node" if named else "nodes, sorted by mix",
@@ -54,8 +54,9 @@ def draw_placement(cluster: Cluster, answer: Json, figure: "Figure") -> None:
     rates.axvline(1, color="black", linestyle="--", linewidth=1)
     rates.invert_yaxis()
     rates.set_xlabel("throughput (alone: 1)")
-    figure.suptitle(
-        f"{answer['method']}: {counts.sum():,} containers on {len(counts):,} nodes, mean "
-        f"throughput {answer['throughput']:.4f}, worst {answer['worst_throughput']:.3f}",
-        fontsize=11,
+    figures.set_title(
+        figure,
+        answer,
+        f"{counts.sum():,} containers on {len(counts):,} nodes, mean throughput "
+        f"{answer['throughput']:.4f}, worst {answer['worst_throughput']:.3f}",
     )

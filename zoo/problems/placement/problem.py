@@ -107,10 +107,9 @@ class Placement(Problem):
         return {name: functools.partial(method, name) for name in names}
 
     def learned(self, network: "PlacementPolicy") -> Methods:
-        from zoo.problems.placement.methods import LearnedMethods
+        from zoo.problems.placement.methods import PlacementMethods
 
-        methods = LearnedMethods(network)
-        return {"policy": methods.policy, "export": methods.export, "best": methods.best}
+        return PlacementMethods(network).by_name()
 
     def untrained(self, model: "Model", seed: int) -> "PlacementPolicy":
         network: PlacementPolicy = model.untrained_network(seed)

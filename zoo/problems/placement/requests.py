@@ -6,23 +6,19 @@ import numpy as np
 
 from zoo.core.problem import Budget, Method, Predict
 from zoo.core.types import Arrays, Json
-from zoo.errors import ZooError, require
+from zoo.errors import ZooError
 from zoo.problems.placement import answers
 from zoo.problems.placement.instances import Cluster
+from zoo.serving.requests import only_row, padded
 
 STUCK = "the policy got stuck, though a placement may exist; zoo solve without a server searches"
 
 
 def make_request(clusters: Sequence[Cluster], nodes: int = 0) -> dict[str, np.ndarray]:
     """Padded to the largest cluster, or to `nodes` if that is more."""
-    nodes = max(nodes, *(len(cluster.slots) for cluster in clusters))
 
     def by_node(name: str, dtype: type) -> np.ndarray:
-        first = getattr(clusters[0], name)
-        padded: np.ndarray = np.zeros((len(clusters), nodes, *first.shape[1:]), dtype)
-        for row, cluster in zip(padded, clusters, strict=True):
-            row[: len(cluster.slots)] = getattr(cluster, name)
-        return padded
+        return padded([getattr(cluster, name) for cluster in clusters], dtype, nodes)
 
     return {
         "node_count": np.array([len(cluster.slots) for cluster in clusters], np.int32),
@@ -37,8 +33,7 @@ def make_request(clusters: Sequence[Cluster], nodes: int = 0) -> dict[str, np.nd
 
 def ask(predict: Predict, cluster: Cluster) -> tuple[np.ndarray, Arrays]:
     """The nodes' final mixes, which lack some containers if the policy got stuck; and the reply."""
-    reply = {key: rows[0] for key, rows in predict(make_request([cluster])).items()}
-    require(reply["status"] in ("ok", STUCK), f"The export refuses it: {reply['status']}.")
+    reply = only_row(predict(make_request([cluster])), STUCK)
     return cluster.running + reply["placed"][: len(cluster.slots)], reply
 
 

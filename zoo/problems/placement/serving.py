@@ -93,16 +93,14 @@ def _consistency(row: Tensors) -> dict[str, Tensor]:
         tf.cast(row["allowed"], tf.int32) * row["max_replicas"] - running, free[:, None]
     )
     fits = tf.reduce_all(row["containers"] <= tf.reduce_sum(room, axis=0))
+    keeps_replicas = tf.reduce_all(running <= row["max_replicas"])
+    keeps_allowed = tf.reduce_all(row["allowed"] | (running == 0))
+    has_slots = wanted <= tf.reduce_sum(free)
     return {
         f"the batch is over the limit of {MAX_CONTAINERS} containers": wanted <= MAX_CONTAINERS,
         "a node runs more containers than its slots": tf.reduce_all(free >= 0),
-        "a node runs more than max_replicas of an app": tf.reduce_all(
-            running <= row["max_replicas"]
-        ),
-        "a node runs an app that is not allowed there": tf.reduce_all(
-            row["allowed"] | (running == 0)
-        ),
-        "the batch has more containers than the nodes have free slots": wanted
-        <= tf.reduce_sum(free),
+        "a node runs more than max_replicas of an app": keeps_replicas,
+        "a node runs an app that is not allowed there": keeps_allowed,
+        "the batch has more containers than the nodes have free slots": has_slots,
         "max_replicas and allowed leave an app too little room": fits,
     }

@@ -45,9 +45,8 @@ class _Moment:
         self.is_vehicle = instance.is_vehicle[:, None, :, None]
         self.pace = tf.where(self.is_vehicle, self.speed, 0.0)
         self.fleet_speed = tf.reduce_sum(self.pace, axis=2, keepdims=True)
-        self.radius = tf.maximum(tf.gather(instance.radius, task, axis=1), 1e-4)[
-            :, None, None, None
-        ]
+        radius = tf.gather(instance.radius, task, axis=1)
+        self.radius = tf.maximum(radius, 1e-4)[:, None, None, None]
         is_later = tf.range(instance.size[0]) > task
         self.later = tf.where(is_later, instance.radius, 0.0)[:, None, None, None]
         """The radii of the tasks to come, on a last axis."""

@@ -53,9 +53,8 @@ class MissionMix:
         vehicles = int(np.ceil(size[1] * np.sqrt(1 - rng.random())))
         points, kind = self.points(tasks + 2 * vehicles, rng), rng.random()
         if kind < self.depot_share:
-            if (
-                rng.random() < 0.2
-            ):  # From a depot in the middle, the work rather than the reach binds.
+            # From a depot in the middle, the work rather than the reach binds.
+            if rng.random() < 0.2:
                 points[0] = points.mean(axis=0)
             return depot_mission(points[: tasks + 1], np.ones(vehicles))
         if kind < self.depot_share + self.fleet_share:

@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo.core.options import option, split_numbers
 from zoo.core.table_options import TableOptions
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require, require_whole
 from zoo.problems.routing import distances
 
 MAX_TASKS, MAX_VEHICLES = 5_000, 200
@@ -47,10 +47,7 @@ class Options(TableOptions):
         check_speeds(speeds)
         if self.vehicles is None:
             return speeds if len(speeds) > 1 else None
-        require(
-            isinstance(self.vehicles, int | np.integer) and 1 <= self.vehicles <= MAX_VEHICLES,
-            f"vehicles must be a whole number from 1 to {MAX_VEHICLES}, not {self.vehicles!r}.",
-        )
+        require_whole("vehicles", self.vehicles, high=MAX_VEHICLES)
         require(
             len(speeds) in (1, self.vehicles),
             f"--speeds lists {len(speeds)} speeds, but --vehicles is {self.vehicles}.",

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from zoo.core.policy import Policy
-from zoo.core.problem import Budget, Method, predictor
+from zoo.core.problem import Budget, LearnedMethods, Method, predictor
 from zoo.core.types import Json
 from zoo.problems.routing import baselines, requests, search
 from zoo.problems.routing.answers import describe
@@ -18,9 +18,7 @@ from zoo.problems.routing.serving import make_endpoints
 _NETWORK_SHARE, _SECONDS_PER_TASK, _SECONDS_PER_LOOK_AHEAD = 0.3, 7e-4, 5e-8
 
 
-class LearnedMethods:
-    """Methods are returned compiled, so that time limits hold from the first call."""
-
+class RoutingMethods(LearnedMethods):
     def __init__(self, network: Policy):
         self._network, self._route = network, compile_router(network)
 

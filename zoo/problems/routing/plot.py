@@ -37,9 +37,9 @@ def draw_routes(mission: Mission, answer: Json, figure: "Figure") -> None:
     how_long.barh(range(vehicles), answer["times"], color=colours)
     how_long.axvline(answer["lower_bound"], color="black", linestyle="--", label="lower bound")
     how_long.set(xlabel="time", ylabel="vehicle", ylim=(vehicles - 0.5, -0.5))
-    how_long.yaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    figures.use_whole_ticks(how_long.yaxis)
     how_long.legend(loc="lower left", bbox_to_anchor=(0, 1))
-    figure.suptitle(f"{answer['method']}: {tasks:,} tasks, longest time {answer['longest']:.6g}")
+    figures.set_title(figure, answer, f"{tasks:,} tasks, longest time {answer['longest']:.6g}")
 
 
 def _lay_out(mission: Mission, axes: "Axes") -> np.ndarray:

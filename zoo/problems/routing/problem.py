@@ -53,10 +53,9 @@ class Routing(Problem):
         return {**rules, "search": _search}
 
     def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.routing.methods import LearnedMethods
+        from zoo.problems.routing.methods import RoutingMethods
 
-        methods = LearnedMethods(network)
-        return {"policy": methods.policy, "export": methods.export, "best": methods.best}
+        return RoutingMethods(network).by_name()
 
     def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
         from zoo.problems.routing.serving import make_endpoints

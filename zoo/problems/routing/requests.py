@@ -6,12 +6,11 @@ import numpy as np
 
 from zoo.core.problem import Budget, Method, Predict
 from zoo.core.types import Arrays, Json
-from zoo.errors import require
 from zoo.problems.routing.answers import describe
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
 from zoo.problems.routing.instances import Mission, Routes
 from zoo.serving.layout import DEFAULT_SIGNATURE
-from zoo.serving.padding import padded
+from zoo.serving.requests import only_row, padded
 
 MATRIX_SIGNATURE = "by_matrix"
 POINT_METRICS = (EUCLIDEAN, GREAT_CIRCLE)
@@ -52,9 +51,8 @@ def _shared(batch: Sequence[Mission], samples: int, seed: int) -> Arrays:
 def ask(predict: Predict, mission: Mission, samples: int, seed: int = 0) -> Routes:
     has_points = mission.places.metric in POINT_METRICS
     request = (by_points if has_points else by_matrix)([mission], samples, seed)
-    reply = predict(request, DEFAULT_SIGNATURE if has_points else MATRIX_SIGNATURE)
-    require(reply["status"][0] == "ok", f"The export refuses it: {reply['status'][0]}.")
-    return split_routes(reply["order"][0], reply["route_sizes"][0, : len(mission.speeds)])
+    reply = only_row(predict(request, DEFAULT_SIGNATURE if has_points else MATRIX_SIGNATURE))
+    return split_routes(reply["order"], reply["route_sizes"][: len(mission.speeds)])
 
 
 def split_routes(order: np.ndarray, sizes: np.ndarray) -> Routes:

@@ -80,9 +80,8 @@ def _by_matrix(route: Callable[..., Tensors], row: Tensors) -> Tensors:
     cut, checks = _cut(row, {})
     nodes = row["task_count"] + 2 * row["vehicle_count"]
     matrix = row["matrix"][:nodes, :nodes]
-    checks["matrix needs task_count + 2 * vehicle_count rows and columns"] = tf.reduce_all(
-        tf.shape(matrix) == nodes
-    )
+    is_whole = tf.reduce_all(tf.shape(matrix) == nodes)
+    checks["matrix needs task_count + 2 * vehicle_count rows and columns"] = is_whole
     checks |= rows.range_checks({"matrix": matrix}, {"matrix": (0, MAX_VALUE)})
     width = tf.shape(row["matrix"])[0]
     return _answer(route, row, cut, checks, lambda: matrix, width, is_metric=False)

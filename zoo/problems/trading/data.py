@@ -11,7 +11,7 @@ from zoo.files import tables
 from zoo.problems.trading import accounts
 from zoo.problems.trading.files import read_prices
 from zoo.problems.trading.generator import generate_prices
-from zoo.problems.trading.instances import LAG, Options
+from zoo.problems.trading.instances import LAG, Options, Prices
 from zoo.problems.trading.model import TradingPolicy
 from zoo.problems.trading.simulator import Days, TradingSimulator, describe_closes
 
@@ -40,11 +40,7 @@ class TradingData(TrainingData):
             setup.start is None, "--init would carry later years into earlier ones. Leave it out."
         )
         self.facts = {"generated": not setup.instances}
-        (self._prices,) = setup.instances or [
-            read_prices(
-                tables.from_python(generate_prices()), Options(cost=Options(**setup.options).cost)
-            )
-        ]
+        self._prices = setup.instances[0] if setup.instances else _generated(setup)
         days = self._prices.days
         years = np.unique(days.astype("datetime64[D]").astype("datetime64[Y]"))
         firsts = years.astype("datetime64[D]").astype(int)
@@ -96,3 +92,9 @@ class TradingData(TrainingData):
             return scores
 
         return Validation("best log return, % a year", measure, higher_is_better=True)
+
+
+def _generated(setup: Setup) -> Prices:
+    """Of the flags, only the cost applies: the others describe a file."""
+    options = Options(cost=Options(**setup.options).cost)
+    return read_prices(tables.from_python(generate_prices()), options)

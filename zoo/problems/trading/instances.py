@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo.core.options import option
 from zoo.core.table_options import DatedTableOptions
-from zoo.errors import require
+from zoo.errors import require_number
 from zoo.files.cells import Cells
 
 MAX_DAYS = 100_000
@@ -25,9 +25,7 @@ class Options(DatedTableOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            0 <= self.cost < 0.1, f"cost is a share from 0 to 0.1, such as 0.001, not {self.cost}."
-        )
+        require_number("cost, a share such as 0.001,", self.cost, 0, 0.1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Scoring traders day by day, on days that none of them knew."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class TradingJudge(Judge):
 
     unit, exact_scores, reference = "days", False, "buy_and_hold"
     skipped = ("export", "best", "untrained policy", "untrained export")
-    columns = {  # noqa: RUF012
+    columns: Mapping[str, str] = {
         "final_worth": "final worth",
         "sharpe": "Sharpe",
         "drawdown_percent": "drawdown %",

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.policy import Choice, Decision, Policy, Scores
+from zoo.core.policy import Choice, Decision, MemorylessPolicy
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require_counts
 from zoo.problems.trading.instances import LAG, Prices, follow
@@ -19,7 +19,7 @@ _PRIOR = 0.1
 
 @gin.register(module="zoo.trading")
 @keras.saving.register_keras_serializable(package="zoo")
-class TradingPolicy(Policy):
+class TradingPolicy(MemorylessPolicy):
     """The networks share nothing, and each knows only the days before its period.
 
     So each also keeps its own best weights, and decides by those.
@@ -56,9 +56,6 @@ class TradingPolicy(Policy):
         logit = _logit(encoding, *observation)
         choice = Choice(tf.stack([0 * logit, logit], axis=-1))
         return Decision(choice, 0 * logit), memory
-
-    def score(self, encoding: Nest, observations: Nest, actions: Tensor, memory: Nest) -> Scores:
-        return Scores.of(self.step(encoding, observations, memory)[0], actions)
 
     def wants(self, windows: Tensor, held: Tensor, period: Tensor, kept: bool = True) -> Tensor:
         """The next position of each row: windows are `[B, WINDOW]`, and the others `[B]`."""

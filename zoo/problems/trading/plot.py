@@ -23,3 +23,5 @@ def draw_equity(prices: Prices, answer: Json, figure: "Figure") -> None:
     axes.set(ylabel=f"net worth, after costs of {prices.cost:.2%} a trade")
     figures.use_log_scale(axes)
     axes.legend()
+    trades = accounts.summarize(prices, answer["decisions"])["trades"]
+    figures.set_title(figure, answer, f"{trades:,} trades in {len(days) - 1:,} days")

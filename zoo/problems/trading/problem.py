@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from zoo.core.judge import Judge
+from zoo.core.judge import GENERATED, Judge
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
@@ -96,7 +96,7 @@ class Trading(Problem):
         from zoo.problems.trading.judge import TradingJudge
 
         require(
-            description != "generated" or all(m.record.facts["generated"] for m in models),
+            description != GENERATED or all(m.record.facts["generated"] for m in models),
             "A model that was trained on your prices needs prices to be judged on. Pass --input; "
             "the training table will do, since each year is traded by a network that never saw it.",
         )

@@ -9,11 +9,7 @@ from zoo.problems.trading.model import TradingPolicy
 from zoo.serving import rows
 from zoo.serving.rows import Tensors
 
-_SPEC = {
-    "close_count": tf.TensorSpec([None], tf.int32, "close_count"),
-    "closes": tf.TensorSpec([None, None], tf.float64, "closes"),
-    "held": tf.TensorSpec([None], tf.int32, "held"),
-}
+_SPEC = rows.specs(close_count=((), tf.int32), closes=((None,), tf.float64), held=((), tf.int32))
 
 
 def make_endpoint(policy: TradingPolicy) -> Endpoint:
@@ -26,9 +22,9 @@ def make_endpoint(policy: TradingPolicy) -> Endpoint:
         closes = tf.pad(request["closes"], [[0, 0], [0, 1]])
         windows = tf.gather(closes, tf.maximum(places, 0), batch_dims=1)
         checks = {
-            "held must be 0 or 1": (held == 0) | (held == 1),
-            "closes must be above 0": tf.reduce_all((windows > 1e-30) & (windows < 1e30), axis=1),
             "close_count must be from 1 to the number of closes": (count >= 1) & (count <= given),
+            "closes must be above 0": tf.reduce_all((windows > 1e-30) & (windows < 1e30), axis=1),
+            "held must be 0 or 1": (held == 0) | (held == 1),
         }
         status = rows.statuses(checks)
         is_ok = status == "ok"

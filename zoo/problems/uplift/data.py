@@ -122,7 +122,7 @@ class UpliftData(TrainingData):
         """A function that looks at the validation rows with the weights of the moment."""
         rows = self._validation
         encoded, fold = self._all.encoded.take(rows), self._all.fold[rows]
-        seen = estimators.Observed(*(None if x is None else x[rows] for x in self._seen))  # type: ignore[arg-type]
+        seen = estimators.Observed._make(None if x is None else x[rows] for x in self._seen)
         predict = self._compiled(model.held_out)
 
         def look() -> HeldOut:

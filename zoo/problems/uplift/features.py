@@ -30,7 +30,7 @@ class Features:
     def __call__(self, encoded: Encoded) -> Tensor:
         """`[B, size]`."""
         centre, spread, mean, deviation = (
-            np.float32([getattr(column, name) for column in self._numeric])  # type: ignore[arg-type]
+            np.array([getattr(column, name) for column in self._numeric], np.float32)
             for name in ("centre", "spread", "mean", "deviation")
         )
         missing = tf.math.is_nan(encoded.numbers)

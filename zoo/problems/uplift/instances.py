@@ -12,7 +12,7 @@ import numpy as np
 
 from zoo.core.options import option
 from zoo.core.table_options import DatedTableOptions
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require, require_number
 from zoo.files.cells import Cells
 
 FOLDS = 5
@@ -62,11 +62,8 @@ class Options(DatedTableOptions):
             _is_finite(self.outcome_value) and self.outcome_value != 0,
             f"outcome_value must be a number other than 0, not {self.outcome_value!r}.",
         )
-        budget = self.budget_per_row
-        require(
-            budget is None or (_is_finite(budget) and budget >= 0),
-            f"budget_per_row must be 0 or more, not {budget!r}.",
-        )
+        if self.budget_per_row is not None:
+            require_number("budget_per_row", self.budget_per_row)
 
 
 @dataclasses.dataclass(frozen=True)

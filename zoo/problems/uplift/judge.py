@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class UpliftJudge(Judge):
 
     unit, exact_scores, reference = "rows", False, "best_arm"
     skipped = ("best", "untrained export")
-    columns = {"treated": "treated", "spend": "spend"}  # noqa: RUF012
+    columns: Mapping[str, str] = {"treated": "treated", "spend": "spend"}
 
     def __init__(self, model: Model, trial: Trial, description: str):
         table = tables.from_python(trial.cells.rows, trial.cells.locale, trial.cells.source)

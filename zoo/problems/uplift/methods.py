@@ -36,17 +36,15 @@ def t_learner(model: Model) -> Method:
         encoded, row_tickets = _inputs(policy, cells)
         outcomes = learner.outcomes(encoded)
         gains = outcomes - outcomes[:, :1]
-        return policy.allocate(
-            policy.net(gains), stored["rule"], encoded, row_tickets
-        ).numpy(), gains
+        arm = policy.allocate(policy.net(gains), stored["rule"], encoded, row_tickets)
+        return arm.numpy(), gains
 
     return _method(policy.arms, decide)
 
 
 def _inputs(policy: UpliftPolicy, cells: Cells) -> tuple[columns.Encoded, np.ndarray]:
-    return columns.encode(cells, policy.columns), allocation.row_tickets(
-        cells.first_row, len(cells)
-    )
+    tickets = allocation.row_tickets(cells.first_row, len(cells))
+    return columns.encode(cells, policy.columns), tickets
 
 
 def _method(arms: Sequence[str], decide: Decide) -> Method:

@@ -1,24 +1,26 @@
 """The plots of a report, and of an answer."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo.core.types import Json
+from zoo.files import figures
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def draw_counts(arms: Sequence[str], counts: np.ndarray, figure: "Figure") -> None:
+def draw_counts(answer: Json, figure: "Figure") -> None:
+    arms, counts = answer["decisions"].arms, answer["decisions"].counts()
     axes = figure.subplots()
-    bars = axes.barh(range(len(arms)), counts)
+    bars = axes.barh(range(len(arms)), counts, color=figures.colours(len(arms)))
     axes.bar_label(bars, [f" {n:,} ({n / max(counts.sum(), 1):.0%})" for n in counts])
     axes.set_yticks(range(len(arms)), arms)
     axes.invert_yaxis()
     axes.margins(x=0.15)
-    axes.set(xlabel="rows", title="Who gets which arm")
+    axes.set(xlabel="rows", ylabel="arm")
+    figures.set_title(figure, answer, f"{counts[1:].sum():,} of {counts.sum():,} rows treated")
 
 
 def draw_gains(report: Json, figure: "Figure") -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from zoo.core.judge import Judge
+from zoo.core.judge import GENERATED, Judge
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
@@ -105,7 +105,7 @@ class Uplift(Problem):
         if isinstance(instances[0], Trial):  # Set aside by training.
             return UpliftJudge(models[0], instances[0], description)
         require(
-            description != "generated" or all(m.record.facts["generated"] for m in models),
+            description != GENERATED or all(m.record.facts["generated"] for m in models),
             "A model that was trained on your table needs an experiment to be judged on. Pass "
             "--input; the training table will do, since its training rows are left out.",
         )
@@ -134,7 +134,7 @@ class Uplift(Problem):
         )
 
     def plot(self, instance: tables.Table, answer: Json, figure: "Figure") -> None:
-        plot.draw_counts(answer["decisions"].arms, answer["decisions"].counts(), figure)
+        plot.draw_counts(answer, figure)
 
 
 def _methods() -> Any:

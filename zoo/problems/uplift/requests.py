@@ -11,6 +11,7 @@ from zoo.problems.uplift import columns
 from zoo.problems.uplift.answers import Decisions
 from zoo.problems.uplift.columns import CATEGORY, DATE, Column
 from zoo.serving.deployment import MAX_BATCH_ROWS
+from zoo.serving.requests import predict_table
 
 _CELLS_PER_REQUEST = 100_000
 
@@ -42,12 +43,10 @@ def by_export(arguments: Json, predict: Predict) -> Method:
     size = min(MAX_BATCH_ROWS, _CELLS_PER_REQUEST // len(features))
 
     def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        request = make_request(features, cells)
-        arm, gains = np.zeros(len(cells), np.int32), np.zeros((len(cells), len(arms)), np.float32)
-        for part in (slice(start, start + size) for start in range(0, len(cells), size)):
-            reply = predict({key: rows[part] for key, rows in request.items()})
-            arm[part] = [number[label] for label in reply["arm"]]
-            gains[part] = np.column_stack([reply[key] for key in outputs])
-        return arm, gains
+        if not len(cells):
+            return np.zeros(0, np.int32), np.zeros((0, len(arms)), np.float32)
+        reply = predict_table(predict, make_request(features, cells), size, cells.first_row)
+        arm = np.array([number[label] for label in reply["arm"]], np.int32)
+        return arm, np.column_stack([reply[key] for key in outputs]).astype(np.float32)
 
     return lambda table, _: {"decisions": Decisions(table, arms, decide)}
