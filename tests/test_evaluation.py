@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -6,7 +7,8 @@ from scipy import stats
 
 import zoo
 from zoo.cli.main import main
-from zoo.evaluation.statistics import estimate, gaps_in_percent, verdict
+from zoo.evaluation.report import notes, print_report
+from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict
 
 from helpers import KNAPSACK_GIN
 
@@ -43,11 +45,37 @@ def test_a_win_needs_an_interval_that_excludes_zero(losses, expected):
 
 
 def test_gaps_hold_for_negated_scores_and_zero():
-    assert gaps_in_percent(np.array([11.0, -9, 0]), np.array([10.0, -10, 0])).tolist() == [
-        10,
-        10,
-        0,
-    ]
+    gaps = gaps_in_percent(np.array([11.0, -9, 0]), np.array([10.0, -10, 0]))
+    assert gaps.tolist() == [10, 10, 0]
+
+
+def test_the_interval_over_seeds_is_welchs():
+    first, second = np.array([1.0, 1.4, 2.1]), np.array([0.2, 0.3, 0.1, 0.5, 0.3])
+    low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    expected = {"mean": (low + high) / 2, "margin": (high - low) / 2}
+    assert unpaired_difference(first, second) == pytest.approx(expected)
+    assert unpaired_difference(np.ones(2), np.zeros(3)) == {"mean": 1, "margin": 0}
+
+
+def test_two_recipes_are_compared_over_their_seeds(knapsack_run, barely_trained):
+    trained = [zoo.load(knapsack_run) for _ in range(2)]
+    trained[1].record = dataclasses.replace(trained[1].record, seed=1)
+    report = zoo.evaluate([*barely_trained, *trained], instances=20)
+    poor, good = (row for row in report["rows"] if row["method"] == "policy")
+    found = report["over_seeds"]["policy"]
+    assert found["mean"] == pytest.approx(poor["score"]["mean"] - good["score"]["mean"])
+    # Only the first pool varies, which leaves one degree of freedom.
+    error = poor["deviation_between_runs"] / 2**0.5
+    assert found["margin"] == pytest.approx(stats.t.ppf(0.975, 1) * error)
+    assert notes(report)[-1].startswith("Over seeds, the policy of")
+
+
+def test_one_instance_gets_no_verdict(knapsack_run, capsys):
+    print_report(zoo.evaluate(knapsack_run, instances=1))
+    printed = capsys.readouterr().out
+    assert "on 1 instance (" in printed
+    assert "no method is called better or worse" in printed
+    assert "level" not in printed
 
 
 def test_runs_that_differ_only_in_seed_are_pooled(knapsack_run, barely_trained):

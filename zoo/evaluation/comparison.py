@@ -14,7 +14,7 @@ from zoo.core.model import Model, as_list, list_sources, load
 from zoo.core.problem import Budget, Method
 from zoo.core.types import Json, PathLike
 from zoo.errors import require, require_whole
-from zoo.evaluation.statistics import estimate, gaps_in_percent, verdict
+from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict
 
 _log = logging.getLogger(__name__)
 
@@ -116,12 +116,12 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     if len(models) > 1:
         report["first_against_second"] = {
             "models": [model.name for model in models[:2]],
-            **{
-                name: scale.paired(learned[0][name], learned[1][name])
-                for name in _UNTRAINED
-                if name in names
-            },
+            **{n: scale.paired(learned[0][n], learned[1][n]) for n in _UNTRAINED if n in names},
         }
+    pooled = [(label, result) for (label, name), result in results.items() if name == "policy"][:2]
+    if len(pooled) == 2 and all(len(result.losses) > 1 for _, result in pooled):
+        labels, pair = zip(*pooled, strict=True)
+        report["over_seeds"] = {"models": list(labels), "policy": scale.over_seeds(*pair)}
     return report | judge.findings(report)
 
 
@@ -160,8 +160,15 @@ class _Scale:
     def paired(self, result: _Result, other: _Result) -> Json:
         loss = result.pooled - other.pooled
         loss[np.abs(loss) <= _ROUNDING * np.abs(other.pooled)] = 0
-        found = estimate(loss, self.judge.clusters)
-        return found | {"mean": self.sign * found["mean"] or 0.0, "verdict": verdict(found)}
+        return self._judged(estimate(loss, self.judge.clusters))
+
+    def over_seeds(self, result: _Result, other: _Result) -> Json:
+        """Each run counts once, so the interval covers the luck of training."""
+        means = (each.losses.mean(axis=1) for each in (result, other))
+        return self._judged(unpaired_difference(*means))
+
+    def _judged(self, loss: Json) -> Json:
+        return loss | {"mean": self.sign * loss["mean"] or 0.0, "verdict": verdict(loss)}
 
 
 def _differing_only_in_seed(models: Sequence[Model]) -> list[list[int]]:

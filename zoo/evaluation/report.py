@@ -1,6 +1,7 @@
 """An evaluation as text for people."""
 
 import math
+import re
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def print_report(report: Json) -> None:
     better = "higher" if report["higher_is_better"] else "lower"
     console.print(
         f"{report['problem']}: mean {report['metric']} ({better} is better) on "
-        f"{report['instances']:,} {report['unit']} ({report['description']})\n"
+        f"{_counted(report)} ({report['description']})\n"
     )
     console.print(table)
     console.print("", *notes(report), sep="\n")
@@ -48,7 +49,7 @@ def table_cells(report: Json) -> list[list[str]]:
             cells["gap %"] = interval(row["gap_percent"], 2)
         paired, is_rule = row["against_best_rule"], row["method"] == rule
         cells[f"against {rule}"] = "" if is_rule else interval(paired, decimals, "+")
-        cells[""] = "" if is_rule else paired["verdict"]
+        cells[""] = "" if is_rule or paired["margin"] is None else paired["verdict"]
         for key, heading in report["columns"].items():
             value = row["details"].get(key)
             cells[heading] = "" if value is None else _rounded(value, 3)
@@ -67,9 +68,10 @@ def notes(report: Json) -> list[str]:
         for row in report["rows"]
         if row["runs"] > 1 and row["method"] == "policy"
     ]
-    if pair := report.get("first_against_second"):
+    for key, start in (("first_against_second", "The"), ("over_seeds", "Over seeds, the")):
+        pair = report.get(key, {})
         lines += [
-            f"The {name} of {pair['models'][0]} is {_PHRASES[pair[name]['verdict']]} that of "
+            f"{start} {name} of {pair['models'][0]} is {_PHRASES[pair[name]['verdict']]} that of "
             f"{pair['models'][1]}: {interval(pair[name], decimals, '+')}."
             for name in ("policy", "export")
             if name in pair
@@ -79,8 +81,10 @@ def notes(report: Json) -> list[str]:
 
 def policy_verdict(report: Json) -> str:
     """The sentence that most readers look for."""
-    phrase = _PHRASES[report["rows"][0]["against_best_rule"]["verdict"]]
-    return f"One pass of the policy is {phrase} the best rule, {report['best_rule']}."
+    paired, rule = report["rows"][0]["against_best_rule"], report["best_rule"]
+    if paired["margin"] is None:
+        return "One case gives no interval, so no method is called better or worse."
+    return f"One pass of the policy is {_PHRASES[paired['verdict']]} the best rule, {rule}."
 
 
 def decimals_of(report: Json) -> int:
@@ -99,6 +103,11 @@ def interval(estimate: Json, decimals: int, sign: str = "") -> str:
     return mean if estimate["margin"] is None else f"{mean} ± {estimate['margin']:.{decimals}f}"
 
 
+def _counted(report: Json) -> str:
+    count, unit = report["instances"], report["unit"]
+    return f"{count:,} {unit}" if count != 1 else f"1 {re.sub('(?<=ch)es$|s$', '', unit)}"
+
+
 def _rounded(value: float, digits: int) -> str:
     """To so many digits, but with the whole part in full."""
     digits = max(digits, len(str(abs(round(value)))))
@@ -112,7 +121,7 @@ def _general_notes(report: Json) -> list[str]:
         spent = f"{budget['iterations']} rounds"
     return [
         f"Gap: to the best answer of any method, proved optimal on {report['proved_optimal']} of "
-        f"{report['instances']} instances.",
-        f"±: 95% interval over instances, paired. Searches had {spent} per instance.",
+        f"{_counted(report)}.",
+        f"±: 95% interval over {report['unit']}, paired. Searches had {spent} each time.",
         policy_verdict(report),
     ]

@@ -26,6 +26,16 @@ def standard_error(values: np.ndarray, clusters: np.ndarray | None = None) -> tu
     return float(np.sqrt(variance) / len(values)), freedom
 
 
+def unpaired_difference(first: np.ndarray, second: np.ndarray) -> Json:
+    """As `estimate`, for the difference of two means of at least two values each: Welch's t."""
+    variances = np.array([standard_error(values)[0] ** 2 for values in (first, second)])
+    margin, total = 0.0, variances.sum()
+    if total:
+        freedom = total**2 / (variances**2 / [len(first) - 1, len(second) - 1]).sum()
+        margin = float(special.stdtrit(freedom, 0.975) * np.sqrt(total))
+    return {"mean": float(first.mean() - second.mean()), "margin": margin}
+
+
 def verdict(loss: Json) -> str:
     """Reads the `estimate` of how much worse one method is than another."""
     if loss["margin"] is None or abs(loss["mean"]) <= loss["margin"]:
