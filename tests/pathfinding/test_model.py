@@ -11,9 +11,10 @@ from zoo.core.problem import Budget, predictor
 from zoo.problems.pathfinding import answers, features, generator, requests, shield
 from zoo.problems.pathfinding.data import Level, PathfindingData, curriculum
 from zoo.problems.pathfinding.floor import Floor
+from zoo.problems.pathfinding.graph_flooding import flood, moves_of
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.simulator import GridSimulator
-from zoo.problems.pathfinding.tensors import SCENES_SPEC, flood, moves_of, stack
+from zoo.problems.pathfinding.tensors import SCENES_SPEC, stack
 
 from helpers import ROOT, read_metrics
 

@@ -44,7 +44,8 @@ def table(rows: Sequence[Sequence[str]], numeric: bool = True) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     lines = "\n".join([line(rows[0], "th"), *(line(row, "td") for row in rows[1:])])
-    return f'<table class="{"numeric" * numeric}">{lines}</table>' if rows[1:] else ""
+    style = "numeric" if numeric else ""
+    return f'<table class="{style}">{lines}</table>' if rows[1:] else ""
 
 
 def image(draw: Callable[["Figure"], None], description: str) -> str:

@@ -16,7 +16,7 @@ from zoo.files import atomic
 _log = logging.getLogger(__name__)
 _KEPT = 2
 
-Arrays = dict[str, dict[str, np.ndarray]]
+Groups = dict[str, dict[str, np.ndarray]]
 """Named groups of named arrays."""
 
 
@@ -52,7 +52,7 @@ class Checkpoints:
         for file in set(self._newest_first()) - set(kept):
             file.unlink()
 
-    def load(self) -> tuple[Position, Arrays] | None:
+    def load(self) -> tuple[Position, Groups] | None:
         """The newest checkpoint that is whole, or None if there never was one."""
         files = self._newest_first()
         for path in files:
@@ -71,7 +71,7 @@ class Checkpoints:
         return sorted(self._folder.glob("[0-9]*.npz"), reverse=True)
 
 
-def _read(path: Path) -> tuple[Position, Arrays]:
+def _read(path: Path) -> tuple[Position, Groups]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
         return unflatten(dict(archive))
 
@@ -83,9 +83,9 @@ def flatten(
     return {"position": np.frombuffer(json.dumps(vars(position)).encode(), np.uint8), **flat}
 
 
-def unflatten(flat: dict[str, np.ndarray]) -> tuple[Position, Arrays]:
+def unflatten(flat: dict[str, np.ndarray]) -> tuple[Position, Groups]:
     position = Position(**json.loads(flat.pop("position").tobytes()))
-    arrays: Arrays = {}
+    arrays: Groups = {}
     for key, value in flat.items():
         group, name = key.split("/", 1)
         arrays.setdefault(group, {})[name] = value

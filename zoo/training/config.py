@@ -127,7 +127,8 @@ def _add_text(config: Config, source: str, path: Path | None, including: tuple[P
                 config.imports.append(statement.module)
         elif isinstance(statement, config_parser.BindingStatement):
             scope, selector, parameter, value, location = statement
-            key = f"{scope}/" * bool(scope) + selector + f".{parameter}" * bool(parameter)
+            name = f"{selector}.{parameter}" if parameter else selector
+            key = f"{scope}/{name}" if scope else name
             config.bindings[key] = Binding(repr(value), origin(location.line_num))
 
 

@@ -100,7 +100,7 @@ def _lead(parts: Parts, record: stored.Record, path: Path, cluster: Cluster) -> 
         stored.save(network, dataclasses.replace(record, facts=dict(data.facts)), folder)
 
     replicas = cluster.strategy.num_replicas_in_sync
-    shared = f", on {replicas} replicas" * (replicas > 1)
+    shared = f", on {replicas} replicas" if replicas > 1 else ""
     _log.info("Training %s weights in %s%s.", f"{network.count_params():,}", path, shared)
     checkpoints, monitor = Checkpoints(path / "checkpoints"), Monitor(path, parts.stages)
     Trainer(network, parts.stages, record.seed, checkpoints, monitor, save_model, cluster).run()

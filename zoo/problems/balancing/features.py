@@ -26,64 +26,103 @@ class View(NamedTuple):
     """`[K]`; False for padding, whose rate is 0."""
 
 
+class _History(NamedTuple):
+    """The state's parts, each `[..., 1]`: how many jobs count, and running means over them."""
+
+    jobs: Tensor
+    log_size: Tensor
+    squared_log_size: Tensor
+    size: Tensor
+    busy: Tensor
+    work: Tensor
+
+
+class _Fleet:
+    """The servers as a job arrives. Totals keep a last axis of 1, so that they broadcast."""
+
+    def __init__(self, backlog: Tensor, rates: Tensor):
+        self.backlog, self.rates, self.real = backlog, rates, rates > 0
+        self.capacity, self.count = _total(rates), _total(tf.cast(self.real, tf.float64))
+        self.shares = rates / self.capacity
+        self.busy = _total(self.shares * tf.cast(backlog > 0, tf.float64))
+        """The share of the capacity that is at work."""
+        self.work = _total(backlog * rates) / self.count
+        """What a server has left to do on average, in units of size."""
+
+    def least(self, values: Tensor) -> Tensor:
+        return tf.reduce_min(tf.where(self.real, values, tf.float64.max), axis=-1, keepdims=True)
+
+
 def observe(backlog: Tensor, rates: Tensor, size: Tensor, state: Tensor) -> tuple[View, Tensor]:
     """The view, and the state after this job.
 
     All are float64: `backlog` in units of time and `rates` are `[..., K]`, `size` is `[...]`, and
     `state` is `[..., STATE_SIZE]`, with zeros before the first job.
     """
-    real, size = rates > 0, size[..., None]
-    capacity = tf.reduce_sum(rates, axis=-1, keepdims=True)
-    count = tf.reduce_sum(tf.cast(real, tf.float64), axis=-1, keepdims=True)
-    shares, work = rates / capacity, backlog * rates
-    busy = tf.reduce_sum(shares * tf.cast(backlog > 0, tf.float64), axis=-1, keepdims=True)
-    mean_work = tf.reduce_sum(work, axis=-1, keepdims=True) / count
-
+    fleet, size = _Fleet(backlog, rates), size[..., None]
     # Jobs of size 0 have no logarithm, and teach nothing about scale.
-    counts = tf.cast(size > 0, tf.float64)
     log_size = tf.where(size > 0, tf.math.log(size), state[..., 1:2])
-    seen = tf.minimum(state[..., :1] + counts, _MEMORY)
-    latest = tf.concat([log_size, log_size**2, size, busy, mean_work], axis=-1)
-    means = state[..., 1:] + (latest - state[..., 1:]) * counts / tf.maximum(seen, 1.0)
-    log_mean, log_square, mean_size, usually_busy, usual_work = tf.split(means, 5, axis=-1)
+    latest = tf.concat([log_size, log_size**2, size, fleet.busy, fleet.work], axis=-1)
+    state = _remember(state, latest, weight=tf.cast(size > 0, tf.float64))
+    history = _History(*tf.split(state, len(_History._fields), axis=-1))
+    # A job of the typical size takes this long on a server of the mean rate.
+    unit = tf.exp(history.log_size) * fleet.count / fleet.capacity
+    shared = _of_the_load(fleet, history, size, unit), _of_the_workload(fleet, history, log_size)
+    return View(_of_each_server(fleet, size, unit), tf.concat(shared, axis=-1), fleet.real), state
 
-    typical = tf.exp(log_mean)
-    unit = typical * count / capacity
-    spread = tf.sqrt(tf.maximum(log_square - log_mean**2, 0.0) + 1e-4)
 
-    def least(values: Tensor) -> Tensor:
-        return tf.reduce_min(tf.where(real, values, tf.float64.max), axis=-1, keepdims=True)
+def _remember(state: Tensor, latest: Tensor, weight: Tensor) -> Tensor:
+    jobs, means = tf.minimum(state[..., :1] + weight, _MEMORY), state[..., 1:]
+    return tf.concat([jobs, means + (latest - means) * weight / tf.maximum(jobs, 1.0)], axis=-1)
 
-    wait, run, speed = backlog / unit, tf.math.divide_no_nan(size, rates) / unit, shares * count
-    by_server = [wait - least(wait), wait, run, wait + run - least(wait + run), wait * speed]
-    shared = [least(wait), mean_work / typical, usual_work / typical, size / typical]
-    by_server, shared, share, speed, busy, spread, offset, skew, usually_busy, count = (
-        tf.cast(x, tf.float32)
-        for x in (
-            tf.stack(by_server, axis=-1),
-            tf.concat(shared, axis=-1),
-            *(shares, speed, busy, spread, log_size - log_mean),
-            *(mean_size / typical, usually_busy, count),
-        )
-    )
-    places = [_place(x, share) for x in (by_server[..., 1], speed)]
-    idle = tf.cast(backlog <= 0, tf.float32)
-    others = [_squash(speed) * 2 - 1.4, idle, *places, _squash(8 * by_server[..., 1]) - 2]
-    by_server = tf.concat([_squash(2 * by_server), tf.stack(others, axis=-1)], axis=-1)
-    workload = [
-        tf.clip_by_value(offset / spread, -3.0, 5.0),
+
+def _of_each_server(fleet: _Fleet, size: Tensor, unit: Tensor) -> Tensor:
+    wait, run = fleet.backlog / unit, tf.math.divide_no_nan(size, fleet.rates) / unit
+    speed, finish = fleet.shares * fleet.count, wait + run
+    times = [wait - fleet.least(wait), wait, run, finish - fleet.least(finish), wait * speed]
+    wait, speed, shares = _single(wait), _single(speed), _single(fleet.shares)
+    standing = [
+        2 * _squash(speed) - 1.4,
+        tf.cast(fleet.backlog <= 0, tf.float32),
+        _place(wait, shares),
+        _place(speed, shares),
+        _squash(8 * wait) - 2,
+    ]
+    features = [_squash(2 * _single(tf.stack(times, axis=-1))), tf.stack(standing, axis=-1)]
+    return tf.where(fleet.real[..., None], tf.concat(features, axis=-1), 0.0)
+
+
+def _of_the_load(fleet: _Fleet, history: _History, size: Tensor, unit: Tensor) -> Tensor:
+    """The shortest wait; and the work now, the usual work and this job, in typical jobs."""
+    typical = tf.exp(history.log_size)
+    amounts = (amount / typical for amount in (fleet.work, history.work, size))
+    ratios = tf.concat([fleet.least(fleet.backlog / unit), *amounts], axis=-1)
+    return _squash(2 * _single(ratios)) - 1
+
+
+def _of_the_workload(fleet: _Fleet, history: _History, log_size: Tensor) -> Tensor:
+    """The constants bring each feature's usual range to about -1 to 1."""
+    variance = tf.maximum(history.squared_log_size - history.log_size**2, 0.0)
+    spread = _single(tf.sqrt(variance + 1e-4))
+    skew = _single(history.size / tf.exp(history.log_size))
+    features = [
+        tf.clip_by_value(_single(log_size - history.log_size) / spread, -3.0, 5.0),
         2 * tf.minimum(spread, 2.0) - 1.3,
         3 * _squash(skew) - 2.4,
-        4 * busy - 3,
-        6 * usually_busy - 5,
-        4 / count - 1,
+        4 * _single(fleet.busy) - 3,
+        6 * _single(history.busy) - 5,
+        4 / _single(fleet.count) - 1,
     ]
-    view = View(
-        tf.where(real[..., None], by_server, 0.0),
-        tf.concat([_squash(2 * shared) - 1, *workload], axis=-1),
-        real,
-    )
-    return view, tf.concat([seen, means], axis=-1)
+    return tf.concat(features, axis=-1)
+
+
+def _total(by_server: Tensor) -> Tensor:
+    return tf.reduce_sum(by_server, axis=-1, keepdims=True)
+
+
+def _single(ratio: Tensor) -> Tensor:
+    """Only once the units have cancelled is float32 enough."""
+    return tf.cast(ratio, tf.float32)
 
 
 def _squash(ratio: Tensor) -> Tensor:

@@ -75,11 +75,10 @@ def _as_input(observation: Any) -> np.ndarray:
 
 def step(env: Env, action: Any) -> tuple[np.ndarray, float, bool, bool]:
     """The observation, the reward, and whether the episode terminated or was truncated."""
-    typed = np.asarray(action, env.action_space.dtype)
+    array = np.asarray(action, env.action_space.dtype)
+    typed = array if array.ndim else int(array)
     try:
-        observation, reward, terminated, truncated, _ = env.step(
-            typed if typed.ndim else int(typed)
-        )
+        observation, reward, terminated, truncated, _ = env.step(typed)
         return _as_input(observation), float(reward), bool(terminated), bool(truncated)
     except Exception as error:
         raise _failure("step", error) from error
@@ -96,11 +95,8 @@ def reset(env: Env, seed: int | None) -> np.ndarray:
 def _failure(call: str, error: Exception) -> UserError:
     """Names the line, since the fault is most likely in the user's own environment."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [
-        frame
-        for frame in frames
-        if "site-packages" not in frame.filename and frame.filename != __file__
-    ]
+    outside = (frame for frame in frames if "site-packages" not in frame.filename)
+    own = [frame for frame in outside if frame.filename != __file__]
     frame = (own or frames)[-1]
     return UserError(
         f"The environment's {call} failed at {frame.filename}, line {frame.lineno}: "

@@ -29,19 +29,28 @@ class Task(abc.ABC):
 
 
 class CartPole(Task):
+    """A pole on a cart that is pushed left or right (Barto et al., 1983), in SI units."""
+
     start = anywhere = ((-0.05, 0.05),) * 4
+    _FORCE, _GRAVITY, _SECONDS = 10, 9.8, 0.02
+    _TOTAL_MASS, _POLE_MASS, _HALF_LENGTH = 1.1, 0.1, 0.5
 
     def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         _, speed, angle, spin = tf.unstack(state, axis=-1)
         sin, cos = tf.sin(angle), tf.cos(angle)
-        push = (20 * action - 10 + 0.05 * spin**2 * sin) / 1.1
-        turning = (9.8 * sin - push * cos) / (0.5 * (4 / 3 - 0.1 * cos**2 / 1.1))
-        state += 0.02 * tf.stack([speed, push - 0.05 * turning * cos / 1.1, spin, turning], -1)
+        mass, moment = self._TOTAL_MASS, self._POLE_MASS * self._HALF_LENGTH
+        push = (self._FORCE * (2 * action - 1) + moment * spin**2 * sin) / mass
+        inertia = self._HALF_LENGTH * (4 / 3 - self._POLE_MASS * cos**2 / mass)
+        turning = (self._GRAVITY * sin - push * cos) / inertia
+        acceleration = push - moment * turning * cos / mass
+        state += self._SECONDS * tf.stack([speed, acceleration, spin, turning], axis=-1)
         fell = (tf.abs(state[..., 0]) > 2.4) | (tf.abs(state[..., 2]) > math.radians(12))
         return state, tf.ones_like(action), fell
 
 
 class MountainCar(Task):
+    """A car too weak to climb straight out of its valley (Moore, 1990)."""
+
     start, anywhere = ((-0.6, -0.4), (0.0, 0.0)), ((-1.2, 0.5), (-0.06, 0.06))
 
     def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -59,6 +68,7 @@ class Acrobot(Task):
     start, anywhere = ((-0.1, 0.1),) * 4, ((-1.0, 1.0), (-2.0, 2.0), (-2.0, 2.0), (-4.0, 4.0))
 
     def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One fourth-order Runge-Kutta step of 0.2 s."""
         slopes = [self._slope(state, action - 1)]
         for seconds in (0.1, 0.1, 0.2):
             slopes.append(self._slope(state + seconds * slopes[-1], action - 1))
@@ -78,12 +88,10 @@ class Acrobot(Task):
         sin, cos = tf.sin(lower), tf.cos(lower)
         inertia, coupling = 3.5 + cos, 1.25 + cos / 2
         lower_pull = 4.9 * tf.sin(upper + lower)
-        upper_pull = (
-            14.7 * tf.sin(upper) + lower_pull - (lower_spin / 2 + upper_spin) * lower_spin * sin
-        )
-        lower_turning = (
-            torque + coupling / inertia * upper_pull - upper_spin**2 * sin / 2 - lower_pull
-        ) / (1.25 - coupling**2 / inertia)
+        coriolis = (lower_spin / 2 + upper_spin) * lower_spin * sin
+        upper_pull = 14.7 * tf.sin(upper) + lower_pull - coriolis
+        moment = torque + coupling / inertia * upper_pull - upper_spin**2 * sin / 2 - lower_pull
+        lower_turning = moment / (1.25 - coupling**2 / inertia)
         upper_turning = -(coupling * lower_turning + upper_pull) / inertia
         return tf.stack([upper_spin, lower_spin, upper_turning, lower_turning], axis=-1)
 

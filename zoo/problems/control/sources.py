@@ -91,11 +91,18 @@ class GymnasiumRollouts(Source):
         next_value = self.policy.step((), following, ())[0].value
         is_last = tf.range(self.data.steps) == self.data.steps - 1
         return Trajectory(
-            *((), (), seen, action, scores.log_prob, scores.value, next_value, executed),
-            tf.cast(reward / self.data.reward_scale, tf.float32),
-            tf.ones_like(terminated),
-            terminated,
-            (truncated | is_last) & ~terminated,
+            instance=(),
+            memory=(),
+            observation=seen,
+            action=action,
+            log_prob=scores.log_prob,
+            value=scores.value,
+            next_value=next_value,
+            executed=executed,
+            reward=tf.cast(reward / self.data.reward_scale, tf.float32),
+            valid=tf.ones_like(terminated),
+            terminated=terminated,
+            truncated=(truncated | is_last) & ~terminated,
         )
 
     def get_state(self) -> dict[str, np.ndarray]:

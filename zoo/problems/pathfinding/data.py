@@ -71,7 +71,8 @@ class PathfindingData(TrainingData):
             validation_steps=validation_steps,
         )
         self.levels = [level or Level()]
-        self.test, self.test_description = setup.instances, "the input" * bool(setup.instances)
+        if setup.instances:
+            self.test, self.test_description = setup.instances, "the input"
         self._validation_steps, rng = validation_steps, np.random.default_rng(_VALIDATION_STREAM)
         self._held_out = [self._scenario(self.levels[0], rng) for _ in range(validation_scenarios)]
 

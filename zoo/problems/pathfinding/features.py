@@ -29,42 +29,53 @@ class View(NamedTuple):
 
 
 def observe(floor: Floor) -> View:
-    robots, (_, height, width) = floor.robots, tf.unstack(tf.shape(floor.scenes.free))
-    by_move = floor.distances(floor.options)
-    own = by_move[:, :1]
-    gains, closeness = own[..., 0] - by_move[..., 0], 4 / (4 + own[:, 0, 0])
+    robots, by_move = floor.robots, floor.distances(floor.options)
+    distance = by_move[:, 0, 0]
+    gains, closeness = distance[:, None] - by_move[..., 0], 4 / (4 + distance)
     at_goal, rest = tf.cast(floor.is_at_goal, tf.float32), _saturating(robots.rested, 15)
-    # Where a robot is heading: half for a shortest way, half for the one with the least tolls.
+    traits = tf.stack([1 - at_goal, at_goal, rest, closeness], axis=1)
+    seen_by_others = tf.concat([traits, _heading(floor, by_move, gains)], axis=1)
+    window = _window(floor, by_move[:, :1], seen_by_others, closeness * (1 - at_goal))
+    times = _saturating(robots.priority, 20), _saturating(robots.stalled, 5)
+    features = [
+        tf.reshape(window, [-1, SIZE - _OWN]),
+        tf.stack([at_goal, rest, closeness, _saturating(distance, 30), *times], axis=1),
+        tf.one_hot(robots.last_move - 1, 4),
+    ]
+    return View(*map(floor.unflatten, (tf.concat(features, axis=1), gains, floor.legal)))
+
+
+def _heading(floor: Floor, by_move: Tensor, gains: Tensor) -> Tensor:
+    """By direction: half for a shortest way, and half for the one with the least tolls."""
     tolled = tf.where(floor.legal[:, 1:], by_move[:, 1:, 1], 1e9)
     is_clear = (tolled <= tf.reduce_min(tolled, axis=1, keepdims=True)) & ~floor.is_at_goal[:, None]
-    heading = (tf.nn.relu(gains[:, 1:]) + tf.cast(is_clear, tf.float32)) / 2
+    return (tf.nn.relu(gains[:, 1:]) + tf.cast(is_clear, tf.float32)) / 2
 
+
+def _window(floor: Floor, own_distances: Tensor, traits: Tensor, urgency: Tensor) -> Tensor:
+    """`_CHANNELS` for each cell in view: the way to one's goal, and who stands or is awaited there.
+
+    `traits` describe each robot to those who see it, and `urgency` marks its goal.
+    """
+    _, height, width = tf.unstack(tf.shape(floor.scenes.free))
     dy, dx = np.array(_OFFSETS, np.int32).T
     y, x = floor.here[:, None] // width + dy, floor.here[:, None] % width + dx
     is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     cells = tf.where(is_inside, y * width + x, floor.here[:, None])
     free = tf.cast(is_inside & floor.is_free(cells), tf.float32)
-    slopes = tf.clip_by_value((floor.distances(cells) - own) / 4, -2.0, 2.0) * free[..., None]
-    awaited = tf.gather(floor.mark(floor.goals, closeness * (1 - at_goal)), floor.place(cells))
+    slopes = tf.clip_by_value((floor.distances(cells) - own_distances) / 4, -2.0, 2.0)
+    awaited = tf.gather(floor.mark(floor.goals, urgency), floor.place(cells))
+
     others = tf.where(is_inside, floor.occupant(cells), floor.count)
-    traits = tf.concat([tf.stack([1 - at_goal, at_goal, rest, closeness], axis=1), heading], axis=1)
-    priorities = tf.gather(tf.pad(robots.priority, [[0, 1]]), others)
-    outranks = tf.where(others < floor.count, tf.sign(priorities - robots.priority[:, None]), 0.0)
-    window = tf.concat(
-        [
-            slopes,
-            tf.stack([1 - free, awaited * free, outranks / 2], axis=-1),
-            tf.gather(tf.pad(traits, [[0, 1], [0, 0]]), others),
-        ],
-        axis=-1,
-    )
-    times = _saturating(robots.priority, 20), _saturating(robots.stalled, 5)
-    features = [
-        tf.reshape(window, [-1, SIZE - _OWN]),
-        tf.stack([at_goal, rest, closeness, _saturating(own[:, 0, 0], 30), *times], axis=1),
-        tf.one_hot(robots.last_move - 1, 4),
+    priority = floor.robots.priority
+    leads = tf.gather(tf.pad(priority, [[0, 1]]), others) - priority[:, None]
+    outranks = tf.where(others < floor.count, tf.sign(leads), 0.0)
+    channels = [
+        slopes * free[..., None],
+        tf.stack([1 - free, awaited * free, outranks / 2], axis=-1),
+        tf.gather(tf.pad(traits, [[0, 1], [0, 0]]), others),
     ]
-    return View(*map(floor.unflatten, (tf.concat(features, axis=1), gains, floor.legal)))
+    return tf.concat(channels, axis=-1)
 
 
 def quarter_turn() -> np.ndarray:

@@ -10,6 +10,7 @@ from zoo.core.policy import Policy
 from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.problems.pathfinding import decoding, requests
+from zoo.problems.pathfinding.graph_flooding import flood, moves_of
 from zoo.problems.pathfinding.instances import (
     MAX_CELLS,
     MAX_ROBOTS,
@@ -18,7 +19,7 @@ from zoo.problems.pathfinding.instances import (
     Scenario,
 )
 from zoo.problems.pathfinding.simulator import are_all_home
-from zoo.problems.pathfinding.tensors import Robots, Scenes, flood, moves_of, setting_out
+from zoo.problems.pathfinding.tensors import Robots, Scenes, setting_out
 from zoo.serving import rows
 from zoo.serving.layout import DEFAULT_SIGNATURE
 from zoo.serving.rows import Tensors

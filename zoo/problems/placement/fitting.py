@@ -38,10 +38,13 @@ class ProfileData(TrainingData):
         self.model_arguments = {"apps": profile.apps, "slots": profile.slots, "folds": folds}
         self.facts = {"mixes": self.rows}
         _log.info(
-            "The profile has %d apps, up to %d containers on a node and %s distinct mixes%s.",
-            *(len(profile.apps), profile.slots, f"{self.rows:,}"),
-            "" if folds else ". Those are all there are, so it is used as it is",
+            "The profile has %d apps, up to %d containers on a node and %s distinct mixes.",
+            len(profile.apps),
+            profile.slots,
+            f"{self.rows:,}",
         )
+        if profile.is_complete:
+            _log.info("Those are all there are, so it is used as it is.")
 
     def initialize(self, model: PlacementPolicy, start: PlacementPolicy | None) -> None:
         """Only the scheduler carries over, since old networks have seen the new folds' mixes."""

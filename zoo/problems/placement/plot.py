@@ -44,7 +44,7 @@ def draw_placement(cluster: Cluster, answer: Json, figure: "Figure") -> None:
     nodes.set(
         xlim=(edges[0], edges[-1]),
         xlabel="node" if named else "nodes, sorted by mix",
-        ylabel="containers" + " (pale: already running)" * bool(running.any()),
+        ylabel="containers (pale: already running)" if running.any() else "containers",
     )
 
     rates.barh(range(len(apps)), list(answer["app_throughput"].values()), color=colours)

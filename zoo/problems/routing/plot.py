@@ -22,7 +22,7 @@ def draw_routes(mission: Mission, answer: Json, figure: "Figure") -> None:
     ids = [mission.places.ids[place] for place in mission.tasks]
     task_of, colours = {name: task for task, name in enumerate(ids)}, figures.colours(vehicles)
     for vehicle, route in enumerate(answer["routes"]):
-        end = [tasks + vehicles + vehicle] * bool(mission.has_end[vehicle])
+        end = [tasks + vehicles + vehicle] if mission.has_end[vehicle] else []
         path = points[[tasks + vehicle, *(task_of[name] for name in route), *end]]
         style = {"markersize": 4 if tasks < 200 else 2, "linewidth": 1.2}
         where.plot(*path.T, marker="o", color=colours[vehicle], **style)

@@ -62,10 +62,8 @@ class TradingSimulator(Simulator):
         held, traded = tf.cast(action, tf.float32), tf.cast(action != state.held, tf.float32)
         change = self._today(instance, instance.change, state)
         reward = 100 * (tf.math.log1p(-self.cost * traded) + tf.math.log1p(held * change))
-        valid, is_last = (
-            state.time < self.horizon(instance),
-            state.time + 1 == self.horizon(instance),
-        )
+        days = self.horizon(instance)
+        valid, is_last = state.time < days, state.time + 1 == days
         transition = Transition(action, tf.where(valid, reward, 0.0), valid, ~valid, is_last)
         return Holding(state.time + 1, action), transition
 

@@ -7,7 +7,6 @@ import gin
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from zoo.algorithms import losses
 from zoo.algorithms.schedules import Schedule, value_at
@@ -119,7 +118,7 @@ class Bags(Source):
         policy = tf.nn.softmax(_logits(self.model, rows))
         legal = np.float32(self.model.control_allowed | (np.arange(len(self.model.arms)) > 0))
         exploring = (1 - self.exploration) * policy + self.exploration * legal / legal.sum()
-        action = noise.sample(tfp.distributions.Categorical(probs=exploring), keys)
+        action = noise.sample(noise.distributions().Categorical(probs=exploring), keys)
         correction = tf.gather(tf.math.divide_no_nan(policy, exploring), action, batch_dims=2)
         return Bag(rows, policy, action, correction)
 
@@ -171,7 +170,7 @@ class RLift(Objective):
 
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
         batch, reward, weights = prepared
-        policy = tfp.distributions.Categorical(logits=_logits(self.model, batch.rows))
+        policy = noise.distributions().Categorical(logits=_logits(self.model, batch.rows))
         policy_loss = losses.policy_gradient(policy.log_prob(batch.action), reward)
         entropy = replicas.weighted_sum(policy.entropy(), weights)
         bonus = value_at(self.entropy_weight, progress) * entropy
