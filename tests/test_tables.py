@@ -118,10 +118,49 @@ def test_what_is_not_a_number(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["31 Jan 2024", "January 31st, 2024", "Wed, 31-jan-24", "2024/1/31", "2024-01-31T23:59:00Z"],
+    [
+        *("31 Jan 2024", "January 31st, 2024", "Wed, 31-jan-24", "31jan2024"),
+        *("2024/1/31", "2024-01-31T23:59:00Z", "20240131.0"),
+    ],
 )
 def test_dates(text):
     assert column(text).days("x")[0].values.tolist() == [19753]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1/31/2024 1:00:05\u202fPM",
+        "31 Jan 2024, 1:00:05 p.m.",
+        "2024-01-31 14:00:05 +0100 CET",
+        "2024-01-31 8:00:05 GMT-5",
+        "Wed Jan 31 2024 18:30:05 GMT+0530 (India Standard Time)",
+    ],
+)
+def test_timestamps(text):
+    assert column("2024-01-31 13:00", text).moments("x").values.tolist() == [46_800, 46_805]
+
+
+@pytest.mark.parametrize(
+    ("times", "seconds"),
+    [
+        (["23:59:58", "0:00:01", "23:59:59", "0:00:02"], [0, 3, 1, 4]),
+        (["0:00:05", "0:00:01", "23:59:58"], [7, 3, 0]),
+        (["0:10", "23:50"], [0, 85_200]),
+        (["23:50", "0:10", "12:00", "9:00"], [85_200, 0, 42_600, 31_800]),
+    ],
+)
+def test_times_of_day_cross_midnight_only_in_a_log(times, seconds):
+    found = column(*times).moments("x").values
+    assert (found - found.min()).tolist() == seconds
+
+
+def test_the_year_comes_first_only_if_stated():
+    parsed, order = column("24/01/31", "24/02/30", date_order="ymd").days("x")
+    assert (parsed.values[0], parsed.unreadable.tolist(), order) == (19753, [False, True], "ymd")
+    assert column("24/01/31").days("x", order)[0].values.tolist() == [19753]
+    parsed, order = column("31/01/24", "30/02/24").days("x")
+    assert (parsed.values[0], parsed.unreadable.tolist(), order) == (19753, [False, True], "dmy")
 
 
 def test_what_could_be_read_two_ways_needs_evidence_or_a_flag(read):

@@ -26,8 +26,9 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 
 
 _PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_ODD_SPACE = r"[\x{a0}\x{202f}\x{2009}]"
 _TIDYING = (
-    (r"[\x{a0}\x{202f}\x{2009}]", " "),
+    (_ODD_SPACE, " "),
     (r"\x{2019}", "'"),
     (r"^[\x{2212}\x{2013}]", "-"),
     (r"^'| ?[$€£¥₹%] ?|^(usd|eur|gbp|chf) ?| ?(usd|eur|gbp|chf)$", ""),
@@ -44,9 +45,7 @@ class Locale:
 
     def __post_init__(self) -> None:
         require(self.decimal in (None, ".", ","), "decimal must be '.' or ','.")
-        require(
-            self.date_order in (None, "dmy", "mdy", "ymd"), "date_order must be dmy, mdy or ymd."
-        )
+        require(self.date_order in (None, *dates.ORDERS), "date_order must be dmy, mdy or ymd.")
 
 
 class Parsed(NamedTuple):
@@ -85,7 +84,17 @@ class Cells:
 
     def find(self, name: str, flag: str | None = None) -> str:
         """The column's name as the table spells it. `flag` is how the user can name another."""
-        return find_column(name, self.rows.column_names, self.source, flag)
+        columns = self.rows.column_names
+        if name in columns:
+            return name
+        for column in columns:
+            if column_key(column) == column_key(name):
+                return column
+        listed = ", ".join(columns[:60]) + ", ..." * (len(columns) > 60)
+        fix = f" Name one with --{flag}." if flag else ""
+        raise UserError(
+            f"{self.source}: there is no column '{name}'. The columns are: {listed}.{fix}"
+        )
 
     def strings(self, name: str) -> pa.ChunkedArray:
         """The cells as text, with "" for none."""
@@ -119,39 +128,40 @@ class Cells:
         encoded = cells.combine_chunks().dictionary_encode()
         codes = encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
         readings = {mark: np.append(_read_numbers(encoded.dictionary, mark), 0) for mark in ".,"}
-        values = readings[self._decimal_of(name, readings, codes)][codes]
+        doubt = "could hold decimals or thousands. Pass --decimal=. or --decimal=,"
+        decimal = self._settle(name, readings, codes, self.locale.decimal, doubt)
+        values = readings[decimal][codes]
         parsed = _finite(np.where(codes == len(encoded.dictionary), np.nan, values))
         return Parsed(parsed.values, parsed.unreadable | np.isnan(values))
 
     def days(self, name: str, order: str | None = None) -> tuple[Parsed, str | None]:
-        """Whole days since 1970; and the order of day and month, if the dates needed one."""
+        """Whole days since 1970; and the order of their parts, if the dates needed one.
+
+        `order` settles what neither the cells nor the locale do.
+        """
         cells = pc.replace_substring_regex(self._date_texts(name), dates.TIME_OF_DAY, "")
         encoded = cells.combine_chunks().dictionary_encode()
         texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-        given = self.locale.date_order
+        stated = self.locale.date_order
         # Dots mean day first, unless the user says otherwise.
-        spelled = [text.replace(".", "/") for text in texts] if given == "mdy" else texts
-        orders = ("ymd", "ymd") if "ymd" in (given, order) else ("dmy", "mdy")
+        spelled = [text.replace(".", "/") for text in texts] if stated == "mdy" else texts
         readings = {
-            key: np.array([dates.to_days(text, each) for text in spelled], float)
-            for key, each in zip(("dmy", "mdy"), orders, strict=True)
+            each: np.array([dates.to_days(text, each) for text in spelled], float)
+            for each in dates.ORDERS
         }
-        fitting = _fitting(readings)
-        needed = not _agree(readings)
-        order = fitting[0] if len(fitting) == 1 else self.locale.date_order or order
-        if needed and order is None:
-            row = _first_difference(readings, codes)
-            raise self.fault(
-                name, row, "could be day first or month first. Pass --date_order=dmy or mdy"
-            )
-        values = readings["mdy" if order == "mdy" else "dmy"]
-        if given is None and _looks_year_first(texts, values):
+        order = stated or order
+        # Nearly any 25/03/04 also reads year first, so one typing error must not decide that.
+        rivals = {each: readings[each] for each in (["ymd"] if order == "ymd" else ["dmy", "mdy"])}
+        doubt = "could be day first or month first. Pass --date_order=dmy or mdy"
+        order = self._settle(name, rivals, codes, order, doubt)
+        if not stated and _lie_closer(texts, readings["ymd"], readings[order]):
             raise self.fault(
                 name, 0, "could have its year first or last. Pass --date_order=ymd, dmy or mdy"
             )
-        values = values[codes]
+        values = readings[order][codes]
         gaps = np.array([text in _NUMBER_GAPS for text in texts], bool)[codes]
-        return Parsed(values, np.isnan(values) & ~gaps), order if needed else None
+        is_needed = _differ([readings[order], readings["dmy"], readings["mdy"]]).any()
+        return Parsed(values, np.isnan(values) & ~gaps), order if is_needed else None
 
     def moments(self, name: str) -> Parsed:
         """Timestamps, or times of one day, as seconds since the first day began."""
@@ -159,10 +169,7 @@ class Cells:
         seconds = np.array([dates.to_seconds_of_day(text) for text in texts])
         is_bare = np.array(list(map(dates.is_bare_time, texts)))
         if is_bare.mean() > 0.5:
-            # In a log that otherwise runs forward, a fall of over half a day is midnight.
-            falls = -np.diff(np.where(is_bare, seconds, np.nan), prepend=seconds[0])
-            in_order = not ((falls > 3_600) & (falls <= 43_200)).any()
-            days = np.where(is_bare, np.cumsum(falls > 43_200) * in_order, np.nan)
+            days = np.where(is_bare, _midnights(np.where(is_bare, seconds, np.nan)), np.nan)
         else:
             days = self.days(name)[0].values
         seconds += 86_400 * (days - np.nanmin(days, initial=np.inf))
@@ -192,29 +199,25 @@ class Cells:
 
     def _date_texts(self, name: str) -> pa.ChunkedArray:
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
+        cells = pc.replace_substring_regex(cells, _ODD_SPACE, " ")
         return pc.replace_substring_regex(cells, dates.WEB_LOG, r"\1 \2")
 
-    def _decimal_of(self, name: str, readings: dict[str, np.ndarray], codes: np.ndarray) -> str:
-        fitting = _fitting(readings)
-        if len(fitting) == 1 or _agree(readings):
-            return fitting[0]
-        if self.locale.decimal is None:
-            row = _first_difference(readings, codes)
-            raise self.fault(
-                name, row, "could hold decimals or thousands. Pass --decimal=. or --decimal=,"
-            )
-        return self.locale.decimal
-
-
-def find_column(name: str, columns: Collection[str], source: str, flag: str | None = None) -> str:
-    if name in columns:
-        return name
-    for column in columns:
-        if column_key(column) == column_key(name):
-            return column
-    listed = ", ".join(list(columns)[:60]) + ", ..." * (len(columns) > 60)
-    fix = f" Name one with --{flag}." if flag else ""
-    raise UserError(f"{source}: there is no column '{name}'. The columns are: {listed}.{fix}")
+    def _settle(
+        self,
+        name: str,
+        readings: dict[str, np.ndarray],
+        codes: np.ndarray,
+        stated: str | None,
+        doubt: str,
+    ) -> str:
+        """The convention under which the most cells can be read, or in a tie the stated one."""
+        failures = {each: np.isnan(values).sum() for each, values in readings.items()}
+        fitting = [each for each, count in failures.items() if count == min(failures.values())]
+        if stated in fitting:
+            return stated
+        if (disputed := _differ([readings[each] for each in fitting])).any():
+            raise self.fault(name, int(np.argmax(disputed[codes])), doubt)
+        return fitting[0]
 
 
 def guess_decimal(rows: pa.Table) -> str | None:
@@ -241,27 +244,25 @@ def _read_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
     return values.to_numpy(zero_copy_only=False) / np.where(percent, 100, 1)
 
 
-def _looks_year_first(texts: list[str], days: np.ndarray) -> bool:
-    """Whether dates such as 25/03/04 lie much closer together when read that way."""
+def _differ(readings: list[np.ndarray]) -> np.ndarray:
+    """Which cells the readings do not agree on."""
+    values = np.nan_to_num(readings, nan=np.inf, posinf=np.inf)
+    return (values != values[0]).any(axis=0)
+
+
+def _lie_closer(texts: list[str], days: np.ndarray, other_days: np.ndarray) -> bool:
+    """Whether dates such as 25/03/04 lie much closer together in one reading than in the other."""
     short = [n for n, text in enumerate(texts) if re.fullmatch(r"\d\d[-/]\d\d[-/]\d\d", text)]
-    other = np.array([dates.to_days(texts[n], "ymd") for n in short])
-    return len(short) > 1 and bool(3 * np.ptp(other) < np.ptp(days[short]))
+    return len(short) > 1 and bool(3 * np.ptp(days[short]) < np.ptp(other_days[short]))
 
 
-def _fitting(readings: dict[str, np.ndarray]) -> list[str]:
-    """The conventions under which the most cells can be read."""
-    failures = {convention: np.isnan(values).sum() for convention, values in readings.items()}
-    return [name for name, count in failures.items() if count == min(failures.values())]
-
-
-def _agree(readings: dict[str, np.ndarray]) -> bool:
-    first, second = readings.values()
-    return np.array_equal(first, second, equal_nan=True)
-
-
-def _first_difference(readings: dict[str, np.ndarray], codes: np.ndarray) -> int:
-    first, second = (np.nan_to_num(values) for values in readings.values())
-    return int(np.argmax((first != second)[codes]))
+def _midnights(seconds: np.ndarray) -> np.ndarray:
+    """Each row's day, counted from the first row's, in a log of times that runs in order."""
+    steps = np.diff(seconds, prepend=seconds[0]) / 3_600
+    if not (steps < 0).any() or ((steps < -1) & (steps >= -12)).any():
+        return np.zeros(len(steps))
+    # Back over midnight go a row that was logged late, and a log with its newest row first.
+    return np.cumsum(steps < -12) - np.cumsum(steps > 23)
 
 
 def _finite(values: np.ndarray) -> Parsed:

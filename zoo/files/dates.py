@@ -1,14 +1,17 @@
 """Dates as people write them. A general parser would guess where these must not."""
 
 import datetime
+import functools
 import math
 import re
 
-TIME_OF_DAY = r",?[ t]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d(:?\d\d)?)?$"
+ORDERS = ("dmy", "mdy", "ymd")
 
-_CLOCK = re.compile(
-    r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:z|utc|gmt|([-+])(\d\d)(?::?(\d\d))?)?"
-)
+_TIME = r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.? ?m\.?)?"
+# A zone's name alone, such as CST, could be one of several. After an offset it adds nothing.
+_ZONE = r"(?:z|utc|gmt)?(?:([-+])(\d\d?)(?::?(\d\d))?(?: [a-z]+| \(.*\))?)?"
+_CLOCK = re.compile(f"{_TIME} ?{_ZONE}$")
+TIME_OF_DAY = f",?[ t]+{_CLOCK.pattern}"
 # English, then German, French, Spanish, Italian and Dutch where they differ. Any start will do.
 _MONTHS = (
     "january januar jänner janvier enero gennaio januari",
@@ -26,18 +29,21 @@ _MONTHS = (
 )
 WEB_LOG = r"^\[?(\d+/[a-z]{3}/\d{4}):([^\]]*)\]?$"
 """A web server's [10/oct/2024:13:55:36 -0700], as its date and its time."""
-_COMPACT = re.compile(r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$")
+# 20240131, to which pandas adds .0 in a column with gaps; and Stata's and SAS's 31jan2024.
+_COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)(?:\.0)?|(\d\d?)([a-z]{3})(\d{4})")
 _EPOCH = datetime.date(1970, 1, 1)
 _PART = r"([0-9]{1,4})(?:st|nd|rd|th)?|([a-zäéû]{3,10})"
-_DATE = re.compile(r"(?:[a-z]+, )?" + r"[-/., ]+".join([f"(?:{_PART})"] * 3))
+_WEEKDAY = r"[a-z]+, |(?:mon|tue|wed|thu|fri|sat|sun)[a-z]* "
+_DATE = re.compile(f"(?:{_WEEKDAY})?" + r"[-/., ]+".join([f"(?:{_PART})"] * 3))
 
 
+@functools.lru_cache(maxsize=1 << 16)  # Each chunk of a long table repeats the same dates.
 def to_days(text: str, order: str) -> float:
     """Days since 1970 of a lower-case date, or NaN. `order` settles dates like 01/02/2024."""
-    match = _DATE.fullmatch(_COMPACT.sub(r"\1-\2-\3", text))
+    match = _COMPACT.fullmatch(text) or _DATE.fullmatch(text)
     if not match:
         return math.nan
-    first, second, third = (part for part in match.groups() if part)
+    first, second, third = filter(None, match.groups())
     if first.isdigit() and (len(first) == 4 or order == "ymd"):
         year, month, day = first, second, third
     # Those who write 1.2.2024 put the day first.
@@ -67,7 +73,7 @@ def to_seconds_of_day(text: str) -> float:
     if hours > (12 if half else 24) or minutes >= 60 or seconds >= 61:
         return math.nan
     if half:
-        hours = hours % 12 + 12 * (half == "pm")
+        hours = hours % 12 + 12 * (half == "p")
     zone = int(f"{sign}1") * (60 * int(zone_hours) + int(zone_minutes or 0)) if sign else 0
     return 60 * (60 * hours + minutes - zone) + seconds
 

@@ -24,6 +24,7 @@ _RAREST_CATEGORY = 10
 _STRAY_SHARE = 0.1
 _SAMPLE_ROWS = 5_000
 _UNSEEN_SHARE = 0.25
+_FIRST_PART = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,7 +178,7 @@ def describe(column: Column) -> str:
         if (rest := 1 - sum(column.shares)) > 0.001:
             kind += f", {rest:.1%} in rarer ones"
     elif column.date_order:
-        kind += ", day first" if column.date_order == "dmy" else ", month first"
+        kind += f", {_FIRST_PART[column.date_order]} first"
     return kind + f", {column.gap_share:.1%} missing" * (column.gap_share > 0)
 
 
