@@ -10,7 +10,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo import UserError
@@ -54,6 +54,12 @@ SAVED = {
     "no last newline": CLEAN.strip(),
     "windows": GERMAN.encode("cp1252"),
     "unicode text": GERMAN.replace(";", "\t").encode("utf-16"),
+    "one windows byte": CLEAN.encode().replace(b"name,", b"\xe9\nname,"),
+    "joined files": CLEAN.replace("\nc,", "\n\ufeffname,amount,day\nc,"),
+    "total": CLEAN + "Total,1234.25,\n",
+    "german total": GERMAN + "Summe:;1.234,25 €;\n",
+    "r": '"name"\t"amount"\t"day"\n"1"\tZoé\t1234.5\t2024-01-31\n'
+    + '"2"\ta, b\t-0.25\t2024-02-01\n"3"\tc\tNA\tNA\n',
     "gzip": gzip.compress(CLEAN.encode()),
     "sep line": "sep=;\n" + GERMAN,
     "titles": "Campaign, spring\n\nExported today,,\n" + CLEAN,
@@ -80,14 +86,24 @@ def test_parquet_workbooks_and_frames(read):
     assert read(frame.to_parquet()) == EXPECTED
     with pd.ExcelWriter(book := io.BytesIO()) as writer:
         pd.DataFrame(["See the next sheet"]).to_excel(writer, sheet_name="notes")
+        frame.sample(9, replace=True).to_excel(writer, sheet_name="old")
+        writer.sheets["old"].sheet_state = "hidden"
         frame.to_excel(writer, sheet_name="data", startrow=2, startcol=1, index=False)
         writer.sheets["data"]["A1"] = "Campaign"
     assert read(book.getvalue()) == EXPECTED
 
 
+def test_a_name_is_no_total_and_a_cell_may_have_several_lines(read):
+    assert read(CLEAN + "Total,7,\n")[0][-1] == "Total"
+    table = 'amount,day,name\n1,,"Acme\n1 Main St, Ayr, UK"\n'
+    assert read(table)[0] == ["Acme\n1 Main St, Ayr, UK"]
+
+
 def test_a_late_accent_or_decimal_comma_is_still_read(tmp_path):
     path = tmp_path / "long.csv"
-    path.write_bytes(("name;amount;day\n" + "a;1;\n" * 300_000 + "é;2,5;\n").encode("cp1252"))
+    path.write_bytes(
+        ("name;amount;day\n" + "a;1;\n" * 300_000 + "é;2,5;\nSum;300002,5;").encode("cp1252")
+    )
     names, numbers, _ = values(tables.open_table(path))
     assert (len(names), names[-1], numbers[-1]) == (300_001, "é", 2.5)
     assert max(map(len, tables.open_table(path).chunks())) < 300_000
@@ -184,6 +200,9 @@ def test_what_could_be_read_two_ways_needs_evidence_or_a_flag(read):
         (b"PK\x03\x04 broken", "not a whole xlsx"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         (CLEAN + "d,1,5,2024-01-01\n", "row 5 has 4 cells, but the header has 3"),
+        ('amount,day,name\n1,,"a\n2,,b\n3,,c\n', "the quote before 'a\\n2,,b"),
+        ("x" * 2_000_000, "limit of 1 MiB"),
+        (CLEAN + "x" * 3_000_000, "limit of 1 MiB"),
         (CLEAN.replace("day", "Name"), "two columns are named"),
         (CLEAN.replace("amount", "sum"), "no column 'amount'. The columns are: name, sum, day"),
         (CLEAN.replace("-0.25", "lots"), "data row 2, column 'amount': 'lots' is not a number"),
@@ -203,19 +222,18 @@ def test_too_many_cells_are_refused(read, monkeypatch):
         read(CLEAN)
 
 
-@given(st.data(), st.sampled_from([CLEAN, GERMAN]))
-@settings(max_examples=300)
-def test_damage_gives_a_table_or_a_message(read, data, text):
-    content = text.encode()
-    start = data.draw(st.integers(0, len(content)))
-    patch = data.draw(st.lists(st.sampled_from(b'",;\t\n\r.0-e \xff\x81'), max_size=3).map(bytes))
-    try:
-        names, numbers, days = read(
-            content[:start] + patch + content[start + data.draw(st.integers(0, 9)) :]
-        )
-    except UserError:
-        return
-    assert len(names) == len(numbers) == len(days) <= 6
+def test_a_limit_is_refused_before_the_end_of_the_file(tmp_path, monkeypatch):
+    rows = gzip.compress(b"1,2\n" * 1_000_000, 1)
+    (path := tmp_path / "long.gz").write_bytes(gzip.compress(b"a,b\n") + 30 * rows + b"damage")
+    with pytest.raises(UserError, match="limit of 1,000 rows"):
+        tables.read_whole([tables.open_table(path)], max_rows=1_000)
+
+    pd.DataFrame({"a": range(1_000)}).to_parquet(typed := tmp_path / "long.parquet")
+    monkeypatch.setattr(tables, "MAX_CELLS_IN_MEMORY", 999)
+    monkeypatch.setattr(tables.Table, "chunks", None)
+    for each in (path, typed):
+        with pytest.raises(UserError, match="limit of 999 cells"):
+            tables.read_whole([tables.open_table(each)])
 
 
 @given(

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -218,6 +218,14 @@ class Cells:
         if (disputed := _differ([readings[each] for each in fitting])).any():
             raise self.fault(name, int(np.argmax(disputed[codes])), doubt)
         return fitting[0]
+
+
+def are_numbers(texts: Sequence[str]) -> bool:
+    """Whether there are numbers, and beside them only gaps."""
+    cells = pa.array([text.strip().lower() for text in texts], pa.string())
+    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(GAPS))))
+    unread = np.isnan(_read_numbers(cells, ".")) & np.isnan(_read_numbers(cells, ","))
+    return len(cells) > 0 and not unread.any()
 
 
 def guess_decimal(rows: pa.Table) -> str | None:

@@ -1,5 +1,6 @@
 """Opening a table, from a file of any common kind or from Python, to read it chunk by chunk."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -8,12 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from zoo.errors import UserError, require, warn_once
 from zoo.files import text
-from zoo.files.cells import Cells, Locale, column_key, guess_decimal
+from zoo.files.cells import Cells, Locale, are_numbers, column_key, guess_decimal
 from zoo.files.delimited import DelimitedFile
 from zoo.files.workbook import Worksheet
 
@@ -21,7 +23,9 @@ SUFFIXES = (".csv", ".tsv", ".gz", ".parquet", ".xlsx")
 MAX_COLUMNS = 5_000
 MAX_CELLS_IN_MEMORY = 400_000_000
 
-_CHUNK_ROWS = 32_768
+_CHUNK_ROWS, _CHUNK_CELLS = 32_768, 1 << 24
+_HEADER_ROWS = 20
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt\w*|ergebnis):?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,10 @@ class Table:
     locale: Locale
     _read: Callable[[], Iterator[pa.Table]]
     _usual_decimal: str | None = "."
+    has_more_rows: Callable[[int], bool] = lambda _: False
+    """Whether it is plain, without parsing them, that there are more rows than so many."""
+    header_in_doubt: bool = False
+    """Whether the names are numbers in a file that might have had no header."""
 
     def chunks(self) -> Iterator[Cells]:
         """The rows in order, without blank ones and repeated headers; at least one chunk."""
@@ -57,7 +65,8 @@ class Table:
         pending: list[pa.Table] = []
         with text.naming(self.name):
             for rows in self._read():
-                if sum(map(len, pending)) >= _CHUNK_ROWS:
+                count = sum(map(len, pending))
+                if count >= _CHUNK_ROWS or count * len(self.columns) >= _CHUNK_CELLS:
                     yield pa.concat_tables(pending)
                     pending = []
                 pending.append(rows.rename_columns(self.columns))
@@ -79,25 +88,23 @@ def open_table(
     if magic == b"PAR1":
         return _open_parquet(path, locale)
     source = Worksheet(path, sheet) if magic == b"PK\x03\x04" else DelimitedFile(path)
-    # Where commas separate cells, or Excel stored real numbers, a point is a decimal point.
-    usual_decimal = "." if getattr(source, "separator", ",") == "," else None
-
-    header, words = source.header, [name.strip() for name in source.header]
-    counts = [[str(n + first) for n in range(len(words))] for first in (0, 1)]
-    if may_lack_header and _are_numbers(words) and words not in counts:
-        header = [""] * len(words)
+    lacks_header = may_lack_header and _is_data(source.header)
+    header = [""] * len(source.header) if lacks_header else source.header
 
     def read() -> Iterator[pa.Table]:
-        dropped = 0
-        if header is not source.header:
-            yield pa.table({str(n): [word] for n, word in enumerate(words)})
-        for rows in source.chunks():
-            yield (kept := _data_rows(rows, header))
-            dropped += len(rows) - len(kept)
-        if dropped:
-            warn_once(f"{path}: {dropped:,} rows are empty or repeat the header, and are left out.")
+        if lacks_header:
+            yield pa.table({str(n): [cell.strip()] for n, cell in enumerate(source.header)})
+        yield from _data_rows(source.chunks(), header, str(path))
 
-    return Table(str(path), _name_columns(header), locale, read, usual_decimal)
+    in_doubt = may_lack_header and are_numbers(header)
+    table = Table(str(path), _name_columns(header), locale, read, header_in_doubt=in_doubt)
+    if isinstance(source, Worksheet):
+        return table
+    # Where commas or spaces separate the cells, a point is a decimal point.
+    usual_decimal = "." if source.separator in ", " else None
+    return dataclasses.replace(
+        table, _usual_decimal=usual_decimal, has_more_rows=source.has_more_rows
+    )
 
 
 def from_python(content: Any, locale: Locale = Locale(), name: str = "the table") -> Table:
@@ -138,16 +145,20 @@ def digest(content: Any) -> bytes:
 def read_whole(tables: Sequence[Table], max_rows: int = MAX_CELLS_IN_MEMORY) -> Cells:
     """All rows of tables that have the same columns."""
     parts: list[Cells] = []
+    most, limit = max_rows, f"{max_rows:,} rows"
+    # Reaching this limit by parsing would take long, and gigabytes.
+    if is_wide := max_rows * len(tables[0].columns) >= MAX_CELLS_IN_MEMORY:
+        most = MAX_CELLS_IN_MEMORY // len(tables[0].columns)
+        limit = f"{MAX_CELLS_IN_MEMORY:,} cells. Take a sample"
     for table in tables:
         require_same_columns(tables[0], table)
+        too_large = f"{table.name}: over the limit of {limit}."
+        with text.naming(table.name):
+            require(not (is_wide and table.has_more_rows(most)), too_large)
         for chunk in table.chunks():
             parts.append(chunk)
-            rows = sum(map(len, parts))
-            require(rows <= max_rows, f"{table.name}: over the limit of {max_rows:,} rows.")
-            require(
-                rows * len(table.columns) <= MAX_CELLS_IN_MEMORY,
-                f"{table.name}: over the limit of {MAX_CELLS_IN_MEMORY:,} cells. Take a sample.",
-            )
+            most -= len(chunk)
+            require(most >= 0, too_large)
     require(
         len({part.locale.decimal for part in parts} - {None}) < 2,
         "Some of the tables have decimal points and some decimal commas. Save them alike.",
@@ -163,6 +174,28 @@ def read_whole(tables: Sequence[Table], max_rows: int = MAX_CELLS_IN_MEMORY) -> 
     return Cells(pa.table(columns), " + ".join(t.name for t in tables), parts[-1].locale)
 
 
+def under_header(cells: Cells, *needed: str) -> Cells:
+    """The table from the row that names these columns, if notes or group names stand above it."""
+    keys, above = set(map(column_key, needed)), cells.rows.column_names
+    if keys <= set(map(column_key, above)):
+        return cells
+    first_rows = zip(
+        *(cells.strings(name)[:_HEADER_ROWS].to_pylist() for name in above), strict=True
+    )
+    for index, row in enumerate(first_rows):
+        # A name may stand in the upper row alone, as yfinance's Close does.
+        header = [cell or name for cell, name in zip(row, above, strict=True)]
+        if keys <= set(map(column_key, header)):
+            rows = cells.rows.slice(index + 1).rename_columns(_name_columns(header))
+            return dataclasses.replace(cells, rows=rows)
+    return cells
+
+
+def is_nameless(column: str) -> bool:
+    """Whether the header had no name for it, when this table was read or when pandas read it."""
+    return bool(re.fullmatch(r"column \d+|Unnamed: [\d.]+", column))
+
+
 def require_same_columns(first: Table, other: Table) -> None:
     odd = set(map(column_key, first.columns)) ^ set(map(column_key, other.columns))
     require(
@@ -174,36 +207,83 @@ def require_same_columns(first: Table, other: Table) -> None:
 def _open_parquet(path: Path, locale: Locale) -> Table:
     from pyarrow import parquet
 
-    def read() -> Iterator[pa.Table]:
+    @contextlib.contextmanager
+    def opened() -> Iterator[parquet.ParquetFile]:
         try:
             with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-                schema = file.schema_arrow
-                # pandas stores a frame's index under such a name.
-                names = [name for name in schema.names if not name.startswith("__index_level_")]
-                yield schema.empty_table().select(names)
-                for batch in file.iter_batches(_CHUNK_ROWS, columns=names, use_threads=False):
-                    yield pa.Table.from_batches([batch])
-        except (pa.ArrowException, OSError) as error:
+                yield file
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise UserError(f"the Parquet file is damaged: {str(error).splitlines()[0]}") from None
 
-    return Table(str(path), _name_columns(next(read()).column_names), locale, read)
+    with opened() as file:
+        # pandas stores a frame's index under such a name.
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        empty, count = file.schema_arrow.empty_table(), file.metadata.num_rows
+    columns = _name_columns(names)
+
+    def read() -> Iterator[pa.Table]:
+        yield empty.select(names)
+        with opened() as file:
+            for batch in file.iter_batches(_CHUNK_ROWS, columns=names, use_threads=False):
+                batch.validate(full=True)  # Else text that is not UTF-8 fails much later.
+                yield pa.Table.from_batches([batch])
+
+    return Table(str(path), columns, locale, read, has_more_rows=lambda limit: count > limit)
 
 
 def _name_columns(header: Sequence[str]) -> list[str]:
+    require(header, "the table has no columns.")
     require(len(header) <= MAX_COLUMNS, f"the table is over the limit of {MAX_COLUMNS:,} columns.")
     names = [" ".join(name.split()) or f"column {n}" for n, name in enumerate(header, start=1)]
     counts = Counter(map(column_key, names))
-    fix = "Add a header row" if _are_numbers(names) else "Rename one"
-    for name in names:
-        require(counts[column_key(name)] == 1, f"two columns are named '{name}'. {fix}.")
+    if twice := [name for name in names if counts[column_key(name)] > 1]:
+        fix = "Add a header row" if are_numbers(header) else "Rename one"
+        raise UserError(f"two columns are named '{twice[0]}'. {fix}.")
     return names
 
 
-def _are_numbers(names: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"[-+]?[\d.,]*\d[.,]?(e[-+]?\d+)?", name.lower()) for name in names)
+def _is_data(first_row: Sequence[str]) -> bool:
+    """Numbers that count the columns, or that stand beside an empty corner, are names."""
+    cells = [cell.strip() for cell in first_row]
+    filled = list(filter(None, cells))
+    counts = [[str(first + n) for n in range(len(filled))] for first in (0, 1)]
+    return bool(cells[0]) and are_numbers(cells) and filled not in counts
 
 
-def _data_rows(rows: pa.Table, header: Sequence[str]) -> pa.Table:
+def _data_rows(chunks: Iterator[pa.Table], header: Sequence[str], name: str) -> Iterator[pa.Table]:
+    """Without blank rows, repeated headers, and a total at the end."""
+    dropped, last, is_whole = 0, None, True
+    for rows in chunks:
+        kept = _without_fillers(rows, header)
+        dropped += len(rows) - len(kept)
+        if len(kept):
+            if last is not None:
+                is_whole = False
+                yield last
+            last = kept
+    if dropped:
+        warn_once(f"{name}: {dropped:,} rows are empty or repeat the header, and are left out.")
+    if last is not None:
+        if has_total := _ends_in_total(last, is_whole):
+            warn_once(f"{name}: the last row is a total, and is left out.")
+        yield last.slice(0, len(last) - has_total)
+
+
+def _ends_in_total(rows: pa.Table, is_whole: bool) -> bool:
+    """Total may also be a name, so some column must add up, as far as these rows can show."""
+    label = next((cell for column in rows.columns if (cell := column[-1].as_py().strip())), "")
+    if not _TOTAL.fullmatch(label):
+        return False
+    cells = Cells(rows, "", Locale(guess_decimal(rows) or "."))
+    for name in rows.column_names:
+        values = cells.numbers(name).values
+        total, above = abs(values[-1]), abs(np.nansum(values[:-1]))
+        if 0.999 * above < total and (total < 1.001 * above or not is_whole):
+            return True
+    return False
+
+
+def _without_fillers(rows: pa.Table, header: Sequence[str]) -> pa.Table:
     def every_cell_is(texts: Sequence[str]) -> pa.ChunkedArray:
         pairs = zip(rows.columns, texts, strict=True)
         matches = (pc.equal(pc.utf8_trim_whitespace(cells), t.strip()) for cells, t in pairs)

@@ -6,7 +6,6 @@ import itertools
 import logging
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,8 @@ class Worksheet:
                 each.title: list(itertools.islice(_rows(each), _SAMPLE_ROWS))
                 for each in book.worksheets
             }
-        sizes = {name: sum(any(row) for row in rows) for name, rows in samples.items()}
+            shown = [each.title for each in book.worksheets if each.sheet_state == "visible"]
+        sizes = {name: sum(map(any, samples[name])) for name in shown}
         if len(samples) == 1:
             sheet = None  # A name that was stored with a model may be another workbook's.
         self._sheet = sheet or max(sizes, key=sizes.__getitem__, default="")
@@ -68,15 +68,11 @@ class Worksheet:
                 yield book
         except UserError:
             raise
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            KeyError,
-            ValueError,
-            SyntaxError,
-            OSError,
-        ) as error:
-            raise UserError(f"this is not a whole xlsx workbook ({error}).") from None
+        except Exception as error:  # openpyxl passes on whatever a damaged part makes it raise.
+            raise UserError(
+                f"this is not a whole xlsx workbook ({' '.join(str(error).split())}). "
+                "Save it again as xlsx, or if it is a zip archive, unpack it."
+            ) from None
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:
