@@ -24,6 +24,8 @@ def read(folder, text, rates="1,2", **options):
         "arrival,size\n1/31/2024 12:00 PM,4\n1/31/2024 12:00:01.5 PM,2.5\n1/31/2024 1:00 PM,1\n",
         "arrival,size\n23:59:59,4\n00:00:00.5,2.5\n0:59:59,1\n",
         "arrival,size\n2024-3-1 9:00+01,4\n2024-3-1 8:00:01.5 GMT,2.5\n2024-3-1 9:00+00,1\n",
+        "Host,a\nDay,Monday\narrival,size\n10,4\n11.5,2.5\n3610,1\n",
+        "job,arrival,size\na,10,4\nb,11.5,2.5\nc,3610,1\nTotal,3631.5,7.5\n",
         "arrival,size\n08:00:00,4\n08:00:01.5,2.5\n9:00,1\n",
     ],
 )
@@ -77,6 +79,8 @@ def test_rates(rates):
         ("arrival,size\n9:00:01,2\n9:00:02,2\n9:0003,2\n", {}, "data row 3"),
         ("arrival,size\n25/03/04 23:59,2\n25/03/05 0:01,2\n", {}, "year first or last"),
         ("arrival,size\n20250304095959,2\n", {}, "looks like a timestamp"),
+        ("arrival,size\n202503040959,2\n202503041000,2\n", {}, "looks like a timestamp"),
+        ("arrival,size\n1,2\n", {"estimate": "guess"}, "Name one with --estimate"),
         ("arrival,size\n1,2\n", {"rates": "1,5 2,5"}, "mixes separators"),
         ("time,size\n1,2\n", {}, "there is no column 'arrival'. The columns are: time, size"),
         ("arrival,size\n", {}, "no jobs"),

@@ -11,6 +11,8 @@ from zoo.problems.balancing.instances import MAX_JOBS, SETTINGS, Options, Trace
 
 # With fewer jobs, a load above 1 is just a burst.
 _FEWEST_FOR_LOAD = 20
+# Read as a number, 202503041000 would come 41 minutes after 202503040959.
+_PACKED_TIME = re.compile(r"20\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d(\d{3}|\.\d+)?)?)?")
 
 
 def read_trace(table: tables.Table, options: Options) -> Trace:
@@ -19,14 +21,11 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
     if rates is None:
         raise UserError("the servers are unknown. Give their rates, as in --rates=2,2,4.5.")
     cells = tables.read_whole([table], max_rows=MAX_JOBS)
+    cells = tables.under_header(cells, options.arrival, options.size)
     require(len(cells) > 0, "the trace has no jobs.")
     arrival = _arrivals(cells, cells.find(options.arrival, "arrival"))
     size = _sizes(cells, cells.find(options.size, "size"))
-    estimated = options.estimate or next(
-        (c for c in table.columns if column_key(c) == "estimate"), None
-    )
-    if estimated and not options.estimate and cells.categories(estimated).texts == [""]:
-        estimated = None
+    estimated = _estimate_column(cells, options)
     estimate = _sizes(cells, estimated) if estimated else size
     rows = np.argsort(arrival, kind="stable")
     trace = Trace(
@@ -48,15 +47,22 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
 
 
 def _arrivals(cells: Cells, column: str) -> np.ndarray:
-    parsed = cells.numbers(column)
-    first = cells.strings(column)[0].as_py().strip()
-    if re.fullmatch(r"20\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d", first):
+    texts = cells.strings(column)
+    if all(_PACKED_TIME.fullmatch(texts[row].as_py().strip()) for row in (0, -1)):
         raise cells.fault(column, 0, "looks like a timestamp. Write it as 2025-03-04 09:59:59")
+    parsed = cells.numbers(column)
     if parsed.unreadable.mean() > 0.5:
         parsed = cells.moments(column)
     return cells.complete(
         column, parsed.values, "a number or a timestamp such as 2025-03-04 09:59:59"
     )
+
+
+def _estimate_column(cells: Cells, options: Options) -> str | None:
+    if options.estimate:
+        return cells.find(options.estimate, "estimate")
+    is_there = "estimate" in map(column_key, cells.rows.column_names)
+    return "estimate" if is_there and cells.categories("estimate").texts != [""] else None
 
 
 def _sizes(cells: Cells, column: str) -> np.ndarray:
