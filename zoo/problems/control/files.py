@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require, warn_once
 from zoo.files import tables
+from zoo.files.cells import Cells
 from zoo.problems.control.instances import MAX_ROWS, Spaces
 
 
@@ -13,12 +14,31 @@ def read_observations(table: tables.Table) -> np.ndarray:
     """Every column is one value of an observation, in order."""
     cells = tables.read_whole([table], max_rows=MAX_ROWS)
     require(len(cells) > 0, "the table has no rows.")
-    # A separator at the end of every row makes a last column with no name and no cells.
-    *names, last = table.columns
-    if last != f"column {len(table.columns)}" or not names or cells.categories(last).texts != [""]:
-        names.append(last)
-    columns = [cells.complete(name, cells.numbers(name).values, "a number") for name in names]
-    return np.column_stack(columns)
+    names = _value_columns(cells)
+    observations = np.column_stack(
+        [cells.complete(name, cells.numbers(name).values, "a number") for name in names]
+    )
+    if table.header_in_doubt:
+        require(
+            all(map(str.isdigit, names)),
+            "the first row could hold names or values. Add a header row.",
+        )
+        if not (observations % 1).any():
+            warn_once(
+                f"{table.name}: the first row, {', '.join(names[:8])}, is taken for the header. "
+                "If it is an observation, add a header row."
+            )
+    return observations
+
+
+def _value_columns(cells: Cells) -> list[str]:
+    """Without the nameless ones that are empty, or that pandas and R put first as an index."""
+    columns = cells.rows.column_names
+    names = [n for n in columns if not tables.is_nameless(n) or cells.categories(n).texts != [""]]
+    if not all(map(tables.is_nameless, names)):
+        while tables.is_nameless(names[0]) and not (cells.numbers(names[0]).values % 1 > 0).any():
+            del names[0]
+    return names or columns
 
 
 def parse_observations(content: Any) -> np.ndarray:

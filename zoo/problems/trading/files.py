@@ -1,6 +1,6 @@
 """Prices from tables, and tables with positions."""
 
-import dataclasses
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +16,19 @@ _COUNTS_OF_TIME = ((10_959, 73_051, 1, -25_569), (1e8, 4.1e9, 86_400, 0), (1e11,
 
 def read_prices(table: tables.Table, options: Options) -> Prices:
     """In any order. Rows without a close, as on holidays, are passed over."""
-    cells = _without_ticker_rows(tables.read_whole([table], max_rows=MAX_DAYS))
+    cells = tables.read_whole([table], max_rows=MAX_DAYS)
+    cells = tables.under_header(cells, options.date, options.close)
     require(len(cells) > 0, "the table has no rows.")
-    days = _days(cells, cells.find(options.date, "date"))
-    cells.find(options.close, "close")
-    closes = cells.strictly(options.close, cells.numbers(options.close), "number")
+    date = _date_column(cells, options.date)
+    days, close = _days(cells, date), cells.find(options.close, "close")
+    closes = cells.strictly(close, cells.numbers(close), "number")
     if (odd := np.flatnonzero(closes <= 0)).size:
-        raise cells.fault(options.close, odd[0], "is not above 0, as a price must be")
+        raise cells.fault(close, odd[0], "is not above 0, as a price must be")
     rows = np.argsort(days, kind="stable")
     if (twice := np.flatnonzero(np.diff(days[rows]) == 0)).size:
         first, second = rows[twice[0] : twice[0] + 2]
         raise cells.fault(
-            options.date,
-            second,
-            f"is also the date of data row {first + 1}. Give one close a day",
+            date, second, f"is also the date of data row {first + 1}. Give one close a day"
         )
     if gaps := int(np.isnan(closes).sum()):
         warn_once(f"{table.name}: {gaps:,} rows have no close, and are passed over.")
@@ -40,13 +39,14 @@ def read_prices(table: tables.Table, options: Options) -> Prices:
     return prices
 
 
-def _without_ticker_rows(cells: Cells) -> Cells:
-    """yfinance heads its dates with Price, and has rows named Ticker and Date below that."""
+def _date_column(cells: Cells, name: str) -> str:
+    """Lacking that column, the dates that pandas and R write as an index without a name."""
     first, *others = cells.rows.column_names
-    if [first, *cells.strings(first)[:2].to_pylist()] != ["Price", "Ticker", "Date"]:
-        return cells
-    rows = cells.rows.slice(2).rename_columns(["Date", *others])
-    return dataclasses.replace(cells, rows=rows, first_row=cells.first_row + 2)
+    is_missing = name == "date" and name not in map(column_key, others)
+    holds_dates = re.match(r"\d{4}-\d\d-\d\d", cells.strings(first)[0].as_py())
+    if is_missing and tables.is_nameless(first) and holds_dates:
+        return first
+    return cells.find(name, "date")
 
 
 def _days(cells: Cells, column: str) -> np.ndarray:
@@ -55,7 +55,7 @@ def _days(cells: Cells, column: str) -> np.ndarray:
     if np.isnan(days).all():
         numbers = cells.numbers(column).values
         for low, high, per_day, first_day in _COUNTS_OF_TIME:
-            if ((numbers >= low) & (numbers <= high)).all():
+            if not ((numbers < low) | (numbers > high)).any():
                 days = numbers // per_day + first_day
     return cells.complete(column, days, "a date such as 2024-01-31").astype(int)
 
@@ -85,9 +85,14 @@ def _warn_of_oddities(prices: Prices, options: Options) -> None:
 def with_columns(prices: Prices, by_day: dict[str, np.ndarray]) -> pa.Table:
     """The user's rows in their order. An input column of the same name gets the prefix input_."""
     table = prices.table.rows
-    names = [f"input_{name}" if column_key(name) in by_day else name for name in table.column_names]
-    table = table.rename_columns(names)
     for name, values in by_day.items():
+        taken = re.compile(f"(input_)*{name}")
+        table = table.rename_columns(
+            [
+                f"input_{old}" if taken.fullmatch(column_key(old)) else old
+                for old in table.column_names
+            ]
+        )
         column = np.full(len(table), -1)
         column[prices.rows] = values
         table = table.append_column(name, pa.array(column, mask=column < 0))

@@ -1,0 +1,80 @@
+"""Observations and prices as other programs write them."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from zoo import UserError
+from zoo.problems import control, trading
+from zoo.problems.trading.files import with_columns
+
+VALUES = [[0.5, -1.25], [2.0, 3.5]]
+FRAME = pd.DataFrame(VALUES, columns=["place", "speed"])
+
+
+def savetxt(**options):
+    np.savetxt(text := io.StringIO(), VALUES, **options)
+    return text.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(module, text):
+        (path := tmp_path / "table.csv").write_text(text, "utf-8")
+        return module.PROBLEM.read(path, module.PROBLEM.options())
+
+    return read
+
+
+OBSERVATIONS = {
+    "pandas": FRAME.to_csv(),
+    "pandas twice": pd.read_csv(io.StringIO(FRAME.to_csv())).to_csv(),
+    "pandas, from an array": pd.DataFrame(VALUES).to_csv(),
+    "r": '"","place","speed"\n"1",0.5,-1.25\n"2",2,3.5\n',
+    "empty columns": ",place,speed,,\n,0.5,-1.25,,\n,2,3.5,,\n",
+    "numpy": savetxt(),
+    "numpy with names": savetxt(header="place speed"),
+    "bare, ending in a separator": "0.5,-1.25,\n2,3.5,\n",
+    "bare, with decimal commas": "0,5;-1,25\n2,0;3,5\n",
+    "bare, typeset": "50%,\u22121.25\n2,3.5\n",
+}
+
+
+@pytest.mark.parametrize("name", OBSERVATIONS)
+def test_observations(read, caplog, name):
+    assert read(control, OBSERVATIONS[name]).tolist() == VALUES
+    assert not caplog.text
+
+
+def test_no_first_observation_is_lost_unnoticed(read, caplog):
+    assert read(control, ",x\n0,0.5\n1,2\n").tolist() == [[0.5], [2]]
+    assert read(control, "0,1\n4,5\n").tolist() == [[4, 5]]
+    assert "the first row, 0, 1, is taken for the header" in caplog.text
+    with pytest.raises(UserError, match="Add a header row"):
+        read(control, ",0.5,-1.25\n,2,3.5\n")
+    with pytest.raises(UserError, match=r"data row 1, .* 'nan' is not a number"):
+        read(control, "0.5,nan\n2,3.5\n")
+
+
+@pytest.mark.parametrize(
+    "head", ["Fund,World\nDate,today\n\ndate,close", "Day,Price\nDate,Close", '"","close"']
+)
+def test_prices_under_other_heads(read, head):
+    prices = read(trading, f"{head}\n2024-03-01,7\n2024-03-04,8\n2024-03-05,9\n")
+    assert (prices.days.tolist(), prices.closes.tolist()) == ([19783, 19786, 19787], [7, 8, 9])
+
+
+def test_the_gap_among_serial_days_is_the_cell_that_is_named(read):
+    with pytest.raises(UserError, match="data row 2, column 'date': ''"):
+        read(trading, "date,close\n45352,7\n,8\n45356,9\n")
+
+
+def test_an_answer_can_be_solved_again_and_again():
+    table = pa.table({"date": ["2024-03-01", "2024-03-04", "2024-03-05"], "close": [7, 8, 9]})
+    for _ in range(3):
+        prices = trading.PROBLEM.parse(table, trading.PROBLEM.options())
+        table = with_columns(prices, {"position": np.ones(3, int)})
+    assert table.column_names[2:] == ["input_input_position", "input_position", "position"]
