@@ -42,6 +42,8 @@ def test_labels_may_be_anything_and_spelt_loosely(frame):
     frame["outcome"] = frame["outcome"].map({0: "No", 1: "yes"})
     loose = trial_of(frame, control="No  Mail", treatment="TREATMENT")
     assert (loose.labels, loose.digest(ROWS)) == (clean.labels, clean.digest(ROWS))
+    frame["outcome"] = frame["outcome"].map({"No": "FALSCH", "yes": "WAHR"})
+    assert trial_of(frame).digest(ROWS) == clean.digest(ROWS)
     frame["treatment"] = np.where(clean.arm, "1.0", "0.0")
     assert trial_of(frame, control=0).labels == ["0.0", "1.0"]
 
@@ -213,6 +215,21 @@ def test_ids_are_told_from_amounts_and_dates(frame):
     )
     readings = data_of(frame).facts["readings"]
     assert [name for name, reading in readings.items() if "an id" in reading] == ["phone"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "kind"),
+    [
+        (["1.2.10", "1.2.11", "2.10.12"], columns.CATEGORY),
+        (["01.02.10", "1.2.11"], columns.DATE),
+        (["1.2.2010", "1.3.2010"], columns.DATE),
+        ([f"{day}.2.10" for day in range(1, 29)], columns.DATE),
+        (["31jan2024", "01FEB2024"], columns.DATE),
+    ],
+)
+def test_versions_are_told_from_dates(texts, kind):
+    cells = tables.read_whole([tables.from_python({"x": texts})])
+    assert columns.read_column(cells, "x", as_category=False).column.kind == kind
 
 
 def test_codes_survive_other_programs_and_unseen_ones_are_named(caplog):

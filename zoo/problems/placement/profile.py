@@ -125,11 +125,7 @@ def _counts(cells: Cells, column: str) -> np.ndarray:
 def _rates(cells: Cells, column: str) -> np.ndarray:
     rates = cells.strictly(column, cells.numbers(column), "number")
     if (odd := np.flatnonzero((rates < 0) | (rates > _MAX_RATE))).size:
-        raise cells.fault(
-            column,
-            odd[0],
-            f"is not from 0 to {_MAX_RATE:g}. {_RELATIVE}",
-        )
+        raise cells.fault(column, odd[0], f"is not from 0 to {_MAX_RATE:g}. {_RELATIVE}")
     return rates
 
 

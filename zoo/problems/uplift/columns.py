@@ -24,6 +24,9 @@ _RAREST_CATEGORY = 10
 _STRAY_SHARE = 0.1
 _SAMPLE_ROWS = 5_000
 _UNSEEN_SHARE = 0.25
+_DATE_LIKE = re.compile(r"(?i)\d[-/., ]+\w+[-/., ]+\d|\d, \d|\d[a-z]{3}\d{4}")
+_VERSION = re.compile(r"[1-9]?\d\.[1-9]?\d\.(\d|[1-9]\d\d?)(?![\d ])")
+_MOST_MAJOR_VERSIONS = 12
 _FIRST_PART = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
 
@@ -78,7 +81,7 @@ def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
         if sum(bool(re.search("[0-9]", text)) for text in texts) * 2 >= len(texts) - len(GAPS):
             if _mostly_read(parsed := cells.numbers(name)):
                 return _numeric_reading(cells, Column(name, NUMBER), parsed)
-            if any(re.search(r"\d[-/., ]+\w+[-/., ]+\d|\d, \d", text) for text in texts):
+            if _may_be_dates(texts):
                 parsed, order = cells.days(name)
                 if _mostly_read(parsed):
                     return _numeric_reading(cells, Column(name, DATE, date_order=order), parsed)
@@ -122,9 +125,8 @@ def read_values(cells: Cells, column: Column) -> np.ndarray:
         place = {text: index for index, text in enumerate(column.vocabulary)}
         found = np.array([place.get(text, -1) for text in texts], np.int32)[codes]
         unseen = codes[(found < 0) & np.array([bool(text) for text in texts], bool)[codes]]
-        if cells.first_row == 1 and len(unseen) > (1 - sum(column.shares) + _UNSEEN_SHARE) * len(
-            codes
-        ):
+        usual_share = 1 - sum(column.shares)
+        if cells.first_row == 1 and len(unseen) > (usual_share + _UNSEEN_SHARE) * len(codes):
             commonest = texts[np.bincount(unseen).argmax()]
             warn_once(
                 f"{cells.source}: '{column.name}' often holds values that training did not see, "
@@ -182,6 +184,13 @@ def describe(column: Column) -> str:
     return kind + f", {column.gap_share:.1%} missing" * (column.gap_share > 0)
 
 
+def _may_be_dates(texts: Sequence[str]) -> bool:
+    """1.2.10 is a version, unless leading zeros or many different days show it to be a date."""
+    versions = set(filter(_VERSION.match, texts))
+    majors = {text.partition(".")[0] for text in versions}
+    return len(majors) > _MOST_MAJOR_VERSIONS or any(map(_DATE_LIKE.search, set(texts) - versions))
+
+
 def _mostly_read(parsed: Parsed) -> bool:
     read = np.count_nonzero(~np.isnan(parsed.values))
     return bool(read and parsed.unreadable.sum() <= _STRAY_SHARE * (read + parsed.unreadable.sum()))
@@ -189,11 +198,8 @@ def _mostly_read(parsed: Parsed) -> bool:
 
 def _numeric_reading(cells: Cells, column: Column, parsed: Parsed) -> Reading:
     words: set[str] = set()
-    if parsed.unreadable.any():
-        words = {
-            t.lower()
-            for t in cells.take(np.flatnonzero(parsed.unreadable)).categories(column.name).texts
-        }
+    if (strays := np.flatnonzero(parsed.unreadable)).size:
+        words = {text.lower() for text in cells.take(strays).categories(column.name).texts}
     gap_share = float(np.isnan(parsed.values).mean())
     column = dataclasses.replace(column, gap_share=gap_share, stray_words=sorted(words))
     return Reading(column, parsed.values)

@@ -14,7 +14,10 @@ from zoo.problems.uplift.instances import Options, Trial
 MAX_ARMS = 32
 MIN_ARM_ROWS, MIN_ARM_GROUPS = 30, 10
 
-_YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
+# With TRUE and FALSE as Excel saves them in German, French, Spanish, Italian and Dutch.
+_YES = ("yes", "y", "true", "t", "wahr", "vrai", "verdadero", "vero", "waar")
+_NO = ("no", "n", "false", "f", "falsch", "faux", "falso", "onwaar")
+_YES_NO = dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
 _CLEAR_MISFIT = 10.0
 _BLANK = "(blank)"
 
