@@ -175,20 +175,16 @@ def read_whole(tables: Sequence[Table], max_rows: int = MAX_CELLS_IN_MEMORY) -> 
 
 
 def under_header(cells: Cells, *needed: str) -> Cells:
-    """The table from the row that names these columns, if notes or group names stand above it."""
+    """The table from the first row that names most of these columns, below notes or groups."""
     keys, above = set(map(column_key, needed)), cells.rows.column_names
-    if keys <= set(map(column_key, above)):
-        return cells
-    first_rows = zip(
-        *(cells.strings(name)[:_HEADER_ROWS].to_pylist() for name in above), strict=True
-    )
-    for index, row in enumerate(first_rows):
+    first = dataclasses.replace(cells, rows=cells.rows.slice(0, _HEADER_ROWS))
+    headers = [above]
+    for row in zip(*(first.strings(name).to_pylist() for name in above), strict=True):
         # A name may stand in the upper row alone, as yfinance's Close does.
-        header = [cell or name for cell, name in zip(row, above, strict=True)]
-        if keys <= set(map(column_key, header)):
-            rows = cells.rows.slice(index + 1).rename_columns(_name_columns(header))
-            return dataclasses.replace(cells, rows=rows)
-    return cells
+        headers.append([cell or name for cell, name in zip(row, above, strict=True)])
+    index = int(np.argmax([len(keys & set(map(column_key, header))) for header in headers]))
+    rows = cells.rows.slice(index).rename_columns(_name_columns(headers[index]))
+    return dataclasses.replace(cells, rows=rows)
 
 
 def is_nameless(column: str) -> bool:
