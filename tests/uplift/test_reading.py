@@ -9,7 +9,7 @@ import pytest
 from zoo import UserError
 from zoo.core.learning import Draw, Setup
 from zoo.files import tables
-from zoo.problems.uplift import columns
+from zoo.problems.uplift import columns, serving
 from zoo.problems.uplift.data import UpliftData
 from zoo.problems.uplift.files import read_trial
 from zoo.problems.uplift.instances import FOLDS, TEST, Options
@@ -230,6 +230,30 @@ def test_ids_are_told_from_amounts_and_dates(frame):
 def test_versions_are_told_from_dates(texts, kind):
     cells = tables.read_whole([tables.from_python({"x": texts})])
     assert columns.read_column(cells, "x", as_category=False).column.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_category"),
+    [
+        (["EU", "APAC"], True),
+        (["ZA", "BW"], True),
+        (["North", "South"], False),
+        (["M", "F"], False),
+    ],
+)
+def test_na_is_a_category_among_regions_and_the_export_agrees(labels, is_category):
+    texts = [*labels, "NA", "", "n/a"] * 10
+    cells = tables.read_whole([tables.from_python({"x": texts})])
+    column = columns.fit_column(columns.read_column(cells, "x", False), np.arange(len(texts)))
+    codes = columns.read_values(cells, column)
+    assert (codes[2] != codes[3], codes[3] == codes[4]) == (is_category, True)
+    assert serving._codes(column, np.array(texts, object)).numpy().tolist() == codes.tolist()
+
+
+def test_a_model_that_took_na_for_a_gap_still_does():
+    column = columns.Column("x", columns.CATEGORY, vocabulary=["eu", ""], shares=[0.5, 0.5])
+    cells = tables.read_whole([tables.from_python({"x": ["NA", "EU"]})])
+    assert columns.read_values(cells, column).tolist() == [1, 0]
 
 
 def test_codes_survive_other_programs_and_unseen_ones_are_named(caplog):

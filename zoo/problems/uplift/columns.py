@@ -4,7 +4,7 @@ import dataclasses
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ _UNSEEN_SHARE = 0.25
 _DATE_LIKE = re.compile(r"(?i)\d[-/., ]+\w+[-/., ]+\d|\d, \d|\d[a-z]{3}\d{4}")
 _VERSION = re.compile(r"[1-9]?\d\.[1-9]?\d\.(\d|[1-9]\d\d?)(?![\d ])")
 _MOST_MAJOR_VERSIONS = 12
+_REGIONS = {"eu", "emea", "apac", "latam"}
 _FIRST_PART = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
 
@@ -53,6 +54,11 @@ class Column:
     """In lower case; "" is the gap."""
     shares: Sequence[float] = ()
 
+    @property
+    def gaps(self) -> list[str]:
+        """The words for a gap, but for one that training took for a category."""
+        return [word for word in GAPS if not word or word not in self.vocabulary]
+
 
 class Encoded(NamedTuple):
     numbers: np.ndarray
@@ -73,6 +79,13 @@ class Reading(NamedTuple):
     texts: Sequence[str] = ()
 
 
+def gap_words(labels: Collection[str]) -> list[str]:
+    """Among regions or codes of two letters, NA is North America or Namibia."""
+    others = {label.lower() for label in labels} - set(GAPS)
+    are_codes = others and all(re.fullmatch("[a-z]{2}", label) for label in others)
+    return [word for word in GAPS if word != "na" or not (are_codes or others & _REGIONS)]
+
+
 def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
     if not as_category:
         # A sample spares a long column of text the slow attempts.
@@ -85,7 +98,8 @@ def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
                 parsed, order = cells.days(name)
                 if _mostly_read(parsed):
                     return _numeric_reading(cells, Column(name, DATE, date_order=order), parsed)
-    texts, codes = _tidy(cells.categories(name))
+    categories = cells.categories(name)
+    texts, codes = _tidy(categories, gap_words(categories.texts))
     gap_share = float(np.mean(codes == texts.index(""))) if "" in texts else 0.0
     return Reading(Column(name, CATEGORY, gap_share=gap_share), codes, texts)
 
@@ -121,7 +135,7 @@ def fit_column(reading: Reading, rows: np.ndarray) -> Column:
 def read_values(cells: Cells, column: Column) -> np.ndarray:
     """A number or date column as float32; a category column as its place in the vocabulary."""
     if column.kind == CATEGORY:
-        texts, codes = _tidy(cells.categories(column.name))
+        texts, codes = _tidy(cells.categories(column.name), column.gaps)
         place = {text: index for index, text in enumerate(column.vocabulary)}
         found = np.array([place.get(text, -1) for text in texts], np.int32)[codes]
         unseen = codes[(found < 0) & np.array([bool(text) for text in texts], bool)[codes]]
@@ -205,9 +219,9 @@ def _numeric_reading(cells: Cells, column: Column, parsed: Parsed) -> Reading:
     return Reading(column, parsed.values)
 
 
-def _tidy(categories: Categories) -> Categories:
+def _tidy(categories: Categories, gaps: Collection[str]) -> Categories:
     """Joins spellings that differ in letter case, and all the words for a gap."""
     place: dict[str, int] = {}
     lowered = (re.sub(WHOLE_NUMBER, r"\1", text.lower()) for text in categories.texts)
-    joined = [place.setdefault("" if text in GAPS else text, len(place)) for text in lowered]
+    joined = [place.setdefault("" if text in gaps else text, len(place)) for text in lowered]
     return Categories(list(place), np.array(joined, np.int32)[categories.codes])

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
-from zoo.files.cells import GAPS
 from zoo.problems.uplift import columns
 from zoo.problems.uplift.columns import (
     CATEGORY,
@@ -68,7 +67,7 @@ def _values(column: Column, given: Tensor) -> tuple[Tensor, Tensor]:
     """Numbers or days, with NaN for gaps and faults; and whether each cell was valid."""
     if column.kind == NUMBER:
         return tf.where(tf.math.is_inf(given), np.nan, given), ~tf.math.is_inf(given)
-    text = _tidy(given)
+    text = _tidy(column, given)
     is_date = tf.strings.regex_full_match(text, _ISO_DATE)
     safe = tf.where(is_date, text, "1970-01-01")
     year, month, day = (
@@ -88,14 +87,14 @@ def _days(year: Tensor, month: Tensor, day: Tensor) -> Tensor:
 
 
 def _codes(column: Column, given: Tensor) -> Tensor:
-    text = tf.strings.regex_replace(_tidy(given), WHOLE_NUMBER, r"\1")
+    text = tf.strings.regex_replace(_tidy(column, given), WHOLE_NUMBER, r"\1")
     matches = text[:, None] == tf.constant(column.vocabulary, tf.string)
     return tf.reduce_sum(tf.cast(matches, tf.int32) * (1 + tf.range(len(column.vocabulary))), 1) - 1
 
 
-def _tidy(given: Tensor) -> Tensor:
+def _tidy(column: Column, given: Tensor) -> Tensor:
     text = tf.strings.lower(tf.strings.strip(given), encoding="utf-8")
-    return tf.where(tf.reduce_any(text[:, None] == GAPS, axis=1), "", text)
+    return tf.where(tf.reduce_any(text[:, None] == column.gaps, axis=1), "", text)
 
 
 def _side_by_side(values: list[Tensor], rows: Tensor, dtype: tf.DType) -> Tensor:
