@@ -68,3 +68,13 @@ def test_a_stored_run(name, tmp_path, request):
     assert (run / "export" / "1" / "saved_model.pb").exists() != (
         "no_export" in request.fixturenames
     )
+
+
+def test_a_run_whose_table_is_now_read_differently_keeps_its_model(tmp_path):
+    run = shutil.copytree(RUNS / "uplift", tmp_path / "uplift")
+    record = run / "model" / "model.json"
+    record.write_text(record.read_text().replace('"north"', '"na"'))
+    before = record.read_text(), answer(zoo.load(run))
+    with pytest.raises(zoo.UserError, match=r"now read differently \(columns\)"):
+        zoo.train(RUNS / "uplift.gin", run_dir=run, **FLAGS["uplift"])
+    assert (record.read_text(), answer(zoo.load(run))) == before

@@ -85,6 +85,8 @@ def run_experiment(
         if directory is None:
             Trainer(parts.network, parts.stages, identity.seed, cluster=cluster).run()
         else:
+            from_data = parts.data.model_arguments.keys() & record.arguments.keys()
+            directory.require_same_reading({name: record.arguments[name] for name in from_data})
             with _naming_a_full_disk(directory.path), directory.start():
                 atomic.write_text(directory.path / stored.CONFIG_FILE, operative_config)
                 model = _lead(parts, record, directory.path, cluster)

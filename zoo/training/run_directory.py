@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import math
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -12,9 +13,10 @@ from typing import Any
 
 import filelock
 
+from zoo.core import model
 from zoo.core.types import Json
 from zoo.errors import UserError, require
-from zoo.files import atomic, records
+from zoo.files import atomic, records, text
 
 _RECORD_FILE, _LOCK_FILE = "run.json", ".lock"
 
@@ -77,6 +79,23 @@ class RunDirectory:
             records.write_record(self.path / _RECORD_FILE, dataclasses.asdict(self._identity))
             yield
 
+    def require_same_reading(self, arguments: Json) -> None:
+        """Checks the network's arguments that came from the data against the stored model's.
+
+        A later release may read the same file better, and the old weights would then not fit.
+        """
+        record = self.path / model.MODEL_FOLDER / model.RECORD_FILE
+        if not record.is_file():
+            return
+        old = records.read_record(record, "arguments")["arguments"]
+        new = json.loads(text.to_json(arguments))
+        changed = sorted(name for name in new if not _agrees(old.get(name, new[name]), new[name]))
+        require(
+            not changed,
+            f"{self.path} cannot be resumed, since its data are now read differently "
+            f"({', '.join(changed)}). Its model still loads. To train, use a new --run_dir.",
+        )
+
     def _check_identity(self) -> None:
         record = self.path / _RECORD_FILE
         if not record.is_file():
@@ -115,3 +134,14 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
         for key in sorted({*old, *new})
         if old.get(key) != new.get(key)
     ]
+
+
+def _agrees(old: Any, new: Any) -> bool:
+    """Whether JSON is equal, but for added keys and for another machine's rounding."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(_agrees(value, new.get(key)) for key, value in old.items())
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_agrees, old, new))
+    if isinstance(old, float) and isinstance(new, float):
+        return math.isclose(old, new, rel_tol=1e-4, abs_tol=1e-6)
+    return bool(old == new)
