@@ -292,3 +292,10 @@ def test_tables_of_two_locales_are_not_joined(tmp_path):
         (tmp_path / name).write_text(content)
     with pytest.raises(UserError, match="Save them alike"):
         tables.read_whole([tables.open_table(tmp_path / name) for name in ("en", "de")])
+
+
+@pytest.mark.parametrize("content", ['{"a": 1, "b": [2]}', '[\n {"a": 1},\n {"a": 2}]', "[[1, 2]]"])
+def test_json_is_called_by_its_name(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(UserError, match="this is JSON"):
+        tables.open_table(tmp_path / "a.csv")

@@ -27,6 +27,11 @@ def either(words: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
+def first_few(words: Sequence[str], most: int) -> str:
+    """As in "a, b, ..."."""
+    return ", ".join([*words[:most], "..."] if len(words) > most else words)
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a misspelt word, or else lists them all."""
     choices = sorted(choices)

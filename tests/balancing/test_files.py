@@ -89,7 +89,7 @@ def test_rates(rates):
         ("arrival,size\n1,2\n", {"rates": "1,nan"}, "server 1 has the rate nan"),
         ("arrival,size\n1,2\n", {"rates": "fast"}, "rates must be numbers"),
         ("arrival,size\n1,2\n", {"rates": [1] * 257}, "1 to 256 servers"),
-        ("arrival,size\n1,2\n", {"setting": "ten_unifrom"}, "Did you mean 'ten_uniform'?"),
+        ("arrival,size\n1,2\n", {"setting": "ten_unifrom"}, "must be 'ten_uniform', "),
     ],
 )
 def test_a_faulty_trace(tmp_path, text, options, message):

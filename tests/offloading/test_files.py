@@ -55,8 +55,10 @@ def test_the_example_reads_the_same_from_dot_and_json():
             "  text -> translate", "subgraph cluster { label=<<b>x</b>>; text -> translate }"
         ),
         TEXT.replace("  objects -> caption", "objects -> caption; objects -> caption [color=red]"),
+        TEXT.replace(" ", "\xa0").replace("result_size", "resultSize"),
+        TEXT.replace("-> render", "-> “render” [label=“two words” xlabel=<-1>]"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_other_spellings_give_the_same_graph(read, saved):
     assert read(saved) == read(TEXT)
@@ -109,14 +111,17 @@ TASK = {"id": "a", "size": 1, "result_size": 1}
         (TWO % "b -> b", "cycle, b -> b"),
         (TWO % "a -> c", "line 4: task 'c' has no size"),
         (TWO % "c [size=1]", "line 4: task 'c' has no result_size"),
-        (TWO % "a [size=-5]", "line 4: size of task 'a' is negative"),
-        (TWO % 'a [size="1,5"]', "not a number"),
+        (TWO % "a [size=-5]", "line 4: size of task 'a' must be a plain number of bytes from 0"),
+        (TWO % 'a [size="1,5"]', "not '1,5'"),
         (TWO % "a [size=1,500]", "line 4: expected '=' after '500'"),
-        (TWO % "a [size=5MB]", "not a number"),
-        (TWO % "a [size=nan]", "not a number"),
-        (TWO % 'a [size="__import__(1)"]', "not a number"),
-        (TWO % "a [size=1e999]", "over the limit"),
+        (TWO % "a [size=5MB]", "not '5MB'"),
+        (TWO % "a [size=nan]", "not 'nan'"),
+        (TWO % 'a [size="__import__(1)"]', "a plain number"),
+        (TWO % "a [size=1e999]", "to 1e+21"),
         (TWO % 'a [label="open]', "line 4: a quote"),
+        (TWO % "node [size=1 result_size=1] a -> task-2", "line 4: unexpected 'task-2'"),
+        (TWO % "node [size=1 result_size=1] a → b", "Write an edge as '->'"),
+        (TWO % "node [size=1 result_size=1] a <- b; b -> c", "line 4: unexpected '<-'"),
         (TWO % "} digraph {", "a file holds one"),
         (TWO % ("{" * 500), "nest too deeply"),
         (TWO % " ".join(map(str, range(2001))), "limit of 2,000 tasks"),
@@ -125,13 +130,16 @@ TASK = {"id": "a", "size": 1, "result_size": 1}
         ('{"tasks": [}', "line 1, column 12"),
         ('{"tasks": [], "tasks": []}', "stands twice"),
         ("[" * 100_000, "nested too deeply"),
-        ({"tasks": [TASK], "egdes": []}, "'edges' must be a list"),
+        ({"tasks": [TASK], "egdes": []}, "has no 'edges'"),
         ({"tasks": [TASK, TASK], "edges": []}, "two tasks have the id 'a'"),
         ({"tasks": [TASK], "edges": [["a", "z"]]}, "names 'z'"),
         ({"tasks": [TASK], "edges": [["a"]]}, "edges[0] must be"),
+        ({"tasks": [TASK], "edges": [{"to": "a", "target": "a"}]}, "edges[0] must be"),
+        ({"nodes": [TASK], "edges": [], "directed": False}, "undirected"),
+        ({"tasks": [TASK] * 2001, "edges": []}, "limit of 2,000 tasks"),
         ({"tasks": [TASK | {"size": None}], "edges": []}, "task 'a' has no size"),
-        ({"tasks": [TASK | {"size": True}], "edges": []}, "not a number"),
-        ({"tasks": [TASK | {"result_size": -1}], "edges": []}, "negative"),
+        ({"tasks": [TASK | {"size": True}], "edges": []}, "not True"),
+        ({"tasks": [TASK | {"result_size": -1}], "edges": []}, "not -1"),
         ({"tasks": [TASK], "edges": [], "rules": "published"}, "pass --rules"),
     ],
     ids=lambda value: str(value)[:30],
@@ -147,6 +155,19 @@ def test_json_ids_default_to_positions_and_keep_their_type():
     assert (graph.ids, graph.edges.tolist()) == ((0, 1), [[1, 0]])
 
 
+@pytest.mark.parametrize("edges", ["edges", "links"])
+def test_what_networkx_writes(edges, caplog):
+    content = {"directed": True, "multigraph": False, "graph": {}}
+    content |= {"nodes": [TASK, TASK | {"id": "b"}], edges: [{"source": "b", "target": "a"}]}
+    assert parse_graph(content).edges.tolist() == [[1, 0]]
+    assert not caplog.text
+
+
+def test_a_key_that_is_not_read_draws_a_warning(caplog):
+    parse_graph({"tasks": [TASK | {"depends_on": ["b"]}], "edges": []})
+    assert "'depends_on' of a task is ignored" in caplog.text
+
+
 @given(st.data(), st.sampled_from([TEXT, APP.with_suffix(".json").read_text()]))
 @settings(max_examples=400)
 def test_damage_gives_a_graph_or_a_message(read, data, text):
@@ -155,7 +176,8 @@ def test_damage_gives_a_graph_or_a_message(read, data, text):
     patch = data.draw(st.text('{}[]"<>-=,:;\\/*#\n 0e.ax', max_size=4))
     try:
         ids, size, result_size, edges = read(text[:start] + patch + text[end:])
-    except UserError:
+    except UserError as error:
+        assert str(error).endswith((".", "?"))  # noqa: PT017
         return
     assert len(ids) == len(size) == len(result_size)
     assert min(size + result_size) >= 0

@@ -70,6 +70,9 @@ def test_the_public_lower_bounds(public_data):
         ({"agents": 0}, "agents must be a whole number from 1"),
         ({"content": scen((0, 0, 1, 0), size=(2, 5))}, "is 5 wide and 2 high"),
         ({"content": scen((0, 0, 1, 0), name="other.map")}, "Name it with --map"),
+        ({"content": scen((0, 0, 1, 0), name="é" * 150)}, "Name it with --map"),
+        ({"content": scen(*[(0, 0, 1, 0)] * 10_001)}, "10,001 robots are over the limit"),
+        ({"content": MAP}, "this is a map"),
         ({"content": "version 1\n0 hall.map 5 2 0 0\n"}, "line 2: expected a bucket"),
         ({"content": "version 1\n"}, "lists no robot"),
         ({"grid": MAP.replace("@T.OW", "@T.O")}, "line 6 has 4 cells"),
@@ -101,6 +104,15 @@ def test_one_call_from_arrays_to_paths():
             zoo.load("pathfinding").solve(arrays | change, method="lacam")
 
 
+@pytest.mark.parametrize(
+    "grid",
+    [["..@"], [["..@"]], [list("001")], [["0.0", "0.0", "1.0"]], np.array([[False, False, True]])],
+)
+def test_every_form_of_grid(grid):
+    content = {"grid": grid, "starts": [[0, 0]], "goals": [[1, 0]]}
+    assert files.parse_scenario(content, Options()).free.tolist() == [[True, True, False]]
+
+
 def test_the_visualizers_text_a_picture_and_a_film(tmp_path, refuses):
     from PIL import Image
 
@@ -127,7 +139,8 @@ def test_a_damaged_file_is_read_or_refused_with_a_message(tmp_path_factory, name
     )
     try:
         scenario = files.read_scenario(source, Options(map=str(grid)))
-    except zoo.UserError:
+    except zoo.UserError as error:
+        assert str(error).endswith((".", "?"))  # noqa: PT017
         return
     assert scenario.free.ravel()[[*scenario.starts, *scenario.goals]].all()
     assert len(set(scenario.goals)) == len(scenario.starts)

@@ -11,7 +11,7 @@ from zoo.problems.placement import PROBLEM, files, generate_profile, instances, 
 from zoo.problems.placement.instances import Options
 from zoo.problems.placement.profile import read_profile
 
-from helpers import ROOT
+from helpers import ROOT, damaged
 
 DATA = ROOT / "testdata" / "placement"
 CLUSTER = json.loads((DATA / "cluster.json").read_text())
@@ -55,6 +55,7 @@ def test_a_batch_as_people_type_it():
         ({"containers": dict.fromkeys(APPS, 20_000)}, "limit of 100,000 containers"),
         ({"nodes": [27]}, "without brackets"),
         ({"nodes": 0}, "from 1 to 20,000"),
+        ({"nodes": range(20_001)}, "from 1 to 20,000"),
         ({"nodes": 10**12}, "from 1 to 20,000"),
         ({"nodes": ["a", "a"]}, "two nodes are named 'a'"),
         ({"nodes": [{"name": "a", "runing": {}}]}, "Did you mean 'running'?"),
@@ -87,6 +88,20 @@ def test_a_damaged_batch_is_read_or_refused_with_a_message(key, value):
         assert bound(CLUSTER | {key: value}).running.min() >= 0
     except zoo.UserError as error:
         assert str(error).endswith((".", "?"))  # noqa: PT017
+
+
+@given(damaged(DATA / "cluster.json"))
+def test_a_damaged_file_is_read_or_refused_with_a_message(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "damaged-batch.json"
+    path.write_bytes(content)
+    try:
+        batch = files.read_batch(path, Options())
+    except zoo.UserError as error:
+        assert str(error).endswith((".", "?"))  # noqa: PT017
+        return
+    assert min(batch.containers.values()) >= 0
+    assert all(0 <= node < len(batch.nodes) for x in batch.allowed_nodes.values() for node in x)
+    assert len({node.name for node in batch.nodes}) == len(batch.nodes)
 
 
 def test_a_profile_as_a_spreadsheet_saves_it(tmp_path):

@@ -14,6 +14,10 @@ from helpers import ROOT, damaged
 
 DATA = ROOT / "testdata" / "routing"
 SQUARE = "1 0 0\n2 0 3\n3 4 3\n4 4 0\n"
+LOWER_CALLED_UPPER = (
+    "DIMENSION: 4\nEDGE_WEIGHT_TYPE: EXPLICIT\nEDGE_WEIGHT_FORMAT: UPPER_ROW\n"
+    "EDGE_WEIGHT_SECTION\n1\n2 3\n4 5 6\n"
+)
 
 
 def tsplib(kind="EUC_2D", nodes=SQUARE, extra=""):
@@ -102,6 +106,8 @@ def test_latitude_and_longitude_give_kilometres(solve):
     [
         "\ufeffID;X;Y\r\n007;0;0\r\n008;0,5;3\r\n\r\n009;4;3\r\n",
         "Stops of Monday\n\ny (km)\tx (km)\tid\n0\t0\t007\n3\t0.5\t008\n3\t4\t009\n",
+        "# Monday, early\n# id x y\n007 0 0\n008  0.5  3\n# 010 7 7\n009 4 3\n",
+        "id x y\n007 0 0\n008 0,5 3\n009 4 3\n",
     ],
 )
 def test_tables_as_people_save_them(solve, content):
@@ -117,6 +123,12 @@ def test_tables_as_people_save_them(solve, content):
         "a,b,c\n0,1,9\n9,0,2\n3,9,0\n",
         ",a,b,c\n0,X,1,9\n1,9,X,2\n2,3,9,X\n",
         "from;c;a;b\na;9;;1\nb;2;9;\nc;-;3;9\n",
+        "a,0,1,9\nb,9,0,2\nc,3,9,0\n",
+        "a;0;1,0;9\nb;9;0,0;2,0\nc;3;9;0\n",
+        ",0,1,2\na,0,1,9\nb,9,0,2\nc,3,9,0\n",
+        ",,a,b,c\n,a,0,1,9\n,b,9,0,2\n,c,3,9,0\n",
+        '"a" "b" "c"\n"a" 0 1 9\n"b" 9 0 2\n"c" 3 9 0\n',
+        "   a  b  c\na  0  1  9\nb  9  0  2\nc  3  9  0",
     ],
 )
 def test_a_matrix_keeps_its_direction(solve, content):
@@ -131,6 +143,11 @@ def test_a_matrix_keeps_its_direction(solve, content):
         ("a.csv", "9999,5,5\n5,9999,2\n5,2,9999\n"),
         ("a.txt", "0.0e+00 5 5\n5 0.0e+00 2\n5 2 0.0e+00\n"),
         ("a.txt", "0\n5 0\n5 2 0\n"),
+        ("a.txt", "3\n0 5 5\n0 2\n0\n"),
+        ("a.csv", "0 5 5\n5 0 2\n5 2 0\n"),
+        ("a.csv", "0\n5,0\n5,2,0\n"),
+        ("a.csv", "0,,\n5,0,\n5,2,0\n"),
+        ("a.csv", "0;5;5\n0;2\n0\n"),
     ],
 )
 def test_a_matrix_without_names(solve, name, content):
@@ -146,6 +163,7 @@ def test_a_small_table_of_points_is_no_matrix(solve):
     ("header", "flags"),
     [
         ("X,decimalLatitude,decimalLongitude", {}),
+        ("n,Y (lat),X (lon)", {}),
         ("n,lat,lon", {"x": "lat", "y": "lon"}),
         ("n,north,east", {"x": "east", "y": "north", "degrees": True}),
     ],
@@ -155,15 +173,33 @@ def test_degrees_are_never_taken_for_a_plane(solve, header, flags):
     assert answer["longest"] == pytest.approx(111.2, abs=0.1)
 
 
-def test_a_data_frames_index_names_the_places():
+@pytest.mark.parametrize(("ids", "name"), [(["depot", "mill"], None), ([7, 9], "id")])
+def test_a_data_frames_index_names_the_places(ids, name):
     import pandas as pd
 
-    frame = pd.DataFrame({"x": [0, 3], "y": [0, 4]}, ["depot", "mill"])
-    assert zoo.load("routing").solve(frame, vehicles=1, method="nearest")["routes"] == [["mill"]]
+    frame = pd.DataFrame({"x": [0, 3], "y": [0, 4]}, pd.Index(ids, name=name))
+    assert list(files.parse_mission(frame, Options(1)).places.ids) == ids
 
 
-def test_half_a_matrix_is_mirrored(solve):
-    assert solve(",a,b,c\na,0,,\nb,1,0,\nc,2,4,0\n")["longest"] == 7
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",a,b,c\na,0,,\nb,1,0,\nc,2,4,0\n",
+        ",a,b,c\na,0\nb,1,0\nc,2,4,0\n",
+        ",a,b,c\na,1,2\nb,4\nc\n",
+        "a,0,1,2\nb,0,4\nc,0\n",
+    ],
+)
+def test_half_a_matrix_is_mirrored(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    places = files.read_mission(tmp_path / "a.csv", Options(1)).places
+    assert places.ids == ["a", "b", "c"]
+    assert places.distances(np.arange(3)).tolist() == [[0, 1, 2], [1, 0, 4], [2, 4, 0]]
+
+
+def test_degrees_cannot_override_a_files_metric(solve, caplog):
+    assert solve(tsplib(), "a.tsp", degrees=True)["metric"] == "euclidean"
+    assert "--degrees has no effect" in caplog.text
 
 
 def test_json_with_own_starts_ends_and_speeds(solve):
@@ -198,6 +234,14 @@ def test_json_with_a_matrix(solve):
         ("a.tsp", tsplib(nodes="1 0 0\n1 2 1\n"), {}, "node 1 stands twice"),
         ("a.tsp", tsplib().replace("4 4 0\n", ""), {}, "announces 4 nodes, but 3"),
         ("a.tsp", tsplib().replace(": 4", ": 90000"), {}, f"limit of {MAX_TASKS:,}"),
+        ("a.tsp", "EDGE_WEIGHT_TYPE: GEO\n" + tsplib(), {}, "twice, as GEO and as EUC_2D"),
+        ("a.tsp", LOWER_CALLED_UPPER, {}, "Swap UPPER and LOWER"),
+        ("a.txt", "id x y\nNew York 0 0\nRome 1 1\n", {}, "line 2 has 4 cells"),
+        ("a.csv", "x;y\n0;0\n1.250;2.500\n", {}, "--decimal"),
+        ("a.csv", "0\n1.250;0\n1.500;2.500;0\n", {}, "--decimal"),
+        ("a.csv", "name,lat_lon\na,1\nb,2\n", {}, "cannot be both x and y"),
+        ("a.csv", ",a,b,c\na,0,1,9\nb,8,0,2\n", {}, "differ in 'c'"),
+        ("a.csv", "8,0,2,4\n3,7,0,5\n6,1,9,0\n", {}, "expected a header row"),
         ("a.csv", "x,y\n0,0\n1,\n", {}, "data row 2, column 'y'"),
         ("a.csv", "lat,lon\n0,0\n120,30\n", {}, "swapped"),
         ("a.csv", "east,north\n0,0\n1,1\n2,2\n", {}, "pass --x and --y"),
@@ -207,9 +251,14 @@ def test_json_with_a_matrix(solve):
         ("a.csv", "id,x,y\na,0,0\na,1,1\n", {}, "stands twice"),
         ("a.csv", ",a,b,c\na,0,1,inf\nb,1,0,inf\nc,2,2,0\n", {}, "task 'c' cannot be reached"),
         ("a.csv", ",a,b,c\na,0,1,\nb,1,0,3\nc,2,2,0\n", {}, "from 'a' to 'c' is missing"),
-        ("a.json", '{"tasks": [[0, NaN]], "vehicles": [{"start": [0, 0]}]}', {}, "task 0 holds"),
+        (
+            "a.json",
+            '{"tasks": [[0, NaN]], "vehicles": [{"start": [0, 0]}]}',
+            {},
+            "tasks[0] must be numbers",
+        ),
         ("a.json", '{"tasks": [], "vehicles": [{"start": [0, 0], "sped": 1}]}', {}, "'speed'?"),
-        ("a.json", '{"tasks": [], "vehicles": [{"start": [0, 0], "speed": -1}]}', {}, "above 0"),
+        ("a.json", '{"tasks": [], "vehicles": [{"start": [0, 0], "speed": -1}]}', {}, "not -1"),
         ("a.json", '{"tasks": [], "vehicles": []}', {}, "1 to 200 vehicles"),
     ],
 )
@@ -219,14 +268,52 @@ def test_bad_input_names_its_cause(solve, name, content, flags, message):
     assert message in str(error.value)
 
 
-@settings(max_examples=200)
-@given(st.sampled_from(["field.tsp", "fleet.json", "minutes.csv", "turbines.csv"]), st.data())
-def test_a_damaged_file_is_read_or_refused_with_a_message(tmp_path_factory, name, data):
-    path = tmp_path_factory.mktemp("damaged") / name
-    path.write_bytes(data.draw(damaged(DATA / name)))
+@pytest.mark.parametrize(
+    ("name", "head", "row"),
+    [
+        ("a.tsp", "EDGE_WEIGHT_TYPE: ATT\nNODE_COORD_SECTION\n", "{} 0 0\n"),
+        ("a.txt", "big EUC_2D 3\n", "{} 0 0\n"),
+        ("a.txt", "id x y\n", "{} 0 0\n"),
+        ("a.csv", "id,x,y\n", "{},0,0\n"),
+        ("a.txt", "", "{} "),
+        ("a.json", '{"vehicles": [], "tasks": [0', ",{}"),
+    ],
+)
+def test_too_many_tasks(solve, name, head, row):
+    rows = "".join(map(row.format, range(MAX_TASKS + 3)))
+    with pytest.raises(zoo.UserError, match="over the limit of 5,00"):
+        solve(head + rows + "]}" * (name == "a.json"), name)
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    """A file of every form."""
+    folder = tmp_path_factory.mktemp("samples")
+    texts = {
+        "explicit.tsp": LOWER_CALLED_UPPER.replace("UPPER", "LOWER") + "DEPOT_SECTION\n2\n-1\n",
+        "short.txt": "square EUC_2D 4 9\n" + SQUARE,
+        "spaced.txt": "# id x y\n" + SQUARE,
+        "triangle.csv": "a,0,1,2,3\nb,0,4,5\nc,0,6\nd,0\n",
+        "matrix.json": '{"matrix": [[0, 1], [2, 0]], "tasks": [1], "vehicles": [{"start": 0}]}',
+    }
+    for name in ("field.tsp", "fleet.json", "minutes.csv", "turbines.csv"):
+        texts[name] = (DATA / name).read_text()
+    for name, content in texts.items():
+        (folder / name).write_text(content)
+    return [folder / name for name in texts]
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_a_damaged_file_is_read_or_refused_with_a_message(samples, data):
+    sample = data.draw(st.sampled_from(samples))
+    path = sample.with_stem("damaged")
+    path.write_bytes(data.draw(damaged(sample)))
     try:
         mission = files.read_mission(path, Options(2))
-    except zoo.UserError:
+    except zoo.UserError as error:
+        assert str(error).endswith((".", "?"))  # noqa: PT017
         return
     assert np.isfinite(mission.legs).all()
     assert mission.legs.min() >= 0
+    assert len(set(mission.places.ids)) == len(mission.places.ids)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zoo.errors import UserError, require
+from zoo.errors import UserError, first_few, require
 from zoo.files import dates
 
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat")
@@ -90,7 +90,7 @@ class Cells:
         for column in columns:
             if column_key(column) == column_key(name):
                 return column
-        listed = ", ".join(columns[:60]) + ", ..." * (len(columns) > 60)
+        listed = first_few(columns, 60)
         fix = f" Name one with --{flag}." if flag else ""
         raise UserError(
             f"{self.source}: there is no column '{name}'. The columns are: {listed}.{fix}"

@@ -19,11 +19,13 @@ from pyarrow import csv as arrow_csv
 
 from zoo.errors import UserError, require
 from zoo.files import text
+from zoo.files.headers import find_header
 
 _SAMPLE_ROWS = 200
 # No row may be longer than a block.
 _BLOCK_BYTES = 1 << 20
 _LONG_ROW = "a quote is never closed, or a row is over the limit of 1 MiB."
+_JSON_START = re.compile(r'\s*(\[\s*)?{\s*"[^"]*"\s*:|\s*\[\s*\[')
 _SPACED_NUMBERS = re.compile(r"[-+\d.eE]+( [-+\d.eE]+)+")
 
 
@@ -34,16 +36,6 @@ def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
 
 # Choosing one encoding for the file would take a first pass, since an accent may come late.
 codecs.register_error("zoo.cp1252", _as_windows_text)
-
-
-def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is about as full as the table's rows are, which passes over titles."""
-    filled = [[bool(cell.strip()) for cell in row] for row in rows]
-    most = max(map(sum, filled), default=0)
-    require(most, "the table is empty.")
-    # pandas and R give their index no name, which leaves a single column half a header.
-    indexed = [False, True] if max(map(len, rows)) == 2 else None
-    return next(n for n, row in enumerate(filled) if 2 * sum(row) > most or row == indexed)
 
 
 class DelimitedFile:
@@ -57,6 +49,10 @@ class DelimitedFile:
         sample = self._decoder()(start)
         require("\0" not in sample, "this is not a text file. Save it as CSV, Parquet or xlsx.")
         require(bool(sample.strip()), "the file is empty.")
+        require(
+            not _JSON_START.match(sample),
+            "this is JSON, but a table is needed. Save it as CSV, Parquet or xlsx.",
+        )
         self.separator = _find_separator(sample)
         rows, ends = _parse(sample, self.separator)
         require(rows, _LONG_ROW)

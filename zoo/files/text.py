@@ -4,13 +4,11 @@ import codecs
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from zoo.errors import UserError, require, suggest
+from zoo.errors import UserError, either, require
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -18,6 +16,13 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# By the text at which parsing stopped.
+_JSON_FIXES = {
+    "//|/\\*|#": "Remove the comment.",
+    "```": "Remove the ``` lines.",
+    "['\u2018\u2019\u201c\u201d\u201e]": 'Use straight double quotes (").',
+    "True|False|None": "Write true, false or null.",
+}
 
 
 @contextlib.contextmanager
@@ -53,6 +58,20 @@ def read_text(path: Path, max_bytes: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def numbered_lines(content: str, first: int = 1) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, trimmed; one by one, so that a limit can stop them early."""
+    number, position = first, 0
+    for found in re.finditer(r"\S.*", content):
+        number += content.count("\n", position, found.start())
+        position = found.end()
+        yield number, found[0].rstrip()
+
+
+def is_json(path: Path, content: str) -> bool:
+    """Whether the file's name or its first character says so."""
+    return path.suffix.lower() == ".json" or bool(re.match(r"\s*[{\[]", content))
+
+
 def parse_json(text: str) -> Any:
     """As `json.loads`, but a repeated key is an error rather than a silent loss."""
 
@@ -67,32 +86,22 @@ def parse_json(text: str) -> Any:
         return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise UserError(f"{place}: not valid JSON ({error.msg}).") from None
+        raise UserError(f"{place}: not valid JSON. {_json_fix(error)}") from None
     except UserError:
         raise
     except (RecursionError, ValueError):
         raise UserError("the JSON is nested too deeply, or holds too long a number.") from None
 
 
-def is_list(content: Any) -> bool:
-    """Whether a plain object stands for a JSON list."""
-    return isinstance(content, list | tuple | range | np.ndarray)
-
-
-def fields(
-    content: Any, name: str, required: Sequence[str], optional: Sequence[str] = ()
-) -> dict[str, Any]:
-    """A JSON object's values by lower-case key. A key that is missing or unknown is an error."""
-    keys = " and ".join(required)
-    require(isinstance(content, Mapping), f"{name} must be an object with {keys}.")
-    found = {str(key).strip().lower(): value for key, value in content.items()}
-    require(len(found) == len(content), f"{name} has a key twice, in different letter case.")
-    known = [*required, *optional]
-    for key in found:
-        require(key in known, f"{name} has the unknown key '{key[:40]}'. {suggest(key, known)}")
-    for key in required:
-        require(key in found, f"{name} has no '{key}'.")
-    return found
+def _json_fix(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 200]
+    if re.match(r",\s*[]}]", rest) or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "Remove the comma after the last item."
+    if not rest or error.msg.startswith("Unterminated"):
+        return "A bracket or a quote is never closed. Is the file cut short?"
+    found = (fix for start, fix in _JSON_FIXES.items() if re.match(start, rest))
+    default = "Keep one object a file" if error.msg == "Extra data" else error.msg
+    return next(found, f"{default.removesuffix(' at')}, at {rest.splitlines()[0][:20]!r}.")
 
 
 def to_json(content: Any) -> str:
@@ -119,5 +128,5 @@ def list_inputs(path: Path, suffixes: Sequence[str]) -> list[Path]:
         and file.is_file()
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     ]
-    require(bool(found), f"{path}: the folder holds no {' or '.join(suffixes)} file.")
+    require(bool(found), f"{path}: the folder holds no {either(suffixes)} file.")
     return sorted(found, key=natural_key)

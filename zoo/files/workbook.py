@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from zoo.errors import UserError, require, suggest
-from zoo.files.delimited import find_header
+from zoo.files.headers import find_header
 
 _log = logging.getLogger(__name__)
 

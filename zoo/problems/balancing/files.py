@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from zoo.errors import UserError, require, warn_once
-from zoo.files import tables
+from zoo.files import headers, tables
 from zoo.files.cells import Cells, column_key
 from zoo.problems.balancing.instances import MAX_JOBS, SETTINGS, Options, Trace
 
@@ -21,7 +21,7 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
     if rates is None:
         raise UserError("the servers are unknown. Give their rates, as in --rates=2,2,4.5.")
     cells = tables.read_whole([table], max_rows=MAX_JOBS)
-    cells = tables.under_header(cells, options.arrival, options.size)
+    cells = headers.under_header(cells, options.arrival, options.size)
     require(len(cells) > 0, "the trace has no jobs.")
     arrival = _arrivals(cells, cells.find(options.arrival, "arrival"))
     size = _sizes(cells, cells.find(options.size, "size"))

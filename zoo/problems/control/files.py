@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from zoo.errors import UserError, require, warn_once
-from zoo.files import tables
+from zoo.files import headers, tables
 from zoo.files.cells import Cells
 from zoo.problems.control.instances import MAX_ROWS, Spaces
 
@@ -34,9 +34,9 @@ def read_observations(table: tables.Table) -> np.ndarray:
 def _value_columns(cells: Cells) -> list[str]:
     """Without the nameless ones that are empty, or that pandas and R put first as an index."""
     columns = cells.rows.column_names
-    names = [n for n in columns if not tables.is_nameless(n) or cells.categories(n).texts != [""]]
-    if not all(map(tables.is_nameless, names)):
-        while tables.is_nameless(names[0]) and not (cells.numbers(names[0]).values % 1 > 0).any():
+    names = [n for n in columns if not headers.is_nameless(n) or cells.categories(n).texts != [""]]
+    if not all(map(headers.is_nameless, names)):
+        while headers.is_nameless(names[0]) and not (cells.numbers(names[0]).values % 1 > 0).any():
             del names[0]
     return names or columns
 

@@ -11,14 +11,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from zoo.errors import UserError, require
+from zoo.files.plain import bare_key
 
 _KEYWORDS = {"strict", "graph", "digraph", "subgraph", "node", "edge"}
 _MAX_NESTING = 100
+# Graphviz takes any character beyond ASCII for a letter. It would make tasks of the curly quotes,
+# no-break spaces and arrows that a word processor puts in, and two tasks of `load-data`.
+_LETTER = r"[\w.\x80-\x9f\xa1-\U0010ffff]"
 _TOKEN = re.compile(
-    r"""(?P<skip> \s+ | //[^\n]* | \#[^\n]* | /\*.*?\*/ )
-      | (?P<mark> -> | -- | [{}\[\];,=:+] )
-      | "(?P<quoted> (?:[^"\\]|\\.)*+ )"
-      | (?P<word> -?[0-9.]+[eE][-+][0-9]+ | -?[\w.\x80-\U0010ffff]+ )""",
+    rf"""(?: \s+ | //[^\n]* | \#[^\n]* | /\*.*?\*/ )*+
+      (?: (?P<mark> -> | -- | [{{}}\[\];,=:+] )
+        | (?P<quoted> "(?:[^"\\]|\\.)*+" | [\u201c-\u201e][^\u201c-\u201e\n]*[\u201c\u201d] )
+        | (?P<word> -?[0-9.]+[eE][-+][0-9]+ | (?!\u2192)-?{_LETTER}++(?!-{_LETTER}) )
+        | (?P<other> \S{{0,40}} ) )""",
     re.VERBOSE | re.DOTALL,
 )
 
@@ -29,7 +34,7 @@ class Attribute(NamedTuple):
 
 
 Attributes = dict[str, Attribute]
-"""By lower-case name."""
+"""By `bare_key`."""
 
 
 @dataclasses.dataclass
@@ -53,26 +58,29 @@ class _Token(NamedTuple):
 
 
 def _tokens(text: str) -> Iterator[_Token]:
-    start, line = 0, 1
-    while start < len(text):
-        if text[start] == "<":
+    start, end, line, kind = 0, 0, 1, ""
+    while (match := _TOKEN.match(text, end)) and (group := match.lastgroup) and match[group]:
+        line += text.count("\n", start, match.start(group))
+        word, (start, end) = match[group], match.span(group)
+        if group == "mark":
+            kind = word
+        elif group == "word":
+            kind = word.lower() if word.lower() in _KEYWORDS else "id"
+        elif group == "quoted":
+            kind, word = "id", word[1:-1].replace("\\\n", "").replace('\\"', '"')
+        # Only as a value may HTML begin like a backward arrow.
+        elif word[0] == "<" and (kind == "=" or not word.startswith("<-")):
             end = _end_of_html(text, start, line)
-            yield _Token("id", text[start + 1 : end - 1], line)
-        elif match := _TOKEN.match(text, start):
-            end, word = match.end(), match[0]
-            if match.lastgroup == "quoted":
-                yield _Token("id", word[1:-1].replace("\\\n", "").replace('\\"', '"'), line)
-            elif match.lastgroup == "mark" or word.lower() in _KEYWORDS:
-                yield _Token(word.lower(), word, line)
-            elif match.lastgroup == "word":
-                yield _Token("id", word, line)
-        elif text.startswith(('"', "/*"), start):
+            kind, word = "id", text[start + 1 : end - 1]
+        elif word.startswith(('"', "/*")):
             raise UserError(f"line {line}: a quote or a comment opens here and is never closed.")
         else:
-            raise UserError(f"line {line}: unexpected {text[start]!r}. Put such names in quotes.")
-        line += text.count("\n", start, end)
-        start = end
-    yield _Token("end", "the end of the file", line)
+            raise UserError(
+                f"line {line}: unexpected {word!r}. Write an edge as '->', and put double quotes "
+                "around a name with punctuation in it."
+            )
+        yield _Token(kind, word, line)
+    yield _Token("end", "the end of the file", line + text.count("\n", start))
 
 
 def _end_of_html(text: str, start: int, line: int) -> int:
@@ -178,9 +186,9 @@ class _Parser:
         while self._accept("["):
             while not self._accept("]"):
                 name = self._id("an attribute's name or ']'")
-                self._expect("=", f"'=' after '{name}'")
+                self._expect("=", f"'=' after {name[:40]!r}")
                 line = self._next.line
-                attributes[name.lower()] = Attribute(self._id(), line)
+                attributes[bare_key(name)] = Attribute(self._id(), line)
                 _ = self._accept(",") or self._accept(";")
         return attributes
 

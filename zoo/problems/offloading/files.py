@@ -3,9 +3,7 @@
 import dataclasses
 import json
 import logging
-import numbers
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +11,7 @@ import numpy as np
 
 from zoo.core.types import Json, PathLike
 from zoo.errors import UserError, require
-from zoo.files import atomic, text
+from zoo.files import atomic, plain, text
 from zoo.problems.offloading.dot import Attributes, parse_dot
 from zoo.problems.offloading.instances import (
     MAX_BYTES,
@@ -28,8 +26,11 @@ _log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 32 << 20
 _RESULT_KEYS = ("result_size", "expect_size")
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_EXAMPLE = '{"tasks": [{"id": "a", "size": 9000, "result_size": 40}], "edges": [["a", "b"]]}'
+_FLAGS = [option.name for option in dataclasses.fields(Platform)]
+_NODE_LINK_KEYS = ("nodes", "links", "directed", "multigraph", "graph")
+"""Of `networkx.node_link_data`."""
+_TASK = '{"id": "a", "size": 9000, "result_size": 40}'
+_EXAMPLE = f'{{"tasks": [{_TASK}], "edges": [["a", "b"]]}}'
 
 
 class _Task(NamedTuple):
@@ -47,28 +48,20 @@ class _Edge(NamedTuple):
 
 
 def read_graph(path: Path) -> TaskGraph:
-    """Reads JSON if the name or the first character says so, and DOT otherwise."""
     content = text.read_text(path, MAX_FILE_BYTES)
-    if content.lstrip()[0] in "{[" or path.suffix.lower() == ".json":
+    if text.is_json(path, content):
         return parse_graph(text.parse_json(content))
     digraph = parse_dot(content, MAX_TASKS, MAX_EDGES)
-
-    def size(attributes: Attributes, owner: str, *keys: str) -> float | None:
-        for key in keys:
-            # Graphviz writes "" for a node that was made before a default was set.
-            if key in attributes and attributes[key].text:
-                return _size(attributes[key].text, f"line {attributes[key].line}: {key} of {owner}")
-        return None
-
     tasks = []
     for name, attributes in digraph.nodes.items():
-        place = f"line {digraph.lines[name]}: task '{name}'"
-        work = size(attributes, f"task '{name}'", "size")
-        if work is None:
+        owner = f"task '{name}'"
+        place = f"line {digraph.lines[name]}: {owner}"
+        size = _dot_size(attributes, owner, "size")
+        if size is None:
             raise UserError(f'{place} has no size. Give it [size="BYTES", result_size="BYTES"].')
-        tasks.append(_Task(name, work, size(attributes, f"task '{name}'", *_RESULT_KEYS), place))
+        tasks.append(_Task(name, size, _dot_size(attributes, owner, *_RESULT_KEYS), place))
     edges = [
-        _Edge(parent, child, size(attributes, f"edge {parent} -> {child}", "size"))
+        _Edge(parent, child, _dot_size(attributes, f"edge {parent} -> {child}", "size"))
         for parent, child, attributes in digraph.edges
     ]
     return _assemble(tasks, edges, path)
@@ -78,20 +71,32 @@ def parse_graph(content: Any) -> TaskGraph:
     """Reads the JSON form, as plain Python objects."""
     if isinstance(content, TaskGraph):
         content = _as_json(content)
-    fields = _fields(content, f"expected an object such as {_EXAMPLE}.")
-    for option in dataclasses.fields(Platform):
+    keys = ("tasks", "edges", "name", *_NODE_LINK_KEYS, *_FLAGS)
+    given = plain.fields(content, "the graph", _EXAMPLE, optional=keys, warn_of="the graph")
+    for flag in _FLAGS:
         require(
-            option.name not in fields,
-            f"'{option.name}' is not read from the graph. Remove it, and pass --{option.name}.",
+            flag not in given, f"'{flag}' is not read from the graph. Remove it, and pass --{flag}."
         )
-    # Without this, a misspelt key would pass for a graph with no edges.
-    for key in ("tasks", "edges"):
-        require(text.is_list(fields.get(key)), f"'{key}' must be a list, as in {_EXAMPLE}.")
-    for key, limit in (("tasks", MAX_TASKS), ("edges", MAX_EDGES)):
-        require(len(fields[key]) <= limit, f"the graph is over the limit of {limit:,} {key}.")
-    tasks = [_parse_task(task, index) for index, task in enumerate(fields["tasks"])]
-    edges = [_parse_edge(edge, index) for index, edge in enumerate(fields["edges"])]
-    return _assemble(tasks, edges, "The graph")
+    require(
+        given.get("directed") is not False,
+        "the graph is undirected. Save a DiGraph, with an edge from each task to the one that "
+        "needs it.",
+    )
+
+    def items(key: str, alias: str, example: str, limit: int) -> Sequence[Any]:
+        found = given.get(key, given.get(alias))
+        require(found is not None, f"the graph has no '{key}'. Write it as in {_EXAMPLE}.")
+        found = plain.listed(found, key, example)
+        require(len(found) <= limit, f"the graph is over the limit of {limit:,} {key}.")
+        return found
+
+    tasks = items("tasks", "nodes", f"[{_TASK}]", MAX_TASKS)
+    edges = items("edges", "links", '[["a", "b"]]', MAX_EDGES)
+    return _assemble(
+        [_parse_task(task, index) for index, task in enumerate(tasks)],
+        [_parse_edge(edge, f"edges[{index}]") for index, edge in enumerate(edges)],
+        "The graph",
+    )
 
 
 def write_graph(graph: TaskGraph, path: PathLike) -> None:
@@ -120,53 +125,38 @@ def _as_json(graph: TaskGraph) -> Json:
     }
 
 
+def _dot_size(attributes: Attributes, owner: str, *keys: str) -> float | None:
+    for key in keys:
+        # Graphviz writes "" for a node that was made before a default was set.
+        if (found := attributes.get(plain.bare_key(key))) and found.text:
+            return _size(found.text, f"line {found.line}: {key} of {owner}")
+    return None
+
+
 def _parse_task(content: Any, index: int) -> _Task:
-    fields = _fields(content, f"tasks[{index}] must be an object with size and result_size.")
-    name = _task_id(fields.get("id", index), f"tasks[{index}]")
+    keys = ("id", "size", *_RESULT_KEYS)
+    given = plain.fields(content, f"tasks[{index}]", _TASK, optional=keys, warn_of="a task")
+    name = plain.identifier(given.get("id", index), f"the id of tasks[{index}]")
     place = f"task '{name}'"
-    require(fields.get("size") is not None, f"{place} has no size. Give it one, in bytes.")
-    given = [key for key in _RESULT_KEYS if fields.get(key) is not None]
-    result = _size(fields[given[0]], f"{given[0]} of {place}") if given else None
-    return _Task(name, _size(fields["size"], f"size of {place}"), result, place)
+    require("size" in given, f"{place} has no size. Give it one, in bytes.")
+    results = (_size(given[key], f"{key} of {place}") for key in _RESULT_KEYS if key in given)
+    return _Task(name, _size(given["size"], f"size of {place}"), next(results, None), place)
 
 
-def _parse_edge(content: Any, index: int) -> _Edge:
-    place = f"edges[{index}]"
-    form = f'{place} must be [parent, child] or {{"from": parent, "to": child}}.'
-    if not text.is_list(content):
-        fields = _fields(content, form)
-        content = [fields[key] for key in ("from", "source", "to", "target") if key in fields]
-    require(len(content) == 2, form)
-    parent, child = (str(_task_id(end, place)) for end in content)
+def _parse_edge(content: Any, place: str) -> _Edge:
+    form, ends = '[parent, child] or {"from": parent, "to": child}', content
+    if not plain.is_list(content):
+        keys = ("from", "source", "to", "target")
+        given = plain.fields(content, place, form, optional=keys, warn_of="an edge")
+        ends = [given.get("from", given.get("source")), given.get("to", given.get("target"))]
+    if len(ends) != 2 or ends[0] is None or ends[1] is None:
+        raise plain.mismatch(content, place, form)
+    parent, child = (str(plain.identifier(end, f"each end of {place}")) for end in ends)
     return _Edge(parent, child)
 
 
-def _fields(content: Any, otherwise: str) -> Json:
-    require(isinstance(content, Mapping), otherwise)
-    fields = {str(key).strip().lower(): value for key, value in content.items()}
-    require(len(fields) == len(content), "two keys of one object differ only in case. Keep one.")
-    return fields
-
-
-def _task_id(value: Any, place: str) -> TaskId:
-    if isinstance(value, str):
-        return value
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    require(is_number and value % 1 == 0, f"{place}: an id must be text or a whole number.")
-    return int(value)
-
-
-def _size(value: Any, place: str) -> float:
-    shown = repr(value)[:40]
-    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
-        value = float(value)
-    require(
-        isinstance(value, numbers.Real) and not isinstance(value, bool) and value == value,
-        f"{place} is {shown}, which is not a number. Write bytes, with no unit or separators.",
-    )
-    require(value >= 0, f"{place} is negative ({shown}). Sizes are bytes, 0 or more.")
-    require(value <= MAX_BYTES, f"{place} is {shown}, over the limit of {MAX_BYTES:g} bytes.")
-    return float(value)
+def _size(value: Any, name: str) -> float:
+    return plain.number(value, name, 0, MAX_BYTES, "a plain number of bytes")
 
 
 def _assemble(tasks: Sequence[_Task], edges: Sequence[_Edge], source: object) -> TaskGraph:
@@ -181,7 +171,7 @@ def _assemble(tasks: Sequence[_Task], edges: Sequence[_Edge], source: object) ->
         for end in (edge.parent, edge.child):
             require(
                 end in number,
-                f"the edge {edge.parent} -> {edge.child} names '{end}', which is not a task.",
+                f"the edge {edge.parent} -> {edge.child} names '{end}', which is no task's id.",
             )
     pairs = sorted({(number[edge.parent], number[edge.child]) for edge in edges})
     graph = TaskGraph(

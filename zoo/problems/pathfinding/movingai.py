@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.errors import UserError, require
+from zoo.files.text import numbered_lines
 from zoo.problems.pathfinding.instances import MAX_ROBOTS, check_size
 
 _FREE, _BLOCKED = ".GS", "@OTW#"
@@ -34,8 +35,7 @@ def parse_map(content: str) -> np.ndarray:
         )
     height, width = (int(found[1]) for found in stated if found)
     check_size(height * width)
-    lines = enumerate(rest[0].split("\n"), start=head.count("\n") + 2)
-    rows = {f"line {number}": line.strip() for number, line in lines if line.strip()}
+    rows = {f"line {n}": row for n, row in numbered_lines(rest[0], head.count("\n") + 2)}
     free = parse_rows(list(rows.values()), list(rows))
     require(
         free.shape == (height, width),
@@ -63,19 +63,20 @@ def parse_rows(rows: Sequence[str], names: Sequence[str]) -> np.ndarray:
 def parse_scenario(content: str, agents: int | None) -> list[Robot]:
     """The first `agents` rows. The last field of a row allows diagonal moves, so it is not used."""
     robots: list[Robot] = []
-    for number, line in enumerate(content.split("\n"), start=1):
+    for number, line in numbered_lines(content):
         if len(robots) == (agents or MAX_ROBOTS + 1):
             break
-        if not line.strip() or (not robots and line.strip().lower().startswith("version")):
+        if line.lower().startswith("version"):
             continue
         # The map's name may hold spaces, so the numbers are counted from the end.
-        name, *numbers = line.strip().rsplit(maxsplit=7)
+        name, *numbers = line.rsplit(maxsplit=7)
         require(
             len(numbers) == 7
             and len(name.split()) > 1
             and all(re.fullmatch(r"-?[0-9]{1,9}", word) for word in numbers[:6]),
             f"line {number}: expected a bucket, the map's name, its width and height, the start's "
-            f"x and y, the goal's x and y, and a length; not {line.strip()[:60]!r}.",
+            f"x and y, the goal's x and y, and a length, between tabs or spaces; not "
+            f"{line[:60]!r}.",
         )
         width, height, x, y, goal_x, goal_y = map(int, numbers[:6])
         base_name = re.split(r"[/\\]", name.split(maxsplit=1)[1])[-1].strip('"')

@@ -11,7 +11,7 @@ from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
 from zoo.problems.routing.instances import MAX_VALUE, Options, Places
 
 _LONGITUDES, _LATITUDES = {"longitude", "lon", "lng", "long"}, {"latitude", "lat"}
-_IDS = ("id", "name", "node", "label", "index")
+ID_COLUMNS = ("id", "name", "node", "label", "index")
 
 
 def read_points(cells: Cells, options: Options) -> Places | None:
@@ -23,9 +23,10 @@ def read_points(cells: Cells, options: Options) -> Places | None:
     y = cells.find(options.y, "y") if options.y else y
     if x is None or y is None:
         return None
-    if _LATITUDES & set(_words(x)) and _LONGITUDES & set(_words(y)):
+    require(x != y, f"'{x}' cannot be both x and y. Give each a column of its own.")
+    if _mentions(x, _LATITUDES) and _mentions(y, _LONGITUDES):
         x, y = y, x
-    is_angle = [bool(_LONGITUDES & set(_words(x))), bool(_LATITUDES & set(_words(y)))]
+    is_angle = [_mentions(x, _LONGITUDES), _mentions(y, _LATITUDES)]
     on_earth = options.degrees or all(is_angle)
     require(
         on_earth or not any(is_angle),
@@ -35,9 +36,9 @@ def read_points(cells: Cells, options: Options) -> Places | None:
     limits = (360, 90) if on_earth else (MAX_VALUE, MAX_VALUE)
     for name, values, limit in zip((x, y), axes, limits, strict=True):
         if (odd := np.flatnonzero(np.abs(values) > limit)).size:
-            hint = ". Check that latitude and longitude are not swapped" * (limit == 90)
+            hint = ". Check that latitude and longitude are not swapped" if limit == 90 else ""
             raise cells.fault(name, odd[0], f"is not between -{limit:g} and {limit:g}{hint}")
-    id_column = cells.find(options.id, "id") if options.id else _named(cells, _IDS)
+    id_column = cells.find(options.id, "id") if options.id else _named(cells, ID_COLUMNS)
     ids = range(len(cells)) if id_column is None else _ids(cells, id_column)
     return Places(ids, GREAT_CIRCLE if on_earth else EUCLIDEAN, np.stack(axes, axis=1))
 
@@ -50,6 +51,11 @@ def _named(cells: Cells, names: Sequence[str]) -> str | None:
 def _angle(cells: Cells, names: set[str]) -> str | None:
     found = [column for column in cells.rows.column_names if names & set(_words(column))]
     return found[0] if len(found) == 1 else _named(cells, sorted(names))
+
+
+def _mentions(column: str, names: set[str]) -> bool:
+    """As `pickupLng` does, or `X (lng)`."""
+    return bool(names & {*_words(column), *re.findall(r"[(\[](\w+)[)\]]", column.lower())})
 
 
 def _words(column: str) -> list[str]:

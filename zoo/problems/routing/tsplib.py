@@ -2,10 +2,12 @@
 
 import dataclasses
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from zoo.errors import UserError, require, suggest, warn_once
+from zoo.files.text import numbered_lines
 from zoo.problems.routing.distances import EUCLIDEAN, MATRIX
 from zoo.problems.routing.instances import MAX_VALUE, Places, check_size
 
@@ -26,6 +28,9 @@ _READ_SECTIONS = {
     *(f"{x}_SECTION" for x in ("NODE_COORD", "EDGE_WEIGHT", "DISPLAY_DATA", "DEPOT")),
 }
 _SECTION = re.compile(r"^[ \t]*([A-Z_]+_SECTION|EOF)\b[ \t]*:?", re.MULTILINE | re.IGNORECASE)
+_KEYWORD = re.compile(
+    r"^[ \t]*(DIMENSION|EDGE_WEIGHT_TYPE|EDGE_WEIGHT_FORMAT)[ \t]*[:= \t][ \t]*(\S+)", re.MULTILINE
+)
 _SHORT_HEADER = re.compile(
     rf"\s*\S+[ \t]+({'|'.join(_COORDINATE_TYPES)})(?:[ \t]+(\d+))?[ \t]+\d+[ \t]*$",
     re.MULTILINE | re.IGNORECASE,
@@ -36,6 +41,10 @@ _SHORT_HEADER = re.compile(
 class _Section:
     text: str
     first_line: int
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Those that are not blank, with their numbers."""
+        return numbered_lines(self.text, self.first_line)
 
 
 def is_tsplib(content: str) -> bool:
@@ -79,10 +88,11 @@ def _short_header(content: str) -> re.Match[str] | None:
 
 def _split(content: str) -> tuple[dict[str, str], dict[str, _Section]]:
     if short := _short_header(content):
-        size = f"DIMENSION: {short[2]}" if short[2] else ""
-        rest = _Section(content[short.end() :], short[0].count("\n") + 1)
-        ended = dataclasses.replace(rest, text=_SECTION.split(rest.text)[0])
-        return _header(f"EDGE_WEIGHT_TYPE: {short[1]}\n{size}"), {"NODE_COORD_SECTION": ended}
+        header = {"EDGE_WEIGHT_TYPE": short[1].upper()}
+        if short[2]:
+            header["DIMENSION"] = short[2]
+        nodes = _SECTION.split(content[short.end() :])[0]
+        return header, {"NODE_COORD_SECTION": _Section(nodes, short[0].count("\n") + 1)}
     head, *parts = _SECTION.split(content)
     sections, line = {}, head.count("\n") + 1
     for name, text in zip(map(str.upper, parts[::2]), parts[1::2], strict=True):
@@ -94,21 +104,27 @@ def _split(content: str) -> tuple[dict[str, str], dict[str, _Section]]:
 
 
 def _header(head: str) -> dict[str, str]:
-    pairs = re.findall(r"^[ \t]*([A-Z_]+)[ \t]*[: \t][ \t]*(\S+)", head.upper(), re.MULTILINE)
-    return dict(pairs)
+    header: dict[str, str] = {}
+    for key, value in _KEYWORD.findall(head.upper().replace("\xa0", " ")):
+        require(
+            header.setdefault(key, value) == value,
+            f"{key} stands twice, as {header[key]} and as {value}. Keep one.",
+        )
+    return header
 
 
 def _nodes(section: _Section, size: int | None) -> tuple[list[int], np.ndarray]:
     points: dict[int, np.ndarray] = {}
-    for number, line in enumerate(section.text.split("\n"), start=section.first_line):
-        if not (words := line.split()):
-            continue
+    for number, line in section.lines():
+        words = line.split()
+        node = words[0].removesuffix(".0")
         require(
-            len(words) == 3 and words[0].isdecimal() and len(words[0]) < 19,
-            f"line {number}: expected a node's number, x and y, not {line.strip()[:40]!r}.",
+            len(words) == 3 and node.isdecimal() and len(node) < 19,
+            f"line {number}: expected a node's number, x and y, with spaces between them; not "
+            f"{line[:40]!r}.",
         )
-        require(int(words[0]) not in points, f"line {number}: node {words[0]} stands twice.")
-        points[int(words[0])] = _numbers(" ".join(words[1:]), number)
+        require(int(node) not in points, f"line {number}: node {node} stands twice.")
+        points[int(node)] = _numbers(" ".join(words[1:]), number)
         check_size(len(points) - 1)
     require(bool(points), "the file lists no node.")
     require(
@@ -123,21 +139,27 @@ def _explicit(form: str, sections: dict[str, _Section], size: int | None) -> Pla
     require(form in forms, f"EDGE_WEIGHT_FORMAT is {form or 'missing'}. {suggest(form, forms)}")
     if size is None or "EDGE_WEIGHT_SECTION" not in sections:
         raise UserError("EXPLICIT needs a DIMENSION and an EDGE_WEIGHT_SECTION.")
-    section = sections["EDGE_WEIGHT_SECTION"]
     # The diagonal may be huge. The mission checks the legs that it can use.
-    weights = _numbers(section.text, section.first_line, most=1e300)
+    rows = [_numbers(line, n, most=np.inf) for n, line in sections["EDGE_WEIGHT_SECTION"].lines()]
+    lengths = [len(row) for row in rows]
     if form == "FULL_MATRIX":
         given = np.ones((size, size), bool)
     else:
         is_upper, has_diagonal = _TRIANGLES[form]
         given = np.tri(size, k=0 if has_diagonal else -1, dtype=bool)
         given = given.T if is_upper else given
+        # Line ends mean nothing in TSPLIB, but these show that the other triangle is meant.
+        require(
+            len(rows) < 3 or lengths != [n for n in given.sum(axis=1)[::-1] if n],
+            f"the lines of EDGE_WEIGHT_SECTION get {'longer' if is_upper else 'shorter'}, unlike "
+            f"those of {form}. Swap UPPER and LOWER in EDGE_WEIGHT_FORMAT.",
+        )
     require(
-        len(weights) == given.sum(),
-        f"{form} of {size} nodes takes {given.sum():,} numbers, but there are {len(weights):,}.",
+        sum(lengths) == given.sum(),
+        f"{form} of {size} nodes takes {given.sum():,} numbers, but there are {sum(lengths):,}.",
     )
     matrix = np.zeros((size, size))
-    matrix[given] = weights
+    matrix[given] = np.concatenate([[], *rows])
     ids, points = list(range(1, size + 1)), None
     if shown := sections.get("DISPLAY_DATA_SECTION") or sections.get("NODE_COORD_SECTION"):
         numbers, unsorted = _nodes(shown, size)
@@ -145,26 +167,23 @@ def _explicit(form: str, sections: dict[str, _Section], size: int | None) -> Pla
     return Places(ids, MATRIX, points, np.where(given, matrix, matrix.T))
 
 
-def _numbers(text: str, first_line: int, most: float = MAX_VALUE) -> np.ndarray:
-    lines = []
-    for number, line in enumerate(text.split("\n"), start=first_line):
-        try:
-            # Spaces separate here, so a comma can only be a decimal one, unless it marks thousands.
-            is_doubtful = re.search(r"(?<![\d.])[1-9]\d{0,2},\d{3}(?!\d)", line)
-            values = np.array((line if is_doubtful else line.replace(",", ".")).split(), float)
-        except ValueError:
-            values = np.array([np.nan])
-        require(
-            bool((np.abs(values) <= most).all()),
-            f"line {number}: {line.strip()[:40]!r} must hold plain numbers, such as 1250.5, "
-            f"of at most {MAX_VALUE:g}.",
-        )
-        lines.append(values)
-    return np.concatenate(lines)
+def _numbers(line: str, number: int, most: float = MAX_VALUE) -> np.ndarray:
+    # Spaces separate here, so a comma can only be a decimal one, unless it marks thousands.
+    is_doubtful = "," in line and re.search(r"(?<![\d.])[1-9]\d{0,2},\d{3}(?!\d)", line)
+    try:
+        values = np.array((line if is_doubtful else line.replace(",", ".")).split(), float)
+    except ValueError:
+        values = np.array([np.nan])
+    require(
+        bool((np.abs(values) <= most).all()),
+        f"line {number}: {line[:40]!r} must hold plain numbers such as 1250.5, of at most "
+        f"{MAX_VALUE:g}, with spaces between them.",
+    )
+    return values
 
 
 def _depot(section: _Section | None, ids: list[int | str]) -> int:
-    named = [] if section is None else _numbers(section.text, section.first_line).tolist()
+    named = [x for n, line in section.lines() for x in _numbers(line, n)] if section else []
     depots = [number for number in named if number != -1] or ids[:1]
     require(
         len(depots) == 1 and depots[0] in ids,

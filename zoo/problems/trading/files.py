@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from zoo.errors import require, warn_once
-from zoo.files import tables
+from zoo.files import headers, tables
 from zoo.files.cells import Cells, column_key
 from zoo.problems.trading.instances import LAG, MAX_DAYS, WINDOW, Options, Prices, iso
 
@@ -17,7 +17,7 @@ _COUNTS_OF_TIME = ((10_959, 73_051, 1, -25_569), (1e8, 4.1e9, 86_400, 0), (1e11,
 def read_prices(table: tables.Table, options: Options) -> Prices:
     """In any order. Rows without a close, as on holidays, are passed over."""
     cells = tables.read_whole([table], max_rows=MAX_DAYS)
-    cells = tables.under_header(cells, options.date, options.close)
+    cells = headers.under_header(cells, options.date, options.close)
     require(len(cells) > 0, "the table has no rows.")
     date = _date_column(cells, options.date)
     days, close = _days(cells, date), cells.find(options.close, "close")
@@ -44,7 +44,7 @@ def _date_column(cells: Cells, name: str) -> str:
     first, *others = cells.rows.column_names
     is_missing = name == "date" and name not in map(column_key, others)
     holds_dates = re.match(r"\d{4}-\d\d-\d\d", cells.strings(first)[0].as_py())
-    if is_missing and tables.is_nameless(first) and holds_dates:
+    if is_missing and headers.is_nameless(first) and holds_dates:
         return first
     return cells.find(name, "date")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.errors import warn_once
+from zoo.errors import first_few, warn_once
 from zoo.files.cells import GAPS, Categories, Cells, Parsed
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
@@ -190,12 +190,12 @@ def describe(column: Column) -> str:
     kind = column.kind
     if kind == CATEGORY:
         named = [text for text in column.vocabulary if text]
-        kind = f"{len(named)} categories ({', '.join(named[:4])}{', ...' * (len(named) > 4)})"
+        kind = f"{len(named)} categories ({first_few(named, 4)})"
         if (rest := 1 - sum(column.shares)) > 0.001:
             kind += f", {rest:.1%} in rarer ones"
     elif column.date_order:
         kind += f", {_FIRST_PART[column.date_order]} first"
-    return kind + f", {column.gap_share:.1%} missing" * (column.gap_share > 0)
+    return f"{kind}, {column.gap_share:.1%} missing" if column.gap_share else kind
 
 
 def _may_be_dates(texts: Sequence[str]) -> bool:

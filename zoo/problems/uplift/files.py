@@ -60,10 +60,10 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
             f"{cells.source}: the arm '{label}' has {count} rows with an outcome, and at least "
             f"{MIN_ARM_ROWS} are needed. Remove its rows, or give them another arm's label.",
         )
+    hint = " If an empty cell means 0, write 0." if np.isnan(outcome).any() else ""
     require(
         np.ptp(outcome[usable]) > 0,
-        f"{cells.source}: '{options.outcome}' is the same in every row that has one."
-        + " If an empty cell means 0, write 0." * bool(np.isnan(outcome).any()),
+        f"{cells.source}: '{options.outcome}' is the same in every row that has one.{hint}",
     )
     propensity = (counts / counts.sum())[arm[usable]]
     if options.propensity:

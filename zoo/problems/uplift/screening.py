@@ -33,15 +33,10 @@ class Screening(NamedTuple):
 def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screening:
     """A column that is an id or reveals the arm is left out, unless `--features` names it."""
     cells = trial.cells
-    asked, ignored, categorical, special = (
-        {cells.find(name) for name in names}
-        for names in (
-            options.features,
-            options.ignore,
-            options.categorical,
-            special_columns(options),
-        )
-    )
+    asked = set(map(cells.find, options.features))
+    ignored = set(map(cells.find, options.ignore))
+    categorical = set(map(cells.find, options.categorical))
+    special = set(map(cells.find, special_columns(options)))
     require(
         not asked & special,
         f"--features names '{min(asked & special, default='')}', which has another role.",
@@ -58,9 +53,8 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
     for name in wanted:
         reading = columns.read_column(cells, name, name in categorical)
         column = columns.fit_column(reading, fitting_rows)
-        if np.all((reading.values == reading.values[0]) | np.isnan(reading.values)) and (
-            column.gap_share in (0, 1)
-        ):
+        is_constant = np.all((reading.values == reading.values[0]) | np.isnan(reading.values))
+        if is_constant and column.gap_share in (0, 1):
             readings[name] = "not used: the same in every row"
             continue
         if flaw := _flaw(reading, sample):

@@ -1,0 +1,129 @@
+"""Checking parsed JSON, or the plain Python objects that stand for it.
+
+Each function takes the `name` by which its messages call the content.
+"""
+
+import functools
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from zoo.errors import UserError, require, suggest, warn_once
+
+_REMARK = re.compile(r"[$_].*|(comment|description|note|remark)s?")
+
+
+def is_list(content: Any) -> bool:
+    if isinstance(content, np.ndarray):
+        return content.ndim > 0
+    return isinstance(content, list | tuple | range)
+
+
+def mismatch(content: Any, name: str, wanted: str) -> UserError:
+    shown = reprlib.repr(content.tolist() if isinstance(content, np.generic) else content)
+    return UserError(f"{name} must be {wanted}, not {' '.join(shown.split())[:60]}.")
+
+
+@functools.lru_cache(maxsize=256)
+def bare_key(key: object) -> str:
+    """The same for `max_replicas`, `Max Replicas` and `maxReplicas`."""
+    return re.sub(r"(?<=.)[\s_-]", "", str(key).strip().lower())
+
+
+def fields(
+    content: Any,
+    name: str,
+    example: str,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    warn_of: str | None = None,
+) -> dict[str, Any]:
+    """An object's values, by key as it is spelt here. A null counts as left out.
+
+    Remarks, such as `comment` or `$schema`, are dropped. Any other unknown key is refused, since
+    what it asks for would go undone. With `warn_of`, as in "a task", it only draws a warning.
+    """
+    if not isinstance(content, Mapping):
+        raise mismatch(content, name, f"an object such as {example}")
+    known = {bare_key(key): key for key in (*required, *optional)}
+    found: dict[str, Any] = {}
+    unknown = []
+    for written, value in content.items():
+        if key := known.get(bare_key(written)):
+            require(key not in found, f"{name} has '{key}' twice, spelt two ways. Keep one.")
+            found[key] = value
+        elif not _REMARK.fullmatch(bare_key(written)):
+            unknown.append(str(written)[:40])
+    if unknown and warn_of is None:
+        hint = suggest(unknown[0].lower(), known.values())
+        raise UserError(f"{name} has the unknown key '{unknown[0]}'. {hint}")
+    for key in unknown:
+        warn_once(f"The key '{key}' of {warn_of} is ignored.")
+    for key in required:
+        require(found.get(key) is not None, f"{name} has no '{key}'. Write it as in {example}.")
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def listed(content: Any, name: str, example: str) -> Sequence[Any]:
+    if not is_list(content):
+        raise mismatch(content, name, f"a list such as {example}")
+    return content
+
+
+def to_float(value: Any) -> float | None:
+    """A number of any type, or in text. True and false are none."""
+    try:
+        return None if isinstance(value, bool | np.bool_ | np.complexfloating) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def number(value: Any, name: str, least: float, most: float, kind: str = "a number") -> float:
+    if (read := to_float(value)) is None or not least <= read <= most:
+        raise mismatch(value, name, f"{kind} from {least:g} to {most:g}")
+    return read
+
+
+def whole(value: Any, name: str, least: int, most: int, kind: str = "a whole number") -> int:
+    if (read := to_float(value)) is None or not least <= read <= most or read % 1:
+        raise mismatch(value, name, f"{kind} from {least:,} to {most:,}")
+    return int(read)
+
+
+def identifier(value: Any, name: str) -> str | int:
+    if isinstance(value, str):
+        return str(value)
+    if (read := to_float(value)) is None or not read.is_integer():
+        raise mismatch(value, name, "text or a whole number")
+    return int(value)
+
+
+def rows(content: Any, name: str, example: str) -> np.ndarray:
+    """Equally long rows of numbers, with NaN for null."""
+    if hasattr(content, "__array__"):
+        content = np.asarray(content)
+    for index, row in enumerate(listed(content, name, example)):
+        if not is_list(row):
+            raise mismatch(row, f"{name}[{index}]", f"a list, as in {example}")
+        require(
+            len(row) == len(content[0]),
+            f"{name}[{index}] has {len(row):,} numbers, and the first {len(content[0]):,}.",
+        )
+        # A look at every cell would take minutes for the largest matrices.
+        if not _are_plain_numbers(row):
+            for column, value in enumerate(row):
+                if value is not None and to_float(value) is None:
+                    raise mismatch(value, f"{name}[{index}][{column}]", "a number")
+    try:
+        return np.array(list(content), float)
+    except OverflowError:
+        raise UserError(f"{name} holds too large a number.") from None
+
+
+def _are_plain_numbers(row: Any) -> bool:
+    if isinstance(row, np.ndarray):
+        return row.dtype.kind in "iufm"
+    return set(map(type, row)) <= {int, float}
