@@ -14,7 +14,7 @@ from zoo.core.policy import Decision, Policy, masked_categorical
 from zoo.core.problem import Endpoint, Problem
 from zoo.core.simulator import Simulator, Transition
 from zoo.errors import require
-from zoo.files import text
+from zoo.files import figures, text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,8 +116,7 @@ class Knapsack(Problem):
         return self.parse(text.parse_json(text.read_text(path, max_bytes=1 << 20)), options)
 
     def parse(self, content, options):
-        require({"weight", "value"} <= set(content), "expected lists named weight and value.")
-        return {name: content[name] for name in ("weight", "value")} | vars(options)
+        return text.fields(content, "the input", ("weight", "value")) | vars(options)
 
     def generate(self, count, seed, options):
         return generate(np.random.default_rng([seed, 2]).spawn(count), options)
@@ -144,6 +143,7 @@ class Knapsack(Problem):
 
     def plot(self, instance, answer, figure):
         figure.subplots().scatter(instance["weight"], instance["value"], c=answer["packed"])
+        figures.set_title(figure, answer, f"a value of {answer['total']:.3g}")
 
 
 registry.register(Knapsack())

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zoo import UserError
-from zoo.files import text
+from zoo.files import tables, text
 
 MATRIX = {"matrix": [[0, 5], [4, 0]], "tasks": [1], "vehicles": [{"start": 0, "speed": 2}]}
 SAMPLES = [
@@ -61,8 +61,9 @@ def test_remarks_are_passed_over_and_other_keys_are_not(name, sample, caplog):
     assert parse(name, sample | remarks) == parse(name, sample)
     assert not caplog.text
     if name != "offloading":
-        with pytest.raises(UserError, match=r"unknown key 'nme'\. Did you mean 'name'"):
-            parse(name, sample | {"nme": 1})
+        key = next(iter(sample))
+        with pytest.raises(UserError, match=rf"unknown key '{key}x'\. Did you mean '{key}'"):
+            parse(name, sample | {f"{key}x": 1})
 
 
 @each_sample
@@ -124,3 +125,10 @@ def test_too_large_a_file_is_not_read(tmp_path, name):
         file.truncate(300 << 20)
     with pytest.raises(UserError, match=r"over the limit of (32|256) MiB"):
         problem(name).read(tmp_path / "a.json", problem(name).options())
+
+
+def test_the_reading_helpers_for_a_users_own_problem():
+    assert text.fields({"Size": None, "note": ""}, "a job", ["size"], ["cost"]) == {"size": None}
+    with pytest.raises(UserError, match="a job has no 'size'"):
+        text.fields({}, "a job", ["size"])
+    assert (text.is_list((1, 2)), text.is_list("12"), tables.MAX_COLUMNS) == (True, False, 5_000)

@@ -317,3 +317,8 @@ def test_a_damaged_file_is_read_or_refused_with_a_message(samples, data):
     assert np.isfinite(mission.legs).all()
     assert mission.legs.min() >= 0
     assert len(set(mission.places.ids)) == len(mission.places.ids)
+
+
+def test_names_of_groups_may_stand_above_the_header(solve):
+    table = "name,lat,lon\nport,54,7\nT1,55,8\n"
+    assert solve("Site,North,East\n" + table) == solve(table)

@@ -13,7 +13,7 @@ import numpy as np
 
 from zoo.errors import UserError, require, suggest, warn_once
 
-_REMARK = re.compile(r"[$_].*|(comment|description|note|remark)s?")
+_REMARK = re.compile(r"[$_].*|name|(comment|description|note|remark)s?")
 
 
 def is_list(content: Any) -> bool:
@@ -41,14 +41,24 @@ def fields(
     optional: Sequence[str] = (),
     warn_of: str | None = None,
 ) -> dict[str, Any]:
-    """An object's values, by key as it is spelt here. A null counts as left out.
+    """As `by_key`, but a null counts as left out."""
+    found = by_key(content, name, example, (*required, *optional), warn_of)
+    for key in required:
+        require(found.get(key) is not None, f"{name} has no '{key}'. Write it as in {example}.")
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def by_key(
+    content: Any, name: str, example: str, keys: Sequence[str], warn_of: str | None = None
+) -> dict[str, Any]:
+    """An object's values, by key as `keys` spells it.
 
     Remarks, such as `comment` or `$schema`, are dropped. Any other unknown key is refused, since
     what it asks for would go undone. With `warn_of`, as in "a task", it only draws a warning.
     """
     if not isinstance(content, Mapping):
         raise mismatch(content, name, f"an object such as {example}")
-    known = {bare_key(key): key for key in (*required, *optional)}
+    known = {bare_key(key): key for key in keys}
     found: dict[str, Any] = {}
     unknown = []
     for written, value in content.items():
@@ -62,9 +72,7 @@ def fields(
         raise UserError(f"{name} has the unknown key '{unknown[0]}'. {hint}")
     for key in unknown:
         warn_once(f"The key '{key}' of {warn_of} is ignored.")
-    for key in required:
-        require(found.get(key) is not None, f"{name} has no '{key}'. Write it as in {example}.")
-    return {key: value for key, value in found.items() if value is not None}
+    return found
 
 
 def listed(content: Any, name: str, example: str) -> Sequence[Any]:

@@ -9,15 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from zoo.errors import UserError, require
-from zoo.files import text
+from zoo.files import headers, text
 from zoo.files.cells import Cells, Locale, are_numbers, column_key, guess_decimal
 from zoo.files.delimited import DelimitedFile
 from zoo.files.fillers import data_rows
-from zoo.files.headers import is_data, name_columns
 from zoo.files.workbook import Worksheet
 
 SUFFIXES = (".csv", ".tsv", ".gz", ".parquet", ".xlsx")
-MAX_CELLS_IN_MEMORY = 400_000_000
+MAX_COLUMNS, MAX_CELLS_IN_MEMORY = headers.MAX_COLUMNS, 400_000_000
 
 _CHUNK_ROWS, _CHUNK_CELLS = 32_768, 1 << 24
 
@@ -82,7 +81,7 @@ def open_table(
     if magic == b"PAR1":
         return _open_parquet(path, locale)
     source = Worksheet(path, sheet) if magic == b"PK\x03\x04" else DelimitedFile(path)
-    lacks_header = may_lack_header and is_data(source.header)
+    lacks_header = may_lack_header and headers.is_data(source.header)
     header = [""] * len(source.header) if lacks_header else source.header
 
     def read() -> Iterator[pa.Table]:
@@ -91,7 +90,7 @@ def open_table(
         yield from data_rows(source.chunks(), header, str(path))
 
     in_doubt = may_lack_header and are_numbers(header)
-    table = Table(str(path), name_columns(header), locale, read, header_in_doubt=in_doubt)
+    table = Table(str(path), headers.name_columns(header), locale, read, header_in_doubt=in_doubt)
     if isinstance(source, Worksheet):
         return table
     # Where commas or spaces separate the cells, a point is a decimal point.
@@ -108,7 +107,7 @@ def from_python(content: Any, locale: Locale = Locale(), name: str = "the table"
     def read() -> Iterator[pa.Table]:
         return (rows.slice(start, _CHUNK_ROWS) for start in range(0, len(rows), _CHUNK_ROWS))
 
-    return Table(name, name_columns(rows.column_names), locale, read)
+    return Table(name, headers.name_columns(rows.column_names), locale, read)
 
 
 def to_arrow(content: Any) -> pa.Table:
@@ -140,7 +139,7 @@ def read_whole(tables: Sequence[Table], max_rows: int = MAX_CELLS_IN_MEMORY) -> 
     """All rows of tables that have the same columns."""
     parts: list[Cells] = []
     most, limit = max_rows, f"{max_rows:,} rows"
-    # Reaching this limit by parsing would take long, and gigabytes.
+    # Line ends only estimate the rows, so they are trusted where parsing would take gigabytes.
     if is_wide := max_rows * len(tables[0].columns) >= MAX_CELLS_IN_MEMORY:
         most = MAX_CELLS_IN_MEMORY // len(tables[0].columns)
         limit = f"{MAX_CELLS_IN_MEMORY:,} cells. Take a sample"
@@ -191,7 +190,7 @@ def _open_parquet(path: Path, locale: Locale) -> Table:
         # pandas stores a frame's index under such a name.
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         empty, count = file.schema_arrow.empty_table(), file.metadata.num_rows
-    columns = name_columns(names)
+    columns = headers.name_columns(names)
 
     def read() -> Iterator[pa.Table]:
         yield empty.select(names)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UserError, either, require
+from zoo.files import plain
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -102,6 +103,20 @@ def _json_fix(error: json.JSONDecodeError) -> str:
     found = (fix for start, fix in _JSON_FIXES.items() if re.match(start, rest))
     default = "Keep one object a file" if error.msg == "Extra data" else error.msg
     return next(found, f"{default.removesuffix(' at')}, at {rest.splitlines()[0][:20]!r}.")
+
+
+is_list = plain.is_list
+
+
+def fields(
+    content: Any, name: str, required: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, Any]:
+    """A JSON object's values by key, nulls too. A key that is missing or unknown is an error."""
+    example = json.dumps(dict.fromkeys(required, "..."))
+    found = plain.by_key(content, name, example, (*required, *optional))
+    for key in required:
+        require(key in found, f"{name} has no '{key}'.")
+    return found
 
 
 def to_json(content: Any) -> str:

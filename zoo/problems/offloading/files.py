@@ -71,7 +71,7 @@ def parse_graph(content: Any) -> TaskGraph:
     """Reads the JSON form, as plain Python objects."""
     if isinstance(content, TaskGraph):
         content = _as_json(content)
-    keys = ("tasks", "edges", "name", *_NODE_LINK_KEYS, *_FLAGS)
+    keys = ("tasks", "edges", *_NODE_LINK_KEYS, *_FLAGS)
     given = plain.fields(content, "the graph", _EXAMPLE, optional=keys, warn_of="the graph")
     for flag in _FLAGS:
         require(

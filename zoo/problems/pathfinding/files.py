@@ -45,7 +45,7 @@ def read_scenario(path: Path, options: Options) -> Scenario:
 
 def parse_scenario(content: Any, options: Options) -> Scenario:
     """`grid` holds rows of map letters, or of numbers with 0 for free. `--map` may stand for it."""
-    given = plain.fields(content, "the scenario", _EXAMPLE, ("starts", "goals"), ("grid", "name"))
+    given = plain.fields(content, "the scenario", _EXAMPLE, ("starts", "goals"), ("grid",))
     if "grid" in given:
         free = _parse_grid(given["grid"])
         if options.map is not None:

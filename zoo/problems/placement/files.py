@@ -20,7 +20,7 @@ from zoo.problems.placement.instances import (
 
 MAX_FILE_BYTES = 32 << 20
 EXAMPLE = '{"nodes": 81, "containers": {"redis": 27, "mms": 32}}'
-_OPTIONAL_KEYS = ("slots", "max_replicas", "allowed_nodes", "min_throughput", "name")
+_OPTIONAL_KEYS = ("slots", "max_replicas", "allowed_nodes", "min_throughput")
 _NODE = '{"name": "a", "slots": 4, "running": {"redis": 1}}'
 
 

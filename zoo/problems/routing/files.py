@@ -24,7 +24,7 @@ from zoo.problems.routing.instances import (
     check_size,
     from_depot,
 )
-from zoo.problems.routing.points import ID_COLUMNS, read_points
+from zoo.problems.routing.points import ID_COLUMNS, read_points, under_coordinates
 
 SUFFIXES = (".tsp", ".atsp", ".txt", ".json", *tables.SUFFIXES)
 MAX_FILE_BYTES = 256 << 20
@@ -92,6 +92,7 @@ def _places(cells: Cells, options: Options) -> Places:
     require(len(cells) > 0, "the table has no rows.")
     places = None if options.x or options.y else matrices.read_named_on_both_sides(cells)
     places = places or read_points(cells, options) or matrices.read_square(cells)
+    places = places or read_points(under_coordinates(cells, options), options)
     if places is None:
         matrices.refuse_unlike_names(cells)
         raise UserError(
@@ -129,7 +130,7 @@ def _measured(places: Places, options: Options) -> Places:
 def _from_json(content: Any, options: Options) -> Mission:
     """With a matrix, tasks, starts and ends are positions in it rather than points."""
     given = plain.fields(
-        content, "the mission", _EXAMPLE, ("tasks", "vehicles"), ("matrix", "metric", "name")
+        content, "the mission", _EXAMPLE, ("tasks", "vehicles"), ("matrix", "metric")
     )
     if options.vehicles or options.speeds is not None or options.depot or options.open_routes:
         warn_once("JSON describes its own fleet, so the flags for vehicles and depot do not apply.")
@@ -138,7 +139,7 @@ def _from_json(content: Any, options: Options) -> Mission:
     vehicles = plain.listed(given["vehicles"], "vehicles", f"[{_VEHICLE}]")
     require(1 <= len(vehicles) <= MAX_VEHICLES, f"vehicles must list 1 to {MAX_VEHICLES} vehicles.")
     fleet = {
-        name: plain.fields(vehicle, name, _VEHICLE, ("start",), ("speed", "end", "name"))
+        name: plain.fields(vehicle, name, _VEHICLE, ("start",), ("speed", "end"))
         for name, vehicle in ((f"vehicles[{n}]", each) for n, each in enumerate(vehicles))
     }
     speeds = [

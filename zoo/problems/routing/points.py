@@ -7,6 +7,7 @@ import numpy as np
 
 from zoo.errors import require
 from zoo.files.cells import Cells
+from zoo.files.headers import under_header
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
 from zoo.problems.routing.instances import MAX_VALUE, Options, Places
 
@@ -41,6 +42,11 @@ def read_points(cells: Cells, options: Options) -> Places | None:
     id_column = cells.find(options.id, "id") if options.id else _named(cells, ID_COLUMNS)
     ids = range(len(cells)) if id_column is None else _ids(cells, id_column)
     return Places(ids, GREAT_CIRCLE if on_earth else EUCLIDEAN, np.stack(axes, axis=1))
+
+
+def under_coordinates(cells: Cells, options: Options) -> Cells:
+    """The table without notes or names of groups above its header."""
+    return under_header(cells, options.x or "x", options.y or "y", *_LONGITUDES, *_LATITUDES)
 
 
 def _named(cells: Cells, names: Sequence[str]) -> str | None:
