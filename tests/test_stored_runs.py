@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 import zoo
+from zoo.training.run_directory import _agrees
 
 from helpers import APP, ROOT
 
@@ -78,3 +79,8 @@ def test_a_run_whose_table_is_now_read_differently_keeps_its_model(tmp_path):
     with pytest.raises(zoo.UserError, match=r"now read differently \(columns\)"):
         zoo.train(RUNS / "uplift.gin", run_dir=run, **FLAGS["uplift"])
     assert (record.read_text(), answer(zoo.load(run))) == before
+
+
+def test_a_date_order_that_a_run_did_not_record_is_no_difference():
+    stored, now = ({"columns": [{"date_order": order}]} for order in (None, "ymd"))
+    assert (_agrees(stored, now), _agrees(now, stored)) == (True, False)

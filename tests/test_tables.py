@@ -93,10 +93,18 @@ def test_parquet_workbooks_and_frames(read):
     assert read(book.getvalue()) == EXPECTED
 
 
-def test_a_name_is_no_total_and_a_cell_may_have_several_lines(read):
-    assert read(CLEAN + "Total,7,\n")[0][-1] == "Total"
-    table = 'amount,day,name\n1,,"Acme\n1 Main St, Ayr, UK"\n'
-    assert read(table)[0] == ["Acme\n1 Main St, Ayr, UK"]
+@pytest.mark.parametrize(
+    "table", [CLEAN + "Total,7,\n", "name,amount,y,day\nShell,1,2,\nEsso,3,5,\nTotal,4,1,\n"]
+)
+def test_a_name_is_no_total(read, table):
+    assert read(table)[0][-1] == "Total"
+
+
+@pytest.mark.parametrize(
+    "cell", ["Acme\n1 Main St, Ayr, UK", "Acme\nFlat 4, 1 Main St, Ayr\nA, B, C"]
+)
+def test_a_cell_may_have_several_lines(read, cell):
+    assert read(f'amount,day,name\n1,,"{cell}"\n')[0] == [cell]
 
 
 def test_a_late_accent_or_decimal_comma_is_still_read(tmp_path):

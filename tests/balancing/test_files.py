@@ -104,3 +104,8 @@ def test_an_overload_is_warned_of(monkeypatch):
     for rates in ("2,2", "1,1"):
         PROBLEM.parse({"arrival": range(30), "size": [3] * 30}, Options(rates))
     assert ["the load is 1.5" in each for each in warnings] == [True]
+
+
+def test_large_numbers_are_no_timestamps(tmp_path):
+    trace = read(tmp_path, "arrival,size\n20100500,4\n20100512,1\n")
+    assert trace.arrival.tolist() == [0, 12]

@@ -79,7 +79,7 @@ def test_rows_without_an_arm_or_an_outcome_are_counted(frame):
         ({"treatment": ["rare"] * 5 + ["no mail"] * (ROWS - 5)}, {}, "'rare' has 5 rows"),
         ({"p": 1.0}, {"propensity": "p"}, "not a probability"),
         ({"g": np.arange(ROWS) % 4}, {"group": "g"}, "occurs in 4 groups"),
-        ({"g": None}, {"group": "g"}, "is no group"),
+        ({"g": None}, {"group": "g"}, "is a gap. Give every row a group"),
     ],
     ids=lambda value: str(value)[:25],
 )
@@ -220,7 +220,8 @@ def test_ids_are_told_from_amounts_and_dates(frame):
 @pytest.mark.parametrize(
     ("texts", "kind"),
     [
-        (["1.2.10", "1.2.11", "2.10.12"], columns.CATEGORY),
+        (["1.2.0", *["1.2.10", "1.2.11", "2.10.12"] * 9], columns.CATEGORY),
+        ([f"1.{month}.22" for month in range(1, 13)], columns.DATE),
         (["01.02.10", "1.2.11"], columns.DATE),
         (["1.2.2010", "1.3.2010"], columns.DATE),
         ([f"{day}.2.10" for day in range(1, 29)], columns.DATE),
@@ -248,6 +249,11 @@ def test_na_is_a_category_among_regions_and_the_export_agrees(labels, is_categor
     codes = columns.read_values(cells, column)
     assert (codes[2] != codes[3], codes[3] == codes[4]) == (is_category, True)
     assert serving._codes(column, np.array(texts, object)).numpy().tolist() == codes.tolist()
+
+
+def test_the_na_that_r_writes_among_states_is_a_gap():
+    cells = tables.read_whole([tables.from_python({"x": ["CA", "TX", "NA", "CA"]})])
+    assert columns.read_column(cells, "x", as_category=False).column.gap_share == 0.25
 
 
 def test_a_model_that_took_na_for_a_gap_still_does():

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import csv
+import functools
 import gzip
 import io
 import itertools
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require, warn_once
 from zoo.files import text
 from zoo.files.headers import find_header
 
@@ -67,10 +68,8 @@ class DelimitedFile:
 
     def has_more_rows(self, limit: int) -> bool:
         """Judged by the line ends, which are counted far faster than rows are parsed."""
-        with self._open() as file:
-            blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
-            lines = itertools.accumulate(block.count(b"\n") for block in blocks)
-            return any(count > (limit + _SAMPLE_ROWS) * self._lines_per_row for count in lines)
+        lines = itertools.accumulate(block.count(b"\n") for block in self._blocks())
+        return any(count > (limit + _SAMPLE_ROWS) * self._lines_per_row for count in lines)
 
     def chunks(self) -> Iterator[pa.Table]:
         names = [str(index) for index in range(self._width)]
@@ -123,11 +122,22 @@ class DelimitedFile:
         cell = rf"[^{self.separator}\r\n]*"
         row = cell + (mark + cell) * (self._width - 1)
         swallowing = re.compile(rf"[^\r\n]*[\r\n]+({row}[\r\n]+)+({row})?")
-        for found in cells.filter(pc.match_substring_regex(cells, r"[\r\n]")).to_pylist():
+        long = cells.filter(pc.match_substring_regex(cells, r"[\r\n]")).to_pylist()
+        if self._width > 1 and (found := next(filter(swallowing.fullmatch, long), None)):
             require(
-                self._width == 1 or not swallowing.fullmatch(found),
+                self._quotes_pair_up,
                 f"the quote before {found[:60]!r} is never closed. Close it, or remove it.",
             )
+            warn_once(f"{self._path}: lines in quotes look like rows, and are read as one cell.")
+
+    @functools.cached_property
+    def _quotes_pair_up(self) -> bool:
+        blocks = map(self._decoder(), self._blocks())
+        return sum(block.count('"') for block in blocks) % 2 == 0
+
+    def _blocks(self) -> Iterator[bytes]:
+        with self._open() as file:
+            yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
 
     def _decoder(self) -> Callable[[bytes], str]:
         """From block after block to text. Joined files have byte order marks in their middle."""

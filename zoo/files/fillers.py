@@ -28,23 +28,23 @@ def data_rows(chunks: Iterator[pa.Table], header: Sequence[str], name: str) -> I
     if dropped:
         warn_once(f"{name}: {dropped:,} rows are empty or repeat the header, and are left out.")
     if last is not None:
-        if has_total := _ends_in_total(last, is_whole):
-            warn_once(f"{name}: the last row is a total, and is left out.")
-        yield last.slice(0, len(last) - has_total)
+        yield _without_total(last, is_whole, name)
 
 
-def _ends_in_total(rows: pa.Table, is_whole: bool) -> bool:
-    """Total may also be a name, so some column must add up, as far as these rows can show."""
+def _without_total(rows: pa.Table, is_whole: bool, name: str) -> pa.Table:
+    """Total may also be a name, so most of its numbers must add up, as far as these rows show."""
     label = next((cell for column in rows.columns if (cell := column[-1].as_py().strip())), "")
     if not _TOTAL.fullmatch(label):
-        return False
+        return rows
     cells = Cells(rows, "", Locale(guess_decimal(rows) or "."))
-    for name in rows.column_names:
-        values = cells.numbers(name).values
-        total, above = abs(values[-1]), abs(np.nansum(values[:-1]))
-        if 0.999 * above < total and (total < 1.001 * above or not is_whole):
-            return True
-    return False
+    values = np.array([cells.numbers(column).values for column in rows.column_names])
+    total, above = np.abs(values[:, -1]), np.abs(np.nansum(values[:, :-1], axis=1))
+    adds_up = (0.999 * above < total) & ((total < 1.001 * above) | (not is_whole))
+    if 2 * adds_up.sum() > np.count_nonzero(total + above > 0):
+        warn_once(f"{name}: the last row is a total, and is left out.")
+        return rows.slice(0, len(rows) - 1)
+    warn_once(f"{name}: the last row, {label!r}, is not the others' sum, and is read as data.")
+    return rows
 
 
 def _without_fillers(rows: pa.Table, header: Sequence[str]) -> pa.Table:

@@ -89,7 +89,7 @@ class RunDirectory:
             return
         old = records.read_record(record, "arguments")["arguments"]
         new = json.loads(text.to_json(arguments))
-        changed = sorted(name for name in new if not _agrees(old.get(name, new[name]), new[name]))
+        changed = sorted(name for name in new if not _agrees(old.get(name), new[name]))
         require(
             not changed,
             f"{self.path} cannot be resumed, since its data are now read differently "
@@ -137,11 +137,11 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 
 def _agrees(old: Any, new: Any) -> bool:
-    """Whether JSON is equal, but for added keys and for another machine's rounding."""
+    """Whether JSON is equal, but for what was not recorded and another machine's rounding."""
     if isinstance(old, dict) and isinstance(new, dict):
         return all(_agrees(value, new.get(key)) for key, value in old.items())
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(map(_agrees, old, new))
     if isinstance(old, float) and isinstance(new, float):
         return math.isclose(old, new, rel_tol=1e-4, abs_tol=1e-6)
-    return bool(old == new)
+    return old is None or bool(old == new)

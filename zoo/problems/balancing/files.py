@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from zoo.errors import UserError, require, warn_once
-from zoo.files import headers, tables
+from zoo.files import dates, headers, tables
 from zoo.files.cells import Cells, column_key
 from zoo.problems.balancing.instances import MAX_JOBS, SETTINGS, Options, Trace
 
@@ -47,8 +47,8 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
 
 
 def _arrivals(cells: Cells, column: str) -> np.ndarray:
-    texts = cells.strings(column)
-    if all(_PACKED_TIME.fullmatch(texts[row].as_py().strip()) for row in (0, -1)):
+    sample = cells.take(np.linspace(0, len(cells) - 1, 100).astype(int))
+    if all(map(_is_packed_time, sample.categories(column).texts)):
         raise cells.fault(column, 0, "looks like a timestamp. Write it as 2025-03-04 09:59:59")
     parsed = cells.numbers(column)
     if parsed.unreadable.mean() > 0.5:
@@ -56,6 +56,10 @@ def _arrivals(cells: Cells, column: str) -> np.ndarray:
     return cells.complete(
         column, parsed.values, "a number or a timestamp such as 2025-03-04 09:59:59"
     )
+
+
+def _is_packed_time(text: str) -> bool:
+    return bool(_PACKED_TIME.fullmatch(text)) and not np.isnan(dates.to_days(text[:8], "ymd"))
 
 
 def _estimate_column(cells: Cells, options: Options) -> str | None:

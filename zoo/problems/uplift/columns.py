@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.errors import first_few, warn_once
+from zoo.files import dates
 from zoo.files.cells import GAPS, Categories, Cells, Parsed
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
@@ -79,13 +80,6 @@ class Reading(NamedTuple):
     texts: Sequence[str] = ()
 
 
-def gap_words(labels: Collection[str]) -> list[str]:
-    """Among regions or codes of two letters, NA is North America or Namibia."""
-    others = {label.lower() for label in labels} - set(GAPS)
-    are_codes = others and all(re.fullmatch("[a-z]{2}", label) for label in others)
-    return [word for word in GAPS if word != "na" or not (are_codes or others & _REGIONS)]
-
-
 def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
     if not as_category:
         # A sample spares a long column of text the slow attempts.
@@ -99,7 +93,7 @@ def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
                 if _mostly_read(parsed):
                     return _numeric_reading(cells, Column(name, DATE, date_order=order), parsed)
     categories = cells.categories(name)
-    texts, codes = _tidy(categories, gap_words(categories.texts))
+    texts, codes = _tidy(categories, _gap_words(categories.texts))
     gap_share = float(np.mean(codes == texts.index(""))) if "" in texts else 0.0
     return Reading(Column(name, CATEGORY, gap_share=gap_share), codes, texts)
 
@@ -198,9 +192,20 @@ def describe(column: Column) -> str:
     return f"{kind}, {column.gap_share:.1%} missing" if column.gap_share else kind
 
 
+def _gap_words(labels: Collection[str]) -> list[str]:
+    """NA is North America among regions; and Namibia among codes, if gaps are spelt otherwise."""
+    words = {label.lower() for label in labels}
+    others, gaps = words - set(GAPS), words & set(GAPS)
+    are_codes = others and all(re.fullmatch("[a-z]{2}", label) for label in others)
+    is_name = others & _REGIONS or (are_codes and gaps > {"na"})
+    return [word for word in GAPS if word != "na" or not is_name]
+
+
 def _may_be_dates(texts: Sequence[str]) -> bool:
-    """1.2.10 is a version, unless leading zeros or many different days show it to be a date."""
+    """Beside 1.2.0, 1.2.10 is a version, unless leading zeros or many different days say not."""
     versions = set(filter(_VERSION.match, texts))
+    if versions and not np.isnan([dates.to_days(text, "dmy") for text in versions]).any():
+        return True
     majors = {text.partition(".")[0] for text in versions}
     return len(majors) > _MOST_MAJOR_VERSIONS or any(map(_DATE_LIKE.search, set(texts) - versions))
 

@@ -9,7 +9,6 @@ import numpy as np
 from zoo.errors import UserError, require
 from zoo.files.cells import GAPS, Cells
 from zoo.files.text import natural_key
-from zoo.problems.uplift.columns import gap_words
 from zoo.problems.uplift.instances import Options, Trial
 
 MAX_ARMS = 32
@@ -171,10 +170,9 @@ def _read_groups(
 ) -> np.ndarray:
     """Numbered in the order in which they first appear."""
     texts, codes = cells.categories(name)
-    gaps = gap_words(texts)
-    missing = np.array([text.lower() in gaps for text in texts])[codes]
+    missing = np.array([text.lower() in GAPS for text in texts])[codes]
     if (odd := np.flatnonzero(usable & missing)).size:
-        raise cells.fault(name, odd[0], "is no group. Every row needs one")
+        raise cells.fault(name, odd[0], "is a gap. Give every row a group, or rename this one")
     _, first, inverse = np.unique(codes[usable], return_index=True, return_inverse=True)
     group = np.argsort(np.argsort(first))[inverse]
     for index, label in enumerate(labels):
