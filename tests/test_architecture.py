@@ -14,7 +14,7 @@ from helpers import ROOT
 
 PROBLEMS = registry.built_in_names()
 ORDER = ["files", "core", "layers", "algorithms", "evaluation", "serving", "training", "cli"]
-EXCEPTIONS = {"zoo.core.types", "zoo.serving.layout", "zoo.serving.client"}
+EXCEPTIONS = {"files": ("zoo.core.types",), "core": ("zoo.serving.layout", "zoo.serving.client")}
 
 
 def imports(path):
@@ -34,7 +34,7 @@ def imports_under(*folders):
 def test_shared_code_imports_only_what_is_below_it_and_names_no_problem(folder):
     above = [*ORDER[ORDER.index(folder) + 1 :], *(f"problems.{name}" for name in PROBLEMS)]
     for name, file in imports_under(folder):
-        is_exception = name.startswith(tuple(EXCEPTIONS))
+        is_exception = name.startswith(EXCEPTIONS.get(folder, ()))
         assert is_exception or not name.startswith(tuple(f"zoo.{x}" for x in above)), file
     for file in (ROOT / "zoo" / folder).glob("*.py"):
         texts = (

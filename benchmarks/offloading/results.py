@@ -12,6 +12,7 @@ import numpy as np
 import zoo
 from benchmarks.offloading.reference import Case, read_reference
 from zoo.core.problem import Budget, Method
+from zoo.evaluation import report
 from zoo.evaluation.statistics import estimate
 from zoo.problems.offloading.instances import RULE_SETS
 
@@ -21,8 +22,7 @@ PAPER = {"topo08": 722.63, "topo12": 601.93, "n20": 743.42, "n30": 1098.43, "n40
 
 
 def interval(values: np.ndarray, decimals: int = 2) -> str:
-    found = estimate(values)
-    return f"{found['mean']:.{decimals}f} ± {found['margin']:.{decimals}f}"
+    return report.interval(estimate(values), decimals)
 
 
 def gaps(cases: Sequence[Case], latencies: np.ndarray, rules: str) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""Figures that need training runs. Finished runs under runs/benchmarks/ are reused.
+"""Figures that need training runs. Finished runs under --runs are reused.
 
 python -m benchmarks.offloading.training quick      quick.gin's time and results
 python -m benchmarks.offloading.training ablation   the same network without attention
 python -m benchmarks.offloading.training meta       meta-learning against plain fine-tuning
 """
 
+import argparse
 import subprocess
 import sys
 import time
@@ -90,6 +91,10 @@ def meta(runs: Path, cases: Sequence[Case]) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figures", nargs="*")
+    parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks/offloading"))
+    flags = parser.parse_args()
     figures, cases = {"quick": quick, "ablation": ablation, "meta": meta}, read_reference()
-    for name in chosen(figures):
-        figures[name](Path("runs", "benchmarks", "offloading"), cases)
+    for name in chosen(figures, flags.figures):
+        figures[name](flags.runs, cases)

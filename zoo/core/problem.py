@@ -14,7 +14,7 @@ import numpy as np
 
 from zoo.core.judge import Judge
 from zoo.core.types import Arrays, Json, Tensor
-from zoo.errors import UserError, require, require_number, require_whole, warn_once
+from zoo.errors import UserError, require_number, require_whole, warn_once
 from zoo.files import atomic, text
 
 if TYPE_CHECKING:
@@ -27,10 +27,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 
 def check_seed(seed: object) -> None:
-    require(
-        isinstance(seed, int) and 0 <= seed < 2**31,
-        f"seed must be a whole number from 0 to {2**31 - 1}, not {seed!r}.",
-    )
+    require_whole("seed", seed, 0, 2**31 - 1)
 
 
 @dataclasses.dataclass(frozen=True)

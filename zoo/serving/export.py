@@ -13,7 +13,7 @@ from pathlib import Path
 from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE, Model, load
 from zoo.core.problem import Endpoint
 from zoo.core.types import PathLike
-from zoo.errors import require
+from zoo.errors import first_few, require
 from zoo.files import atomic, records
 from zoo.serving import layout
 from zoo.serving.layout import versions
@@ -82,11 +82,10 @@ def _check_compatible(old: Mapping[str, str], new: Mapping[str, str], published:
     served = {key.split("/")[0] for key in old}
     new_inputs = (key for key in new if key.split("/")[0] in served and "/input/" in key)
     changed = sorted(key for key in {*old, *new_inputs} if old.get(key) != new.get(key))
-    named = ", ".join(changed[:5]) + (" and more" if len(changed) > 5 else "")
     require(
         not changed,
-        f"The signature differs from that of {published} in {named}, which would break its "
-        "clients. Use another --export_dir, or --force.",
+        f"The signature differs from that of {published} in {first_few(changed, 5)}, which would "
+        "break its clients. Use another --export_dir, or --force.",
     )
 
 

@@ -30,7 +30,7 @@ def only_row(reply: Arrays, *tolerated: str) -> Arrays:
 
 
 def predict_table(
-    predict: Predict, request: Arrays, most_rows: int = MAX_BATCH_ROWS, first_row: int = 0
+    predict: Predict, request: Arrays, most_rows: int = MAX_BATCH_ROWS, first_row: int = 1
 ) -> Arrays:
     """The reply to any number of rows, asked in parts that a server takes. All must be `ok`."""
     count = len(next(iter(request.values())))
@@ -40,5 +40,5 @@ def predict_table(
     ]
     reply = {name: np.concatenate([part[name] for part in replies]) for name in replies[0]}
     for row in np.flatnonzero(reply["status"] != "ok"):
-        raise UserError(f"Row {first_row + row + 1:,}: {reply['status'][row]}.")
+        raise UserError(f"Row {first_row + row:,}: {reply['status'][row]}.")
     return reply

@@ -62,7 +62,7 @@ def train(
         options=json.loads(text.to_json(options)),
         data=_digest(problem, sources) if sources else None,
         init=start.weights_digest() if start else None,
-        seed=seed,
+        seed=int(seed),
     )
     default_dir = Path("runs", f"{problem.name}-{Path(gin_files[-1]).stem}")
     path = default_dir if run_dir is None else Path(run_dir)

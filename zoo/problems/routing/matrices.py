@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from zoo.errors import UserError, require
+from zoo.errors import UserError, first_few, require
 from zoo.files.cells import Cells, column_key
 from zoo.files.headers import is_nameless
 from zoo.problems.routing.distances import MATRIX
@@ -58,7 +58,7 @@ def refuse_unlike_names(cells: Cells) -> None:
     if 2 * len(rows.keys() & above.keys()) > len(columns):
         odd = [repr((rows | above)[key][:40]) for key in sorted(rows.keys() ^ above.keys())]
         raise UserError(
-            f"the rows and columns of the matrix differ in {', '.join(odd[:5]) or 'a repeated row'}"
+            f"the rows and columns of the matrix differ in {first_few(odd, 5) or 'a repeated row'}"
             ". Give each place one row and one column, under the same name."
         )
 

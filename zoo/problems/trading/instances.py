@@ -25,7 +25,7 @@ class Options(DatedTableOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_number("cost, a share such as 0.001,", self.cost, 0, 0.1)
+        require_number("cost", self.cost, 0, 0.1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -19,7 +19,9 @@ from zoo.problems.uplift.columns import (
 )
 from zoo.problems.uplift.policy import UpliftPolicy
 from zoo.problems.uplift.requests import gain_outputs, iso_dates
+from zoo.serving import rows
 
+_VALID = {NUMBER: "finite, or NaN", DATE: "a date such as 2024-01-31, or empty"}
 _ISO_DATE = r"(?s)[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([t ].*)?"
 
 
@@ -37,19 +39,17 @@ def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
 
     @tf.function(input_signature=[spec], autograph=False)
     def decide(request: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        rows = tf.size(request[policy.columns[0].key])
-        status, numbers = tf.fill([rows], "ok"), []
+        count = tf.size(request[policy.columns[0].key])
+        checks, numbers = {}, []
         for column in numeric:
-            values, valid = _values(column, request[column.key])
-            complaint = (
-                "a date such as 2024-01-31, or empty" if column.kind == DATE else "finite, or NaN"
-            )
-            status = tf.where(valid, status, f"{column.key} must be {complaint}")
+            values, is_valid = _values(column, request[column.key])
+            checks[f"{column.key} must be {_VALID[column.kind]}"] = is_valid
             numbers.append(values)
         codes = [_codes(column, request[column.key]) for column in categorical]
         if (ticket := request.get(TICKET)) is not None:
-            status = tf.where((ticket >= 0) & (ticket <= 1), status, "ticket must be from 0 to 1")
-        sides = _side_by_side(numbers, rows, tf.float32), _side_by_side(codes, rows, tf.int32)
+            checks["ticket must be from 0 to 1"] = (ticket >= 0) & (ticket <= 1)
+        status = tf.broadcast_to(rows.statuses(checks), [count])
+        sides = _side_by_side(numbers, count, tf.float32), _side_by_side(codes, count, tf.int32)
         arm, gains = policy.decide(Encoded(*sides), ticket)
         # A faulty row gets the control, and does not fail the server's whole batch.
         is_ok = status == "ok"
@@ -97,8 +97,8 @@ def _tidy(column: Column, given: Tensor) -> Tensor:
     return tf.where(tf.reduce_any(text[:, None] == column.gaps, axis=1), "", text)
 
 
-def _side_by_side(values: list[Tensor], rows: Tensor, dtype: tf.DType) -> Tensor:
-    return tf.stack(values, axis=1) if values else tf.zeros([rows, 0], dtype)
+def _side_by_side(values: list[Tensor], count: Tensor, dtype: tf.DType) -> Tensor:
+    return tf.stack(values, axis=1) if values else tf.zeros([count, 0], dtype)
 
 
 def _example(column: Column) -> np.ndarray:
