@@ -83,6 +83,8 @@ def test_from_python_a_value_of_the_wrong_kind_is_a_user_error(name):
         if wrong is not None:
             with pytest.raises(zoo.UserError, match=rf"^{field.name}\b.* must be .*, not "):
                 make_options(kind, {field.name: wrong})
+        if field.metadata["kind"] is int:
+            assert repr(getattr(make_options(kind, {field.name: 2e0}), field.name)) == "2"
         if field.metadata["kind"] is bool:
             assert getattr(make_options(kind, {field.name: "False"}), field.name) is False
 

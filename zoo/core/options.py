@@ -37,6 +37,8 @@ def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
         if kinds[name] is bool and isinstance(value, str):  # Else "false" would count as true.
             require(value.lower() in _SWITCH_WORDS, f"{name} must be True or False, not {value!r}.")
             values[name] = _SWITCH_WORDS[value.lower()]
+        if kinds[name] is int and isinstance(value, float) and value.is_integer():  # As 1e3 is.
+            values[name] = int(value)
     return kind(**values)
 
 

@@ -7,6 +7,7 @@ import gin
 import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.options import make_options
 from zoo.core.policy import Policy
 from zoo.errors import require, require_counts
 from zoo.problems.balancing import baselines
@@ -50,7 +51,7 @@ class BalancingData(TrainingData):
             tail_weight >= 0 and stretch >= 1,
             "BalancingData.tail_weight must be 0 or more, and stretch at least 1.",
         )
-        self._options, self._mix = Options(**setup.options), mix or TraceMix()
+        self._options, self._mix = make_options(Options, setup.options), mix or TraceMix()
         self._jobs, self._tail_weight, self._stretch = jobs, tail_weight, stretch
         self._own: list[Trace] = []
         if setup.instances:

@@ -6,6 +6,7 @@ import gin
 import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.options import make_options
 from zoo.core.problem import Budget
 from zoo.core.simulator import Simulator
 from zoo.errors import require, require_counts
@@ -44,7 +45,7 @@ class ControlData(TrainingData):
     ):
         require(not setup.instances, "Control learns by playing. Give --env, and no --input.")
         require_counts("ControlData", steps=steps, validation_episodes=validation_episodes)
-        self.options, self.steps = Options(**setup.options), steps
+        self.options, self.steps = make_options(Options, setup.options), steps
         self.task = TASKS.get(self.options.env) if simulate else None
         self._anywhere_share = anywhere_share
         self._held_out = Episodes.drawn(self.options, validation_episodes, _VALIDATION_STREAM)

@@ -10,7 +10,7 @@ import numpy as np
 from zoo.core.options import option
 from zoo.core.table_options import TableOptions
 from zoo.core.types import Json
-from zoo.errors import require, require_number
+from zoo.errors import require, require_whole
 
 MAX_ROWS = 1_000_000
 SEEDS = 2**31
@@ -33,7 +33,7 @@ class Options(TableOptions):
             f"--env={self.env} must be ID or MODULE:ID, with a module's name and no path or .py.",
         )
         if self.max_steps is not None:
-            require_number("max_steps", self.max_steps, 1)
+            require_whole("max_steps", self.max_steps)
 
 
 @dataclasses.dataclass(frozen=True)

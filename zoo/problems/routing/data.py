@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from zoo.core import rollout
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.options import make_options
 from zoo.core.policy import Policy
 from zoo.core.types import Tensor
 from zoo.errors import require, require_counts
@@ -33,7 +34,7 @@ class RoutingData(TrainingData):
 
     def __init__(self, setup: Setup, mix: MissionMix | None = None, validation_missions: int = 256):
         require_counts("RoutingData", validation_missions=validation_missions)
-        self._mix, self._options = mix or MissionMix(), Options(**setup.options)
+        self._mix, self._options = mix or MissionMix(), make_options(Options, setup.options)
         self._own, self._validation_missions = list(setup.instances), validation_missions
         require(all(len(m.tasks) for m in self._own), "A mission with no task teaches nothing.")
         if len(self._own) >= _FEWEST_TO_HOLD_OUT:

@@ -6,6 +6,7 @@ import gin
 import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.options import make_options
 from zoo.errors import require, require_counts
 from zoo.files import tables
 from zoo.problems.trading import accounts
@@ -96,5 +97,5 @@ class TradingData(TrainingData):
 
 def _generated(setup: Setup) -> Prices:
     """Of the flags, only the cost applies: the others describe a file."""
-    options = Options(cost=Options(**setup.options).cost)
+    options = Options(cost=make_options(Options, setup.options).cost)
     return read_prices(tables.from_python(generate_prices()), options)

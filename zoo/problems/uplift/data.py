@@ -10,6 +10,7 @@ import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.model import Model
+from zoo.core.options import make_options
 from zoo.core.types import Json
 from zoo.errors import require, require_counts
 from zoo.files import tables
@@ -50,7 +51,9 @@ class UpliftData(TrainingData):
     def __init__(self, setup: Setup, cross_fit: bool = True, offers_rows: int = 20_000):
         require_counts("UpliftData", offers_rows=offers_rows)
         given, self.cross_fit = setup.instances, cross_fit
-        options = Options(**(setup.options if given else generator.OPTIONS | setup.options))
+        options = make_options(
+            Options, setup.options if given else generator.OPTIONS | setup.options
+        )
         if not given:
             offers = generator.generate_offers(offers_rows, setup.seed)
             given = [tables.from_python(offers.table, name="Offers")]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.model import Model
+from zoo.core.options import make_options
 from zoo.errors import require
 from zoo.evaluation.statistics import standard_error
 from zoo.problems.uplift import columns
@@ -88,7 +89,7 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
 
 def inherit(start: Model, options: Options) -> Screening:
     """The columns of a model that is being fine-tuned, whose weights are tied to them."""
-    stored = Options(**start.record.options)
+    stored = make_options(Options, start.record.options)
     changed = [
         name
         for name in ("features", "ignore", "categorical")
