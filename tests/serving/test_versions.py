@@ -60,7 +60,7 @@ def test_a_new_version_takes_over_without_a_failed_request(server_flags, knapsac
         assert all(each.result() > 0 for each in clients)
 
 
-def test_the_weekly_routine(server_flags, tmp_path, monkeypatch):
+def test_the_weekly_routine(server_flags, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "testdata", tmp_path / "testdata")
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "serving.md").read_text().partition("## The weekly routine")[2]
@@ -81,6 +81,7 @@ def test_the_weekly_routine(server_flags, tmp_path, monkeypatch):
     with serving("--model=served/shop", *server_flags, ready=["shop"]) as server:
         old = served_recipe(1)
         assert run(week) == 0
+        assert "less those trained on" in capsys.readouterr().out
         assert served_recipe(2) == zoo.load("runs/week2").record.recipe != old
         assert run(back) == 0
         assert served_recipe(3) == old
