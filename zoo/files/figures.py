@@ -76,8 +76,12 @@ def _new_figure() -> Iterator["Figure"]:
 
 def use_log_scale(axes: "Axes") -> None:
     """On the y axis, after plotting. Matplotlib's own labels need the maths that is off here."""
+    from matplotlib.ticker import AutoLocator, NullLocator
+
     axes.set_yscale("log")
     low, high = axes.get_ylim()
+    if high < 5 * low:  # Logarithmic ticks would leave all from 1 to 2 without a label.
+        axes.yaxis.set(major_locator=AutoLocator(), minor_locator=NullLocator())
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("{x:g}" if high < 20 * low else "")
 
