@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 def draw_actions(observations: np.ndarray, answer: Json, figure: "Figure") -> None:
     seen, done = figure.subplots(2, 1, sharex=True)
-    seen.plot(observations.reshape(len(observations), -1)[:, :10], marker=".")
+    lines = seen.plot(observations.reshape(len(observations), -1)[:, :10], marker=".")
+    names = [f"entry {index}" for index in range(len(lines))]
+    seen.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1))
     done.plot(answer["actions"], marker=".", drawstyle="steps-mid")
     seen.set(ylabel="observation")
     figures.use_whole_ticks(done.xaxis)
