@@ -1,8 +1,8 @@
 """Distances to the goals, by compiled breadth-first search. `tensors.flood` is its graph twin."""
 
-import numba
 import numpy as np
 
+from zoo.core.kernels import allocating_kernel
 from zoo.problems.pathfinding.instances import GOAL_TOLL, UNREACHABLE
 
 
@@ -15,7 +15,7 @@ def distance_tables(moves: np.ndarray, goals: np.ndarray) -> np.ndarray:
     return tables
 
 
-@numba.njit(cache=True, nogil=True)
+@allocating_kernel
 def _fill(tables: np.ndarray, moves: np.ndarray, goals: np.ndarray, tolls: np.ndarray) -> None:
     # Tolled cells wait in a queue of their own, so that both queues stay sorted by distance.
     plain, tolled = np.empty(len(moves), np.uint32), np.empty(len(moves), np.uint32)

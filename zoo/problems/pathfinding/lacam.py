@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from zoo.core.kernels import allocating_kernel
 from zoo.problems.pathfinding import pibt
 from zoo.problems.pathfinding.answers import IMPOSSIBLE, OUT_OF_STEPS, OUT_OF_TIME, Plan
 from zoo.problems.pathfinding.instances import Scenario
@@ -81,7 +81,7 @@ def run_lacam(scenario: Scenario, rounds: Iterable[object], seed: int) -> Plan:
     return Lacam(scenario, seed).run(rounds)
 
 
-@numba.njit(cache=True, nogil=True)
+@allocating_kernel
 def _search(world: World, step: Step, tree: _Tree, tie_breaks: np.ndarray, tries: int) -> int:
     """The node at which all robots are at their goals, once it is found."""
     for _ in range(tries):
@@ -102,7 +102,7 @@ def _search(world: World, step: Step, tree: _Tree, tie_breaks: np.ndarray, tries
     return NONE
 
 
-@numba.njit(cache=True, nogil=True)
+@allocating_kernel
 def _constrain(
     world: World, step: Step, here: np.ndarray, order: np.ndarray, number: int, node: int
 ) -> int:
@@ -124,7 +124,7 @@ def _constrain(
     return fixed
 
 
-@numba.njit(cache=True, nogil=True)
+@allocating_kernel
 def _visit(world: World, tree: _Tree, parent: int, cells: np.ndarray) -> int:
     """The node to go on from: a new one, the one that has these cells, or rarely the root."""
     bucket = _bucket(cells)
@@ -144,7 +144,7 @@ def _visit(world: World, tree: _Tree, parent: int, cells: np.ndarray) -> int:
     return node
 
 
-@numba.njit(cache=True, nogil=True)
+@allocating_kernel
 def _bucket(cells: np.ndarray) -> int:
     mixed = 0
     for cell in cells:
