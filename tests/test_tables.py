@@ -307,3 +307,15 @@ def test_json_is_called_by_its_name(tmp_path, content):
     (tmp_path / "a.csv").write_text(content)
     with pytest.raises(UserError, match="this is JSON"):
         tables.open_table(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("name", [None, "t.csv", "t.tsv.gz"])
+def test_empty_chunks_and_batches_leave_no_trace(tmp_path, capsys, name):
+    rows = pa.table({"id": ["a", "b"], "n": [1, 2]})
+    empty = rows.schema.empty_table()
+    padded = pa.concat_tables([empty, rows, empty, rows])
+    write_table(iter([empty, padded, empty, padded]), name and tmp_path / name)
+    written = (tmp_path / name).read_bytes() if name else capsys.readouterr().out.encode()
+    if name == "t.tsv.gz":
+        written = gzip.decompress(written).replace(b"\t", b",")
+    assert written == b'"id","n"\n' + b'"a",1\n"b",2\n' * 4

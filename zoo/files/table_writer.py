@@ -46,8 +46,11 @@ def _write_delimited(chunks: Iterator[pa.Table], name: str, path: Path) -> None:
         for index, chunk in enumerate(chunks):
             names = _defused(pa.array(chunk.column_names)).to_pylist()
             columns = [_defused(column) for column in _numbers_or_text(chunk)]
-            options = arrow_csv.WriteOptions(include_header=not index, delimiter=separator)
-            arrow_csv.write_csv(pa.table(columns, names=names), file, options)
+            # Given an empty batch, even among others, pyarrow 27 writes stale memory.
+            rows = pa.table(columns, names=names).combine_chunks()
+            if len(rows) or not index:
+                options = arrow_csv.WriteOptions(include_header=not index, delimiter=separator)
+                arrow_csv.write_csv(rows, file, options)
 
 
 def _defused(cells: pa.Array) -> pa.Array:
