@@ -8,9 +8,9 @@ import numpy as np
 
 from zoo.core.model import Model
 from zoo.core.options import make_options
-from zoo.errors import require
+from zoo.errors import first_few, require
 from zoo.evaluation.statistics import standard_error
-from zoo.problems.uplift import columns
+from zoo.problems.uplift import columns, leakage
 from zoo.problems.uplift.columns import CATEGORY, NUMBER, Column, Reading
 from zoo.problems.uplift.files import find_arm, special_columns
 from zoo.problems.uplift.instances import Options, Trial
@@ -20,6 +20,8 @@ MAX_FEATURES = 500
 _SAMPLE_ROWS = 200_000
 # By chance, one comparison in about 150,000 is this many standard errors out.
 _IMBALANCE = 4.5
+# Few columns explain this share of the outcome, so less evidence is needed to suspect one.
+_PREDICTIVE, _IMBALANCE_IF_PREDICTIVE = 0.3, 3.0
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d)|I[dD]$")
 _TIME_NAME = re.compile(r"(?i)time|date|_at$")
 
@@ -32,7 +34,7 @@ class Screening(NamedTuple):
 
 
 def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screening:
-    """A column that is an id or reveals the arm is left out, unless `--features` names it."""
+    """Leaves out ids and what reveals the arm or the outcome, unless `--features` names them."""
     cells = trial.cells
     asked = set(map(cells.find, options.features))
     ignored = set(map(cells.find, options.ignore))
@@ -50,7 +52,7 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
         "Choose some with --features.",
     )
     features, readings, warnings = [], dict.fromkeys(names, "not used"), []
-    sample = _Sample(trial)
+    sample, amounts = _Sample(trial), {}
     for name in wanted:
         reading = columns.read_column(cells, name, name in categorical)
         column = columns.fit_column(reading, fitting_rows)
@@ -64,15 +66,10 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
             if name not in asked:
                 readings[name] = f"not used: {flaw.partition(';')[0]}"
                 continue
-        elif sample.imbalance(reading) > _IMBALANCE:
-            remedy = "the estimated propensities allow for it"
-            if not options.estimate_propensity:
-                remedy = "pass --propensity or --estimate_propensity"
-            warnings.append(
-                f"'{name}' differs between the arms far more than chance allows, so it was "
-                "probably measured after the treatment. If so, add it to --ignore. If it decided "
-                f"who got which arm, {remedy}."
-            )
+        elif doubt := _doubt(reading, sample, options):
+            warnings.append(f"'{name}' {doubt}.")
+        if column.kind == NUMBER:
+            amounts[f"'{name}'"] = reading.values[sample.rows]
         if column.stray_words:
             words = ", ".join(repr(word[:20]) for word in column.stray_words[:3])
             warnings.append(f"'{name}' is read as {column.kind}s, and cells like {words} as gaps.")
@@ -82,6 +79,11 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
         any(column.kind != CATEGORY or column.vocabulary for column in features),
         f"{cells.source}: no column is left to decide by. {' '.join(warnings)}".strip(),
     )
+    if summands := sample.outcome.summands(list(amounts.values())):
+        warnings.append(
+            f"{first_few([list(amounts)[n] for n in summands], 5)} together give the outcome away, "
+            "which makes every gain look like 0. Add what was measured afterwards to --ignore."
+        )
     keys = columns.tensor_names(column.name for column in features)
     named = [dataclasses.replace(c, key=key) for c, key in zip(features, keys, strict=True)]
     return Screening(named, readings, warnings)
@@ -131,6 +133,30 @@ def _flaw(reading: Reading, sample: "_Sample") -> str:
         return "looks like an id"
     if sample.reveals_arm(reading):
         return "gives the treatment away; if it is the unit that was randomised, pass it as --group"
+    if sample.outcome.is_given_away(reading.values[sample.rows]):
+        return "gives the outcome away; it was probably measured after the treatment"
+    return ""
+
+
+def _doubt(reading: Reading, sample: "_Sample", options: Options) -> str:
+    """Why a column may have been measured after the treatment, where the table cannot prove it."""
+    values = reading.values[sample.rows]
+    explained = sample.outcome.explained(values)
+    limit = _IMBALANCE_IF_PREDICTIVE if explained > _PREDICTIVE else _IMBALANCE
+    if sample.imbalance(reading) > limit:
+        remedy = "the estimated propensities allow for it"
+        if not options.estimate_propensity:
+            remedy = "pass --propensity or --estimate_propensity"
+        return (
+            "differs between the arms far more than chance allows, so it was probably measured "
+            "after the treatment. If so, add it to --ignore. If it decided who got which arm, "
+            f"{remedy}"
+        )
+    if explained > leakage.SUSPICIOUS or sample.outcome.determines(values):
+        return (
+            "follows the outcome unusually closely. If it was measured after the treatment, it "
+            "hides the gains, so add it to --ignore"
+        )
     return ""
 
 
@@ -152,7 +178,7 @@ def _is_id(reading: Reading, sample: "_Sample") -> bool:
 
 
 class _Sample:
-    """The arms of up to `_SAMPLE_ROWS` rows, to hold columns against."""
+    """The arms and outcomes of up to `_SAMPLE_ROWS` rows, to hold columns against."""
 
     def __init__(self, trial: Trial):
         rng = np.random.default_rng(0)
@@ -162,15 +188,11 @@ class _Sample:
         self._group = None if trial.group is None else trial.group[self.rows]
         unit = self.rows if self._group is None else self._group
         self._half = (rng.random(unit.max() + 1) < 0.5)[unit]
+        self.outcome = leakage.OutcomeProbe(trial.outcome[self.rows], self._half)
 
     def reveals_arm(self, reading: Reading) -> bool:
         """Whether half the rows teach how to tell some arm from the rest in the other half."""
-        _, exact, counts = np.unique(
-            reading.values[self.rows], return_inverse=True, return_counts=True
-        )
-        # Quantiles too, for a measurement that never repeats.
-        coarse = ((np.cumsum(counts) - counts) * 200 // len(exact))[exact]
-        for bins in (exact, coarse):
+        for bins in leakage.binnings(reading.values[self.rows]):
             for arm in range(self._arms):
                 is_arm = self._arm == arm
                 votes = np.bincount(bins[self._half], 2.0 * is_arm[self._half] - 1, bins.max() + 1)
@@ -185,8 +207,7 @@ class _Sample:
         if reading.column.kind == CATEGORY:
             signals = [values == code for code in np.argsort(-np.bincount(values))[:10]]
         else:
-            _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
-            signals = [(np.cumsum(counts) - counts / 2)[place], np.isnan(values)]
+            signals = [leakage.ranks(values), np.isnan(values)]
         largest = 0.0
         for signal in (signal - signal.mean() for signal in signals if np.ptp(signal * 1.0)):
             for arm in range(1, self._arms):
