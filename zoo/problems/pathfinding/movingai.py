@@ -10,7 +10,10 @@ from zoo.errors import UserError, require
 from zoo.files.text import numbered_lines
 from zoo.problems.pathfinding.instances import MAX_ROBOTS, check_size
 
-_FREE, _BLOCKED = ".GS", "@OTW#"
+# Moving AI has ground (. and G), swamp (S), out of bounds (@ and O), trees (T) and water (W), which
+# cannot be entered from land. The League of Robot Runners marks the floor cells where goods are
+# delivered (E) and picked up (S).
+_FREE, _BLOCKED = ".GSE", "@OTW#"
 
 
 class Robot(NamedTuple):
