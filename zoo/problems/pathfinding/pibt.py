@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import kernel
-from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.instances import GOAL_TOLL, Scenario
 
 NONE = -1
 
@@ -121,11 +121,16 @@ def _rank(world: World, step: Step, here: np.ndarray, robot: int) -> None:
 
 @kernel
 def _sort_cells(world: World, step: Step, here: int, robot: int, sign: int) -> None:
-    """By distance, ties at random. A blocked move is one more way to stay, and comes last."""
-    ranked, scores = step.ranked[robot], step.scores
+    """By distance. Ties go to the way with fewer of others' goals on it, and then at random.
+
+    A blocked move is one more way to stay, and comes last.
+    """
+    ranked, scores, distances = step.ranked[robot], step.scores, world.distances[robot]
     for move in range(5):
         cell, position = world.moves[here, move], move
-        score = sign * world.distances[robot, cell, 0] + np.random.random()
+        # Neighbours' tolled distances differ by a few steps, so these never outweigh a plain one.
+        tie_break = distances[cell, 1] - distances[here, 1] + np.random.random()
+        score = sign * distances[cell, 0] + tie_break / (4 * (GOAL_TOLL + 1))
         score = np.inf if move > 0 and cell == here else score
         while position > 0 and scores[position - 1] > score:
             ranked[position], scores[position] = ranked[position - 1], scores[position - 1]
