@@ -34,7 +34,7 @@ def read(tmp_path):
     return run
 
 
-def test_x_is_the_column_and_only_three_letters_are_free(read):
+def test_x_is_the_column_and_the_letters_of_moving_ai_are_read(read):
     scenario = read(scen((2, 1, 4, 0)))
     assert scenario.free.astype(int).tolist() == [[1] * 5, [0, 0, 1, 0, 0]]
     assert (scenario.starts.tolist(), scenario.goals.tolist()) == ([7], [4])
@@ -144,3 +144,22 @@ def test_a_damaged_file_is_read_or_refused_with_a_message(tmp_path_factory, name
         return
     assert scenario.free.ravel()[[*scenario.starts, *scenario.goals]].all()
     assert len(set(scenario.goals)) == len(scenario.starts)
+
+
+def test_the_stations_of_robot_runners_maps_are_free(read):
+    assert read(grid=MAP.replace(".G.S.", ".EeS.")).shortest.tolist() == [4, 4]
+    scenario = {"grid": [".E..", "@@S@"], "starts": [[0, 0]], "goals": [[3, 0]]}
+    assert zoo.load("pathfinding").solve(scenario, method="lns")["sum_of_costs"] == 3
+
+
+def test_an_unknown_letter_is_refused_by_name(read):
+    with pytest.raises(zoo.UserError, match="line 5, column 2: 'X' is neither free"):
+        read(grid=MAP.replace("G", "X"))
+
+
+def test_the_command_warns_of_an_unsolved_instance(tmp_path, capsys):
+    corridor = {"grid": ["...."], "starts": [[0, 0], [3, 0]], "goals": [[3, 0], [0, 0]]}
+    path = tmp_path / "corridor.json"
+    path.write_text(json.dumps(corridor))
+    assert main(["solve", "--model=pathfinding", "--method=lns", f"--input={path}"]) == 0
+    assert "corridor.json is not solved: no plan exists" in capsys.readouterr().err

@@ -22,6 +22,8 @@ class Plan(NamedTuple):
     """Each robot's cell at each step, from its start; `[A, T]`."""
     failure: str = OUT_OF_TIME
     """Why not all robots end at their goals, if they do not."""
+    proved: bool = False
+    """Whether a search has ruled out every cheaper plan."""
 
 
 def is_solved(scenario: Scenario, plan: Plan) -> bool:
@@ -34,20 +36,29 @@ def arrivals(scenario: Scenario, plan: Plan) -> np.ndarray:
     return (is_away * np.arange(1, is_away.shape[1] + 1)).max(axis=1)
 
 
+def describe_unplanned(scenario: Scenario) -> Json:
+    """The answer when time runs out before all distances are known. Walls are then ignored."""
+    ways = np.abs(scenario.points(scenario.starts) - scenario.points(scenario.goals)).sum(axis=1)
+    return _describe(scenario, Plan(scenario.starts[:, None]), int(ways.sum()))
+
+
 def describe(scenario: Scenario, plan: Plan) -> Json:
     """An unsolved instance has no costs. Its paths are safe as far as they go."""
+    return _describe(scenario, plan, int(scenario.shortest.sum()))
+
+
+def _describe(scenario: Scenario, plan: Plan, bound: int) -> Json:
     solved, costs = is_solved(scenario, plan), arrivals(scenario, plan)
     paths = scenario.points(plan.paths[:, : costs.max() + 1])
     if fault := find_fault(scenario.free, scenario.points(scenario.starts), paths):
         raise ZooError(f"The plan is not safe: {fault}.")
-    bound = int(scenario.shortest.sum())
     return {
         "solved": solved,
         "status": SOLVED if solved else plan.failure,
         "sum_of_costs": int(costs.sum()) if solved else None,
         "makespan": int(costs.max()) if solved else None,
         "lower_bound": bound,
-        "optimal": solved and int(costs.sum()) == bound,
+        "optimal": solved and (plan.proved or int(costs.sum()) == bound),
         "robots_at_goal": int((plan.paths[:, -1] == scenario.goals).sum()),
         "paths": _as_lists(paths),
     }

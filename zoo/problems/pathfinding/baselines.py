@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable
 from zoo.core.problem import Budget, Method
 from zoo.core.types import Json
 from zoo.problems.pathfinding import lacam, replanning, search
-from zoo.problems.pathfinding.answers import Plan, describe
+from zoo.problems.pathfinding.answers import Plan, describe, describe_unplanned
 from zoo.problems.pathfinding.instances import Scenario
 
 
 def _first_plan(planner: Callable[[Scenario, Iterable[object], int], Plan]) -> Method:
     def method(scenario: Scenario, budget: Budget) -> Json:
-        rounds = search.Clock(budget).for_first_plan()
-        return describe(scenario, planner(scenario, rounds, budget.seed))
+        clock = search.Clock(budget)
+        if not clock.allows_distances(scenario):
+            return describe_unplanned(scenario)
+        return describe(scenario, planner(scenario, clock.for_first_plan(), budget.seed))
 
     return method
 

@@ -1,45 +1,68 @@
-"""Distances to the goals, by compiled breadth-first search. `tensors.flood` is its graph twin."""
+"""Distances to the goals, by compiled breadth-first search. `graph_flooding.py` is its twin."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from zoo.core.kernels import allocating_kernel
 from zoo.problems.pathfinding.instances import GOAL_TOLL, UNREACHABLE
 
+# A round takes some milliseconds, so that time limits are kept and Ctrl-C is heard.
+_CELLS_PER_ROUND = 1_000_000
 
-def distance_tables(moves: np.ndarray, goals: np.ndarray) -> np.ndarray:
-    tables = np.empty((len(goals), len(moves), 2), np.int16)
-    tolls = np.zeros((2, len(moves)), np.int16)
-    tolls[1, goals] = GOAL_TOLL
-    # Unsigned indices spare Numba its check for negative ones, which halves the time.
-    _fill(tables, moves.view(np.uint32), goals.astype(np.uint32), tolls)
-    return tables
+
+class Flood:
+    """Fills the tables of `Scenario.distances`, a few robots in each round."""
+
+    def __init__(self, free: np.ndarray, goals: np.ndarray):
+        self.tables = np.empty((len(goals), free.size, 2), np.int16)
+        self.done = 0
+        """The number of robots, from the first, whose tables are filled."""
+        # A wall around the map spares the search any check of its edges.
+        self._walled = np.pad(free, 1).astype(np.uint8, order="C")
+        rows, columns = np.divmod(goals, free.shape[1])
+        self._goals = np.ravel_multi_index((rows + 1, columns + 1), self._walled.shape)
+
+    def run(self, rounds: Iterable[object]) -> bool:
+        """Returns whether all tables are filled. The first round is free, for small instances."""
+        robots, cells, _ = self.tables.shape
+        rounds = iter(rounds)
+        while self.done < robots and (self.done == 0 or next(rounds, None) is not None):
+            end = min(self.done + 1 + _CELLS_PER_ROUND // cells, robots)
+            _fill(self.tables, self._walled, self._goals, self.done, end)
+            self.done = end
+        return self.done == robots
 
 
 @allocating_kernel
-def _fill(tables: np.ndarray, moves: np.ndarray, goals: np.ndarray, tolls: np.ndarray) -> None:
-    # Tolled cells wait in a queue of their own, so that both queues stay sorted by distance.
-    plain, tolled = np.empty(len(moves), np.uint32), np.empty(len(moves), np.uint32)
-    distance = np.empty(len(moves), np.int16)
-    for robot, goal in enumerate(goals):
-        for kind, toll in enumerate(tolls):
+def _fill(tables: np.ndarray, walled: np.ndarray, goals: np.ndarray, first: int, end: int) -> None:
+    # Unsigned indices spare Numba its check for negative ones, which halves the time.
+    one, down = np.uint64(1), np.uint64(walled.shape[1])
+    queue = np.empty(walled.size + GOAL_TOLL * len(goals) + 1, np.uint32)
+    distance = np.full(walled.size, UNREACHABLE, np.int16)
+    for robot in range(first, end):
+        for kind in range(2):
+            unseen, delay = walled.flatten(), np.zeros(walled.size, np.uint8)
+            for goal in goals:
+                delay[goal] = kind * GOAL_TOLL
+            queue[0], unseen[goals[robot]], delay[goals[robot]] = goals[robot], 0, 0
             distance[:] = UNREACHABLE
-            distance[goal], plain[0] = 0, goal
-            head, tail, tolled_head, tolled_tail = 0, 1, 0, 0
-            while head < tail or tolled_head < tolled_tail:
-                if tolled_head < tolled_tail and (
-                    head == tail or distance[tolled[tolled_head]] < distance[plain[head]]
-                ):
-                    cell, tolled_head = tolled[tolled_head], tolled_head + 1
-                else:
-                    cell, head = plain[head], head + 1
-                farther = distance[cell] + 1
-                for move in range(1, 5):
-                    neighbour = moves[cell, move]
-                    if distance[neighbour] == UNREACHABLE and farther < UNREACHABLE - GOAL_TOLL:
-                        distance[neighbour] = farther + toll[neighbour]
-                        if toll[neighbour]:
-                            tolled[tolled_tail], tolled_tail = neighbour, tolled_tail + 1
-                        else:
-                            plain[tail], tail = neighbour, tail + 1
-            for place in range(len(moves)):
-                tables[robot, place, kind] = distance[place]
+            head, tail, steps = np.uint64(0), one, 0
+            while head < tail and steps < UNREACHABLE:
+                wave, head = queue[head:tail], tail
+                for cell in wave:
+                    if delay[cell]:  # A tolled cell goes on with a later wave.
+                        delay[cell] -= 1
+                        queue[tail], tail = cell, tail + one
+                        continue
+                    distance[cell] = steps
+                    # Writing each neighbour and keeping only new ones avoids a costly branch.
+                    for neighbour in (cell - down, cell - one, cell + one, cell + down):
+                        queue[tail] = neighbour
+                        tail += unseen[neighbour]
+                        unseen[neighbour] = 0
+                steps += 1
+            table, place = tables[robot, :, kind], np.uint64(0)
+            for row in distance.reshape(walled.shape)[1:-1]:
+                for found in row[1:-1]:
+                    table[place], place = found, place + one

@@ -2,11 +2,16 @@
 
 import dataclasses
 import functools
+import itertools
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo.core.options import option
 from zoo.errors import require, require_whole
+
+if TYPE_CHECKING:
+    from zoo.problems.pathfinding.flooding import Flood
 
 MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 """Wait, right, down, left and up, as rows and columns."""
@@ -49,11 +54,17 @@ class Scenario:
         return cells[:, None] + np.stack(is_open, axis=1) * self.free.reshape(-1, 1) * steps
 
     @functools.cached_property
+    def flood(self) -> "Flood":
+        """The work behind `distances`, for a search that must count it against a time limit."""
+        from zoo.problems.pathfinding.flooding import Flood
+
+        return Flood(self.free, self.goals)
+
+    @functools.cached_property
     def distances(self) -> np.ndarray:
         """From each cell to each robot's goal, plain and with `GOAL_TOLL`; int16 `[A, C, 2]`."""
-        from zoo.problems.pathfinding.flooding import distance_tables
-
-        tables = distance_tables(self.moves, self.goals)
+        self.flood.run(itertools.count())
+        tables = self.flood.tables
         require(
             tables[np.arange(len(self.starts)), self.starts, 0].max() < MAX_STEPS,
             f"a robot's shortest way is over the limit of {MAX_STEPS:,} steps.",

@@ -10,10 +10,15 @@ import numpy as np
 from zoo.core.judge import Judge
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
-from zoo.errors import require
+from zoo.errors import require, warn_once
 from zoo.files import atomic
 from zoo.problems.pathfinding import files, plot, requests
-from zoo.problems.pathfinding.answers import as_visualizer_text
+from zoo.problems.pathfinding.answers import (
+    IMPOSSIBLE,
+    OUT_OF_STEPS,
+    OUT_OF_TIME,
+    as_visualizer_text,
+)
 from zoo.problems.pathfinding.instances import Options, Scenario
 from zoo.problems.pathfinding.judge import PathfindingJudge
 
@@ -24,6 +29,11 @@ if TYPE_CHECKING:
     from zoo.core.policy import Policy
 
 _TEST_STREAM = 7_041
+_WHY_UNSOLVED = {
+    IMPOSSIBLE: "no plan exists, because the robots cannot get past each other.",
+    OUT_OF_TIME: "even a first plan needs more time. Raise --time_limit, or --iterations.",
+    OUT_OF_STEPS: "some robots were still under way at --max_steps. Raise it, or use --method=lns.",
+}
 
 
 class Pathfinding(Problem):
@@ -84,7 +94,7 @@ class Pathfinding(Problem):
     def write_answers(self, answers: Iterable[Json], output: Path | None) -> None:
         """An output that ends in `.txt` gets the visualizer's text."""
         if output is None or output.suffix.lower() != ".txt":
-            super().write_answers(answers, output)
+            super().write_answers(map(_warn_if_unsolved, answers), output)
             return
         first, *others = answers
         require(not others, f"{output} can hold one plan. For several, name a .jsonl file.")
@@ -94,6 +104,12 @@ class Pathfinding(Problem):
             "cannot say. Name a .json file to get the paths so far.",
         )
         atomic.write_text(output, as_visualizer_text(first))
+
+
+def _warn_if_unsolved(answer: Json) -> Json:
+    if why := _WHY_UNSOLVED.get(answer["status"]):
+        warn_once(f"{answer.get('input', 'The scenario')} is not solved: {why}")
+    return answer
 
 
 def _baseline(name: str) -> Method:

@@ -1,4 +1,4 @@
-"""The whole planner: several ways to a first plan, then neighbourhood search on the best."""
+"""The whole planner: several ways to a first plan, and then searches that improve the best."""
 
 import dataclasses
 import time
@@ -8,8 +8,15 @@ import numpy as np
 
 from zoo.core.problem import Budget
 from zoo.core.types import Json
-from zoo.problems.pathfinding import lacam, replanning
-from zoo.problems.pathfinding.answers import IMPOSSIBLE, Plan, arrivals, describe, is_solved
+from zoo.problems.pathfinding import joint, lacam, replanning
+from zoo.problems.pathfinding.answers import (
+    IMPOSSIBLE,
+    Plan,
+    arrivals,
+    describe,
+    describe_unplanned,
+    is_solved,
+)
 from zoo.problems.pathfinding.instances import Scenario
 
 # The most that each may take of the time limit. LaCAM gets what is left if all fail.
@@ -17,7 +24,13 @@ _PRIORITIZED_SHARE = 0.15
 # The policy's share, and about its seconds per step of the lower bound. It is not started where it
 # could not finish. In a crowd it beats LaCAM by more than polishing can make up.
 _POLICY_USUALLY, _POLICY_IN_A_CROWD = (0.15, 3e-5), (0.7, 2e-4)
+# In a small fleet, polishing and the joint search take turns, with these shares. The first turn is
+# short, since it often ends in a proof. The joint search soon weakens as robots are added.
+_A_FEW_ROBOTS = 8
+_TURNS_OF_A_FEW, _TURNS_OF_MORE = ((0.02, 0.1), (0.1, 0.7)), ((0.02, 0.05), (0.6, 0.1))
 _WRITING_SECONDS_PER_POSITION = 6e-7
+# Polishing lists every visit of the plan before its first round, so it needs time to start.
+_LISTING_SECONDS_PER_POSITION = 3e-7
 # Under `--iterations`, which counts rounds of polishing, each first planner has this many.
 _FIRST_PLAN_ROUNDS = 300
 _EXPERT_ROUNDS_PER_ROBOT = 0.4
@@ -31,12 +44,18 @@ class Clock:
 
     def __init__(self, budget: Budget):
         self._budget, self._deadline = budget, time.monotonic() + budget.time_limit
+        self._set_aside = 0.0
+
+    def allows_distances(self, scenario: Scenario) -> bool:
+        """Works out the distances that every planner needs, unless the time runs out first."""
+        return self._budget.iterations is not None or scenario.flood.run(self.rounds())
 
     def has_room(self, seconds: float, share: float) -> bool:
-        return self._budget.iterations is not None or seconds <= share * self._budget.time_limit
+        return self._budget.iterations is not None or seconds <= self._left(share)
 
-    def set_aside(self, seconds: float) -> None:
-        self._deadline -= seconds
+    def set_aside_for(self, plan: Plan) -> None:
+        """Keeps back the time that it takes to check this plan and turn it into an answer."""
+        self._set_aside = plan.paths.size * _WRITING_SECONDS_PER_POSITION
 
     def for_first_plan(self, share: float = 1.0) -> Iterator[object]:
         if self._budget.iterations is not None:
@@ -44,13 +63,18 @@ class Clock:
         return self.rounds(share)
 
     def rounds(self, share: float = 1.0) -> Iterator[object]:
-        left = min(self._deadline - time.monotonic(), share * self._budget.time_limit)
-        return dataclasses.replace(self._budget, time_limit=max(left, 0)).rounds()
+        return dataclasses.replace(self._budget, time_limit=self._left(share)).rounds()
+
+    def _left(self, share: float) -> float:
+        left = self._deadline - self._set_aside - time.monotonic()
+        return max(min(left, share * self._budget.time_limit), 0)
 
 
 def solve(scenario: Scenario, budget: Budget, play_policy: PlayPolicy | None = None) -> Json:
     """`start` says whose plan was polished."""
     clock, seed = Clock(budget), budget.seed
+    if not clock.allows_distances(scenario):
+        return {"start": None} | describe_unplanned(scenario)
 
     def cost(plan: Plan) -> float:
         return arrivals(scenario, plan).sum() if is_solved(scenario, plan) else np.inf
@@ -58,6 +82,7 @@ def solve(scenario: Scenario, budget: Budget, play_policy: PlayPolicy | None = N
     # Half the time, so that where LaCAM is slow the others still get their turn.
     complete = lacam.Lacam(scenario, seed)
     plans = {"lacam": complete.run(clock.for_first_plan(0.5))}
+    clock.set_aside_for(plans["lacam"])
     if plans["lacam"].failure != IMPOSSIBLE:
         rounds = clock.for_first_plan(_PRIORITIZED_SHARE)
         plans["prioritized"] = replanning.run_prioritized(scenario, rounds, seed)
@@ -71,9 +96,25 @@ def solve(scenario: Scenario, budget: Budget, play_policy: PlayPolicy | None = N
     start = min(plans, key=lambda name: cost(plans[name]))
     if not is_solved(scenario, plans[start]):
         return {"start": None} | describe(scenario, plans[start])
-    clock.set_aside(plans[start].paths.size * _WRITING_SECONDS_PER_POSITION)
-    polished = replanning.polish(scenario, plans[start], clock.rounds(), seed)
-    return {"start": start} | describe(scenario, polished)
+    return {"start": start} | describe(scenario, _improve(scenario, plans[start], clock, seed))
+
+
+def _improve(scenario: Scenario, plan: Plan, clock: Clock, seed: int) -> Plan:
+    def polish(plan: Plan, share: float, turn: int) -> Plan:
+        clock.set_aside_for(plan)
+        if not clock.has_room(plan.paths.size * _LISTING_SECONDS_PER_POSITION, 1):
+            return plan
+        return replanning.polish(scenario, plan, clock.rounds(share), (seed + turn) % 2**31)
+
+    if len(scenario.starts) > joint.MOST_ROBOTS:
+        return polish(plan, 1, 0)
+    search = joint.JointSearch(scenario, plan)
+    turns = _TURNS_OF_A_FEW if len(scenario.starts) <= _A_FEW_ROBOTS else _TURNS_OF_MORE
+    for turn, (polishing, searching) in enumerate(turns):
+        plan = search.improve(polish(plan, polishing, turn), clock.rounds(searching))
+        if plan.proved:
+            return plan
+    return polish(plan, 1, len(turns))
 
 
 def expert_paths(scenario: Scenario, rested: np.ndarray, seed: int) -> np.ndarray:
