@@ -1,6 +1,5 @@
 """The classical rules. Each returns the nodes' mixes, without the containers it had no node for."""
 
-import heapq
 from collections.abc import Iterator
 
 import numpy as np
@@ -39,14 +38,12 @@ def greedy(cluster: Cluster, rates: Rates) -> np.ndarray:
     counts = cluster.running.copy()
     for app in cluster.app_order:
         gains, room = _ladders(cluster, counts, app, rates)
-        costs = (-gains / _GAIN_UNIT).round().tolist()
-        offers = [(costs[node][0], node, 0) for node in np.flatnonzero(room).tolist()]
-        heapq.heapify(offers)
-        for _ in range(min(cluster.containers[app], room.sum())):
-            _, node, added = heapq.heappop(offers)
-            counts[node, app] += 1
-            if added + 1 < room[node]:
-                heapq.heappush(offers, (costs[node][added + 1], node, added + 1))
+        # A node takes a container only after those before it, so each is ranked by the worst gain
+        # on the way to it. One sort then gives the order in which they would be chosen.
+        costs = np.maximum.accumulate((-gains / _GAIN_UNIT).round(), axis=1)
+        nodes, rungs = np.nonzero(np.arange(gains.shape[1]) < room[:, None])
+        chosen = np.argsort(costs[nodes, rungs], kind="stable")[: cluster.containers[app]]
+        counts[:, app] += np.bincount(nodes[chosen], minlength=len(counts))
     return counts
 
 
@@ -56,9 +53,17 @@ def _ladders(
     """What each further container of the app gains on each node, and how many the node may take."""
     free, below_limit = cluster.slots - counts.sum(axis=1), cluster.limits[:, app] - counts[:, app]
     room = np.minimum(free, below_limit).clip(0, cluster.containers[app])
-    rungs = np.minimum(np.arange(room.max() + 1), room[:, None])
-    ladders = counts[:, None] + rungs[..., None] * (np.arange(counts.shape[1]) == app)
-    values, shortfalls = rates.value(ladders, cluster.min_throughput)
+    # A large cluster has far fewer distinct mixes than nodes, so each is valued only once.
+    rows = np.column_stack([counts, room]).astype(np.int8, order="C")
+    as_bytes = rows.view(f"V{rows.shape[1]}")[:, 0]
+    _, distinct, kind = np.unique(as_bytes, return_index=True, return_inverse=True)
+    is_rung = np.arange(room.max() + 1) <= room[distinct, None]
+    ladder, rung = np.nonzero(is_rung)
+    mixes = counts[distinct[ladder]]
+    mixes[:, app] += rung
+    valued = np.zeros((2, *is_rung.shape))
+    valued[:, is_rung] = rates.value(mixes, cluster.min_throughput)
+    values, shortfalls = valued[:, kind]
     above_floor = np.cumprod(shortfalls[:, 1:] == 0, axis=1).sum(axis=1)
     return np.diff(values, axis=1), np.minimum(room, above_floor)
 

@@ -12,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
-from zoo.files import muting
+from zoo.problems.placement import highs
 from zoo.problems.placement.instances import Cluster
 from zoo.problems.placement.rates import Rates, totals
 
 _MAX_PAIRS = 30_000_000
-_FIRST_COLUMNS, _MAX_COLUMNS = 150, 30_000
+_FIRST_COLUMNS, _MORE_COLUMNS, _MAX_COLUMNS = 150, 1_500, 30_000
+# With more columns than this, HiGHS does not keep its time limit.
+_SMALL_PROGRAM = 2_500
 _TOLERANCE = 1e-6
 
 
@@ -36,7 +38,7 @@ class Limit(NamedTuple):
     """Stop at the first placement, which is seldom 0.1% from the optimum."""
 
     def highs_options(self) -> dict[str, float]:
-        options = {"mip_rel_gap": 0, "time_limit": max(self.deadline - time.monotonic(), 0)}
+        options = {"mip_rel_gap": 0.0}
         return options if self.branchings is None else options | {"node_limit": self.branchings}
 
 
@@ -46,6 +48,8 @@ def is_practical(cluster: Cluster, rates: Rates) -> bool:
 
 def most_throughput(cluster: Cluster, rates: Rates, limit: Limit) -> Outcome | None:
     """The best placement found within the limit, if any."""
+    if time.monotonic() >= limit.deadline:
+        return None
     program = _Program.of(cluster, rates)
     return program.solve(program.values, 10 * (1 + program.values.max()), limit)
 
@@ -101,16 +105,24 @@ class _Program:
         if relaxed is None:
             return None
         bound, amounts, reduced = relaxed
-        promising = np.argsort(reduced, kind="stable")
+        # Sorting millions of columns would take a second, and only the best are ever tried.
+        last = min(_MAX_COLUMNS, len(reduced) - 1)
+        promising = np.flatnonzero(reduced <= np.partition(reduced, last)[last])
+        promising = promising[np.argsort(reduced[promising], kind="stable")]
         essential = np.flatnonzero((amounts > 0) | self.unchanged)
         best_cost, best, proved = np.inf, None, False
         # First round the relaxation down and complete it, which is quick. Then let all of it vary.
-        for rounded, exhaustive in ((True, False), (False, False), (False, True)):
-            could_help = int((reduced < best_cost - bound).sum())
-            count = min(could_help, _MAX_COLUMNS if exhaustive else _FIRST_COLUMNS)
+        stages, searched = (_FIRST_COLUMNS, _FIRST_COLUMNS, _MORE_COLUMNS, _MAX_COLUMNS), -1
+        for stage, most in enumerate(stages):
+            rounded, count = stage == 0, min(int((reduced < best_cost - bound).sum()), most)
+            if count <= searched:
+                break
+            searched = -1 if rounded else count
             columns = np.union1d(promising[:count], essential)
             least = np.floor(amounts[columns] + _TOLERANCE) * rounded
             found = self._branch(columns, costs, penalty, least, limit)
+            if found is None:
+                continue
             if found.x is not None and found.fun < best_cost:
                 best_cost, best = found.fun, self._deal(columns, found.x)
             searched_all = not rounded and count >= (reduced < best_cost - bound).sum()
@@ -127,7 +139,10 @@ class _Program:
         first_of_kind = np.searchsorted(self.kind, np.arange(len(columns)))
         while time.monotonic() < limit.deadline:
             objective, matrix, sums = self._restricted(columns, costs, penalty)
-            relaxed = optimize.linprog(objective, A_eq=matrix, b_eq=sums)
+            arguments = {"c": objective, "A_eq": matrix, "b_eq": sums}
+            relaxed = highs.run("linprog", arguments, limit.deadline)
+            if relaxed is None or relaxed.status != 0:
+                return None
             app_prices, kind_prices = np.split(relaxed.eqlin.marginals, [apps])
             reduced = costs - (self.mixes @ app_prices)[self.mix] - kind_prices[self.kind]
             helpful = np.setdiff1d(np.flatnonzero(reduced < -1e-9), columns, assume_unique=True)
@@ -150,17 +165,18 @@ class _Program:
         penalty: float,
         least: np.ndarray,
         limit: Limit,
-    ) -> optimize.OptimizeResult:
+    ) -> optimize.OptimizeResult | None:
         objective, matrix, sums = self._restricted(columns, costs, penalty)
-        # Some builds of HiGHS print a line of debugging, whatever they are told.
-        with muting.standard_output():
-            return optimize.milp(
-                objective,
-                integrality=np.arange(len(objective)) < len(columns),
-                bounds=optimize.Bounds(np.pad(least, (0, len(self.cluster.apps)))),
-                constraints=optimize.LinearConstraint(matrix, sums, sums),
-                options=limit.highs_options(),
-            )
+        arguments = {
+            "c": objective,
+            "integrality": np.arange(len(objective)) < len(columns),
+            "bounds": optimize.Bounds(np.pad(least, (0, len(self.cluster.apps)))),
+            "constraints": optimize.LinearConstraint(matrix, sums, sums),
+            "options": limit.highs_options(),
+        }
+        # Rounding settles nearly every node, which leaves a small program of any number of columns.
+        is_small = len(columns) <= _SMALL_PROGRAM or bool(least.any())
+        return highs.run("milp", arguments, limit.deadline, is_small)
 
     def _restricted(
         self, columns: np.ndarray, costs: np.ndarray, penalty: float

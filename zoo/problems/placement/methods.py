@@ -8,6 +8,8 @@ from zoo.problems.placement.instances import Cluster, empty_cluster
 from zoo.problems.placement.model import PlacementPolicy
 from zoo.problems.placement.requests import ask, make_request
 
+_COMPILING_SECONDS = 3.0
+
 
 class PlacementMethods(LearnedMethods):
     def __init__(self, network: PlacementPolicy):
@@ -19,8 +21,9 @@ class PlacementMethods(LearnedMethods):
 
     def best(self) -> Method:
         # Where mixes can be listed the network is seldom called, so it is not worth compiling.
-        place = self._place if self._rates.can_list else self._compiled(self._place)
-        return search.with_search(place, self._rates)
+        if self._rates.can_list:
+            return search.with_search(self._place, self._rates, start_up=_COMPILING_SECONDS)
+        return search.with_search(self._compiled(self._place), self._rates)
 
     def export(self) -> Method:
         predict = serving.make_endpoint(self._network).predict

@@ -38,6 +38,8 @@ def rank_terms(apps: int, slots: int) -> np.ndarray:
 
 def rank(mixes: np.ndarray, slots: int) -> np.ndarray:
     """Numbers the mixes `[..., A]` from 0 without gaps."""
-    apps = mixes.shape[-1]
-    ranks: np.ndarray = rank_terms(apps, slots)[np.arange(apps), mixes.cumsum(axis=-1)].sum(axis=-1)
+    ranks, totals = np.zeros((2, *mixes.shape[:-1]), int)
+    for app, terms in enumerate(rank_terms(mixes.shape[-1], slots)):
+        totals += mixes[..., app]
+        ranks += terms[totals]
     return ranks

@@ -1,8 +1,7 @@
 """Turning any method's attempt into an answer that keeps every constraint, or a true refusal."""
 
-import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -23,8 +22,9 @@ _RESCUE_RESTARTS = 300
 _BRANCHINGS_PER_ROUND = 200
 # Of the time limit, what is kept for trading when the program proves nothing.
 _TRADING_SHARE = 0.2
-# A larger batch would spend more than the whole time limit on one pass of the network.
+# The network's speed. It gets its pass only if there is time left for all of it.
 _CONTAINERS_PER_SECOND = 4_000
+_WRITING_SECONDS_PER_NODE = 6e-6
 
 
 def in_one_pass(place: Placer, rates: Rates) -> Method:
@@ -43,29 +43,34 @@ def in_one_pass(place: Placer, rates: Rates) -> Method:
     return method
 
 
-def with_search(place: Placer | None, rates: Rates, use_program: bool = True) -> Method:
-    """The integer program where it is practical; unless that ends in a proof, trades as well."""
+def with_search(
+    place: Placer | None, rates: Rates, use_program: bool = True, start_up: float = 0.0
+) -> Method:
+    """The integer program where it is practical; unless that ends in a proof, trades as well.
+
+    `start_up` is the seconds that `place` may need before it places anything.
+    """
+    rates(np.zeros((1, rates.apps), int))  # Lists the mixes, so that no time limit pays for it.
 
     def method(cluster: Cluster, budget: Budget) -> Json:
-        started, attempts = time.monotonic(), []
+        writing = _WRITING_SECONDS_PER_NODE * len(cluster.slots)
+        deadline = time.monotonic() + budget.time_limit - writing
+        # The first answer comes first, so that the rest can use exactly the time that is left.
+        attempts = [baselines.greedy(cluster, rates)]
         if use_program and exact.is_practical(cluster, rates):
-            found = exact.most_throughput(cluster, rates, _limit(budget))
+            found = exact.most_throughput(cluster, rates, _limit(budget, deadline))
             if found and found.proved and answers.is_valid(cluster, found.counts, rates):
                 return _answer(cluster, found.counts, rates, True)
-            attempts += [found.counts] if found else []
-        attempts.append(baselines.greedy(cluster, rates))
-        affordable = _CONTAINERS_PER_SECOND * max(budget.time_limit, 1.0)
-        if place and (budget.iterations is not None or cluster.containers.sum() <= affordable):
+            attempts = [found.counts, *attempts] if found else attempts
+        one_pass = start_up + cluster.containers.sum() / _CONTAINERS_PER_SECOND
+        if place and (budget.iterations is not None or time.monotonic() + one_pass <= deadline):
             attempts.append(place(cluster))
         valid = [counts for counts in attempts if answers.is_valid(cluster, counts, rates)]
-        left = max(
-            started + budget.time_limit - time.monotonic(), _TRADING_SHARE * budget.time_limit
-        )
-        rounds = dataclasses.replace(budget, time_limit=left).rounds()
         start = max(
             valid or [_rescue(cluster, rates, budget)],
             key=lambda counts: answers.mean_throughput(cluster, counts, rates),
         )
+        rounds = _rounds_until(deadline) if budget.iterations is None else budget.rounds()
         improved = exchange.improve(cluster, start, rates, rounds, budget.seed)
         is_better = answers.is_valid(cluster, improved, rates)
         return _answer(cluster, improved if is_better else start, rates, False)
@@ -73,13 +78,21 @@ def with_search(place: Placer | None, rates: Rates, use_program: bool = True) ->
     return method
 
 
+def _rounds_until(deadline: float) -> Iterator[None]:
+    """Starts no round that would end late if it took as long as the one before."""
+    before = now = time.monotonic()
+    while now + (now - before) < deadline:
+        yield
+        before, now = now, time.monotonic()
+
+
 def _answer(cluster: Cluster, counts: np.ndarray, rates: Rates, optimal: bool) -> Json:
     return {"optimal": optimal, "stuck": None, **answers.describe(cluster, counts, rates)}
 
 
-def _limit(budget: Budget) -> exact.Limit:
+def _limit(budget: Budget, deadline: float) -> exact.Limit:
     if budget.iterations is None:
-        return exact.Limit(time.monotonic() + (1 - _TRADING_SHARE) * budget.time_limit)
+        return exact.Limit(deadline - _TRADING_SHARE * budget.time_limit)
     return exact.Limit(branchings=1 + _BRANCHINGS_PER_ROUND * budget.iterations)
 
 
