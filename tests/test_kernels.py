@@ -35,6 +35,7 @@ def load(tmp_path, monkeypatch):
     def load(factor=2):
         path = tmp_path / "loops.py"
         path.write_text(SOURCE.format(factor=factor))
+        kernels._checksum_of_kernels.cache_clear()
         spec = importlib.util.spec_from_file_location("loops", path)
         module = importlib.util.module_from_spec(spec)
         monkeypatch.setitem(sys.modules, "loops", module)
@@ -59,6 +60,14 @@ def is_cached(load):
 
 def test_a_second_run_loads_from_the_cache(load, warnings):
     assert [is_cached(load), is_cached(load), warnings] == [False, True, []]
+
+
+def test_a_change_to_a_neighbouring_file_of_kernels_renews_the_cache(load, tmp_path):
+    is_cached(load)
+    (tmp_path / "plain.py").write_text("x = 1")
+    assert is_cached(load)
+    (tmp_path / "called.py").write_text(SOURCE.format(factor=3))
+    assert not is_cached(load)
 
 
 def test_only_an_allocating_kernel_may_allocate(load):

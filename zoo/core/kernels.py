@@ -5,9 +5,12 @@ file subclasses its cache, and tests/test_kernels.py checks the internals that t
 """
 
 import contextlib
+import functools
+import inspect
 import pickle
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -44,6 +47,12 @@ def _warn_of_no_cache() -> None:
     )
 
 
+@functools.cache
+def _checksum_of_kernels(folder: Path) -> int:
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return zlib.crc32(b"".join(source for source in sources if __name__.encode() in source))
+
+
 class _Checksummed(caching.CompileResultCacheImpl):
     """Adds a checksum to each entry, because damaged machine code would crash the process."""
 
@@ -62,6 +71,12 @@ class _OptionalCache(caching.FunctionCache):
     """Treats an entry that cannot be read as missing, and skips one that cannot be written."""
 
     _impl_class = _Checksummed
+
+    def __init__(self, function: Callable[..., Any]):
+        super().__init__(function)
+        # An entry holds the code of the kernels that it calls, but Numba watches only its own file.
+        neighbours = _checksum_of_kernels(Path(inspect.getfile(function)).parent)
+        self._cache_file._source_stamp = self._cache_file._source_stamp, neighbours
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:

@@ -69,7 +69,7 @@ def _as_lists(paths: np.ndarray) -> list[list[list[int]]]:
     was_on = gc.isenabled()
     gc.disable()
     try:
-        return paths.tolist()
+        return [path.tolist() for path in paths]  # One call for all would delay Ctrl-C.
     finally:
         if was_on:
             gc.enable()
