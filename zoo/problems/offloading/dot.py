@@ -7,13 +7,14 @@ readers need Graphviz itself.
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from zoo.errors import UserError, require
 from zoo.files.plain import bare_key
 
 _KEYWORDS = {"strict", "graph", "digraph", "subgraph", "node", "edge"}
+COMPASS_POINTS = {"n", "ne", "e", "se", "s", "sw", "w", "nw", "c", "_"}
 _MAX_NESTING = 100
 # Graphviz takes any character beyond ASCII for a letter. It would make tasks of the curly quotes,
 # no-break spaces and arrows that a word processor puts in, and two tasks of `load-data`.
@@ -43,10 +44,18 @@ class Digraph:
     lines: dict[str, int] = dataclasses.field(default_factory=dict)
     """Where each node is first named."""
     edges: list[tuple[str, str, Attributes]] = dataclasses.field(default_factory=list)
+    overwritten: list[tuple[str, str, Attribute, Attribute]] = dataclasses.field(
+        default_factory=list
+    )
+    """Each time a node's own attribute is given again: the node, the key, and both values."""
+    ports: dict[str, dict[str, None]] = dataclasses.field(default_factory=dict)
+    """The ports that are named of each node, in order."""
+    spellings: dict[str, str] = dataclasses.field(default_factory=dict)
+    """How the file writes each attribute's key, the graph's own among them."""
 
 
 def parse_dot(text: str, max_nodes: int, max_edges: int) -> Digraph:
-    """The nodes and edges of one directed graph. Subgraphs are flattened and ports dropped."""
+    """The nodes and edges of one directed graph. Subgraphs are flattened."""
     return _Parser(text, max_nodes, max_edges).parse()
 
 
@@ -98,6 +107,8 @@ class _Scope:
 
     defaults: dict[str, Attributes] = dataclasses.field(default_factory=dict)
     nodes: dict[str, None] = dataclasses.field(default_factory=dict)
+    subgraphs: dict[str, "_Scope"] = dataclasses.field(default_factory=dict)
+    """A subgraph's name holds only within the block that it stands in."""
 
 
 class _Parser:
@@ -106,11 +117,13 @@ class _Parser:
     def __init__(self, text: str, max_nodes: int, max_edges: int):
         self._tokens = _tokens(text)
         self._next = next(self._tokens)
-        self._subgraphs: dict[str, _Scope] = {}
+        self._is_strict, self._edges_read = False, 0
+        self._stated: dict[tuple[str, str], Attribute] = {}
+        self._edge_positions: dict[tuple[str, str, str], int] = {}
         self._graph, self._max_nodes, self._max_edges = Digraph(), max_nodes, max_edges
 
     def parse(self) -> Digraph:
-        self._accept("strict")
+        self._is_strict = self._accept("strict")
         require(
             self._next.kind != "graph",
             f"line {self._next.line}: the graph is undirected. Write 'digraph', and '->' from "
@@ -124,8 +137,7 @@ class _Parser:
         self._expect("end", "nothing after the graph (a file holds one)")
         return self._graph
 
-    def _block(self, inherited: dict[str, Attributes], scope: _Scope, depth: int) -> list[str]:
-        """Returns the nodes that the block names."""
+    def _block(self, inherited: dict[str, Attributes], scope: _Scope, depth: int) -> None:
         require(depth <= _MAX_NESTING, f"line {self._next.line}: subgraphs nest too deeply.")
         self._expect("{", "'{'")
         while not self._accept("}"):
@@ -133,45 +145,66 @@ class _Parser:
                 scope.defaults.setdefault(self._advance().kind, {}).update(self._attributes())
             elif not self._accept(";"):
                 defaults = {k: inherited[k] | scope.defaults.get(k, {}) for k in inherited}
-                scope.nodes.update(dict.fromkeys(self._statement(defaults, depth)))
-        return list(scope.nodes)
+                self._statement(defaults, scope, depth)
 
-    def _statement(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
+    def _statement(self, defaults: dict[str, Attributes], scope: _Scope, depth: int) -> None:
         is_subgraph = self._next.kind in ("{", "subgraph")
-        groups = [self._group(defaults, depth)]
+        groups = [self._group(defaults, scope, depth)]
         while self._accept("->"):
-            groups.append(self._group(defaults, depth))
+            groups.append(self._group(defaults, scope, depth))
         require(
             self._next.kind != "--", f"line {self._next.line}: write '->' for an edge, not '--'."
         )
         attributes = self._attributes()
         if len(groups) == 1 and not is_subgraph:
             for name in groups[0]:
-                self._graph.nodes[name].update(attributes)
-        attributes = defaults["edge"] | attributes
+                self._set(name, attributes)
+        own = dict(attributes)
+        whole = defaults["edge"] | own
         for tails, heads in itertools.pairwise(groups):
-            require(
-                len(self._graph.edges) + len(tails) * len(heads) <= self._max_edges,
-                f"the graph is over the limit of {self._max_edges:,} edges.",
-            )
-            self._graph.edges += [(tail, head, attributes) for tail in tails for head in heads]
-        return [name for group in groups for name in group]
+            for tail, head in itertools.product(tails, heads):
+                self._add_edge(tail, head, own, whole)
+        scope.nodes.update(dict.fromkeys(itertools.chain(*groups)))
 
-    def _group(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
+    def _set(self, name: str, attributes: list[tuple[str, Attribute]]) -> None:
+        for key, value in attributes:
+            if (name, key) in self._stated:
+                self._graph.overwritten.append((name, key, self._stated[name, key], value))
+            self._stated[name, key] = self._graph.nodes[name][key] = value
+
+    def _add_edge(self, tail: str, head: str, own: Attributes, whole: Attributes) -> None:
+        """In a strict graph, or under one `key`, a repeated edge only updates the first."""
+        edges, self._edges_read = self._graph.edges, self._edges_read + 1
+        if self._edges_read > self._max_edges:
+            raise UserError(f"the graph is over the limit of {self._max_edges:,} edges.")
+        if self._is_strict or "key" in own:
+            identity = tail, head, "" if self._is_strict else own["key"].text
+            if (position := self._edge_positions.setdefault(identity, len(edges))) < len(edges):
+                edges[position] = tail, head, edges[position][2] | own
+                return
+        edges.append((tail, head, whole))
+
+    def _group(self, defaults: dict[str, Attributes], outer: _Scope, depth: int) -> Iterable[str]:
         """A subgraph, or a list of nodes. A graph's `name = value` names none."""
-        scope = _Scope()
-        if self._accept("subgraph") and self._next.kind == "id":
-            scope = self._subgraphs.setdefault(self._id(), scope)
+        name = self._id() if self._accept("subgraph") and self._next.kind == "id" else None
         if self._next.kind == "{":
-            return self._block(defaults, scope, depth + 1)
+            scope = _Scope() if name is None else outer.subgraphs.setdefault(name, _Scope())
+            self._block(defaults, scope, depth + 1)
+            return scope.nodes
         names: list[str] = []
         while not names or self._accept(","):
             line, name = self._next.line, self._id("a task's name or '}'")
             if self._accept("="):
+                self._graph.spellings[bare_key(name)] = name
                 self._id()
                 break
+            ports = []
             while self._accept(":"):
-                self._id()
+                ports.append(self._id())
+            if ports:
+                is_compass = len(ports) > 1 and ports[-1] in COMPASS_POINTS
+                port = ":".join(ports[:-1] if is_compass else ports)
+                self._graph.ports.setdefault(name, {})[port] = None
             if name not in self._graph.nodes:
                 require(
                     len(self._graph.nodes) < self._max_nodes,
@@ -181,14 +214,15 @@ class _Parser:
             names.append(name)
         return names
 
-    def _attributes(self) -> Attributes:
-        attributes = {}
+    def _attributes(self) -> list[tuple[str, Attribute]]:
+        attributes = []
         while self._accept("["):
             while not self._accept("]"):
                 name = self._id("an attribute's name or ']'")
                 self._expect("=", f"'=' after {name[:40]!r}")
                 line = self._next.line
-                attributes[bare_key(name)] = Attribute(self._id(), line)
+                attributes.append((bare_key(name), Attribute(self._id(), line)))
+                self._graph.spellings[bare_key(name)] = name
                 _ = self._accept(",") or self._accept(";")
         return attributes
 

@@ -5,16 +5,23 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from zoo.core.types import Json, PathLike
-from zoo.errors import UserError, require
+from zoo.errors import UserError, require, warn_once
 from zoo.files import atomic, plain, text
-from zoo.problems.offloading.dot import Attributes, parse_dot
+from zoo.problems.offloading.dot import parse_dot
+from zoo.problems.offloading.dot_tasks import (
+    RESULT_KEYS,
+    Edge,
+    Task,
+    only_result,
+    read_size,
+    read_tasks,
+)
 from zoo.problems.offloading.instances import (
-    MAX_BYTES,
     MAX_EDGES,
     MAX_TASKS,
     Platform,
@@ -25,7 +32,6 @@ from zoo.problems.offloading.instances import (
 _log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 32 << 20
-_RESULT_KEYS = ("result_size", "expect_size")
 _FLAGS = [option.name for option in dataclasses.fields(Platform)]
 _NODE_LINK_KEYS = ("nodes", "links", "directed", "multigraph", "graph")
 """Of `networkx.node_link_data`."""
@@ -33,41 +39,18 @@ _TASK = '{"id": "a", "size": 9000, "result_size": 40}'
 _EXAMPLE = f'{{"tasks": [{_TASK}], "edges": [["a", "b"]]}}'
 
 
-class _Task(NamedTuple):
-    id: TaskId
-    size: float
-    result_size: float | None
-    place: str
-    """How messages name the task."""
-
-
-class _Edge(NamedTuple):
-    parent: str
-    child: str
-    size: float | None = None
-
-
 def read_graph(path: Path) -> TaskGraph:
     content = text.read_text(path, MAX_FILE_BYTES)
     if text.is_json(path, content):
-        return parse_graph(text.parse_json(content))
-    digraph = parse_dot(content, MAX_TASKS, MAX_EDGES)
-    tasks = []
-    for name, attributes in digraph.nodes.items():
-        owner = f"task '{name}'"
-        place = f"line {digraph.lines[name]}: {owner}"
-        size = _dot_size(attributes, owner, "size")
-        if size is None:
-            raise UserError(f'{place} has no size. Give it [size="BYTES", result_size="BYTES"].')
-        tasks.append(_Task(name, size, _dot_size(attributes, owner, *_RESULT_KEYS), place))
-    edges = [
-        _Edge(parent, child, _dot_size(attributes, f"edge {parent} -> {child}", "size"))
-        for parent, child, attributes in digraph.edges
-    ]
-    return _assemble(tasks, edges, path)
+        return parse_graph(text.parse_json(content), path)
+    tasks, edges = read_tasks(parse_dot(content, MAX_TASKS, MAX_EDGES), path)
+    # What is sent to SimGrid's `end` is a result, though `end` is no task.
+    names = {task.id for task in tasks}
+    between = [edge for edge in edges if edge.child in names]
+    return _assemble(_with_results(tasks, edges, path), between)
 
 
-def parse_graph(content: Any) -> TaskGraph:
+def parse_graph(content: Any, source: object = "The graph") -> TaskGraph:
     """Reads the JSON form, as plain Python objects."""
     if isinstance(content, TaskGraph):
         content = _as_json(content)
@@ -84,7 +67,7 @@ def parse_graph(content: Any) -> TaskGraph:
     )
 
     def items(key: str, alias: str, example: str, limit: int) -> Sequence[Any]:
-        found = given.get(key, given.get(alias))
+        found = _either(given, key, alias, f"{source}:")
         require(found is not None, f"the graph has no '{key}'. Write it as in {_EXAMPLE}.")
         found = plain.listed(found, key, example)
         require(len(found) <= limit, f"the graph is over the limit of {limit:,} {key}.")
@@ -92,10 +75,10 @@ def parse_graph(content: Any) -> TaskGraph:
 
     tasks = items("tasks", "nodes", f"[{_TASK}]", MAX_TASKS)
     edges = items("edges", "links", '[["a", "b"]]', MAX_EDGES)
+    parsed = [_parse_task(task, index, source) for index, task in enumerate(tasks)]
     return _assemble(
-        [_parse_task(task, index) for index, task in enumerate(tasks)],
-        [_parse_edge(edge, f"edges[{index}]") for index, edge in enumerate(edges)],
-        "The graph",
+        _with_results(parsed, [], source),
+        [_parse_edge(edge, index) for index, edge in enumerate(edges)],
     )
 
 
@@ -125,41 +108,43 @@ def _as_json(graph: TaskGraph) -> Json:
     }
 
 
-def _dot_size(attributes: Attributes, owner: str, *keys: str) -> float | None:
-    for key in keys:
-        # Graphviz writes "" for a node that was made before a default was set.
-        if (found := attributes.get(plain.bare_key(key))) and found.text:
-            return _size(found.text, f"line {found.line}: {key} of {owner}")
-    return None
+def _either(given: Json, key: str, alias: str, owner: str) -> Any:
+    """The value of a key that has two names."""
+    if key in given and alias in given and repr(given[key]) != repr(given[alias]):
+        warn_once(
+            f"{owner} '{key}' and '{alias}' mean the same but differ, so '{alias}' is ignored."
+        )
+    return given.get(key, given.get(alias))
 
 
-def _parse_task(content: Any, index: int) -> _Task:
-    keys = ("id", "size", *_RESULT_KEYS)
+def _parse_task(content: Any, index: int, source: object) -> Task:
+    keys = ("id", "size", *RESULT_KEYS)
     given = plain.fields(content, f"tasks[{index}]", _TASK, optional=keys, warn_of="a task")
     name = plain.identifier(given.get("id", index), f"the id of tasks[{index}]")
     place = f"task '{name}'"
     require("size" in given, f"{place} has no size. Give it one, in bytes.")
-    results = (_size(given[key], f"{key} of {place}") for key in _RESULT_KEYS if key in given)
-    return _Task(name, _size(given["size"], f"size of {place}"), next(results, None), place)
+    results = [read_size(given[key], f"{key} of {place}") for key in RESULT_KEYS if key in given]
+    size = read_size(given["size"], f"size of {place}")
+    return Task(name, size, only_result(results, place, source), place)
 
 
-def _parse_edge(content: Any, place: str) -> _Edge:
+def _parse_edge(content: Any, index: int) -> Edge:
+    # The general checks would take seconds on the largest graphs.
+    if type(content) is list and len(content) == 2 and {*map(type, content)} <= {int, str}:
+        return Edge(str(content[0]), str(content[1]))
+    place = f"edges[{index}]"
     form, ends = '[parent, child] or {"from": parent, "to": child}', content
     if not plain.is_list(content):
         keys = ("from", "source", "to", "target")
         given = plain.fields(content, place, form, optional=keys, warn_of="an edge")
-        ends = [given.get("from", given.get("source")), given.get("to", given.get("target"))]
+        ends = [_either(given, *pair, "In an edge,") for pair in (keys[:2], keys[2:])]
     if len(ends) != 2 or ends[0] is None or ends[1] is None:
         raise plain.mismatch(content, place, form)
     parent, child = (str(plain.identifier(end, f"each end of {place}")) for end in ends)
-    return _Edge(parent, child)
+    return Edge(parent, child)
 
 
-def _size(value: Any, name: str) -> float:
-    return plain.number(value, name, 0, MAX_BYTES, "a plain number of bytes")
-
-
-def _assemble(tasks: Sequence[_Task], edges: Sequence[_Edge], source: object) -> TaskGraph:
+def _assemble(tasks: Sequence[Task], edges: Sequence[Edge]) -> TaskGraph:
     require(bool(tasks), "the graph has no tasks.")
     # Numbered by id, so that the order of statements cannot change an answer.
     tasks = sorted(tasks, key=lambda task: text.natural_key(task.id))
@@ -169,22 +154,22 @@ def _assemble(tasks: Sequence[_Task], edges: Sequence[_Edge], source: object) ->
         number[str(task.id)] = len(number)
     for edge in edges:
         for end in (edge.parent, edge.child):
-            require(
-                end in number,
-                f"the edge {edge.parent} -> {edge.child} names '{end}', which is no task's id.",
-            )
-    pairs = sorted({(number[edge.parent], number[edge.child]) for edge in edges})
+            if end not in number:
+                raise UserError(
+                    f"the edge {edge.parent} -> {edge.child} names '{end}', which is no task's id."
+                )
+    pairs = np.unique([number[edge.parent] * len(tasks) + number[edge.child] for edge in edges])
     graph = TaskGraph(
         tuple(task.id for task in tasks),
         np.array([task.size for task in tasks]),
-        np.array(_result_sizes(tasks, edges, source)),
-        np.array(pairs, np.int64).reshape(-1, 2),
+        np.array([task.result_size for task in tasks]),
+        np.stack(np.divmod(pairs.astype(np.int64), len(tasks)), axis=1),
     )
     _ = graph.index_order  # Refuses a cycle now, while the file's name is at hand.
     return graph
 
 
-def _result_sizes(tasks: Sequence[_Task], edges: Sequence[_Edge], source: object) -> list[float]:
+def _with_results(tasks: Sequence[Task], edges: Sequence[Edge], source: object) -> list[Task]:
     """Stock daggen gives sizes to edges only. A task's result is then its largest edge."""
     sent: dict[str, float] = {}
     for edge in edges:
@@ -193,18 +178,16 @@ def _result_sizes(tasks: Sequence[_Task], edges: Sequence[_Edge], source: object
     if sent and all(task.result_size is None for task in tasks):
         sinks = {str(task.id) for task in tasks} - {edge.parent for edge in edges}
         sent |= dict.fromkeys(sinks, 0.0)
+        rest = f", and the {len(sinks)} without children return nothing" if sinks else ""
         _log.warning(
-            "%s gives no result_size: each task returns its largest edge's size, and the %d "
-            "without children return nothing.",
-            source,
-            len(sinks),
+            "%s gives no result_size: each task returns its largest edge's size%s.", source, rest
         )
-    sizes = []
+    completed = []
     for task in tasks:
         size = sent.get(str(task.id)) if task.result_size is None else task.result_size
         if size is None:
             raise UserError(
                 f"{task.place} has no result_size (or expect_size). Give the bytes that it returns."
             )
-        sizes.append(size)
-    return sizes
+        completed.append(task._replace(result_size=size))
+    return completed
