@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import heapq
+import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -67,23 +68,26 @@ class TaskGraph:
 
     @functools.cached_property
     def parents(self) -> list[list[int]]:
-        parents: list[list[int]] = [[] for _ in self.ids]
-        for parent, child in self.edges.tolist():
-            parents[child].append(parent)
-        return parents
+        return self._grouped(*self.edges.T)
+
+    @functools.cached_property
+    def children(self) -> list[list[int]]:
+        return self._grouped(*self.edges.T[::-1])
+
+    def _grouped(self, values: np.ndarray, owners: np.ndarray) -> list[list[int]]:
+        listed = values[np.argsort(owners, kind="stable")].tolist()
+        stops = np.bincount(owners, minlength=len(self)).cumsum().tolist()
+        return [listed[first:stop] for first, stop in itertools.pairwise([0, *stops])]
 
     @functools.cached_property
     def index_order(self) -> list[int]:
         """Lowest number first, but never a task before its parents. Refuses a cycle."""
-        children: list[list[int]] = [[] for _ in self.ids]
-        for parent, child in self.edges.tolist():
-            children[parent].append(child)
         waiting = [len(parents) for parents in self.parents]
         ready = [task for task, count in enumerate(waiting) if not count]
         order = []
         while ready:
             order.append(heapq.heappop(ready))
-            for child in children[order[-1]]:
+            for child in self.children[order[-1]]:
                 waiting[child] -= 1
                 if not waiting[child]:
                     heapq.heappush(ready, child)
@@ -147,8 +151,7 @@ class Instance:
         local, upload, server, download = self.seconds.T
         own = np.minimum(local, upload + server + download)
         own = np.maximum(own, LEAST_RANK_SHARE * (own.sum() or 1.0))
-        rank = own.copy()
+        rank, children = own.tolist(), self.graph.children
         for task in reversed(self.graph.index_order):
-            for parent in self.graph.parents[task]:
-                rank[parent] = max(rank[parent], own[parent] + rank[task])
+            rank[task] += max(map(rank.__getitem__, children[task]), default=0.0)
         return sorted(range(len(rank)), key=lambda task: (rank[task], task), reverse=True)

@@ -36,6 +36,23 @@ class Tables(NamedTuple):
 
 
 @kernel
+def fill_paths(
+    seconds: np.ndarray, parent_starts: np.ndarray, parents: np.ndarray, path: np.ndarray
+) -> None:
+    """Turns zeros into `Tables.path`, which supposes that no resource ever queues."""
+    for task in range(len(seconds) - 1, -1, -1):
+        # So far, the row holds the least time that follows the task's run or its upload.
+        kept = seconds[task, 0] + path[task, 0]
+        offloaded = seconds[task, 1] + max(path[task, 1], seconds[task, 2] + seconds[task, 3])
+        path[task, 0], path[task, 1] = kept, offloaded
+        for edge in range(parent_starts[task], parent_starts[task + 1]):
+            parent = parents[edge]
+            back = seconds[parent, 2] + seconds[parent, 3]
+            path[parent, 0] = max(path[parent, 0], min(kept, offloaded))
+            path[parent, 1] = max(path[parent, 1], min(back + kept, offloaded))
+
+
+@kernel
 def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
     """Fills the row after `task`. Its BOUND is a cost that no completion beats."""
     before, after = task, task + 1

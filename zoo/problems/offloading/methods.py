@@ -3,14 +3,14 @@
 from zoo.core.policy import Policy
 from zoo.core.problem import Budget, LearnedMethods, Method
 from zoo.core.types import Json
-from zoo.problems.offloading import baselines, decoding, search, serving
+from zoo.problems.offloading import baselines, decoding, interruptible, search, serving
 from zoo.problems.offloading.generator import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.requests import by_export, make_request
 from zoo.problems.offloading.schedule import Plan, describe
 
-# On a larger graph, one pass of the network would leave the search too little of the time limit.
-_TASKS_PER_SECOND = 700
+# A pass may take this share of the time limit, going by its usual speed on one core.
+_NETWORK_SHARE, _SECONDS_PER_TASK, _SECONDS_PER_TASK_AND_EDGE = 0.5, 1.4e-3, 5e-8
 
 
 class OffloadingMethods(LearnedMethods):
@@ -25,8 +25,9 @@ class OffloadingMethods(LearnedMethods):
         def best(instance: Instance, budget: Budget) -> Json:
             rounds = budget.rounds()
             starts = [baselines.eft(instance)]
-            affordable = _TASKS_PER_SECOND * max(budget.time_limit, 1.0)
-            if budget.iterations is not None or len(instance.graph) <= affordable:
+            tasks, edges = len(instance.graph), len(instance.graph.edges)
+            seconds = tasks * (_SECONDS_PER_TASK + _SECONDS_PER_TASK_AND_EDGE * edges)
+            if budget.iterations is not None or seconds <= _NETWORK_SHARE * budget.time_limit:
                 starts.insert(0, self._plan(instance))
             return describe(instance, search.improve(instance, starts, rounds, budget.seed))
 
@@ -37,7 +38,7 @@ class OffloadingMethods(LearnedMethods):
         return _compiled(by_export(serving.make_endpoint(self._network).predict))
 
     def _plan(self, instance: Instance) -> Plan:
-        offloaded = self._one_pass(make_request([instance]))["offloaded"]
+        offloaded = interruptible.call(self._one_pass, make_request([instance]))["offloaded"]
         return Plan(instance.rank_order, offloaded.numpy()[0].tolist())
 
 

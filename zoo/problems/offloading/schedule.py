@@ -41,9 +41,9 @@ class Timeline:
         local, upload, server, download = self._seconds[task]
         parents, free = self._parents[task], self._free
         if not offload:
-            start = max([free["device"], *(self.done[parent] for parent in parents)])
+            start = max([free["device"], *map(self.done.__getitem__, parents)])
             return {"device": (start, start + local)}
-        start = max([free["uplink"], *(self._sent[parent] for parent in parents)])
+        start = max([free["uplink"], *map(self._sent.__getitem__, parents)])
         run = max(free["server"], start + upload)
         back = max(free["downlink"], run + server) if self._strict else run + server
         return {

@@ -12,6 +12,8 @@ from zoo.problems.offloading.schedule import Plan
 # One round of either search takes a few milliseconds, so that time limits are kept.
 _NODES_PER_ROUND = 150_000
 _MOVES_PER_ROUND = 12_000
+# Placing a task looks at each of its parents, so a round on a dense graph does fewer of both.
+_PARENTS_PER_ROUND = 15_000_000
 # A large graph is annealed one stretch at a time, judged a little past the stretch's end.
 _STRETCH, _LOOK_PAST = 50, 20
 
@@ -25,6 +27,7 @@ class Search:
         self._rows, self._stack_rows = np.zeros((2, tasks + 1, kernels.COLUMNS))
         self._stack_plan, self._tried = np.zeros((2, tasks), np.int64)
         self._depth = 0
+        self._most_parents = int(np.diff(tables.parent_starts).max(initial=1))
         self._unit = float(np.minimum(tables.seconds[:, 0], tables.seconds[:, 1:].sum(1)).mean())
         self.plan = np.array(start, np.int64)
         self.cost = kernels.score(tables, self._rows, self.plan)
@@ -37,6 +40,7 @@ class Search:
         """Branches, then anneals unless that proved the plan optimal."""
         # A proof is out of reach for large graphs, so they get less of it.
         nodes = _NODES_PER_ROUND // (1 if len(self.plan) <= 2 * _STRETCH else 10)
+        nodes = min(nodes, _PARENTS_PER_ROUND // self._most_parents)
         stack = self._stack_rows, self._stack_plan, self._tried, self._depth
         self._depth, self.cost = kernels.branch(self._tables, *stack, self.plan, self.cost, nodes)
         if not self.optimal:
@@ -47,6 +51,8 @@ class Search:
         length = tasks if tasks <= _STRETCH else int(rng.integers(8, _STRETCH))
         first = int(np.clip(rng.integers(-length // 2, tasks - length // 2), 0, tasks - length))
         count = _MOVES_PER_ROUND * length // _STRETCH + 1
+        horizon, starts = min(tasks, first + length + _LOOK_PAST), self._tables.parent_starts
+        count = min(count, _PARENTS_PER_ROUND // int(starts[horizon] - starts[first] + 1))
 
         # A lone flip unbalances device and uplink, so most moves flip a neighbour as well.
         moves = rng.integers(length, size=(count, 1)) + rng.geometric(0.3, (count, 3)).cumsum(1)
@@ -55,7 +61,6 @@ class Search:
         heat = self._unit * np.geomspace(rng.uniform(0.03, 0.3), 0.01, count)
 
         found = self.plan.copy()
-        horizon = min(tasks, first + length + _LOOK_PAST)
         allowances = rng.exponential(heat)
         kernels.anneal(self._tables, self._rows, found.copy(), found, horizon, moves, allowances)
         cost = kernels.score(self._tables, self._rows, found)
@@ -81,37 +86,29 @@ def make_tables(instance: Instance) -> kernels.Tables:
     order = instance.rank_order
     position = np.argsort(order)
     seconds, tolls = instance.seconds[order], instance.tolls[order]
-    parents = [position[instance.graph.parents[task]].tolist() for task in order]
+    parents, children = position[instance.graph.edges].T
+    parents = parents[np.argsort(children, kind="stable")]
+    parent_counts = np.bincount(children, minlength=len(order))
+    parent_starts = np.concatenate([[0], parent_counts.cumsum()])
+    path = np.zeros((len(order), 2))
+    kernels.fill_paths(seconds, parent_starts, parents, path)
     strict = instance.platform.rules == "strict"
-    holds_uplink = np.array([strict or bool(own) for own in parents])
+    holds_uplink = strict | (parent_counts > 0)
     latency_weight = 1.0 - instance.platform.energy_weight
     shares, load_left = _load_bounds(seconds, tolls, holds_uplink, latency_weight)
     return kernels.Tables(
         seconds=seconds,
         tolls=tolls,
-        parent_starts=np.cumsum([0, *map(len, parents)]),
-        parents=np.array([parent for own in parents for parent in own], np.int64),
+        parent_starts=parent_starts,
+        parents=parents,
         holds_uplink=holds_uplink,
         strict=strict,
         latency_weight=latency_weight,
-        path=_paths(seconds, parents),
+        path=path,
         least_toll_left=_from_each_position(tolls.min(axis=1)),
         device_shares=shares,
         load_left=load_left,
     )
-
-
-def _paths(seconds: np.ndarray, parents: Sequence[Sequence[int]]) -> np.ndarray:
-    """The least time from each task's start to the end, if no resource ever queued."""
-    local, upload, server, download = seconds.T.tolist()
-    back = [run + fetch for run, fetch in zip(server, download, strict=True)]
-    after_kept, after_sent = [0.0] * len(local), list(back)
-    for task in reversed(range(len(local))):
-        kept, offloaded = local[task] + after_kept[task], upload[task] + after_sent[task]
-        for parent in parents[task]:
-            after_kept[parent] = max(after_kept[parent], min(kept, offloaded))
-            after_sent[parent] = max(after_sent[parent], min(back[parent] + kept, offloaded))
-    return np.stack([np.add(local, after_kept), np.add(upload, after_sent)], axis=1)
 
 
 def _load_bounds(
