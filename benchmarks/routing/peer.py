@@ -1,4 +1,4 @@
-"""OR-Tools' guided local search, started from the insertion rule."""
+"""OR-Tools' guided local search, started from farthest insertion."""
 
 import numpy as np
 from ortools.constraint_solver import pywrapcp, routing_enums_pb2
@@ -6,7 +6,7 @@ from ortools.constraint_solver import pywrapcp, routing_enums_pb2
 from zoo.core.problem import Budget
 from zoo.core.types import Json
 from zoo.problems.routing.answers import describe
-from zoo.problems.routing.baselines import insertion
+from zoo.problems.routing.baselines import farthest
 from zoo.problems.routing.instances import Mission
 
 _LONGEST_LEG, _SPAN_COST = 1e5, 100
@@ -35,7 +35,7 @@ def warm_ortools(mission: Mission, budget: Budget) -> Json:
     settings.local_search_metaheuristic = guided
     settings.time_limit.FromMilliseconds(int(1000 * budget.time_limit))
     model.CloseModelWithParameters(settings)
-    first = [[manager.NodeToIndex(task) for task in route] for route in insertion(mission)]
+    first = [[manager.NodeToIndex(task) for task in route] for route in farthest(mission)]
     found = model.SolveFromAssignmentWithParameters(
         model.ReadAssignmentFromRoutes(first, True), settings
     )

@@ -15,7 +15,17 @@ from benchmarks.routing.public import SETS
 from zoo.core.problem import Budget, Method
 from zoo.evaluation.statistics import estimate
 
-METHODS = ["nearest", "insertion", "untrained", "policy", "export", "search", "best", "ortools"]
+METHODS = [
+    "nearest",
+    "insertion",
+    "farthest",
+    "untrained",
+    "policy",
+    "export",
+    "search",
+    "best",
+    "ortools",
+]
 
 
 def find_method(model: zoo.Model, name: str) -> Method:

@@ -13,7 +13,7 @@ from benchmarks.data import peak_gigabytes
 
 def main() -> None:
     model, points = zoo.load("routing"), np.random.default_rng(0).random((1001, 2))
-    runs = [("policy", 1), ("insertion", 1), ("best", 0.2), ("best", 1), ("best", 10)]
+    runs = [("policy", 1), ("farthest", 1), ("best", 0.2), ("best", 1), ("best", 10)]
     for method, time_limit in runs:
         model.method(method)
         started = time.perf_counter()

@@ -133,7 +133,7 @@ def test_no_flip_turn_shift_or_unit_changes_the_routes(model):
     ids=["no task", "no extent", "coincident", "more vehicles than tasks"],
 )
 def test_degenerate_missions(model, points, vehicles, longest):
-    for method in ("policy", "export", "best", "nearest", "insertion", "search"):
+    for method in ("policy", "export", "best", "nearest", "insertion", "farthest", "search"):
         answer = model.solve(points, method=method, vehicles=vehicles, iterations=2)
         assert (answer["longest"], answer["lower_bound"]) == (longest, longest)
         assert len(answer["routes"]) == vehicles

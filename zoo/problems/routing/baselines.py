@@ -1,6 +1,6 @@
-"""The construction rules. Ties go to the lowest index."""
+"""The construction rules. Ties that a rule does not settle go to the lowest index."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -8,13 +8,18 @@ from zoo.problems.routing.instances import Mission, Routes
 
 
 def nearest(mission: Mission) -> Routes:
-    """The vehicle that has travelled for the least time takes its nearest free task."""
+    """The vehicle that has travelled for the least time takes its nearest free task.
+
+    Of vehicles that tie, as all do at first, it is the one that would arrive soonest.
+    """
     tasks, vehicles = mission.size
     routes: list[list[int]] = [[] for _ in range(vehicles)]
     at, times, taken = tasks + np.arange(vehicles), np.zeros(vehicles), np.zeros(tasks, bool)
     for _ in range(tasks):
-        vehicle = times.argmin()
-        task = int(np.where(taken, np.inf, mission.legs[at[vehicle], :tasks]).argmin())
+        tied = np.flatnonzero(times == times.min())
+        ways = np.where(taken, np.inf, mission.legs[at[tied], :tasks])
+        soonest = np.lexsort((-mission.speeds[tied], ways.min(axis=1) / mission.speeds[tied]))[0]
+        vehicle, task = tied[soonest], int(ways[soonest].argmin())
         times[vehicle] += mission.legs[at[vehicle], task] / mission.speeds[vehicle]
         routes[vehicle].append(task)
         at[vehicle], taken[task] = task, True
@@ -22,28 +27,52 @@ def nearest(mission: Mission) -> Routes:
 
 
 def insertion(mission: Mission) -> Routes:
-    """Farthest first, each task goes where the longest time, then the added time, is least."""
+    """Inserts the tasks in the order of their distance from the nearest start, remotest first."""
+    return _insert(mission, np.argsort(-_remoteness(mission), kind="stable"))
+
+
+def farthest(mission: Mission) -> Routes:
+    """Farthest insertion: the next task is the farthest from all the starts and earlier tasks."""
+    return _insert(mission, _farthest_first(mission))
+
+
+def _remoteness(mission: Mission) -> np.ndarray:
+    tasks, vehicles = mission.size
+    return mission.legs[tasks : tasks + vehicles, :tasks].min(axis=0)
+
+
+def _farthest_first(mission: Mission) -> Iterator[int]:
+    gap = _remoteness(mission)
+    for _ in range(len(gap)):
+        yield (task := int(gap.argmax()))
+        np.minimum(gap, mission.legs[task, : len(gap)], out=gap)
+        gap[task] = -1
+
+
+def _insert(mission: Mission, order: Iterable[int]) -> Routes:
+    """Each task goes where the longest time, then the added time, is least."""
     (tasks, vehicles), legs = mission.size, mission.legs
-    # The legs flown so far, route after route.
-    owner = np.arange(vehicles)
-    origin, target = tasks + owner, tasks + vehicles + owner
-    length = legs[origin, target]
-    times = length / mission.speeds
-    for task in np.argsort(-legs[origin, :tasks].min(axis=0), kind="stable"):
-        added = (legs[origin, task] + legs[task, target] - length) / mission.speeds[owner]
-        longest = np.maximum(times[owner] + added, times.max())
-        leg = int(np.where(longest == longest.min(), added, np.inf).argmin())
+    # A column for each leg flown so far, route after route, with room for those to come.
+    links, measures = np.zeros((3, tasks + vehicles), np.intp), np.zeros((2, tasks + vehicles))
+    starts = tasks + np.arange(vehicles)
+    links[:, :vehicles] = starts - tasks, starts, starts + vehicles
+    measures[:, :vehicles] = legs[starts, starts + vehicles], mission.speeds
+    times, into = measures[0, :vehicles] / mission.speeds, np.zeros(tasks + vehicles)
+    for count, task in enumerate(order, vehicles):
+        (owner, origin, target), (length, speed) = links[:, :count], measures[:, :count]
+        into[:tasks], into[tasks:] = mission.legs_back[task, :tasks], legs[starts, task]
+        added = (into.take(origin) + legs[task].take(target) - length) / speed
+        longest = times.take(owner) + added
+        leg = int(np.where(longest <= max(longest.min(), times.max()), added, np.inf).argmin())
         times[owner[leg]] += added[leg]
-        length[leg] = legs[task, target[leg]]
-        length = _with(length, leg, legs[origin[leg], task])
-        owner = _with(owner, leg, owner[leg])
-        origin, target = _with(origin, leg + 1, task), _with(target, leg, task)
+        for row in (*links, *measures):
+            row[leg + 1 : count + 1] = row[leg:count]
+        measures[0, leg : leg + 2] = into[origin[leg]], legs[task, target[leg]]
+        links[1, leg + 1] = links[2, leg] = task
+    owner, origin, _ = links
     return [origin[owner == vehicle][1:].tolist() for vehicle in range(vehicles)]
 
 
-def _with(values: np.ndarray, index: int, value: float) -> np.ndarray:
-    """As `np.insert`, at a tenth of its cost."""
-    return np.concatenate([values[:index], [value], values[index:]])
-
-
-RULES: dict[str, Callable[[Mission], Routes]] = {"nearest": nearest, "insertion": insertion}
+RULES: dict[str, Callable[[Mission], Routes]] = {
+    rule.__name__: rule for rule in (nearest, insertion, farthest)
+}

@@ -1,6 +1,7 @@
 """Missions from files of any kind, and from plain objects."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 from zoo.errors import UserError, first_few, require, suggest, warn_once
 from zoo.files import plain, tables, text
 from zoo.files.cells import Cells
-from zoo.problems.routing import loose_text, matrices, tsplib
-from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE, MATRIX
+from zoo.problems.routing import loose_text, matrices, solomon, tsplib
+from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE, MATRIX, ROUNDED
 from zoo.problems.routing.instances import (
     MAX_TASKS,
     MAX_VALUE,
@@ -24,9 +25,13 @@ from zoo.problems.routing.instances import (
     check_size,
     from_depot,
 )
-from zoo.problems.routing.points import ID_COLUMNS, read_points, under_coordinates
+from zoo.problems.routing.points import (
+    look_like_degrees,
+    read_points,
+    under_coordinates,
+)
 
-SUFFIXES = (".tsp", ".atsp", ".txt", ".json", *tables.SUFFIXES)
+SUFFIXES = (".tsp", ".atsp", ".vrp", ".txt", ".json", *tables.SUFFIXES)
 MAX_FILE_BYTES = 256 << 20
 _BINARY_SUFFIXES = (".gz", ".parquet", ".xlsx")
 _VEHICLE = '{"start": [0, 0]}'
@@ -34,18 +39,38 @@ _EXAMPLE = f'{{"tasks": [[0, 1], [2.5, 3]], "vehicles": [{_VEHICLE}]}}'
 
 
 def read_mission(path: Path, options: Options) -> Mission:
+    return _warn_of_ignored(_read_mission(path, options), str(path))
+
+
+def parse_mission(content: Any, options: Options) -> Mission:
+    """The JSON form, a table, or an array of points of which the first is the depot."""
+    return _warn_of_ignored(_parse_mission(content, options), "The mission")
+
+
+def _warn_of_ignored(mission: Mission, source: str) -> Mission:
+    if ignored := mission.places.ignored:
+        warn_once(
+            f"{source}: the routes ignore {', '.join(repr(name[:60]) for name in ignored)}. They "
+            "only visit each place once, so they may break any constraint stated there, and "
+            "`optimal` holds only without such constraints."
+        )
+    return mission
+
+
+def _read_mission(path: Path, options: Options) -> Mission:
     content = None
     if path.suffix.lower() not in tables.SUFFIXES:
         content = text.read_text(path, MAX_FILE_BYTES)
         if text.is_json(path, content):
             return _from_json(text.parse_json(content), options)
+        if solomon.is_solomon(content) and not (options.x or options.y):
+            return _with_flags(solomon.read_places(content), 0, options)
         if path.suffix.lower() in (".tsp", ".atsp") or tsplib.is_tsplib(content):
             return _with_flags(*tsplib.read_places(content), options)
     return _with_flags(_read_places(path, content, options), 0, options)
 
 
-def parse_mission(content: Any, options: Options) -> Mission:
-    """The JSON form, a table, or an array of points of which the first is the depot."""
+def _parse_mission(content: Any, options: Options) -> Mission:
     keys = set(map(plain.bare_key, content)) if isinstance(content, Mapping) else set()
     if keys & {"tasks", "vehicles", "matrix"}:
         return _from_json(content, options)
@@ -60,6 +85,7 @@ def parse_mission(content: Any, options: Options) -> Mission:
     )
     named = {f"point {n}": point for n, point in enumerate(content)}
     places = _from_points(named, GREAT_CIRCLE if options.degrees else EUCLIDEAN)
+    _warn_of_degrees(places, "pass degrees=True")
     return _with_flags(places, 0, options)
 
 
@@ -67,8 +93,8 @@ def _with_index(content: Any) -> Any:
     """A DataFrame's index is a column too, unless it only numbers the rows."""
     if not hasattr(content, "reset_index") or content.index.name in list(content.keys()):
         return content
-    has_ids = content.index.dtype.kind not in "iu" or str(content.index.name).lower() in ID_COLUMNS
-    return content.reset_index() if has_ids else content
+    is_data = content.index.dtype.kind not in "iu" or content.index.name is not None
+    return content.reset_index() if is_data else content
 
 
 def _read_places(path: Path, content: str | None, options: Options) -> Places:
@@ -108,13 +134,29 @@ def _with_flags(places: Places, depot: int, options: Options) -> Mission:
     if speeds is None:
         raise UserError("the number of vehicles is unknown. Give it, as in --vehicles=3.")
     if options.depot is not None:
-        names = [str(name) for name in places.ids]
+        is_label = str(options.depot) in places.labels
+        names = [str(name) for name in (places.labels if is_label else places.ids)]
+        require(
+            names.count(str(options.depot)) <= 1,
+            f"--depot={options.depot} names several places. Give the depot a name of its own.",
+        )
         if str(options.depot) not in names:
             few = len(names) <= 30
             hint = suggest(str(options.depot), names) if few else f"The first is '{names[0]}'."
             raise UserError(f"--depot={options.depot} is no place's id. {hint}")
         depot = names.index(str(options.depot))
+    else:
+        _warn_of_named_depot([str(name) for name in places.labels or places.ids], depot)
     return from_depot(_measured(places, options), depot, speeds, not options.open_routes)
+
+
+def _warn_of_named_depot(names: list[str], depot: int) -> None:
+    named = [name for name in names if re.search(r"\bd[eé]p[oô]t(?![a-z])", name, re.IGNORECASE)]
+    if named and names[depot] not in named:
+        warn_once(
+            f"The vehicles start at the first place, {names[depot][:40]!r}. To start at "
+            f"{named[0][:40]!r}, name it with --depot."
+        )
 
 
 def _measured(places: Places, options: Options) -> Places:
@@ -123,8 +165,21 @@ def _measured(places: Places, options: Options) -> Places:
         warn_once("--rounded has no effect on great circles.")
     if options.degrees and places.metric != GREAT_CIRCLE:
         warn_once(f"--degrees has no effect on an input whose own metric is {places.metric}.")
-    is_rounded = options.rounded and places.metric == EUCLIDEAN
-    return dataclasses.replace(places, metric="EUC_2D") if is_rounded else places
+    metric = ROUNDED.get(places.metric, places.metric) if options.rounded else places.metric
+    ignored = list(places.ignored)
+    if places.matrix is not None:
+        # One value throughout only marks the diagonal, but several may be service times.
+        diagonal = places.matrix.diagonal()
+        ignored += ["the matrix's diagonal"] * (len(set(diagonal[diagonal > 0])) > 1)
+    return dataclasses.replace(places, metric=metric, ignored=ignored)
+
+
+def _warn_of_degrees(places: Places, remedy: str) -> None:
+    if places.metric == EUCLIDEAN and look_like_degrees(np.asarray(places.points)):
+        warn_once(
+            "The points look like degrees, but are measured as a flat plane. If they are "
+            f"[longitude, latitude], {remedy} to get kilometres."
+        )
 
 
 def _from_json(content: Any, options: Options) -> Mission:
@@ -156,6 +211,8 @@ def _from_json(content: Any, options: Options) -> Mission:
     else:
         places = _from_points(named, str(given.get("metric", EUCLIDEAN)).strip().lower())
         nodes = np.arange(len(named))
+        if "metric" not in given:
+            _warn_of_degrees(places, f'add "metric": "{GREAT_CIRCLE}"')
     own, starts, ends = np.split(nodes, [len(tasks), len(tasks) + len(fleet)])
     require(len(set(own)) == len(own), "a task stands twice in tasks. Keep one.")
     ends = np.where(["end" in vehicle for vehicle in fleet.values()], ends, NO_END)

@@ -18,6 +18,7 @@ MAX_VALUE = 1e15
 SPEED_RANGE = 1e-9, 1e9
 NO_END = -1
 """The end of a vehicle that stops at its last task."""
+_TRANSPOSED_ROWS = 64
 
 Routes: TypeAlias = Sequence[Sequence[int]]
 """For each vehicle, its tasks' positions in `Mission.tasks`."""
@@ -65,13 +66,17 @@ class Places:
     """x and y, or longitude and latitude. Beside a matrix they serve only to draw."""
     matrix: np.ndarray | None = None
     """From the row's place to the column's."""
+    ignored: Sequence[str] = ()
+    """The input's columns, keywords and sections that routes take no account of."""
+    labels: Sequence[str] = ()
+    """Names that cannot be the ids because some repeat. `--depot` may still use one."""
 
     def distances(self, chosen: np.ndarray) -> np.ndarray:
         if self.matrix is not None:
             between = self.matrix[np.ix_(chosen, chosen)]
         else:
             assert self.points is not None
-            between = distances.METRICS[self.metric](self.points[chosen])
+            between = distances.pairwise(self.metric, self.points[chosen])
         between[chosen[:, None] == chosen] = 0
         return between
 
@@ -117,6 +122,20 @@ class Mission:
         legs = self.places.distances(self.nodes)
         legs[:, sum(self.size) + np.flatnonzero(~self.has_end)] = 0
         return legs
+
+    @functools.cached_property
+    def legs_back(self) -> np.ndarray:
+        """The tasks' part of `legs`, transposed, since rows are quicker to read than columns.
+
+        It may be larger than that part: only the tasks' rows and columns have a meaning.
+        """
+        if self.places.matrix is None:
+            return self.legs
+        back = np.empty_like(self.legs)
+        for first in range(0, len(back), _TRANSPOSED_ROWS):
+            rows = slice(first, first + _TRANSPOSED_ROWS)
+            back[:, rows] = self.legs[rows].T
+        return back
 
     def _check_legs(self) -> None:
         """Only a matrix can fail this. Legs that no route can have are set to 0."""

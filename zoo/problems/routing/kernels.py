@@ -20,6 +20,7 @@ _TOLERANCE = 1e-11
 class Tables(NamedTuple):
     legs: np.ndarray
     legs_back: np.ndarray
+    """As `Mission.legs_back`, which holds only the legs between tasks."""
     slowness: np.ndarray
     """One over each vehicle's speed."""
     neighbours: np.ndarray
@@ -219,7 +220,8 @@ def _cheapest_slot(
 
     def cheaper(least: tuple[float, int], slot: int) -> tuple[float, int]:
         vehicle = links[OWNER, slot]
-        added = (into[slot] + onward[links[NEXT, slot]] - plan.leg[slot]) * tables.slowness[vehicle]
+        there = into[slot] if slot < tasks else tables.legs[slot, task]
+        added = (there + onward[links[NEXT, slot]] - plan.leg[slot]) * tables.slowness[vehicle]
         cost = added + price * max(added - max(target - plan.times[vehicle], 0.0), 0.0)
         return (cost, int(slot)) if cost < least[0] else least
 

@@ -7,7 +7,7 @@ import numpy as np
 from zoo.core.policy import Policy
 from zoo.core.problem import Budget, LearnedMethods, Method, predictor
 from zoo.core.types import Json
-from zoo.problems.routing import baselines, requests, search
+from zoo.problems.routing import baselines, interruptible, requests, search
 from zoo.problems.routing.answers import describe
 from zoo.problems.routing.decoding import compile_router
 from zoo.problems.routing.generator import depot_mission
@@ -33,7 +33,7 @@ class RoutingMethods(LearnedMethods):
             tasks, vehicles = mission.size
             seconds = tasks * (_SECONDS_PER_TASK + _SECONDS_PER_LOOK_AHEAD * tasks * vehicles)
             if budget.iterations is None and seconds > _NETWORK_SHARE * budget.time_limit:
-                return search.solve(mission, budget, baselines.insertion) | {"start": "insertion"}
+                return search.solve(mission, budget, baselines.farthest) | {"start": "insertion"}
             return search.solve(mission, budget, self._one_pass) | {"start": "policy"}
 
         # TensorFlow optimises the graph on its first call, and Numba loads meanwhile.
@@ -45,7 +45,7 @@ class RoutingMethods(LearnedMethods):
         return best
 
     def _one_pass(self, mission: Mission) -> Routes:
-        found = self._route(mission.legs, mission.speeds, mission.has_end, 1, 0)
+        found = interruptible.call(self._route, mission.legs, mission.speeds, mission.has_end, 1, 0)
         return requests.split_routes(found["order"].numpy(), found["route_sizes"].numpy())
 
     def _compiled(self, method: Method) -> Method:

@@ -48,7 +48,7 @@ def _lay_out(mission: Mission, axes: "Axes") -> np.ndarray:
     if places.points is None:
         axes.set(xlabel="a sketch from the matrix", xticks=[], yticks=[], aspect="equal")
         return _sketch(places.distances(mission.nodes))
-    points = places.points[mission.nodes]
+    points = places.points[mission.nodes, :2]
     if places.metric not in (GREAT_CIRCLE, "GEO"):
         axes.set(xlabel="x", ylabel="y")
         axes.set_aspect("equal", "datalim")

@@ -77,4 +77,4 @@ def _search() -> Method:
     from zoo.problems.routing import search
 
     search.compile_kernels()
-    return lambda mission, budget: search.solve(mission, budget, baselines.insertion)
+    return lambda mission, budget: search.solve(mission, budget, baselines.farthest)

@@ -1,6 +1,7 @@
 """Improving routes by ruin and recreate, for as long as a budget allows."""
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -8,11 +9,14 @@ from zoo.core.problem import Budget
 from zoo.core.types import Json
 from zoo.problems.routing import kernels
 from zoo.problems.routing.answers import TOLERANCE, describe, lower_bound
+from zoo.problems.routing.distances import row_blocks
 from zoo.problems.routing.generator import depot_mission
 from zoo.problems.routing.instances import Mission, Routes
 
 # A round takes a few milliseconds, so that time limits are kept.
 _STEPS_PER_ROUND, _ROUNDS_PER_SECOND = 1_000, 200
+# A step copies the whole plan, so under a time limit a large mission gets shorter rounds.
+_TASK_STEPS_PER_ROUND = 1_000_000
 _NEIGHBOURS = 80
 # Several short coolings beat one long one, once each has this many steps a task.
 _STEPS_PER_TASK = 600
@@ -23,8 +27,13 @@ _COOLING_FACTOR = 50
 
 def solve(mission: Mission, budget: Budget, construct: Callable[[Mission], Routes]) -> Json:
     """Constructs routes and improves them, both within the budget."""
-    shares, bound = budget.shares(), lower_bound(mission)
-    return describe(mission, _improve(mission, construct(mission), bound, shares, budget), bound)
+    shares = budget.shares()
+    # Preparing the search takes time too, but it must not use up a counted round.
+    clock = budget.shares() if budget.iterations is None else itertools.repeat(0.0)
+    bound, routes = lower_bound(mission), construct(mission)
+    if len(mission.tasks) and (tables := _make_tables(mission, clock)):
+        routes = _improve(tables, routes, bound, shares, budget)
+    return describe(mission, routes, bound)
 
 
 def compile_kernels() -> None:
@@ -33,13 +42,13 @@ def compile_kernels() -> None:
 
 
 def _improve(
-    mission: Mission, routes: Routes, bound: float, shares: Iterable[float], budget: Budget
+    tables: kernels.Tables, routes: Routes, bound: float, shares: Iterable[float], budget: Budget
 ) -> Routes:
     """Never returns longer routes. Once they meet the lower `bound`, it only tidies the others."""
-    tasks, vehicles = mission.size
-    if not tasks:
-        return routes
-    tables, rng = _make_tables(mission), np.random.default_rng(budget.seed)
+    tasks, vehicles = len(tables.remoteness), len(routes)
+    rng, steps = np.random.default_rng(budget.seed), _STEPS_PER_ROUND
+    if budget.iterations is None:
+        steps = min(steps, _TASK_STEPS_PER_ROUND // tasks)
     current, trial, best = (_make_plan(tables, routes) for _ in range(3))
     scratch = np.zeros((3, tasks), np.int64)
     rounds = budget.iterations or budget.time_limit * _ROUNDS_PER_SECOND
@@ -54,7 +63,7 @@ def _improve(
         mean_weight, heat = _COOLINGS[cooling % len(_COOLINGS)]
         leg = best.times.max() * min(vehicles / tasks, 0.2)
         temperature = 0.0 if is_optimal else heat * leg / _COOLING_FACTOR**progress
-        settings = _STEPS_PER_ROUND, temperature, mean_weight, int(rng.integers(2**31))
+        settings = steps, temperature, mean_weight, int(rng.integers(2**31))
         kernels.anneal(tables, current, trial, best, scratch, *settings)
         tidying_rounds -= is_optimal
         if not tidying_rounds:
@@ -63,16 +72,23 @@ def _improve(
     return [route[: kernels.read_route(tables, best, v, route)].tolist() for v in range(vehicles)]
 
 
-def _make_tables(mission: Mission) -> kernels.Tables:
+def _make_tables(mission: Mission, clock: Iterator[float]) -> kernels.Tables | None:
+    """None if the clock runs out first."""
     (tasks, vehicles), legs = mission.size, mission.legs
-    between, kept = legs[:tasks, :tasks], min(_NEIGHBOURS, tasks)
-    nearest = np.argpartition(between, kept - 1, axis=1)[:, :kept]
-    by_distance = np.take_along_axis(between, nearest, axis=1).argsort(axis=1, kind="stable")
+    kept = min(_NEIGHBOURS, tasks)
+    neighbours = np.empty((tasks, kept), np.int64)
+    for rows in row_blocks(tasks):
+        if next(clock, None) is None:
+            return None
+        between = legs[:tasks, :tasks][rows]
+        nearest = np.argpartition(between, kept - 1, axis=1)[:, :kept]
+        by_distance = np.take_along_axis(between, nearest, axis=1).argsort(axis=1, kind="stable")
+        neighbours[rows] = np.take_along_axis(nearest, by_distance, axis=1)
     return kernels.Tables(
         legs=legs,
-        legs_back=np.ascontiguousarray(legs.T),
+        legs_back=mission.legs_back,
         slowness=1 / mission.speeds,
-        neighbours=np.take_along_axis(nearest, by_distance, axis=1),
+        neighbours=neighbours,
         remoteness=legs[tasks : tasks + vehicles, :tasks].min(axis=0),
     )
 

@@ -6,12 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from zoo.errors import UserError, require, suggest, warn_once
+from zoo.errors import UserError, require, suggest
 from zoo.files.text import numbered_lines
-from zoo.problems.routing.distances import EUCLIDEAN, MATRIX
+from zoo.problems.routing.distances import EUCLIDEAN, EUCLIDEAN_3D, MATRIX
 from zoo.problems.routing.instances import MAX_VALUE, Places, check_size
 
-_COORDINATE_TYPES = ("EUC_2D", "CEIL_2D", "ATT", "GEO")
+_FAMILIES = ("EUC", "EXACT", "CEIL", "FLOOR", "MAN", "MAX")
+_COORDINATE_TYPES = (*(f"{name}_{axes}D" for name in _FAMILIES for axes in (2, 3)), "ATT", "GEO")
+_UNROUNDED = {
+    **dict.fromkeys(("EUC_2D", "EXACT_2D"), EUCLIDEAN),
+    **dict.fromkeys(("EUC_3D", "EXACT_3D"), EUCLIDEAN_3D),
+}
 # Whether the stream runs through the upper triangle row by row, and whether it has the diagonal.
 _TRIANGLES = {
     "UPPER_ROW": (True, False),
@@ -23,10 +28,16 @@ _TRIANGLES = {
     "LOWER_DIAG_ROW": (False, True),
     "UPPER_DIAG_COL": (False, True),
 }
-_READ_SECTIONS = {
-    "EOF",
-    *(f"{x}_SECTION" for x in ("NODE_COORD", "EDGE_WEIGHT", "DISPLAY_DATA", "DEPOT")),
+_UNDERSTOOD = {
+    *("NAME", "COMMENT", "DIMENSION", "EOF", "TYPE TSP", "TYPE ATSP"),
+    *("EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE"),
+    *("NODE_COORD_SECTION", "DISPLAY_DATA_SECTION", "DEPOT_SECTION"),
 }
+# `KEY : value` or `KEY = value`, where the key may have spaces in it; or else `KEY value`.
+_ANY_KEYWORD = re.compile(
+    r"^[ \t]*(?:(?!COMMENT\b|NAME\b)([^\W\d][\w -]{0,40})[ \t]*[:=]|([^\W\d]\w*))[ \t]*(\w*)",
+    re.MULTILINE,
+)
 _SECTION = re.compile(r"^[ \t]*([A-Z_]+_SECTION|EOF)\b[ \t]*:?", re.MULTILINE | re.IGNORECASE)
 _KEYWORD = re.compile(
     r"^[ \t]*(DIMENSION|EDGE_WEIGHT_TYPE|EDGE_WEIGHT_FORMAT)[ \t]*[:= \t][ \t]*(\S+)", re.MULTILINE
@@ -57,13 +68,12 @@ def read_places(content: str) -> tuple[Places, int]:
     """The places, and the depot's position. EUC_2D is left unrounded, as min-max benchmarks do."""
     header, sections = _split(content)
     kind = header.get("EDGE_WEIGHT_TYPE", "")
+    known = (*_COORDINATE_TYPES, "EXPLICIT")
     require(
-        kind in (*_COORDINATE_TYPES, "EXPLICIT"),
-        f"EDGE_WEIGHT_TYPE is {kind or 'missing'}. "
-        f"{suggest(kind, (*_COORDINATE_TYPES, 'EXPLICIT'))}",
+        kind in known,
+        f"EDGE_WEIGHT_TYPE is {f'{kind}, which is not supported' if kind else 'missing'}. "
+        f"Choose from: {', '.join(known)}.",
     )
-    for name in sorted(sections.keys() - _READ_SECTIONS):
-        warn_once(f"{name} is ignored: the routes only visit each place once.")
     stated = header.get("DIMENSION")
     require(
         stated is None or (stated.isdecimal() and len(stated) < 10 and int(stated) > 0),
@@ -75,10 +85,25 @@ def read_places(content: str) -> tuple[Places, int]:
         places = _explicit(header.get("EDGE_WEIGHT_FORMAT", ""), sections, size)
     else:
         require("NODE_COORD_SECTION" in sections, "there is no NODE_COORD_SECTION.")
-        ids, points = _nodes(sections["NODE_COORD_SECTION"], size)
-        metric = EUCLIDEAN if kind == "EUC_2D" else kind
-        places = Places(ids, metric, points[:, ::-1] if kind == "GEO" else points)
+        ids, points = _nodes(sections["NODE_COORD_SECTION"], size, 3 if "3D" in kind else 2)
+        places = Places(
+            ids, _UNROUNDED.get(kind, kind), points[:, ::-1] if kind == "GEO" else points
+        )
+    places = dataclasses.replace(places, ignored=_unused(content, sections, kind))
     return places, _depot(sections.get("DEPOT_SECTION"), list(places.ids))
+
+
+def _unused(content: str, sections: dict[str, _Section], kind: str) -> list[str]:
+    """Every keyword and section that is not understood, wherever it stands."""
+    used = _UNDERSTOOD | ({"EDGE_WEIGHT_SECTION"} if kind == "EXPLICIT" else set())
+    first = _SECTION.search(content)
+    texts = ["" if _short_header(content) or not first else content[: first.start()]]
+    # A keyword in a section that was read would have been refused as no number.
+    texts += [name + "\n" + part.text for name, part in sections.items() if name not in used]
+    found = _ANY_KEYWORD.findall("\n".join(texts).upper().replace("\xa0", " "))
+    keys = [((spaced or plain).strip(), value) for spaced, plain, value in found]
+    names = [f"TYPE {value}" if key == "TYPE" else key for key, value in keys]
+    return [name for name in dict.fromkeys(names) if name not in used]
 
 
 def _short_header(content: str) -> re.Match[str] | None:
@@ -91,16 +116,17 @@ def _split(content: str) -> tuple[dict[str, str], dict[str, _Section]]:
         header = {"EDGE_WEIGHT_TYPE": short[1].upper()}
         if short[2]:
             header["DIMENSION"] = short[2]
-        nodes = _SECTION.split(content[short.end() :])[0]
-        return header, {"NODE_COORD_SECTION": _Section(nodes, short[0].count("\n") + 1)}
-    head, *parts = _SECTION.split(content)
+        head, parts = short[0], ["NODE_COORD_SECTION", *_SECTION.split(content[short.end() :])]
+    else:
+        head, *parts = _SECTION.split(content)
+        header = _header(head)
     sections, line = {}, head.count("\n") + 1
     for name, text in zip(map(str.upper, parts[::2]), parts[1::2], strict=True):
         require(
             name not in sections, f"line {line}: {name} stands twice. Give one instance a file."
         )
         sections[name], line = _Section(text, line), line + text.count("\n")
-    return _header(head), sections
+    return header, sections
 
 
 def _header(head: str) -> dict[str, str]:
@@ -113,18 +139,18 @@ def _header(head: str) -> dict[str, str]:
     return header
 
 
-def _nodes(section: _Section, size: int | None) -> tuple[list[int], np.ndarray]:
+def _nodes(section: _Section, size: int | None, axes: int = 2) -> tuple[list[int], np.ndarray]:
     points: dict[int, np.ndarray] = {}
     for number, line in section.lines():
         words = line.split()
         node = words[0].removesuffix(".0")
         require(
-            len(words) == 3 and node.isdecimal() and len(node) < 19,
-            f"line {number}: expected a node's number, x and y, with spaces between them; not "
-            f"{line[:40]!r}.",
+            len(words) == 1 + axes and node.isdecimal() and len(node) < 19,
+            f"line {number}: expected a node's number, {'x and y' if axes == 2 else 'x, y and z'}, "
+            f"with spaces between them; not {line[:40]!r}.",
         )
         require(int(node) not in points, f"line {number}: node {node} stands twice.")
-        points[int(node)] = _numbers(" ".join(words[1:]), number)
+        points[int(node)] = read_numbers(" ".join(words[1:]), number)
         check_size(len(points) - 1)
     require(bool(points), "the file lists no node.")
     require(
@@ -140,7 +166,9 @@ def _explicit(form: str, sections: dict[str, _Section], size: int | None) -> Pla
     if size is None or "EDGE_WEIGHT_SECTION" not in sections:
         raise UserError("EXPLICIT needs a DIMENSION and an EDGE_WEIGHT_SECTION.")
     # The diagonal may be huge. The mission checks the legs that it can use.
-    rows = [_numbers(line, n, most=np.inf) for n, line in sections["EDGE_WEIGHT_SECTION"].lines()]
+    rows = [
+        read_numbers(line, n, most=np.inf) for n, line in sections["EDGE_WEIGHT_SECTION"].lines()
+    ]
     lengths = [len(row) for row in rows]
     if form == "FULL_MATRIX":
         given = np.ones((size, size), bool)
@@ -167,7 +195,7 @@ def _explicit(form: str, sections: dict[str, _Section], size: int | None) -> Pla
     return Places(ids, MATRIX, points, np.where(given, matrix, matrix.T))
 
 
-def _numbers(line: str, number: int, most: float = MAX_VALUE) -> np.ndarray:
+def read_numbers(line: str, number: int, most: float = MAX_VALUE) -> np.ndarray:
     # Spaces separate here, so a comma can only be a decimal one, unless it marks thousands.
     is_doubtful = "," in line and re.search(r"(?<![\d.])[1-9]\d{0,2},\d{3}(?!\d)", line)
     try:
@@ -183,7 +211,7 @@ def _numbers(line: str, number: int, most: float = MAX_VALUE) -> np.ndarray:
 
 
 def _depot(section: _Section | None, ids: list[int | str]) -> int:
-    named = [x for n, line in section.lines() for x in _numbers(line, n)] if section else []
+    named = [x for n, line in section.lines() for x in read_numbers(line, n)] if section else []
     depots = [number for number in named if number != -1] or ids[:1]
     require(
         len(depots) == 1 and depots[0] in ids,
