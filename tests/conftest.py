@@ -14,6 +14,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def fresh_warnings():
+    zoo.errors.warn_once.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = os.environ.get("ZOO_DATA")

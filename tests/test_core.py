@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import types
 
 import keras
 import numpy as np
@@ -10,6 +11,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from scipy import stats
 
+import zoo
 from zoo.algorithms.reinforce import Reinforce
 from zoo.algorithms.sources import Rollouts
 from zoo.core import beam, noise, registry, rollout
@@ -108,3 +110,16 @@ def test_what_compiled_code_prints_can_be_muted():
         "say(b'after')"
     )
     assert run_python("-c", code)[0] == "before\nafter\n"
+
+
+@pytest.mark.parametrize(
+    ("budget", "seconds", "warns"),
+    [({}, 1.15, False), ({}, 2.5, True), ({"iterations": 9}, 2.5, False)],
+)
+def test_a_search_that_overruns_its_limit_says_so(monkeypatch, caplog, budget, seconds, warns):
+    clock = types.SimpleNamespace(monotonic=iter([0, seconds]).__next__)
+    monkeypatch.setattr("zoo.core.model.time", clock)
+    model = zoo.load("routing")
+    monkeypatch.setattr(model, "method", lambda _: lambda *_: {})
+    model.solve([[0, 0], [1, 1]], vehicles=1, method="search", **budget)
+    assert ("'search' took 2.5 s, which is over --time_limit=1" in caplog.text) == warns

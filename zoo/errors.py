@@ -5,7 +5,10 @@ import functools
 import logging
 import math
 import numbers
+import sysconfig
+import traceback
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 
 class ZooError(Exception):
@@ -20,6 +23,14 @@ class UserError(ZooError, ValueError):
 def warn_once(message: str) -> None:
     """For what every pass over the same file would say again."""
     logging.getLogger("zoo").warning("%s", message)
+
+
+def own_frame(error: BaseException) -> traceback.FrameSummary | None:
+    """The last line of the user's own code that the error passed through, if there is one."""
+    libraries = str(Path(__file__).parent) + "/", sysconfig.get_path("stdlib"), "<"
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    own = (frame for frame in frames if not frame.filename.startswith(libraries))
+    return next((frame for frame in own if "-packages" not in frame.filename), None)
 
 
 def either(words: Sequence[str]) -> str:

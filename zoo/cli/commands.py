@@ -13,7 +13,7 @@ from zoo.core.model import EVALUATION_FILE, as_list, list_sources
 from zoo.core.problem import Budget, Problem
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.files import atomic, figures
+from zoo.files import atomic, datasets, figures
 from zoo.serving import deployment, layout
 from zoo.serving.listening import Listening
 
@@ -167,8 +167,9 @@ def _solve(line: CommandLine) -> int:
 
 def _check_output(output: Path, inputs: list[Path]) -> None:
     atomic.check_writable(output)
+    files = (part for path in inputs if path.exists() for part in datasets.parts_of(path))
     require(
-        not (output.is_file() and any(path.exists() and output.samefile(path) for path in inputs)),
+        not (output.is_file() and any(map(output.samefile, files))),
         f"--output={output} is also an input, and would be overwritten. Choose another name.",
     )
 

@@ -10,6 +10,7 @@ from zoo import messages
 from zoo.cli.commands import COMMANDS
 from zoo.cli.flags import CommandLine
 from zoo.errors import UserError, ZooError, suggest
+from zoo.files import atomic
 
 _HELP = ("-h", "--help", "help")
 
@@ -20,22 +21,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     # So that a gin file can import a module from the working directory.
     sys.path.append(os.getcwd())
     try:
-        return _dispatch(*(sys.argv[1:] if argv is None else argv))
+        status = _dispatch(*(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()  # At exit, a full disk would go unreported.
+        return status
     except ZooError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except BrokenPipeError:
-        # The reader has seen enough. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_standard_output()  # The reader has seen enough.
         return 0
     except OSError as error:
-        print(f"error: {error.filename or 'a file'}: {error.strerror or error}.", file=sys.stderr)
+        name = error.filename or "a file"
+        # Every other write is made by code that names its file.
+        if error.filename is None and error.errno in atomic.FULL_DISK:
+            name = "standard output"
+            _discard_standard_output()
+        print(f"error: {name}: {error.strerror or error}.", file=sys.stderr)
         return (
             2 if isinstance(error, PermissionError | NotADirectoryError | FileNotFoundError) else 1
         )
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)
         return 130
+
+
+def _discard_standard_output() -> None:
+    """Python would otherwise complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(name: str = "help", *arguments: str) -> int:

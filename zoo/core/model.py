@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -91,7 +92,11 @@ class Model:
         self, instance: Any, method: str, budget: Budget, plot: PathLike | None = None
     ) -> Json:
         """As `solve`, for an instance that has been read already."""
-        answer = {"method": method, **self.method(method)(instance, budget)}
+        solve = self.method(method)
+        started = time.monotonic()
+        answer = {"method": method, **solve(instance, budget)}
+        if self.problem.searches and method in ("best", *self.problem.searches):
+            budget.warn_if_overrun(method, time.monotonic() - started)
         if plot is not None and Path(plot).suffix.lower() == ".gif":
             figures.film(Path(plot), functools.partial(self.problem.animate, instance, answer))
         elif plot is not None:

@@ -14,7 +14,9 @@ Options = TypeVar("Options")
 _SWITCH_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def option(default: Any, meaning: str, kind: type | None = None, fixed: bool = False) -> Any:
+def option(
+    default: Any, meaning: str, kind: type | None = None, fixed: bool = False, stored: bool = True
+) -> Any:
     """A dataclass field that is also a flag.
 
     Args:
@@ -22,8 +24,9 @@ def option(default: Any, meaning: str, kind: type | None = None, fixed: bool = F
         meaning: The help text, which gives the unit.
         kind: `str`, `int`, `float`, `bool`, or `list` for a flag that repeats; else the default's.
         fixed: Training builds the value into the model, so later commands cannot change it.
+        stored: The value given to `train` becomes the model's default.
     """
-    metadata = {"help": meaning, "kind": kind or type(default), "fixed": fixed}
+    metadata = {"help": meaning, "kind": kind or type(default), "fixed": fixed, "stored": stored}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -40,6 +43,12 @@ def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
         if kinds[name] is int and isinstance(value, float) and value.is_integer():  # As 1e3 is.
             values[name] = int(value)
     return kind(**values)
+
+
+def stored_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the flags given to `train` that the model keeps."""
+    passing = {f.name for f in dataclasses.fields(kind) if not f.metadata.get("stored", True)}
+    return {name: value for name, value in given.items() if name not in passing}
 
 
 def split_numbers(name: str, listed: Any) -> np.ndarray:

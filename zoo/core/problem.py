@@ -55,6 +55,14 @@ class Budget:
             return (done / self.iterations for done in range(self.iterations))
         return _shares_until(time.monotonic() + self.time_limit)
 
+    def warn_if_overrun(self, method: str, seconds: float) -> None:
+        """Tells the user if a search took over 20% longer than its time limit allows."""
+        if self.iterations is None and seconds > max(1.2 * self.time_limit, self.time_limit + 0.05):
+            warn_once(
+                f"'{method}' took {seconds:.2g} s, which is over --time_limit={self.time_limit:g}. "
+                "A first answer is always finished, and for this input it needs that long."
+            )
+
 
 def _shares_until(deadline: float) -> Iterator[float]:
     first = now = time.monotonic()
@@ -102,7 +110,7 @@ class Endpoint:
     example: Arrays
     """A valid request of several rows. The export is verified and warmed up with it."""
     max_rows: int = 1024
-    """In one request. TF Serving may join requests up to 1,024 rows, so allow at least that."""
+    """In one request. `solve --server` sends up to 1,024 rows at once, so allow at least that."""
 
     def predict(self, request: Arrays) -> Arrays:
         """The live model as a `Predict`."""

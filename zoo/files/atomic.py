@@ -1,32 +1,48 @@
 """Writing files so that a reader, or a crash, never meets half of one."""
 
 import contextlib
+import errno
 import json
 import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from zoo.errors import require
+from zoo.errors import ZooError, require
 
 PARTIAL_PREFIX = ".partial-"
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextlib.contextmanager
+def naming_a_full_disk(target: object, advice: str = "") -> Iterator[None]:
+    """Python, Arrow, HDF5 and TensorFlow each have their own error for it, but the same words."""
+    try:
+        yield
+    except Exception as error:
+        for cause in map(os.strerror, FULL_DISK):
+            if cause in str(error) or cause in str(error.__context__):
+                message = f"{target} cannot be written: {cause}. Make room. {advice}"
+                raise ZooError(message.strip()) from error
+        raise
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path with the same ending, which becomes `path` if the block succeeds."""
-    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        yield path
-        return
-    path = path.resolve()
-    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
-    try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with naming_a_full_disk(path):
+        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+            yield path
+            return
+        path = path.resolve()
+        scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

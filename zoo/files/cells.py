@@ -1,5 +1,6 @@
 """What the cells of a table mean: numbers in any locale, dates, text and gaps."""
 
+import contextlib
 import dataclasses
 import re
 import unicodedata
@@ -18,6 +19,9 @@ GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat")
 # Among numbers or dates, so do these. Among categories, "none" may be a real one.
 _NUMBER_GAPS = (*GAPS, "none", "-", "--", "\u2013", "\u2014", ".", "?", "n.a.", "missing", "\\n")
 _MAX_MAGNITUDE = 1e30
+_EXACT, _LARGE_OFFSET = pa.decimal256(60, 20), 1e8
+_POINTS = {b"zoo.decimal": b"."}
+"""The metadata of a column of text that was spelt from typed numbers."""
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -92,6 +96,8 @@ class Cells:
                 return column
         listed = first_few(columns, 60)
         fix = f" Name one with --{flag}." if flag else ""
+        if look_like_data(columns):
+            fix = " These look like values, so the table has no header. Add a row of names on top."
         raise UserError(
             f"{self.source}: there is no column '{name}'. The columns are: {listed}.{fix}"
         )
@@ -116,11 +122,12 @@ class Cells:
         column = self.rows[self.find(name)]
         if pa.types.is_duration(column.type):
             return _finite(column.to_numpy() / np.timedelta64(1, "s"))
-        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-            return _finite(column.cast(pa.float64(), safe=False).to_numpy())
+        if _is_numeric(column.type):
+            return _finite(_floats(column))
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
         cells = pc.if_else(pc.is_in(cells, pa.array(_NUMBER_GAPS)), None, cells)
-        if self.locale.decimal == ".":
+        stated = "." if self._has_points(name) else self.locale.decimal
+        if stated == ".":
             try:
                 return _finite(cells.cast(pa.float64()).to_numpy())
             except pa.ArrowInvalid:
@@ -129,10 +136,26 @@ class Cells:
         codes = encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
         readings = {mark: np.append(_read_numbers(encoded.dictionary, mark), 0) for mark in ".,"}
         doubt = "could hold decimals or thousands. Pass --decimal=. or --decimal=,"
-        decimal = self._settle(name, readings, codes, self.locale.decimal, doubt)
+        decimal = self._settle(name, readings, codes, stated, doubt)
         values = readings[decimal][codes]
         parsed = _finite(np.where(codes == len(encoded.dictionary), np.nan, values))
         return Parsed(parsed.values, parsed.unreadable | np.isnan(values))
+
+    def offsets(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Each of the column's `values` less the least, worked out from all the cells' digits.
+
+        A float64 holds only 16 digits, and a Unix time in nanoseconds has 19.
+        """
+        kind = self.rows[self.find(name)].type
+        if np.abs(values).max() > _LARGE_OFFSET and not pa.types.is_floating(kind):
+            cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
+            for mark in ".,":
+                with contextlib.suppress(pa.ArrowInvalid):
+                    exact = _plain_numbers(cells, mark).cast(_EXACT)
+                    if np.allclose(_floats(exact), values, 1e-12):
+                        return _floats(pc.subtract(exact, pc.min(exact)))
+        shifted: np.ndarray = values - values.min()
+        return shifted
 
     def days(self, name: str, order: str | None = None) -> tuple[Parsed, str | None]:
         """Whole days since 1970; and the order of their parts, if the dates needed one.
@@ -197,9 +220,13 @@ class Cells:
         place = f"data row {self.first_row + index}, column '{self.find(name)}'"
         return UserError(f"{self.source}: {place}: {cell[:40]!r} {complaint}.")
 
+    def _has_points(self, name: str) -> bool:
+        return self.rows.field(self.find(name)).metadata == _POINTS
+
     def _date_texts(self, name: str) -> pa.ChunkedArray:
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
         cells = pc.replace_substring_regex(cells, _ODD_SPACE, " ")
+        cells = pc.replace_substring_regex(cells, dates.CTIME, r"\1 \4 \2\3\5")
         return pc.replace_substring_regex(cells, dates.WEB_LOG, r"\1 \2")
 
     def _settle(
@@ -218,6 +245,33 @@ class Cells:
         if (disputed := _differ([readings[each] for each in fitting])).any():
             raise self.fault(name, int(np.argmax(disputed[codes])), doubt)
         return fitting[0]
+
+
+def joined(parts: Sequence[Cells], names: Sequence[str]) -> pa.Table:
+    """These columns of all the parts. A column whose types differ becomes text."""
+    columns, spelled = {}, []
+    for name in names:
+        pieces = [part.rows[part.find(name)] for part in parts]
+        kinds = {piece.type for piece in pieces}
+        if len(kinds) > 1:
+            pieces = [part.strings(name) for part in parts]
+        has_fractions = any(_is_numeric(kind) and not pa.types.is_integer(kind) for kind in kinds)
+        if (len(kinds) > 1 and has_fractions) or any(part._has_points(name) for part in parts):
+            spelled.append(name)
+        chunks = [chunk for piece in pieces for chunk in piece.chunks]
+        columns[name] = pa.chunked_array(chunks, pieces[0].type)
+    return with_decimal_points(pa.table(columns), spelled)
+
+
+def with_decimal_points(rows: pa.Table, names: Collection[str]) -> pa.Table:
+    """Marks columns that hold typed numbers as text, so that 1.234 is never taken for 1234."""
+    fields = [x.with_metadata(_POINTS) if x.name in names else x for x in rows.schema]
+    return pa.table(rows.columns, schema=pa.schema(fields)) if names else rows
+
+
+def look_like_data(names: Sequence[str]) -> bool:
+    """Whether at least half of a header's names are numbers, dates or times."""
+    return 2 * sum(bool(re.fullmatch(r"[-+$]?\d[-+\d.,:/ TZeE]*", x)) for x in names) >= len(names)
 
 
 def are_numbers(texts: Sequence[str]) -> bool:
@@ -240,16 +294,31 @@ def guess_decimal(rows: pa.Table) -> str | None:
     return shown.pop() if len(shown) == 1 else None
 
 
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _floats(numbers: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_decimal(numbers.type):  # Arrow's direct cast can be off in the last digit.
+        numbers = numbers.cast(pa.string())
+    return numbers.cast(pa.float64(), safe=False).to_numpy()
+
+
 def _read_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
     percent = pc.ends_with(cells, "%").to_numpy(zero_copy_only=False)
+    values = _plain_numbers(cells, decimal).cast(pa.float64())
+    return values.to_numpy(zero_copy_only=False) / np.where(percent, 100, 1)
+
+
+def _plain_numbers(cells: pa.Array, decimal: str) -> pa.Array:
+    """The cells spelt as Python would, with null for those that are not numbers."""
     if not pc.all(pc.match_substring_regex(cells, r"^[-\d.,e]*\d$"), min_count=0).as_py():
         for pattern, replacement in _TIDYING:
             cells = pc.replace_substring_regex(cells, pattern, replacement)
     cells = pc.if_else(pc.match_substring_regex(cells, _PATTERNS[decimal]), cells, None)
     for mark in (*" '+", ".,".replace(decimal, "")):
         cells = pc.replace_substring(cells, mark, "")
-    values = pc.replace_substring(cells, decimal, ".").cast(pa.float64())
-    return values.to_numpy(zero_copy_only=False) / np.where(percent, 100, 1)
+    return pc.replace_substring(cells, decimal, ".")
 
 
 def _differ(readings: list[np.ndarray]) -> np.ndarray:

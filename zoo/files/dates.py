@@ -29,6 +29,10 @@ _MONTHS = (
 )
 WEB_LOG = r"^\[?(\d+/[a-z]{3}/\d{4}):([^\]]*)\]?$"
 """A web server's [10/oct/2024:13:55:36 -0700], as its date and its time."""
+CTIME = (
+    r"^\[?((?:[a-z]{3} )?[a-z]{3} +\d\d?) (\d\d?:[\d:.]+(?: [ap]m)?)( \S+)? (\d{4})( [-+]\d+)?\]?$"
+)
+"""C's mon mar 3 08:15:00 2025, as its day, time, zone, year, and the zone as Git places it."""
 # 20240131, to which pandas adds .0 in a column with gaps; and Stata's and SAS's 31jan2024.
 _COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)(?:\.0)?|(\d\d?)([a-z]{3})(\d{4})")
 _EPOCH = datetime.date(1970, 1, 1)

@@ -1,4 +1,4 @@
-"""Leaving out the rows that are no data: blank ones, repeated headers and a total."""
+"""Leaving out the rows that are no data: blank ones, units, repeated headers and a total."""
 
 import functools
 import re
@@ -12,6 +12,11 @@ from zoo.errors import warn_once
 from zoo.files.cells import Cells, Locale, guess_decimal
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt\w*|ergebnis):?")
+_UNIT = re.compile(
+    r"[-\u2013\u2014=]*|[(\[][^\d]{1,20}[)\]]|[%#$€£¥]|°[CF]?|(?i:units?|einheit):?"
+    r"|(?i:eur|usd|gbp|chf|(second|minute|hour|day|year|byte)s|deg|degrees)"
+    r"|([kcmµu]?m|[mµun]?s|sec|min|h|k?g|rad|[kKMG]B|k?Wh?)(/[sh])?"
+)
 
 
 def data_rows(chunks: Iterator[pa.Table], header: Sequence[str], name: str) -> Iterator[pa.Table]:
@@ -20,6 +25,8 @@ def data_rows(chunks: Iterator[pa.Table], header: Sequence[str], name: str) -> I
     for rows in chunks:
         kept = _without_fillers(rows, header)
         dropped += len(rows) - len(kept)
+        if last is None:
+            kept = _without_units(kept, name)
         if len(kept):
             if last is not None:
                 is_whole = False
@@ -29,6 +36,16 @@ def data_rows(chunks: Iterator[pa.Table], header: Sequence[str], name: str) -> I
         warn_once(f"{name}: {dropped:,} rows are empty or repeat the header, and are left out.")
     if last is not None:
         yield _without_total(last, is_whole, name)
+
+
+def _without_units(rows: pa.Table, name: str) -> pa.Table:
+    """Leaves out a first row such as `,years,[EUR],-`, which holds nothing but units and dashes."""
+    cells = [column[0].as_py().strip() for column in rows.columns] if len(rows) else []
+    # A dash alone in the first column may be the corner of a triangular matrix.
+    if not any(cells[1:]) or not all(map(_UNIT.fullmatch, cells)):
+        return rows
+    warn_once(f"{name}: the row {','.join(cells)[:60]!r} holds only units, and is left out.")
+    return rows.slice(1)
 
 
 def _without_total(rows: pa.Table, is_whole: bool, name: str) -> pa.Table:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from zoo.errors import UserError, require
-from zoo.files.cells import Cells, are_numbers, column_key
+from zoo.files.cells import Cells, are_numbers, column_key, look_like_data
 
 MAX_COLUMNS = 5_000
 _HEADER_ROWS = 20
@@ -30,7 +30,7 @@ def name_columns(header: Sequence[str], most: int = MAX_COLUMNS) -> list[str]:
     names = [" ".join(name.split()) or f"column {n}" for n, name in enumerate(header, start=1)]
     counts = Counter(map(column_key, names))
     if twice := [name for name in names if counts[column_key(name)] > 1]:
-        fix = "Add a header row" if are_numbers(header) else "Rename one"
+        fix = "Add a header row" if look_like_data(header) else "Rename one"
         raise UserError(f"two columns are named '{twice[0]}'. {fix}.")
     return names
 

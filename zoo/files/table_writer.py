@@ -1,6 +1,7 @@
 """Writing a table chunk by chunk, in the format that the file's name asks for."""
 
 import gzip
+import io
 import itertools
 import shutil
 import sys
@@ -95,7 +96,9 @@ def _write_workbook(chunks: Iterator[pa.Table], names: list[str], path: Path) ->
             for row in zip(*(c.to_pylist() for c in _numbers_or_text(chunk)), strict=True):
                 sheet.append([cell(value) for value in row])
     finally:
-        book.save(path)  # Which also removes openpyxl's own scratch file.
+        # To memory, since a zip file that meets a full disk fails again when it is collected.
+        book.save(content := io.BytesIO())  # This also removes openpyxl's own scratch file.
+    path.write_bytes(content.getbuffer())
 
 
 def _numbers_or_text(chunk: pa.Table) -> list[pa.ChunkedArray]:

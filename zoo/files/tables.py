@@ -1,6 +1,5 @@
 """Opening a table, from a file of any common kind or from Python, to read it chunk by chunk."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,17 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from zoo.errors import UserError, require
-from zoo.files import headers, text
-from zoo.files.cells import Cells, Locale, are_numbers, column_key, guess_decimal
+from zoo.errors import require
+from zoo.files import datasets, headers, text, typed
+from zoo.files.cells import Cells, Locale, are_numbers, column_key, guess_decimal, joined
 from zoo.files.delimited import DelimitedFile
 from zoo.files.fillers import data_rows
 from zoo.files.workbook import Worksheet
 
-SUFFIXES = (".csv", ".tsv", ".gz", ".parquet", ".xlsx")
+SUFFIXES = datasets.SUFFIXES
 MAX_COLUMNS, MAX_CELLS_IN_MEMORY = headers.MAX_COLUMNS, 400_000_000
 
-_CHUNK_ROWS, _CHUNK_CELLS = 32_768, 1 << 24
+_CHUNK_ROWS, _CHUNK_CELLS = typed.CHUNK_ROWS, 1 << 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Table:
     _read: Callable[[], Iterator[pa.Table]]
     _usual_decimal: str | None = "."
     has_more_rows: Callable[[int], bool] = lambda _: False
-    """Whether it is plain, without parsing them, that there are more rows than so many."""
+    """Returns True if the file's metadata or line count already shows more rows than a limit."""
     header_in_doubt: bool = False
     """Whether the names are numbers in a file that might have had no header."""
 
@@ -58,29 +57,43 @@ class Table:
         pending: list[pa.Table] = []
         with text.naming(self.name):
             for rows in self._read():
-                count = sum(map(len, pending))
-                if count >= _CHUNK_ROWS or count * len(self.columns) >= _CHUNK_CELLS:
+                count, named = sum(map(len, pending)), rows.rename_columns(self.columns)
+                is_full = count >= _CHUNK_ROWS or count * len(self.columns) >= _CHUNK_CELLS
+                # The parts of a dataset may differ in their types.
+                if count and (is_full or not named.schema.equals(pending[0].schema, True)):
                     yield pa.concat_tables(pending)
-                    pending = []
-                pending.append(rows.rename_columns(self.columns))
+                    count = 0
+                pending = [*pending, named] if count else [named]
         empty = pa.table({name: pa.array([], pa.string()) for name in self.columns})
         yield pa.concat_tables(pending or [empty])
 
 
 def open_table(
-    path: Path, locale: Locale = Locale(), sheet: str | None = None, may_lack_header: bool = False
+    path: Path,
+    locale: Locale = Locale(),
+    sheet: str | None = None,
+    may_lack_header: bool = False,
+    encoding: str | None = None,
 ) -> Table:
-    """CSV or TSV (also gzipped), Parquet or xlsx, whichever the content is.
+    """CSV or TSV (also gzipped), Parquet or xlsx, whichever the content is; or a folder of parts.
 
     With `may_lack_header`, a first row of numbers is data, unless they just count the columns.
     """
+    if path.is_dir():
+        return _open_dataset(
+            path, lambda x: open_table(x, locale, sheet, may_lack_header, encoding)
+        )
     require(path.is_file(), "no such file. A pipe cannot be used, since tables are read twice.")
     with path.open("rb") as file:
         magic = file.read(4)
     require(magic != b"\xd0\xcf\x11\xe0", "old or locked Excel files cannot be read. Save as xlsx.")
     if magic == b"PAR1":
-        return _open_parquet(path, locale)
-    source = Worksheet(path, sheet) if magic == b"PK\x03\x04" else DelimitedFile(path)
+        parquet = typed.ParquetFile(path)
+        columns = headers.name_columns(parquet.header)
+        return Table(
+            str(path), columns, locale, parquet.chunks, has_more_rows=parquet.has_more_rows
+        )
+    source = Worksheet(path, sheet) if magic == b"PK\x03\x04" else DelimitedFile(path, encoding)
     lacks_header = may_lack_header and headers.is_data(source.header)
     header = [""] * len(source.header) if lacks_header else source.header
 
@@ -102,7 +115,7 @@ def open_table(
 
 def from_python(content: Any, locale: Locale = Locale(), name: str = "the table") -> Table:
     """A pandas or Polars DataFrame, an Arrow table, or a dict of columns."""
-    rows = to_arrow(content)
+    rows = typed.from_content(content)
 
     def read() -> Iterator[pa.Table]:
         return (rows.slice(start, _CHUNK_ROWS) for start in range(0, len(rows), _CHUNK_ROWS))
@@ -111,22 +124,7 @@ def from_python(content: Any, locale: Locale = Locale(), name: str = "the table"
 
 
 def to_arrow(content: Any) -> pa.Table:
-    def column(values: Any) -> pa.Array:
-        try:
-            return pa.array(values, from_pandas=True)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):  # Numbers mixed with text.
-            gaps = ("None", "nan", "<NA>", "NaT")
-            return pa.array([None if str(value) in gaps else str(value) for value in values])
-
-    try:
-        if not hasattr(content, "items"):
-            return pa.table(content)
-        names, columns = zip(*((str(k), column(v)) for k, v in content.items()), strict=True)
-        return pa.table(list(columns), names=names)
-    except (TypeError, ValueError, pa.ArrowException) as error:
-        raise UserError(
-            f"Expected a DataFrame, or a dict of equally long columns: {error}"
-        ) from None
+    return typed.convert(content)[0]
 
 
 def digest(content: Any) -> bytes:
@@ -156,15 +154,8 @@ def read_whole(tables: Sequence[Table], max_rows: int = MAX_CELLS_IN_MEMORY) -> 
         len({part.locale.decimal for part in parts} - {None}) < 2,
         "Some of the tables have decimal points and some decimal commas. Save them alike.",
     )
-    columns = {}
-    for name in tables[0].columns:
-        pieces = [part.rows[part.find(name)] for part in parts]
-        if len({piece.type for piece in pieces}) > 1:
-            pieces = [part.strings(name) for part in parts]
-        columns[name] = pa.chunked_array(
-            [chunk for piece in pieces for chunk in piece.chunks], pieces[0].type
-        )
-    return Cells(pa.table(columns), " + ".join(t.name for t in tables), parts[-1].locale)
+    rows = joined(parts, tables[0].columns)
+    return Cells(rows, " + ".join(table.name for table in tables), parts[-1].locale)
 
 
 def require_same_columns(first: Table, other: Table) -> None:
@@ -175,28 +166,36 @@ def require_same_columns(first: Table, other: Table) -> None:
     )
 
 
-def _open_parquet(path: Path, locale: Locale) -> Table:
-    from pyarrow import parquet
-
-    @contextlib.contextmanager
-    def opened() -> Iterator[parquet.ParquetFile]:
-        try:
-            with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-                yield file
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise UserError(f"the Parquet file is damaged: {str(error).splitlines()[0]}") from None
-
-    with opened() as file:
-        # pandas stores a frame's index under such a name.
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        empty, count = file.schema_arrow.empty_table(), file.metadata.num_rows
-    columns = headers.name_columns(names)
+def _open_dataset(folder: Path, open_part: Callable[[Path], Table]) -> Table:
+    """The parts' rows in order, with the partitions' columns after their own."""
+    datasets.refuse_logged_formats(folder)
+    parts = []
+    for file in datasets.parts_of(folder):
+        if file.stat().st_size:  # Spark writes an empty file for an empty part.
+            with text.naming(file.relative_to(folder)):
+                parts.append(_with_values(open_part(file), datasets.partition_values(folder, file)))
+            require_same_columns(parts[0], parts[-1])
+    require(parts, "the folder holds no table.")
+    order = list(map(column_key, parts[0].columns))
 
     def read() -> Iterator[pa.Table]:
-        yield empty.select(names)
-        with opened() as file:
-            for batch in file.iter_batches(_CHUNK_ROWS, columns=names, use_threads=False):
-                batch.validate(full=True)  # Else text that is not UTF-8 fails much later.
-                yield pa.Table.from_batches([batch])
+        for part in parts:
+            own = list(map(column_key, part.columns))
+            with text.naming(Path(part.name).relative_to(folder)):
+                yield from (rows.select(list(map(own.index, order))) for rows in part._read())
 
-    return Table(str(path), columns, locale, read, has_more_rows=lambda limit: count > limit)
+    return dataclasses.replace(parts[0], name=str(folder), _read=read)
+
+
+def _with_values(table: Table, values: dict[str, str]) -> Table:
+    """Adds a column for each of the values that the table does not hold itself."""
+    own = set(map(column_key, table.columns))
+    new = {name: value for name, value in values.items() if column_key(name) not in own}
+
+    def read() -> Iterator[pa.Table]:
+        for rows in table._read():
+            for name, value in new.items():
+                rows = rows.append_column(name, pa.repeat(value, len(rows)))
+            yield rows
+
+    return dataclasses.replace(table, columns=[*table.columns, *new], _read=read)

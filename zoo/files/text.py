@@ -1,7 +1,7 @@
 """Reading text and JSON as people really save them."""
 
-import codecs
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -9,14 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UserError, either, require
-from zoo.files import plain
+from zoo.files import datasets, plain
+from zoo.files.decoding import Decoder
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # By the text at which parsing stopped.
 _JSON_FIXES = {
     "//|/\\*|#": "Remove the comment.",
@@ -37,24 +32,15 @@ def naming(source: object) -> Iterator[None]:
         raise UserError(f"{source}: {error}") from None
 
 
-def marked_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32, if a file's first bytes are their mark."""
-    return next((name for mark, name in _MARKS if start.startswith(mark)), None)
-
-
-def read_text(path: Path, max_bytes: int) -> str:
-    """The file's text with `\\n` line ends: UTF-8, UTF-16 or -32 with a mark, or Windows-1252."""
+def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
+    """The file's text with `\\n` line ends. It is Unicode, unless `encoding` names another."""
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
     except OSError as error:
         raise UserError(f"cannot be read: {error.strerror}.") from None
     require(len(raw) <= max_bytes, f"the file is over the limit of {max_bytes >> 20} MiB.")
-    try:
-        text = raw.decode(marked_encoding(raw) or "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    require("\0" not in text, "this is not a text file. Save it as UTF-8 text.")
+    text = Decoder(path, raw, encoding).decode(raw, final=True)
     require(bool(text.strip()), "the file is empty.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -124,24 +110,25 @@ def to_json(content: Any) -> str:
     return json.dumps(content, default=lambda x: x.tolist() if hasattr(x, "tolist") else vars(x))
 
 
-def natural_key(name: object) -> tuple[list[Any], str]:
-    """Sorts `t2` before `t10`."""
-    parts: list[Any] = re.split(r"([0-9]{1,18})", str(name))
-    parts[1::2] = map(int, parts[1::2])
-    return parts, str(name)
+natural_key = datasets.natural_key
 
 
 def list_inputs(path: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The file itself, or the files with one of the endings anywhere in the folder."""
+    """The file itself, or the files with one of the endings anywhere in the folder.
+
+    Where tables are wanted, a folder that holds one table in parts counts as one input.
+    """
     require(path.exists(), f"{path}: no such file or folder.")
     if not path.is_dir():
         return [path]
-    found = [
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in suffixes
-        and file.is_file()
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
-    require(bool(found), f"{path}: the folder holds no {either(suffixes)} file.")
-    return sorted(found, key=natural_key)
+    files = datasets.files_in(path, suffixes)
+    require(bool(files), f"{path}: the folder holds no {either(suffixes)} file.")
+    if ".parquet" not in suffixes:
+        return files
+    is_dataset = functools.cache(datasets.is_dataset)
+
+    def source(file: Path) -> Path:
+        folders = (path / parent for parent in reversed(file.relative_to(path).parents))
+        return next(filter(is_dataset, folders), file)
+
+    return list(dict.fromkeys(map(source, files)))

@@ -13,12 +13,19 @@ from typing import Any
 import pyarrow as pa
 
 from zoo.errors import UserError, require, suggest
+from zoo.files.cells import with_decimal_points
 from zoo.files.headers import find_header
 
 _log = logging.getLogger(__name__)
 
 _MAX_UNPACKED_BYTES = 2 << 30
 _SAMPLE_ROWS, _CHUNK_ROWS = 200, 20_000
+
+
+class _Fraction(str):
+    """The text of a cell that holds a number with decimals."""
+
+    __slots__ = ()
 
 
 class Worksheet:
@@ -49,8 +56,10 @@ class Worksheet:
         with self._open() as book:
             rows = itertools.islice(_rows(book[self._sheet]), self._header_index + 1, None)
             while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
-                columns = zip(*(_fit(row, len(self.header)) for row in chunk), strict=True)
-                yield pa.table({str(n): pa.array(cells) for n, cells in enumerate(columns)})
+                fitted = zip(*(_fit(row, len(self.header)) for row in chunk), strict=True)
+                columns = {str(n): cells for n, cells in enumerate(fitted)}
+                typed = [name for name, cells in columns.items() if _Fraction in map(type, cells)]
+                yield with_decimal_points(pa.table(columns), typed)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[Any]:
@@ -87,4 +96,6 @@ def _fit(row: list[str], width: int) -> list[str]:
 def _text(cell: object) -> str:
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return str(cell.date())
+    if isinstance(cell, float):
+        return _Fraction(cell)
     return "" if cell is None else str(cell)

@@ -13,7 +13,7 @@ from zoo.core.options import make_options
 from zoo.core.problem import Problem, check_seed
 from zoo.core.types import PathLike
 from zoo.errors import require, require_whole
-from zoo.files import text
+from zoo.files import datasets, text
 from zoo.training.config import read_config
 from zoo.training.run_directory import Identity, RunDirectory
 from zoo.training.signals import handling_stops, stop_now
@@ -91,8 +91,11 @@ def _digest(problem: Problem, sources: Sequence[Any]) -> str:
     total = hashlib.sha256()
     for source in sources:
         if isinstance(source, Path):
-            with source.open("rb") as file:
-                total.update(hashlib.file_digest(file, "sha256").digest())
+            for part in datasets.parts_of(source):
+                with part.open("rb") as file:
+                    total.update(hashlib.file_digest(file, "sha256").digest())
+                for name, value in datasets.partition_values(source, part).items():
+                    total.update(f"{name}={value}".encode())
         else:
             total.update(problem.digest(source))
     return total.hexdigest()

@@ -1,11 +1,8 @@
 """A run from start to end: build from gin, train, report, export."""
 
-import contextlib
 import dataclasses
-import errno
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +15,9 @@ from zoo.core import registry
 from zoo.core.judge import GENERATED
 from zoo.core.learning import Setup, TrainingData
 from zoo.core.model import Model
+from zoo.core.options import stored_options
 from zoo.core.problem import Budget, Problem
-from zoo.errors import ZooError, require
+from zoo.errors import require
 from zoo.evaluation.comparison import compare
 from zoo.files import atomic
 from zoo.serving import export, layout
@@ -87,7 +85,7 @@ def run_experiment(
         else:
             from_data = parts.data.model_arguments.keys() & record.arguments.keys()
             directory.require_same_reading({name: record.arguments[name] for name in from_data})
-            with _naming_a_full_disk(directory.path), directory.start():
+            with atomic.naming_a_full_disk(directory.path, RERUN), directory.start():
                 atomic.write_text(directory.path / stored.CONFIG_FILE, operative_config)
                 model = _lead(parts, record, directory.path, cluster)
         cluster.part()
@@ -112,18 +110,6 @@ def _lead(parts: Parts, record: stored.Record, path: Path, cluster: Cluster) -> 
     return model
 
 
-@contextlib.contextmanager
-def _naming_a_full_disk(path: Path) -> Iterator[None]:
-    """Python, HDF5 and TensorFlow each have their own error for it, but the same words."""
-    try:
-        yield
-    except Exception as error:
-        for cause in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
-            if cause in str(error) or cause in str(error.__context__):
-                raise ZooError(f"{path} cannot be written: {cause}. Make room. {RERUN}") from error
-        raise
-
-
 def _make_record(
     problem: Problem, network: keras.Model, data: TrainingData, identity: Identity
 ) -> stored.Record:
@@ -138,7 +124,7 @@ def _make_record(
         network=name,
         arguments=network.get_config(),
         imports=identity.imports,
-        options=identity.options,
+        options=stored_options(problem.options, identity.options),
         recipe=identity.recipe(),
         seed=identity.seed,
         facts=dict(data.facts),

@@ -10,12 +10,14 @@ from zoo.errors import require
 from zoo.files import text
 from zoo.files.cells import Cells, Locale, guess_decimal
 from zoo.files.headers import name_columns
+from zoo.files.separators import find_separator
 from zoo.problems.routing.instances import MAX_TASKS
 
 _NO_NAME = re.compile(r"[-+]?([\d.,]*(?:(?<=\d)e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
 """A distance, or a gap."""
 _MAX_SIDE = MAX_TASKS + 2
 """Of rows or columns: the tasks, the depot and the names."""
+_SAMPLE_CHARACTERS = 1 << 20
 _TOO_LARGE = f"the file is over the limit of {MAX_TASKS:,} tasks."
 
 
@@ -25,7 +27,7 @@ def split(content: str, source: str, decimal: str | None) -> Cells | None:
     Such a matrix is a ragged triangle, or has its rows' names under no header or no corner.
     """
     comment, lines = _uncommented(content)
-    separator = _separator(list(lines.values()))
+    separator = find_separator("\n".join(lines.values())[:_SAMPLE_CHARACTERS], ragged=True)
     if len(lines) > _MAX_SIDE:
         require(separator != " ", _TOO_LARGE)
         return None
@@ -72,13 +74,6 @@ def _uncommented(content: str) -> tuple[str, dict[int, str]]:
         if len(lines) > _MAX_SIDE:
             break
     return comment, lines
-
-
-def _separator(lines: list[str]) -> str:
-    """Where every line has spaces, commas that stand only between digits are decimal commas."""
-    are_decimal = all(" " in line and not re.search(r",(?!(?<=\d,)\d)", line) for line in lines)
-    marks = ";\t|" if are_decimal else ";\t|,"
-    return next((mark for mark in marks if any(mark in line for line in lines)), " ")
 
 
 def _cells(line: str, separator: str) -> list[str]:
