@@ -4,6 +4,7 @@ import json
 import shutil
 
 import filelock
+import gin
 import numpy as np
 import pytest
 
@@ -151,3 +152,15 @@ def test_packaged_configs_are_found_by_name_and_by_path(name, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     assert read_config([name]).values() == read_config([f"gin/{name}.gin"]).values()
     assert read_config([name]).problem == name.split("/")[0]
+
+
+@pytest.mark.parametrize("spellings", [("zoo.Stage", "Stage"), ("Stage", "zoo.Stage")])
+def test_an_override_wins_however_the_class_is_spelt(tmp_path, caplog, spellings):
+    from zoo.training import bindings, config, stages
+
+    in_file, in_flag = spellings
+    (tmp_path / "a.gin").write_text(f"{in_flag}.steps = 1\n{in_file}.steps = 2\n")
+    with bindings.bound(given := config.read_config([tmp_path / "a.gin"], [f"{in_flag}.steps=3"])):
+        assert gin.get_configurable(stages.Stage)(source=None, objective=None).steps == 3
+        bindings.operative_config(given)
+    assert "no effect" not in caplog.text

@@ -19,7 +19,7 @@ from zoo.algorithms import (  # noqa: F401
     reinforce,
     sources,
 )
-from zoo.errors import UserError, suggest
+from zoo.errors import UserError, own_frame, suggest
 from zoo.training.config import GIN_PARAM, Binding, Config
 
 _log = logging.getLogger(__name__)
@@ -36,9 +36,12 @@ def bound(config: Config) -> Iterator[None]:
         yield
     except (TypeError, ValueError, AttributeError) as error:
         # Gin adds several lines on where the failing call came from.
-        cause, *context = str(error).split("\n")
+        message, *context = re.split(r"\n +(?=In call to configurable|No values supp)", str(error))
+        cause = " ".join(message.split())
         if isinstance(error, UserError):
             raise UserError(cause) from None
+        if frame := own_frame(error):
+            raise UserError(f"{frame.filename}, line {frame.lineno} failed: {cause}") from error
         called = re.search(r"In call to configurable '(\w+)'", "".join(context))
         place = f" of {called[1]}" if called else ""
         raise UserError(f"A gin value{place} is missing or does not fit: {cause}") from error
@@ -50,10 +53,13 @@ def operative_config(config: Config) -> str:
     """Every value that was used, defaults included. Warns of overrides that changed nothing."""
     operative: str = gin.operative_config_str()
     for key, binding in config.bindings.items():
-        *scopes, name = key.split("/")
+        *scopes, spelled = key.split("/")
+        name = ".".join(spelled.split(".")[-2:])  # A module may stand before the class.
         used = re.search(rf"(^|[/.]){re.escape(name)} = ", operative, re.MULTILINE)
         overridden = not scopes and f"{name} = {binding.value}" not in operative
-        shadowed = overridden and any(other.endswith(f"/{name}") for other in config.bindings)
+        shadowed = overridden and any(
+            re.search(rf"/(.*\.)?{re.escape(name)}$", other) for other in config.bindings
+        )
         if binding.origin.startswith(GIN_PARAM) and (not used or shadowed):
             _log.warning("%s has no effect on this run.", binding.origin)
     return operative

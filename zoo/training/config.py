@@ -129,6 +129,8 @@ def _add_text(config: Config, source: str, path: Path | None, including: tuple[P
             scope, selector, parameter, value, location = statement
             name = f"{selector}.{parameter}" if parameter else selector
             key = f"{scope}/{name}" if scope else name
+            # Moved to the end, since zoo.Stage.steps and Stage.steps are one and the last must win.
+            config.bindings.pop(key, None)
             config.bindings[key] = Binding(repr(value), origin(location.line_num))
 
 
