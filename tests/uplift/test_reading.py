@@ -1,9 +1,11 @@
 """From a table to a trial and its features."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from zoo import UserError
@@ -272,3 +274,23 @@ def test_codes_survive_other_programs_and_unseen_ones_are_named(caplog):
     assert not caplog.text
     assert read("one", "20").tolist() == [-1, 1]
     assert "did not see, such as 'one'" in caplog.text
+
+
+def test_the_export_and_the_reader_agree_on_accents_and_spaces():
+    vocabulary = ["côte d'or", "서울", "new\xa0york"]
+    column = columns.Column("x", columns.CATEGORY, vocabulary=vocabulary, shares=[0.3] * 3)
+    texts = ["Co\u0302te d'Or", "\xa0CÔTE\u202fD'OR\u3000", unicodedata.normalize("NFD", "서울")]
+    texts += ["New York", "cote d'or"]
+    cells = tables.read_whole([tables.from_python({"x": texts})])
+    assert columns.read_values(cells, column).tolist() == [0, 0, 1, 2, -1]
+    assert serving._codes(column, np.array(texts, object)).numpy().tolist() == [0, 0, 1, 2, -1]
+
+
+def test_text_as_polars_stores_it(frame):
+    views = pa.table(frame).cast(
+        pa.schema({"x": pa.float64(), "treatment": pa.string_view(), "outcome": pa.int64()})
+    )
+    town = pa.array(np.resize(["Ayr", "Bath"], ROWS), pa.string_view())
+    codes = pa.DictionaryArray.from_arrays(np.arange(ROWS, dtype=np.uint32) % 2, town[:2])
+    readings = data_of(views.append_column("town", town).append_column("code", codes)).facts
+    assert readings["readings"]["town"] == readings["readings"]["code"] != "not used"

@@ -19,6 +19,8 @@ TICKET = "ticket"
 """An input of the export that is no column."""
 WHOLE_NUMBER = r"^0*([0-9]+)(?:[.,]0{1,2})?$"
 """A code stays itself when pandas adds .0 or Excel drops its leading zeros."""
+ODD_SPACE = "[\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
+"""White space that is not ASCII's, such as the no-break space."""
 
 _RAREST_CATEGORY = 10
 # A column is numbers or dates if no more than this share of its cells are something else.
@@ -60,6 +62,19 @@ class Column:
         """The words for a gap, but for one that training took for a category."""
         return [word for word in GAPS if not word or word not in self.vocabulary]
 
+    @property
+    def spellings(self) -> dict[str, int]:
+        """Each category's place in the vocabulary, with its accents composed or decomposed.
+
+        Look a text up with plain spaces only, since any kind of space counts as the same.
+        """
+        # Where two differ only in their spaces, the commoner comes last, and so wins.
+        return {
+            with_plain_spaces(unicodedata.normalize(form, text)): place
+            for place, text in reversed(list(enumerate(self.vocabulary)))
+            for form in ("NFD", "NFC")
+        }
+
 
 class Encoded(NamedTuple):
     numbers: np.ndarray
@@ -78,6 +93,10 @@ class Reading(NamedTuple):
     values: np.ndarray
     """Numbers or days, or for text the index of each cell in `texts`."""
     texts: Sequence[str] = ()
+
+
+def with_plain_spaces(text: str) -> str:
+    return re.sub(ODD_SPACE, " ", text)
 
 
 def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
@@ -130,8 +149,8 @@ def read_values(cells: Cells, column: Column) -> np.ndarray:
     """A number or date column as float32; a category column as its place in the vocabulary."""
     if column.kind == CATEGORY:
         texts, codes = _tidy(cells.categories(column.name), column.gaps)
-        place = {text: index for index, text in enumerate(column.vocabulary)}
-        found = np.array([place.get(text, -1) for text in texts], np.int32)[codes]
+        place = column.spellings
+        found = np.array([place.get(with_plain_spaces(x), -1) for x in texts], np.int32)[codes]
         unseen = codes[(found < 0) & np.array([bool(text) for text in texts], bool)[codes]]
         usual_share = 1 - sum(column.shares)
         if cells.first_row == 1 and len(unseen) > (usual_share + _UNSEEN_SHARE) * len(codes):

@@ -88,12 +88,15 @@ def _days(year: Tensor, month: Tensor, day: Tensor) -> Tensor:
 
 def _codes(column: Column, given: Tensor) -> Tensor:
     text = tf.strings.regex_replace(_tidy(column, given), WHOLE_NUMBER, r"\1")
-    matches = text[:, None] == tf.constant(column.vocabulary, tf.string)
-    return tf.reduce_sum(tf.cast(matches, tf.int32) * (1 + tf.range(len(column.vocabulary))), 1) - 1
+    spellings = column.spellings
+    matches = text[:, None] == tf.constant(list(spellings), tf.string)
+    places = tf.constant(list(spellings.values()), tf.int32)
+    return tf.reduce_sum(tf.cast(matches, tf.int32) * (1 + places), 1) - 1
 
 
 def _tidy(column: Column, given: Tensor) -> Tensor:
-    text = tf.strings.lower(tf.strings.strip(given), encoding="utf-8")
+    spaced = tf.strings.regex_replace(given, columns.ODD_SPACE, " ")
+    text = tf.strings.lower(tf.strings.strip(spaced), encoding="utf-8")
     return tf.where(tf.reduce_any(text[:, None] == column.gaps, axis=1), "", text)
 
 
