@@ -102,7 +102,8 @@ def test_the_files_for_the_official_image_keep_their_owners_edits(knapsack_run, 
     models = [f"--model={knapsack_run}", f"--model={knapsack_run / 'model'}"]
     assert main(["export", *models, f"--export_dir={tmp_path}"]) == 0
     assert listed() == {name: (f"/models/{name}", "tensorflow") for name in ("model", "packing")}
-    assert "pad_variable_length_inputs: true" in (tmp_path / "batching.config").read_text()
+    assert "batching" not in (tmp_path / "compose.yaml").read_text()
+    assert not (tmp_path / "batching.config").exists()
     for file in re.findall(r"=/models/(\S+)", (tmp_path / "compose.yaml").read_text()):
         assert (tmp_path / file).is_file()
 
@@ -121,3 +122,13 @@ def test_an_export_is_a_model_too(knapsack_run, tmp_path):
         model = zoo.load(place)
         assert (model.served_name, model.record) == ("live", zoo.load(knapsack_run).record)
         assert (flat_weights(model.network) == flat_weights(zoo.load(knapsack_run).network)).all()
+
+
+def test_padded_batching_in_an_older_deployment_is_warned_of(knapsack_run, tmp_path, caplog):
+    (tmp_path / "batching.config").write_text("pad_variable_length_inputs: true\n")
+    (tmp_path / "compose.yaml").write_text("command:\n  # - --enable_batching=true\n")
+    deployment.warn_of_padded_batching(tmp_path)
+    assert "unsafe" not in caplog.text
+    (tmp_path / "compose.yaml").write_text("command:\n  - --enable_batching=true\n")
+    zoo.export(knapsack_run, tmp_path / "packing")
+    assert f"Remove the two batching flags from {tmp_path / 'compose.yaml'}" in caplog.text

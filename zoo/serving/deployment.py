@@ -1,25 +1,20 @@
 """The files with which the official TF Serving image serves a folder of exports."""
 
 import json
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path, PurePath, PurePosixPath
 
-from zoo.errors import UserError
+from zoo.errors import UserError, warn_once
 from zoo.files import atomic
 from zoo.serving import layout
 
 MODELS_FILE = "models.config"
 MAX_BATCH_ROWS = 1024
-"""The server refuses a larger request, and every endpoint must take one this large."""
+"""Clients send at most this many rows in a request, and every endpoint must take that many."""
 
 _MOUNT = PurePosixPath("/models")
-_BATCHING = f"""\
-max_batch_size {{ value: {MAX_BATCH_ROWS} }}
-batch_timeout_micros {{ value: 0 }}
-max_enqueued_batches {{ value: 100 }}
-num_batch_threads {{ value: 8 }}
-pad_variable_length_inputs: true
-"""
 _COMPOSE = f"""\
 services:
   serving:
@@ -32,8 +27,6 @@ services:
     command:
       - --model_config_file={_MOUNT}/{MODELS_FILE}
       - --model_config_file_poll_wait_seconds=60
-      - --enable_batching=true
-      - --batching_parameters_file={_MOUNT}/batching.config
 """
 
 
@@ -56,9 +49,31 @@ def write_deployment(folder: Path) -> None:
         _add_models(config, names)
     else:
         atomic.write_text(config, models_config({name: _MOUNT / name for name in names}))
-    for name, content in (("batching.config", _BATCHING), ("compose.yaml", _COMPOSE)):
-        if not (folder / name).exists():
-            atomic.write_text(folder / name, content)
+    if not (folder / "compose.yaml").exists():
+        atomic.write_text(folder / "compose.yaml", _COMPOSE)
+    warn_of_padded_batching(folder)
+
+
+def warn_of_padded_batching(folder: Path) -> None:
+    """TF Serving pads and joins requests before any check in the graph has seen them."""
+    composes = sorted(folder.glob("*compose*.y*ml"))
+    enabling = [file for file in composes if _sets(file, r"--enable_batching(?!=[\"']?(false|0))")]
+    for file in sorted(folder.glob("*.config")) if enabling or not composes else []:
+        if _sets(file, r"pad_variable_length_inputs\s*:\s*[tT1]"):
+            flags = (
+                f"the two batching flags from {enabling[0]}" if enabling else "--enable_batching"
+            )
+            warn_once(
+                f"{file} turns on padded batching, which is unsafe: one malformed request can "
+                "abort TF Serving, and rows that are too short are answered 'ok' on invented "
+                f"values. Remove {flags}, and restart the server."
+            )
+
+
+def _sets(file: Path, setting: str) -> bool:
+    """Whether the setting stands in the file, outside a comment."""
+    is_readable = file.is_file() and os.access(file, os.R_OK)
+    return is_readable and bool(re.search(rf"(?m)^[^#\n]*{setting}".encode(), file.read_bytes()))
 
 
 def _add_models(config: Path, names: list[str]) -> None:

@@ -15,7 +15,7 @@ from zoo.core.problem import Endpoint
 from zoo.core.types import PathLike
 from zoo.errors import first_few, require
 from zoo.files import atomic, records
-from zoo.serving import layout
+from zoo.serving import deployment, layout
 from zoo.serving.layout import versions
 
 _log = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False
         not (base / layout.GRAPH_FILE).exists(),
         f"{base} is one version of an export. Name the folder above it.",
     )
+    for folder in (base, base.parent):
+        deployment.warn_of_padded_batching(folder)
     from zoo.serving import signatures, verify
 
     _log.info("Exporting %s and verifying it in graph mode.", model.name)
@@ -40,7 +42,8 @@ def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False
     scratch = base / f"{atomic.PARTIAL_PREFIX}{secrets.token_hex(4)}"
     scratch.mkdir(parents=True)
     try:
-        _write(model, endpoints, scratch)
+        with atomic.naming_a_full_disk(base):
+            _write(model, endpoints, scratch)
         verify.verify(scratch, endpoints)
         if not force and (published := versions(base)):
             old, new = map(verify.describe_signatures, (published[-1], scratch))
