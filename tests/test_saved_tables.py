@@ -78,3 +78,41 @@ def test_an_answer_can_be_solved_again_and_again():
         prices = trading.PROBLEM.parse(table, trading.PROBLEM.options())
         table = with_columns(prices, {"position": np.ones(3, int)})
     assert table.column_names[2:] == ["input_input_position", "input_position", "position"]
+
+
+@pytest.mark.parametrize("scales", [(1, 1, 1), (10**3, 10**3, 10**6), (10**9,) * 3])
+def test_unix_times_in_any_unit(read, scales):
+    rows = (f"{(20_179 + n) * 86_400 * scale},7\n" for n, scale in enumerate(scales))
+    assert read(trading, "date,close\n" + "".join(rows)).days.tolist() == [20_179, 20_180, 20_181]
+
+
+def test_several_assets_and_a_missing_header_are_named(read, caplog):
+    rows = [f"2025-02-0{day},{name},{day}\n" for name in ("AAA", "BBB") for day in (3, 4, 5, 6)]
+    with pytest.raises(UserError, match=r"'firm' holds 2 assets \(AAA, BBB\)"):
+        read(trading, "date,firm,close\n" + "".join(rows))
+    with pytest.raises(UserError, match="is also the date of data row 1"):
+        read(trading, "date,volume,close\n2025-02-03,70,1\n2025-02-03,80,1\n")
+    with pytest.raises(UserError, match="the table has no header"):
+        read(trading, "".join(rows[:4]))
+    read(trading, "date,Ticker,close\n" + "".join(rows[:2] + rows[6:]))
+    assert "'Ticker' holds 2 assets (AAA, BBB), which are read as one" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "angle,place,spin,speed",
+        "Pole Angle,Cart Position,Pole Angular Velocity,Cart Velocity",
+        "theta,x,theta_dot,x_dot",
+        "obs_2,obs_0,obs_3,obs_1",
+        "s3,s1,s4,s2",
+    ],
+)
+def test_observations_are_put_in_order_by_their_names(read, caplog, header):
+    assert read(control, f"{header}\n0.3,0.1,0.4,0.2\n").tolist() == [[0.1, 0.2, 0.3, 0.4]]
+    assert not caplog.text
+
+
+def test_unknown_names_of_observations_are_warned_of(read, caplog):
+    assert read(control, "d,c,b,a\n1,2,3,4\n").tolist() == [[1, 2, 3, 4]]
+    assert "in the table's order: d, c, b, a" in caplog.text

@@ -53,3 +53,41 @@ gymnasium.register("Broken-v0", Broken)
 gymnasium.register("Corridor-v0", Corridor)
 gymnasium.register("Dial-v0", Dial, max_episode_steps=5)
 gymnasium.register("Switches-v0", Switches)
+
+
+class OldReset(Dial):
+    observation_space = spaces.Box(0, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(2, np.float32)
+
+
+class Unseeded(Corridor):
+    def reset(self):
+        return 1
+
+
+class OldStep(Corridor):
+    def step(self, action):
+        return super().step(action)[1:]
+
+
+class Misshapen(Dial):
+    observation_space = spaces.Box(0, 1, (3,))
+
+
+class Spaceless(gymnasium.Env):
+    action_space = spaces.Discrete(2)
+
+
+class Grid(Corridor):
+    action_space = spaces.MultiDiscrete([[3, 3], [2, 4]])
+
+
+class Masked(Corridor):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": np.array([0, 1, 1])}
+
+
+for kind in (OldReset, Unseeded, OldStep, Misshapen, Spaceless, Grid, Masked):
+    gymnasium.register(f"{kind.__name__}-v0", kind)

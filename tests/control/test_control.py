@@ -8,7 +8,9 @@ import tensorflow as tf
 
 import zoo
 from zoo.core.learning import Draw, Setup
+from zoo.problems.control import environments
 from zoo.problems.control.data import ControlData
+from zoo.problems.control.instances import Options
 from zoo.problems.control.model import ControlPolicy
 from zoo.problems.control.simulator import TASKS
 from zoo.problems.control.sources import play
@@ -137,3 +139,28 @@ def test_a_table_without_a_header_loses_no_row(tmp_path):
     model = zoo.load("control/cartpole")
     assert model.solve(tmp_path / "bare.csv")["actions"] == [1, 0, 1]
     assert model.solve(tmp_path / "trailing.csv")["actions"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("OldReset", "return (observation, info)"),
+        ("Unseeded", "reset must take seed and options"),
+        ("OldStep", "step must return (observation, reward, terminated, truncated, info)"),
+        ("Misshapen", "the shape (1, 2), and its space (3,)"),
+        ("Spaceless", "has no observation_space"),
+        ("Grid", "[2 4]]), and only Discrete"),
+    ],
+)
+def test_a_faulty_environment_is_not_blamed_on_gin(refuses, tmp_path, name, cause):
+    flags = f"--env=own_environments:{name}-v0", f"--run_dir={tmp_path}"
+    message = refuses("train", "--gin_file=control/quick", *flags)
+    assert cause in message
+    assert "gin" not in message
+
+
+def test_an_action_mask_is_warned_of(monkeypatch):
+    monkeypatch.setattr(environments, "warn_once", (warnings := []).append)
+    for name in ("Corridor", "Masked"):
+        environments.reset(environments.make(Options(f"own_environments:{name}-v0")), 0)
+    assert ["action mask is ignored" in each for each in warnings] == [True]

@@ -1,15 +1,15 @@
 """Making Gymnasium environments, and playing them side by side."""
 
 import contextlib
-import traceback
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from zoo.errors import UserError, require
+from zoo.errors import UserError, own_frame, require, warn_once
 from zoo.problems.control.instances import Episodes, Options, Spaces
 
 Env = gymnasium.Env[Any, Any]
@@ -18,6 +18,10 @@ Act = Callable[[np.ndarray], np.ndarray]
 
 _USUAL_STEPS, _MAX_SIZE = 1_000, 10_000
 _SIDE_BY_SIDE = 128
+_CONTRACTS = {
+    "reset": "reset must take seed and options, and return (observation, info).",
+    "step": "step must return (observation, reward, terminated, truncated, info).",
+}
 
 
 def make(options: Options) -> Env:
@@ -39,6 +43,8 @@ def make(options: Options) -> Env:
 
 
 def spaces_of(env: Env, name: str) -> Spaces:
+    for needed in ("observation_space", "action_space"):
+        require(hasattr(env, needed), f"{name} has no {needed}. Set one in its constructor.")
     seen, done = env.observation_space, env.action_space
     require(
         isinstance(seen, Box | Discrete),
@@ -48,8 +54,8 @@ def spaces_of(env: Env, name: str) -> Spaces:
     require(
         isinstance(done, Discrete)
         or (isinstance(done, Box) and len(done.shape) == 1 and done.dtype.kind == "f"),
-        f"{name} acts in {done}, and only Discrete and a one-dimensional Box of floats are "
-        "supported. Register it with an ActionWrapper.",
+        f"{name} acts in {' '.join(str(done).split())}, and only Discrete and a one-dimensional "
+        "Box of floats are supported. Register it with an ActionWrapper.",
     )
     for space in (seen, done):
         require(
@@ -68,9 +74,12 @@ def spaces_of(env: Env, name: str) -> Spaces:
     return Spaces(list(seen.shape or [1]), states, choices, low, high)
 
 
-def _as_input(observation: Any) -> np.ndarray:
+def _as_input(env: Env, observation: Any) -> np.ndarray:
     """A copy, since some environments reuse their array."""
-    return np.array(observation, np.float32, ndmin=1)
+    values, shape = np.array(observation, np.float32, ndmin=1), env.observation_space.shape or (1,)
+    if values.size != math.prod(shape):
+        raise ValueError(f"the observation has the shape {values.shape}, and its space {shape}")
+    return values
 
 
 def step(env: Env, action: Any) -> tuple[np.ndarray, float, bool, bool]:
@@ -79,29 +88,38 @@ def step(env: Env, action: Any) -> tuple[np.ndarray, float, bool, bool]:
     typed = array if array.ndim else int(array)
     try:
         observation, reward, terminated, truncated, _ = env.step(typed)
-        return _as_input(observation), float(reward), bool(terminated), bool(truncated)
+        return _as_input(env, observation), float(reward), bool(terminated), bool(truncated)
     except Exception as error:
         raise _failure("step", error) from error
 
 
 def reset(env: Env, seed: int | None) -> np.ndarray:
     try:
-        observation, _ = env.reset(seed=seed)
-        return _as_input(observation)
+        result = env.reset(seed=seed)
+        # An observation of two entries would unpack as well.
+        if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+            raise ValueError(f"it returned {' '.join(repr(result).split())[:80]}")
+        observation, info = result
+        if "action_mask" in (info or ()) or hasattr(env.unwrapped, "action_masks"):
+            warn_once("The environment's action mask is ignored, so any action may be taken.")
+        return _as_input(env, observation)
     except Exception as error:
         raise _failure("reset", error) from error
 
 
+def _is_info(content: Any) -> bool:
+    return content is None or isinstance(content, Mapping)
+
+
 def _failure(call: str, error: Exception) -> UserError:
-    """Names the line, since the fault is most likely in the user's own environment."""
-    frames = traceback.extract_tb(error.__traceback__)
-    outside = (frame for frame in frames if "site-packages" not in frame.filename)
-    own = [frame for frame in outside if frame.filename != __file__]
-    frame = (own or frames)[-1]
-    return UserError(
-        f"The environment's {call} failed at {frame.filename}, line {frame.lineno}: "
-        f"{type(error).__name__}: {' '.join(str(error).split())}"
-    )
+    """Names the line in the user's environment that failed, or else the rule that it broke."""
+    cause = f"{type(error).__name__}: {' '.join(str(error).split())}"
+    if frame := own_frame(error):
+        return UserError(
+            f"The environment's {call} failed at {frame.filename}, line {frame.lineno}: {cause}"
+        )
+    contract = f" In Gymnasium, {_CONTRACTS[call]}" if call in _CONTRACTS else ""
+    return UserError(f"The environment's {call} failed ({cause}).{contract}")
 
 
 def play(episodes: Episodes, act: Act) -> np.ndarray:

@@ -7,28 +7,27 @@ import numpy as np
 from zoo.errors import UserError, require, warn_once
 from zoo.files import headers, tables
 from zoo.files.cells import Cells
+from zoo.problems.control.columns import in_observation_order
 from zoo.problems.control.instances import MAX_ROWS, Spaces
 
 
-def read_observations(table: tables.Table) -> np.ndarray:
-    """Every column is one value of an observation, in order."""
+def read_observations(table: tables.Table, env: str) -> np.ndarray:
+    """Every column is one entry of an observation."""
     cells = tables.read_whole([table], max_rows=MAX_ROWS)
     require(len(cells) > 0, "the table has no rows.")
     names = _value_columns(cells)
-    observations = np.column_stack(
-        [cells.complete(name, cells.numbers(name).values, "a number") for name in names]
-    )
+    values = {name: cells.complete(name, cells.numbers(name).values, "a number") for name in names}
     if table.header_in_doubt:
         require(
             all(map(str.isdigit, names)),
             "the first row could hold names or values. Add a header row.",
         )
-        if not (observations % 1).any():
+        if not any((column % 1).any() for column in values.values()):
             warn_once(
                 f"{table.name}: the first row, {', '.join(names[:8])}, is taken for the header. "
                 "If it is an observation, add a header row."
             )
-    return observations
+    return np.column_stack([values[name] for name in in_observation_order(names, env, table.name)])
 
 
 def _value_columns(cells: Cells) -> list[str]:

@@ -35,11 +35,11 @@ class Control(Problem):
     parts = ("data", "model", "sources")
 
     def read(self, path: Path, options: Options) -> np.ndarray:
-        return files.read_observations(options.open_table(path, may_lack_header=True))
+        return files.read_observations(options.open_table(path, may_lack_header=True), options.env)
 
     def parse(self, content: Any, options: Options) -> np.ndarray:
-        if hasattr(content, "items"):
-            return files.read_observations(options.table_from(content))
+        if hasattr(content, "items") or hasattr(content, "schema"):
+            return files.read_observations(options.table_from(content), options.env)
         return files.parse_observations(content)
 
     def bind(self, instance: np.ndarray, model: "Model") -> np.ndarray:

@@ -1,17 +1,19 @@
 """Prices from tables, and tables with positions."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from zoo.errors import require, warn_once
+from zoo.errors import UserError, first_few, require, warn_once
 from zoo.files import headers, tables
-from zoo.files.cells import Cells, column_key
+from zoo.files.cells import Cells, are_numbers, column_key
 from zoo.problems.trading.instances import LAG, MAX_DAYS, WINDOW, Options, Prices, iso
 
-# Excel's serial days from 1930, and Unix seconds and milliseconds from 1973; all until 2100.
-_COUNTS_OF_TIME = ((10_959, 73_051, 1, -25_569), (1e8, 4.1e9, 86_400, 0), (1e11, 4.1e12, 864e5, 0))
+# Excel's serial days from 1930, and Unix seconds to nanoseconds from 1973; all until 2100.
+_SERIAL_DAYS, _SERIAL_1970, _UNIX_SECONDS = (10_959, 73_051), 25_569, (1e8, 4.1e9)
+_ASSET_COLUMNS = ("symbol", "ticker", "asset", "instrument", "isin", "pair", "stock", "coin")
 
 
 def read_prices(table: tables.Table, options: Options) -> Prices:
@@ -27,6 +29,8 @@ def read_prices(table: tables.Table, options: Options) -> Prices:
     rows = np.argsort(days, kind="stable")
     if (twice := np.flatnonzero(np.diff(days[rows]) == 0)).size:
         first, second = rows[twice[0] : twice[0] + 2]
+        if found := _asset_column(cells, days, (date, close)):
+            raise UserError(f"{found}, and the model trades one. Keep the rows of one asset.")
         raise cells.fault(
             date, second, f"is also the date of data row {first + 1}. Give one close a day"
         )
@@ -54,14 +58,36 @@ def _days(cells: Cells, column: str) -> np.ndarray:
     days = cells.days(column)[0].values
     if np.isnan(days).all():
         numbers = cells.numbers(column).values
-        for low, high, per_day, first_day in _COUNTS_OF_TIME:
-            if not ((numbers < low) | (numbers > high)).any():
-                days = numbers // per_day + first_day
+        if not ((numbers < _SERIAL_DAYS[0]) | (numbers > _SERIAL_DAYS[1])).any():
+            days = numbers // 1 - _SERIAL_1970
+        # Row by row, since some exchanges changed their unit in the middle of their history.
+        for seconds in (numbers / per_second for per_second in (1, 1e3, 1e6, 1e9)):
+            fits = (seconds >= _UNIX_SECONDS[0]) & (seconds <= _UNIX_SECONDS[1])
+            days = np.where(fits, seconds // 86_400, days)
     return cells.complete(column, days, "a date such as 2024-01-31").astype(int)
+
+
+def _asset_column(cells: Cells, days: np.ndarray, others: Sequence[str]) -> str | None:
+    """Describes the column that tells several assets apart, if there is one."""
+    for name in cells.rows.column_names:
+        assets, codes = cells.categories(name)
+        are_names = not are_numbers(assets) or column_key(name).endswith(("id", "code", "no"))
+        is_key = len(set(zip(days, codes, strict=True))) == len(days)
+        if name not in others and are_names and is_key and not any(":" in x[:3] for x in assets):
+            return _describe_assets(name, assets)
+    return None
+
+
+def _describe_assets(column: str, assets: Sequence[str]) -> str:
+    return f"the column '{column}' holds {len(assets):,} assets ({first_few(assets, 4)[:100]})"
 
 
 def _warn_of_oddities(prices: Prices, options: Options) -> None:
     table = prices.table
+    for name in table.rows.column_names:
+        assets = table.categories(name).texts if column_key(name) in _ASSET_COLUMNS else []
+        if len(assets := list(filter(None, assets))) > 1:
+            warn_once(f"{table.source}: {_describe_assets(name, assets)}, which are read as one.")
     adjusted = [name for name in table.rows.column_names if column_key(name).startswith("adj")]
     if adjusted and column_key(options.close) == "close":
         warn_once(f'{table.source}: to count dividends and splits, pass --close="{adjusted[0]}".')
