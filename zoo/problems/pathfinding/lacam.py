@@ -8,7 +8,7 @@ import numpy as np
 from zoo.core.kernels import allocating_kernel
 from zoo.problems.pathfinding import pibt
 from zoo.problems.pathfinding.answers import IMPOSSIBLE, OUT_OF_STEPS, OUT_OF_TIME, Plan
-from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.instances import GOAL_TOLL, Scenario
 from zoo.problems.pathfinding.pibt import NONE, Step, World
 
 _MOVES_PER_ROUND, _MOST_POSITIONS_KEPT = 20_000, 100_000_000
@@ -44,7 +44,9 @@ class Lacam:
 
     def __init__(self, scenario: Scenario, seed: int):
         self._world = world = World.of(scenario)
-        self._step, self._tie_breaks = Step.of(world), scenario.shortest / scenario.free.size
+        # Chance now and then outweighs a toll, or robots in an aisle could go round for very long.
+        self._step = Step.of(world, noise=GOAL_TOLL + 1.0)
+        self._tie_breaks = scenario.shortest / scenario.free.size
         self._tree = _Tree(
             cells=world.starts[None].copy(),
             steps_off_goal=np.zeros((1, len(world.starts)), np.int32),

@@ -34,14 +34,16 @@ class Step(NamedTuple):
     pusher: np.ndarray
     partner: np.ndarray
     scores: np.ndarray
+    noise: float
+    """The most that chance adds to a tolled distance, in steps; up to `GOAL_TOLL + 1`."""
 
     @classmethod
-    def of(cls, world: World) -> "Step":
+    def of(cls, world: World, noise: float = 1.0) -> "Step":
         robots = len(world.starts)
         occupant, claimant = np.full((2, len(world.moves)), NONE)
         target, tried, pusher, partner = np.zeros((4, robots), np.int64)
         ranked = np.zeros((robots, 5), np.int64)
-        return cls(occupant, claimant, target, ranked, tried, pusher, partner, np.zeros(5))
+        return cls(occupant, claimant, target, ranked, tried, pusher, partner, np.zeros(5), noise)
 
 
 @kernel
@@ -129,7 +131,7 @@ def _sort_cells(world: World, step: Step, here: int, robot: int, sign: int) -> N
     for move in range(5):
         cell, position = world.moves[here, move], move
         # Neighbours' tolled distances differ by a few steps, so these never outweigh a plain one.
-        tie_break = distances[cell, 1] - distances[here, 1] + np.random.random()
+        tie_break = distances[cell, 1] - distances[here, 1] + step.noise * np.random.random()
         score = sign * distances[cell, 0] + tie_break / (4 * (GOAL_TOLL + 1))
         score = np.inf if move > 0 and cell == here else score
         while position > 0 and scores[position - 1] > score:

@@ -14,6 +14,7 @@ def main() -> None:
         os.dup2(2, 1)  # What HiGHS prints must not mix with the reply.
         options = arguments.get("options", {}) | {"time_limit": max(deadline - time.time(), 0)}
         pickle.dump(getattr(optimize, solver)(**arguments | {"options": options}), reply)
+    os._exit(0)  # The parent waits for the exit, and Python's own takes tenths of a second.
 
 
 if __name__ == "__main__":
