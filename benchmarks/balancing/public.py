@@ -2,7 +2,7 @@
 
 import csv
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -65,14 +65,19 @@ def by_tuned_rule(setting: str, traces: Sequence[Trace]) -> np.ndarray:
     return np.array(chosen).T
 
 
-def times_under(method: str | zoo.Model, setting: str, traces: Sequence[Trace]) -> np.ndarray:
+def times_under(
+    method: str | zoo.Model,
+    setting: str,
+    traces: Sequence[Trace],
+    rules: Mapping[str, baselines.Rule] = baselines.RULES,
+) -> np.ndarray:
     """Completion times under a rule or a model, `[traces, jobs]`."""
     if isinstance(method, zoo.Model):
         choices = Dispatcher(method.network)(traces)
     elif method == "tuned":
         choices = list(by_tuned_rule(setting, traces))
     else:
-        choices = list(map(baselines.RULES[method], traces))
+        choices = list(map(rules[method], traces))
     return np.array(list(map(baselines.completion_times, traces, choices)))
 
 

@@ -36,7 +36,10 @@ def show_noise() -> None:
         for noise in (0, 0.25, 0.5, 1):
             rng = np.random.default_rng(0)
             traces = [with_noise(trace, noise, rng) for trace in traces_of(setting)]
-            methods = {"policy": zoo.load("balancing"), **{r: r for r in ("lwl", "ect", "sed")}}
+            methods = {
+                "policy": zoo.load("balancing"),
+                **{r: r for r in ("lwl", "ect", "jsq", "sed")},
+            }
             means = {n: round(times_under(m, setting, traces).mean()) for n, m in methods.items()}
             print(setting, f"noise {noise}", means, flush=True)
 

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -109,3 +111,59 @@ def test_an_overload_is_warned_of(monkeypatch):
 def test_large_numbers_are_no_timestamps(tmp_path):
     trace = read(tmp_path, "arrival,size\n20100500,4\n20100512,1\n")
     assert trace.arrival.tolist() == [0, 12]
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("date,time,size\n2025-06-02,09:00:10,4\n2025-06-03,09:00:00,4\n", "time"),
+        ("date,time,size\n2025-06-02,09:00:10,4\n2025-06-03,09:00:00,4\n", "date"),
+        ("Datum;Zeit;size\n30.06.2025;9:00:10;4\n01.07.2025;9:00;4\n", "zeit"),
+        ("due,day,t,size\n2026-01-01,2 Jun 25,9:00:10 AM,4\n2026-01-01,3 Jun 25,9:00 AM,4\n", "t"),
+        ("t,size\nMon Mar  3 08:15:10 2025,4\nTue Mar 04 08:15:00 2025,4\n", "t"),
+        ("t,size\nMon Mar 3 08:15:10 UTC 2025,4\nTue Mar 4 09:15:00 +0100 2025,4\n", "t"),
+        ("t,size\n[Mon Mar 03 08:15:10.0 2025],4\nTue Mar 4 07:15:00 2025 -0100,4\n", "t"),
+    ],
+)
+def test_timestamps_in_two_columns_or_with_the_year_last(tmp_path, text, column):
+    assert read(tmp_path, text, arrival=column).arrival.tolist() == [0, 86_390]
+
+
+def test_days_that_cannot_be_joined_to_the_times_are_named(tmp_path, caplog):
+    with pytest.raises(zoo.UserError, match="could be in any of sent, paid"):
+        read(tmp_path, "sent,paid,arrival,size\n2025-01-13,2025-01-14,9:00,1\n")
+    rows = [f"{day},{10 * n},1\n" for day in ("Mon", "Tue") for n in range(4)]
+    read(tmp_path, "day,arrival,size\n" + "".join(rows[:4]) + "Tue,40,1\n")
+    assert not caplog.text
+    read(tmp_path, "day,arrival,size\n" + "".join(rows))
+    assert "'arrival' seems to start anew with each 'day'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("arrival", "gap"),
+    [
+        ([1741078801000000060, 1741078801000000000], 60),
+        (["1741078801000000060", "1,741,078,801,000,000,000"], 60),
+        (["1741078801,00000006", "1741078801,0"], 6e-8),
+        ([Decimal("1741078801.000000060"), Decimal("1741078801")], 6e-8),
+    ],
+)
+def test_no_digit_of_a_long_time_is_lost(arrival, gap):
+    trace = PROBLEM.parse({"arrival": arrival, "size": [1, 1]}, Options([1]))
+    assert trace.arrival.tolist() == [0, gap]
+
+
+@pytest.mark.parametrize(
+    ("times", "warning"),
+    [
+        (["1.70000E+12", "1.70001E+12"], "A spreadsheet seems to have rounded them"),
+        (["1,7E+12", "1,7E+12"], "A spreadsheet seems to have rounded them"),
+        (["1700000000000", "1700010000000"], "rounded to more than a job's duration"),
+        (["3/14/2025 9:59", "3/14/2025 10:00"], "rounded to more than a job's duration"),
+        (["2025-03-14 9:59:01", "2025-03-14 9:59:02"], None),
+        (["0", "600"], None),
+    ],
+)
+def test_rounded_times_are_warned_of(tmp_path, caplog, times, warning):
+    read(tmp_path, "arrival;size\n" + "".join(f"{time};5\n" for time in 3 * times))
+    assert warning in caplog.text if warning else not caplog.text

@@ -74,7 +74,7 @@ def test_odd_traces(shipped, tmp_path):
     assert shipped.solve({"arrival": [1], "size": [6]}, rates=2)["p99_jct"] == 3
 
 
-@pytest.mark.parametrize(("setting", "most"), [("ten_uniform", 0.93), ("two_pareto", 0.85)])
+@pytest.mark.parametrize(("setting", "most"), [("ten_uniform", 0.95), ("two_pareto", 0.85)])
 def test_the_shipped_weights_keep_their_score(shipped, setting, most):
     rows = {
         row["method"]: row for row in zoo.evaluate(shipped, instances=12, setting=setting)["rows"]

@@ -28,15 +28,36 @@ WORKED = Trace(np.array([0.0, 1.0, 2.0, 2.5]), SIZES, SIZES, np.array([1.0, 2.0]
     ],
 )
 def test_a_worked_trace(rule, servers, times):
-    assert baselines.RULES[rule](WORKED).tolist() == servers
+    assert baselines.PUBLISHED_RULES[rule](WORKED).tolist() == servers
     assert baselines.completion_times(WORKED, np.array(servers)).tolist() == times
+
+
+def test_ties_go_to_the_server_that_suits_the_rule():
+    assert baselines.RULES["lwl"](WORKED).tolist() == [1, 0, 1, 1]
+    assert baselines.RULES["jsq"](WORKED)[0] == 1
+    assert baselines.RULES["sed"](WORKED)[:2].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("rule", baselines.RULES)
+@settings(max_examples=10)
+@given(rates=st.permutations([0.5, 1.0, 1.0, 2.0, 4.0]))
+def test_no_rule_depends_on_the_order_of_the_servers(rule, rates):
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 9, 200).astype(float)
+    arrival = rng.integers(3, size=200).cumsum().astype(float)
+
+    def times(rates):
+        trace = Trace(arrival, sizes, sizes, np.array(rates))
+        return baselines.completion_times(trace, baselines.RULES[rule](trace)).tolist()
+
+    assert times(rates) == times(sorted(rates))
 
 
 def test_rules_see_estimates_and_idle_servers_but_pay_true_sizes():
     misled = dataclasses.replace(
         WORKED, estimate=np.array([0.5, 100.0, 1.0, 3.0]), size=SIZES / [1, 6, 1, 1]
     )
-    assert baselines.RULES["lwl"](misled).tolist() == [0, 1, 1, 1]
+    assert baselines.PUBLISHED_RULES["lwl"](misled).tolist() == [0, 1, 1, 1]
     assert baselines.completion_times(misled, np.array([0, 1, 1, 1])).tolist() == [4, 0.5, 0.5, 1.5]
 
 
@@ -79,8 +100,13 @@ def test_the_recurrence_equals_the_queues(seed, floors):
 def test_every_row_of_the_reference(public_data):
     from benchmarks.balancing.public import read_rows, times_under, traces_of
 
+    for setting, mean in (("ten_uniform", 1339.0), ("ten_pareto", 872.9)):
+        assert times_under("lwl", setting, traces_of(setting)).mean() == pytest.approx(
+            mean, abs=0.05
+        )
     for row in read_rows("reference.csv"):
-        times = times_under(row["policy"], row["setting"], traces_of(row["setting"], row["trace"]))
+        traces = traces_of(row["setting"], row["trace"])
+        times = times_under(row["policy"], row["setting"], traces, baselines.PUBLISHED_RULES)
         found = times.sum(), pytest.approx(np.percentile(times, 99), abs=0.5)
         assert found == (int(row["total_time"]), int(row["p99_jct"])), row
 

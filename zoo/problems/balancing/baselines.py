@@ -1,5 +1,6 @@
 """The classical rules, and the completion times and answer that follow from any choices."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.problems.balancing.instances import Trace
+
+Rule = Callable[[Trace], np.ndarray]
 
 _BY_SCORE = ("queued_work", "queued_time", "jsq", "sed", "ect", "lwl")
 
@@ -59,13 +62,31 @@ def _by_score(rule: str, trace: Trace) -> np.ndarray:
 def _run(rule: str, trace: Trace, servers: np.ndarray) -> np.ndarray:
     from zoo.problems.balancing import kernels
 
-    jobs = (np.array(x, float) for x in (trace.arrival, trace.size, trace.estimate, trace.rates))
-    unwatched = np.zeros((0, len(trace.rates)))
-    return kernels.dispatch(getattr(kernels, rule.upper()), *jobs, trace.floors, servers, unwatched)
+    given = trace.arrival, trace.size, trace.estimate, trace.rates
+    arrival, size, estimate, rates = (np.array(values, float) for values in given)
+    code, unwatched = getattr(kernels, rule.upper()), np.zeros((0, len(rates)))
+    return kernels.dispatch(code, arrival, size, estimate, rates, trace.floors, servers, unwatched)
 
 
-RULES: dict[str, Callable[[Trace], np.ndarray]] = {
+def _in_order_of_rate(rule: Rule, fastest_first: bool, trace: Trace) -> np.ndarray:
+    order = np.argsort(-trace.rates if fastest_first else trace.rates, kind="stable")
+    servers: np.ndarray = order[rule(dataclasses.replace(trace, rates=trace.rates[order]))]
+    return servers
+
+
+PUBLISHED_RULES: dict[str, Rule] = {
     "round_robin": round_robin,
     **{rule: functools.partial(_by_score, rule) for rule in _BY_SCORE},
     "sita_e": sita_e,
 }
+"""As in the published benchmark: ties go to the server that is listed first."""
+
+RULES: dict[str, Rule] = {
+    name: functools.partial(_in_order_of_rate, rule, name not in ("sed", "ect"))
+    for name, rule in PUBLISHED_RULES.items()
+}
+"""Each rule in its better form, whatever the servers' order.
+
+Ties go to the fastest server, and so do the smallest jobs of `sita_e`. Where `sed` or `ect` tie,
+the job would finish as soon on either server, so it is better to keep the faster one free.
+"""

@@ -6,13 +6,20 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core import loops
-from zoo.core.policy import Policy
+from zoo.core.policy import Decision, Policy
 from zoo.core.types import Nest, Tensor
 from zoo.problems.balancing.instances import Trace
 from zoo.problems.balancing.simulator import BalancingSimulator, State, Traces, stack
 
 _PIECE = 500
 _SIMULATOR = BalancingSimulator()
+
+
+def likeliest_server(decision: Decision, rates: Tensor) -> Tensor:
+    """Ties go to the fastest server, as in the rules, so that the servers' order never matters."""
+    logits = decision.distribution.logits_parameter()
+    is_best = logits >= tf.reduce_max(logits, axis=-1, keepdims=True)
+    return tf.argmax(tf.where(is_best, rates, -tf.ones_like(rates)), -1, tf.int32)
 
 
 class Dispatcher:
@@ -35,7 +42,7 @@ class Dispatcher:
     def _play(self, piece: Traces, state: State) -> tuple[State, Tensor]:
         def advance(state: State, _: Tensor) -> tuple[State, Nest]:
             decision = self._policy.step(piece, _SIMULATOR.observe(piece, state), ())[0]
-            server = decision.distribution.mode()
+            server = likeliest_server(decision, piece.rates[:, None])
             return _SIMULATOR.step(piece, state, server, None)[0], server
 
         return loops.scan(advance, state._replace(time=0 * state.time), _PIECE)

@@ -1,14 +1,14 @@
 """The queues job by job, compiled. This shares no code with the TensorFlow simulator."""
 
-import numba
 import numpy as np
 
+from zoo.core.kernels import allocating_kernel
 from zoo.problems.balancing.instances import OVERDUE
 
 GIVEN, QUEUED_WORK, QUEUED_TIME, JSQ, SED, ECT, LWL = range(7)
 
 
-@numba.njit(cache=True)
+@allocating_kernel
 def dispatch(
     rule: int,
     arrival: np.ndarray,
@@ -76,6 +76,6 @@ def dispatch(
     return finish
 
 
-@numba.njit(cache=True)
+@allocating_kernel
 def _duration(size: float, rate: float, floors: bool) -> float:
     return float(np.floor(size / rate)) if floors else size / rate

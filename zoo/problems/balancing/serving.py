@@ -7,6 +7,7 @@ from zoo.core.policy import Policy
 from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.problems.balancing import features
+from zoo.problems.balancing.decoding import likeliest_server
 from zoo.problems.balancing.instances import MAX_SERVERS, MAX_VALUE, STATE_SIZE
 from zoo.serving import rows
 from zoo.serving.rows import Tensors
@@ -55,7 +56,7 @@ def make_endpoint(policy: Policy) -> Endpoint:
             tf.where(is_ok, size, zero),
             tf.where(is_ok[:, None], state, zero),
         )
-        server = policy.step((), view, ())[0].distribution.mode()
+        server = likeliest_server(policy.step((), view, ())[0], rates)
         return {
             "status": status,
             "server": tf.where(is_ok, server, -1),
