@@ -1,5 +1,7 @@
 """Encodings, typed columns, datasets in several parts, and a disk that is full."""
+# ruff: noqa: RUF001
 
+import functools
 from decimal import Decimal
 from pathlib import Path
 
@@ -149,3 +151,24 @@ def test_a_full_disk_is_one_message_with_the_name(tmp_path, name):
     assert process.returncode == 1
     assert (name or "standard output") in message
     assert "No space left" in message
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "content", "flags"),
+    [
+        ("offloading", "a.dot", "digraph { Вход [size=9, result_size=1] }", {"method": "eft"}),
+        ("routing", "a.txt", "id x y\nБаза 0 0\nВход 1 1\n", {"method": "nearest", "vehicles": 1}),
+    ],
+)
+def test_other_text_files_take_an_encoding_too(tmp_path, caplog, model, name, content, flags):
+    (tmp_path / name).write_bytes(content.encode("cp1251"))
+    assert "Вход" in str(zoo.load(model).solve(tmp_path / name, encoding="cp1251", **flags))
+    assert not caplog.text
+
+
+def test_routing_reads_a_dataset_and_names_a_constraint_in_a_title(tmp_path):
+    solve = functools.partial(zoo.load("routing").solve, method="nearest", vehicles=1)
+    parquet.write_to_dataset(pa.table({"x": [0, 3], "y": [0, 4]}), tmp_path / "stops", ["x"])
+    assert solve(tmp_path / "stops")["longest"] == 10
+    (tmp_path / "a.csv").write_text("Round 7\nVan capacity,20\nid,x,y\na,0,0\nb,3,4\nc,0,4\n")
+    assert solve(tmp_path / "a.csv")["ignored"] == ["Van capacity 20"]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from zoo.problems.offloading import generate_graph, interruptible, kernels, search
+from zoo.core import interruptible
+from zoo.problems.offloading import generate_graph, kernels, search
 from zoo.problems.offloading.instances import Instance, Platform, TaskGraph
 
 

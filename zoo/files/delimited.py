@@ -48,6 +48,7 @@ class DelimitedFile:
         # R's write.table leaves its row names, which it quotes, out of the header.
         if index == 1 and len(rows[0]) == width - 1 and re.match(r'".*"\r?\n"1"', sample):
             index, self.header = 0, ["", *rows[0]]
+        self.above = rows[:index]
         self._width, self._lines_above = max(width, len(self.header)), ends[index]
         self._lines_per_row = ends[-1] / sum(map(any, rows))
 

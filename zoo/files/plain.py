@@ -4,6 +4,7 @@ Each function takes the `name` by which its messages call the content.
 """
 
 import functools
+import json
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -36,26 +37,19 @@ def bare_key(key: object) -> str:
 def fields(
     content: Any,
     name: str,
-    example: str,
     required: Sequence[str] = (),
     optional: Sequence[str] = (),
+    *,
+    example: str | None = None,
     warn_of: str | None = None,
+    keep_nulls: bool = True,
 ) -> dict[str, Any]:
-    """As `by_key`, but a null counts as left out."""
-    found = by_key(content, name, example, (*required, *optional), warn_of)
-    for key in required:
-        require(found.get(key) is not None, f"{name} has no '{key}'. Write it as in {example}.")
-    return {key: value for key, value in found.items() if value is not None}
-
-
-def by_key(
-    content: Any, name: str, example: str, keys: Sequence[str], warn_of: str | None = None
-) -> dict[str, Any]:
-    """An object's values, by key as `keys` spells it.
+    """An object's values, by key as `required` and `optional` spell it.
 
     Remarks, such as `comment` or `$schema`, are dropped. Any other unknown key is refused, since
     what it asks for would go undone. With `warn_of`, as in "a task", it only draws a warning.
     """
+    example, keys = example or json.dumps(dict.fromkeys(required, "...")), (*required, *optional)
     if not isinstance(content, Mapping):
         raise mismatch(content, name, f"an object such as {example}")
     known = {bare_key(key): key for key in keys}
@@ -72,6 +66,9 @@ def by_key(
         raise UserError(f"{name} has the unknown key '{unknown[0]}'. {hint}")
     for key in unknown:
         warn_once(f"The key '{key}' of {warn_of} is ignored.")
+    found = {key: value for key, value in found.items() if keep_nulls or value is not None}
+    for key in required:
+        require(key in found, f"{name} has no '{key}'. Write it as in {example}.")
     return found
 
 

@@ -33,6 +33,8 @@ class Table:
     """Returns True if the file's metadata or line count already shows more rows than a limit."""
     header_in_doubt: bool = False
     """Whether the names are numbers in a file that might have had no header."""
+    titles: Sequence[str] = ()
+    """The lines above the header."""
 
     def chunks(self) -> Iterator[Cells]:
         """The rows in order, without blank ones and repeated headers; at least one chunk."""
@@ -103,7 +105,8 @@ def open_table(
         yield from data_rows(source.chunks(), header, str(path))
 
     in_doubt = may_lack_header and are_numbers(header)
-    table = Table(str(path), headers.name_columns(header), locale, read, header_in_doubt=in_doubt)
+    columns, titles = headers.name_columns(header), [" ".join(row).strip() for row in source.above]
+    table = Table(str(path), columns, locale, read, header_in_doubt=in_doubt, titles=titles)
     if isinstance(source, Worksheet):
         return table
     # Where commas or spaces separate the cells, a point is a decimal point.

@@ -91,18 +91,7 @@ def _json_fix(error: json.JSONDecodeError) -> str:
     return next(found, f"{default.removesuffix(' at')}, at {rest.splitlines()[0][:20]!r}.")
 
 
-is_list = plain.is_list
-
-
-def fields(
-    content: Any, name: str, required: Sequence[str], optional: Sequence[str] = ()
-) -> dict[str, Any]:
-    """A JSON object's values by key, nulls too. A key that is missing or unknown is an error."""
-    example = json.dumps(dict.fromkeys(required, "..."))
-    found = plain.by_key(content, name, example, (*required, *optional))
-    for key in required:
-        require(key in found, f"{name} has no '{key}'.")
-    return found
+fields, is_list = plain.fields, plain.is_list
 
 
 def to_json(content: Any) -> str:

@@ -50,6 +50,7 @@ class Worksheet:
             _log.warning("%s: reading the sheet '%s'; --sheet names another.", path, self._sheet)
         sample = samples[self._sheet]
         self._header_index = find_header(sample)
+        self.above = sample[: self._header_index]
         self.header = _fit(sample[self._header_index], max(map(len, sample)))
 
     def chunks(self) -> Iterator[pa.Table]:

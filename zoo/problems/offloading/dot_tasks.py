@@ -1,12 +1,11 @@
 """The tasks and dependencies that a DOT graph stands for, with warnings where it may mislead."""
 
-import dataclasses
 from typing import NamedTuple
 
 from zoo.errors import UserError, first_few, warn_once
 from zoo.files import plain
 from zoo.problems.offloading.dot import COMPASS_POINTS, Attributes, Digraph
-from zoo.problems.offloading.instances import MAX_BYTES, Platform, TaskId
+from zoo.problems.offloading.instances import MAX_BYTES, PLATFORM_FLAGS, TaskId
 
 RESULT_KEYS = ("result_size", "expect_size")
 _SIZE_KEYS = {plain.bare_key(key): key for key in ("size", *RESULT_KEYS)}
@@ -138,7 +137,7 @@ def _warn_of_ignored_attributes(graph: Digraph, source: object) -> None:
     if unknown := sorted(keys - _REMARKS - _SIZE_KEYS.keys()):
         spelled = [repr(graph.spellings[key][:40]) for key in unknown]
         warn_once(f"{source}: these attributes of tasks are ignored: {', '.join(spelled)}.")
-    for flag in (option.name for option in dataclasses.fields(Platform)):
+    for flag in PLATFORM_FLAGS:
         if plain.bare_key(flag) in graph.spellings:
             warn_once(f"{source}: '{flag}' is not read from the graph. Pass --{flag} instead.")
     misleading = [

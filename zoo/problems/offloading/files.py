@@ -1,6 +1,5 @@
 """Task graphs to and from DOT and JSON."""
 
-import dataclasses
 import json
 import logging
 from collections.abc import Sequence
@@ -24,7 +23,7 @@ from zoo.problems.offloading.dot_tasks import (
 from zoo.problems.offloading.instances import (
     MAX_EDGES,
     MAX_TASKS,
-    Platform,
+    PLATFORM_FLAGS,
     TaskGraph,
     TaskId,
 )
@@ -32,15 +31,14 @@ from zoo.problems.offloading.instances import (
 _log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 32 << 20
-_FLAGS = [option.name for option in dataclasses.fields(Platform)]
 _NODE_LINK_KEYS = ("nodes", "links", "directed", "multigraph", "graph")
 """Of `networkx.node_link_data`."""
 _TASK = '{"id": "a", "size": 9000, "result_size": 40}'
 _EXAMPLE = f'{{"tasks": [{_TASK}], "edges": [["a", "b"]]}}'
 
 
-def read_graph(path: Path) -> TaskGraph:
-    content = text.read_text(path, MAX_FILE_BYTES)
+def read_graph(path: Path, encoding: str | None = None) -> TaskGraph:
+    content = text.read_text(path, MAX_FILE_BYTES, encoding)
     if text.is_json(path, content):
         return parse_graph(text.parse_json(content), path)
     tasks, edges = read_tasks(parse_dot(content, MAX_TASKS, MAX_EDGES), path)
@@ -54,9 +52,11 @@ def parse_graph(content: Any, source: object = "The graph") -> TaskGraph:
     """Reads the JSON form, as plain Python objects."""
     if isinstance(content, TaskGraph):
         content = _as_json(content)
-    keys = ("tasks", "edges", *_NODE_LINK_KEYS, *_FLAGS)
-    given = plain.fields(content, "the graph", _EXAMPLE, optional=keys, warn_of="the graph")
-    for flag in _FLAGS:
+    keys = ("tasks", "edges", *_NODE_LINK_KEYS, *PLATFORM_FLAGS)
+    given = plain.fields(
+        content, "the graph", optional=keys, warn_of="the graph", example=_EXAMPLE, keep_nulls=False
+    )
+    for flag in PLATFORM_FLAGS:
         require(
             flag not in given, f"'{flag}' is not read from the graph. Remove it, and pass --{flag}."
         )
@@ -119,7 +119,9 @@ def _either(given: Json, key: str, alias: str, owner: str) -> Any:
 
 def _parse_task(content: Any, index: int, source: object) -> Task:
     keys = ("id", "size", *RESULT_KEYS)
-    given = plain.fields(content, f"tasks[{index}]", _TASK, optional=keys, warn_of="a task")
+    given = plain.fields(
+        content, f"tasks[{index}]", optional=keys, warn_of="a task", example=_TASK, keep_nulls=False
+    )
     name = plain.identifier(given.get("id", index), f"the id of tasks[{index}]")
     place = f"task '{name}'"
     require("size" in given, f"{place} has no size. Give it one, in bytes.")
@@ -136,7 +138,9 @@ def _parse_edge(content: Any, index: int) -> Edge:
     form, ends = '[parent, child] or {"from": parent, "to": child}', content
     if not plain.is_list(content):
         keys = ("from", "source", "to", "target")
-        given = plain.fields(content, place, form, optional=keys, warn_of="an edge")
+        given = plain.fields(
+            content, place, optional=keys, warn_of="an edge", example=form, keep_nulls=False
+        )
         ends = [_either(given, *pair, "In an edge,") for pair in (keys[:2], keys[2:])]
     if len(ends) != 2 or ends[0] is None or ends[1] is None:
         raise plain.mismatch(content, place, form)

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from zoo.core.options import option
+from zoo.core.table_options import TextOptions
 from zoo.errors import UserError, require_choice, require_number
 
 TaskId: TypeAlias = str | int
@@ -30,7 +31,7 @@ LEAST_RANK_SHARE = 1e-12
 
 
 @dataclasses.dataclass(frozen=True)
-class Platform:
+class Platform(TextOptions):
     """The device, the server, the links between them, and what a good plan is."""
 
     uplink_mbps: float = option(7.0, "Upload rate, in 2^20 bits a second.")
@@ -45,10 +46,14 @@ class Platform:
     energy_weight: float = option(0.0, "From 0 (minimise latency) to 1 (minimise energy).")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in RATES:
             require_number(name, getattr(self, name), *RATE_RANGE)
         require_number("energy_weight", self.energy_weight, 0, 1)
         require_choice("rules", self.rules, RULE_SETS)
+
+
+PLATFORM_FLAGS = (*RATES, "rules", "energy_weight")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

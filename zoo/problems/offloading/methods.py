@@ -1,9 +1,10 @@
 """The ways to answer an instance with the network."""
 
+from zoo.core import interruptible
 from zoo.core.policy import Policy
 from zoo.core.problem import Budget, LearnedMethods, Method
 from zoo.core.types import Json
-from zoo.problems.offloading import baselines, decoding, interruptible, search, serving
+from zoo.problems.offloading import baselines, decoding, search, serving
 from zoo.problems.offloading.generator import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.requests import by_export, make_request

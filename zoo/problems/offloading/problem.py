@@ -34,7 +34,7 @@ class Offloading(Problem):
     parts = ("data", "model")
 
     def read(self, path: Path, options: Platform) -> Instance:
-        return Instance(files.read_graph(path), options)
+        return Instance(files.read_graph(path, options.encoding), options)
 
     def parse(self, content: Any, options: Platform) -> Instance:
         return Instance(files.parse_graph(content), options)

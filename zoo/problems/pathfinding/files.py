@@ -17,7 +17,7 @@ _EXAMPLE = '{"grid": ["...", "@.@"], "starts": [[0, 0]], "goals": [[2, 0]]}'
 
 
 def read_scenario(path: Path, options: Options) -> Scenario:
-    content = text.read_text(path, MAX_FILE_BYTES)
+    content = text.read_text(path, MAX_FILE_BYTES, options.encoding)
     if text.is_json(path, content):
         return parse_scenario(text.parse_json(content), options)
     require(
@@ -26,7 +26,7 @@ def read_scenario(path: Path, options: Options) -> Scenario:
     )
     robots = movingai.parse_scenario(content, options.agents)
     map_path = Path(options.map) if options.map else _find_map(path, robots[0].map_name)
-    free = read_map(map_path)
+    free = read_map(map_path, options.encoding)
     for robot in robots:
         require(
             robot.map_name == robots[0].map_name,
@@ -45,14 +45,16 @@ def read_scenario(path: Path, options: Options) -> Scenario:
 
 def parse_scenario(content: Any, options: Options) -> Scenario:
     """`grid` holds rows of map letters, or of numbers with 0 for free. `--map` may stand for it."""
-    given = plain.fields(content, "the scenario", _EXAMPLE, ("starts", "goals"), ("grid",))
+    given = plain.fields(
+        content, "the scenario", ("starts", "goals"), ("grid",), example=_EXAMPLE, keep_nulls=False
+    )
     if "grid" in given:
         free = _parse_grid(given["grid"])
         if options.map is not None:
             warn_once("The scenario has its own grid, so --map does not apply.")
     else:
         require(options.map is not None, "the scenario has no 'grid'. Add one, or pass --map.")
-        free = read_map(Path(str(options.map)))
+        free = read_map(Path(str(options.map)), options.encoding)
     if plain.is_list(given["starts"]):  # Before the time that it takes to check each one.
         check_size(free.size, options.agents or len(given["starts"]))
     starts, goals = (_points(given[key], key) for key in ("starts", "goals"))
@@ -73,9 +75,9 @@ def _find_map(scenario: Path, name: str) -> Path:
     raise UserError(f"its map '{name[:80]}' is not beside it or in maps/. Name it with --map.")
 
 
-def read_map(path: Path) -> np.ndarray:
+def read_map(path: Path, encoding: str | None = None) -> np.ndarray:
     with text.naming(path):
-        return movingai.parse_map(text.read_text(path, MAX_FILE_BYTES))
+        return movingai.parse_map(text.read_text(path, MAX_FILE_BYTES, encoding))
 
 
 def _parse_grid(grid: Any) -> np.ndarray:

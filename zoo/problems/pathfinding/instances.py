@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from zoo.core.options import option
+from zoo.core.table_options import TextOptions
 from zoo.errors import require, require_whole
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ GOAL_TOLL = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class Options(TextOptions):
     map: str | None = option(None, "The .map file of a .scen; else the one that it names.", str)
     agents: int | None = option(None, "How many robots to take, from the first; else all.", int)
     max_steps: int | None = option(
@@ -31,6 +32,7 @@ class Options:
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name, most in (("agents", MAX_ROBOTS), ("max_steps", MAX_STEPS)):
             if (value := getattr(self, name)) is not None:
                 require_whole(name, value, high=most)

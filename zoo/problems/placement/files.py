@@ -25,13 +25,20 @@ _NODE = '{"name": "a", "slots": 4, "running": {"redis": 1}}'
 
 
 def read_batch(path: Path, options: Options) -> Batch:
-    content = text.parse_json(text.read_text(path, MAX_FILE_BYTES))
+    content = text.parse_json(text.read_text(path, MAX_FILE_BYTES, options.encoding))
     return dataclasses.replace(parse_batch(content, options), source=str(path))
 
 
 def parse_batch(content: Any, options: Options) -> Batch:
     """Reads the JSON form, as plain Python objects."""
-    given = plain.fields(content, "the batch", EXAMPLE, ("nodes", "containers"), _OPTIONAL_KEYS)
+    given = plain.fields(
+        content,
+        "the batch",
+        ("nodes", "containers"),
+        _OPTIONAL_KEYS,
+        example=EXAMPLE,
+        keep_nulls=False,
+    )
     slots = _count(given["slots"], "slots") if "slots" in given else None
     nodes = _nodes(given["nodes"], slots)
     containers = _counts_by_app(given["containers"], "containers")
@@ -63,7 +70,9 @@ def _nodes(content: Any, slots: int | None) -> list[Node]:
     for index, entry in enumerate(content):
         place, given = f"nodes[{index}]", {"name": entry}
         if isinstance(entry, Mapping):
-            given = plain.fields(entry, place, _NODE, optional=("name", "slots", "running"))
+            given = plain.fields(
+                entry, place, optional=("name", "slots", "running"), example=_NODE, keep_nulls=False
+            )
         name = plain.identifier(given.get("name", index), f"{place}: name")
         require(str(name) not in nodes, f"{place}: two nodes are named {name!r}. Rename one.")
         nodes[str(name)] = Node(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from zoo.core import interruptible
 from zoo.core.problem import LearnedMethods, Method
 from zoo.problems.placement import decoding, search, serving
 from zoo.problems.placement.instances import Cluster, empty_cluster
@@ -31,7 +32,8 @@ class PlacementMethods(LearnedMethods):
         return search.in_one_pass(place, self._rates)
 
     def _place(self, cluster: Cluster) -> np.ndarray:
-        counts: np.ndarray = self._one_pass(make_request([cluster])).numpy()[0].astype(int)
+        placed = interruptible.call(self._one_pass, make_request([cluster]))
+        counts: np.ndarray = placed.numpy()[0].astype(int)
         return counts
 
     def _compiled(self, place: search.Placer) -> search.Placer:

@@ -57,7 +57,7 @@ class Placement(Problem):
 
     def read(self, path: Path, options: Options) -> Batch | tables.Table:
         """A batch to place, or a profile to train on."""
-        if path.suffix.lower() in tables.SUFFIXES:
+        if path.suffix.lower() in tables.SUFFIXES or path.is_dir():
             return options.open_table(path)
         return files.read_batch(path, options)
 

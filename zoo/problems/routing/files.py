@@ -34,6 +34,10 @@ from zoo.problems.routing.points import (
 SUFFIXES = (".tsp", ".atsp", ".vrp", ".txt", ".json", *tables.SUFFIXES)
 MAX_FILE_BYTES = 256 << 20
 _BINARY_SUFFIXES = (".gz", ".parquet", ".xlsx")
+_CONSTRAINT = re.compile(
+    r"(?i)^\D*\b(capac|max|limit|range|batter|shift|window|service|demand).*\d"
+)
+"""A title line such as `capacity,20`."""
 _VEHICLE = '{"start": [0, 0]}'
 _EXAMPLE = f'{{"tasks": [[0, 1], [2.5, 3]], "vehicles": [{_VEHICLE}]}}'
 
@@ -59,8 +63,8 @@ def _warn_of_ignored(mission: Mission, source: str) -> Mission:
 
 def _read_mission(path: Path, options: Options) -> Mission:
     content = None
-    if path.suffix.lower() not in tables.SUFFIXES:
-        content = text.read_text(path, MAX_FILE_BYTES)
+    if path.suffix.lower() not in tables.SUFFIXES and not path.is_dir():
+        content = text.read_text(path, MAX_FILE_BYTES, options.encoding)
         if text.is_json(path, content):
             return _from_json(text.parse_json(content), options)
         if solomon.is_solomon(content) and not (options.x or options.y):
@@ -100,11 +104,15 @@ def _with_index(content: Any) -> Any:
 def _read_places(path: Path, content: str | None, options: Options) -> Places:
     """From a table; or else from text that is laid out more loosely than a table may be."""
     try:
-        return _places(_read_cells(options.open_table(path, may_lack_header=True)), options)
+        table = options.open_table(path, may_lack_header=True)
+        places = _places(_read_cells(table), options)
+        stated = [title for title in table.titles if _CONSTRAINT.search(title)]
+        return dataclasses.replace(places, ignored=[*stated, *places.ignored])
     except UserError:
-        if path.suffix.lower() in _BINARY_SUFFIXES:
+        if path.suffix.lower() in _BINARY_SUFFIXES or path.is_dir():
             raise
-        content = content or text.read_text(path, MAX_FILE_BYTES)  # A pipe is read only once.
+        # A pipe is read only once.
+        content = content or text.read_text(path, MAX_FILE_BYTES, options.encoding)
         if (cells := loose_text.split(content, str(path), options.decimal)) is None:
             raise
     return _places(cells, options)
@@ -185,7 +193,12 @@ def _warn_of_degrees(places: Places, remedy: str) -> None:
 def _from_json(content: Any, options: Options) -> Mission:
     """With a matrix, tasks, starts and ends are positions in it rather than points."""
     given = plain.fields(
-        content, "the mission", _EXAMPLE, ("tasks", "vehicles"), ("matrix", "metric")
+        content,
+        "the mission",
+        ("tasks", "vehicles"),
+        ("matrix", "metric"),
+        example=_EXAMPLE,
+        keep_nulls=False,
     )
     if options.vehicles or options.speeds is not None or options.depot or options.open_routes:
         warn_once("JSON describes its own fleet, so the flags for vehicles and depot do not apply.")
@@ -194,7 +207,9 @@ def _from_json(content: Any, options: Options) -> Mission:
     vehicles = plain.listed(given["vehicles"], "vehicles", f"[{_VEHICLE}]")
     require(1 <= len(vehicles) <= MAX_VEHICLES, f"vehicles must list 1 to {MAX_VEHICLES} vehicles.")
     fleet = {
-        name: plain.fields(vehicle, name, _VEHICLE, ("start",), ("speed", "end"))
+        name: plain.fields(
+            vehicle, name, ("start",), ("speed", "end"), example=_VEHICLE, keep_nulls=False
+        )
         for name, vehicle in ((f"vehicles[{n}]", each) for n, each in enumerate(vehicles))
     }
     speeds = [

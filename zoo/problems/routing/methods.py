@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from zoo.core import interruptible
 from zoo.core.policy import Policy
 from zoo.core.problem import Budget, LearnedMethods, Method, predictor
 from zoo.core.types import Json
-from zoo.problems.routing import baselines, interruptible, requests, search
+from zoo.problems.routing import baselines, requests, search
 from zoo.problems.routing.answers import describe
 from zoo.problems.routing.decoding import compile_router
 from zoo.problems.routing.generator import depot_mission

@@ -4,7 +4,7 @@ import threading
 import pytest
 import tensorflow as tf
 
-from zoo.problems.routing import interruptible
+from zoo.core import interruptible
 
 
 def test_ctrl_c_stops_a_running_graph():
