@@ -20,9 +20,9 @@ TENFOLD = {
         "improve/curriculum.levels=[@medium/Level()]",
         "medium/Level.robots=640",
         "medium/Level.side=150",
-        "Corrections.batch_size=1",
+        "DAgger.batch_size=1",
         "Rollouts.batch_size=1",
-        "improve/Descent.minibatches=1",
+        "improve/MinibatchUpdate.minibatches=1",
     ],
     "placement": [
         "BatchMix.nodes=480",

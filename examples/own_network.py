@@ -3,7 +3,7 @@
 import gin
 import keras
 
-from zoo.core.policy import Choice, Decision, Policy
+from zoo.core.policy import Decision, MaskedCategorical, Policy
 
 
 @gin.register
@@ -21,4 +21,4 @@ class LinearPacker(Policy):
     def step(self, encoding, observation, memory):
         features, legal = observation
         outputs = self.head(features)
-        return Decision(Choice(outputs[..., :2], legal), outputs[..., 2]), memory
+        return Decision(MaskedCategorical(outputs[..., :2], legal), outputs[..., 2]), memory

@@ -8,7 +8,7 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["zoo.training.experiment", "zoo.serving.verify", "matplotlib.figure"]
+    ["zoo.training.experiment", "zoo.exporting.verify", "matplotlib.figure"]
 )
 
 

@@ -10,13 +10,13 @@ import tensorflow as tf
 import zoo
 from zoo.algorithms import losses, returns
 from zoo.algorithms.actor_critic import ActorCritic
-from zoo.algorithms.baselines import MultiValue, other_rollouts, whole_episodes
-from zoo.algorithms.descent import Descent
+from zoo.algorithms.baselines import MultiValue, episode_leave_one_out, leave_one_out
 from zoo.algorithms.elites import EliteReplay
-from zoo.algorithms.greedy_baseline import AgainstGreedy
 from zoo.algorithms.imitation import Imitation
-from zoo.algorithms.ppo import Ppo
+from zoo.algorithms.minibatches import MinibatchUpdate
+from zoo.algorithms.ppo import PPO
 from zoo.algorithms.reinforce import Reinforce
+from zoo.algorithms.rollout_baseline import RolloutBaseline
 from zoo.algorithms.schedules import Cosine, Linear, value_at
 from zoo.algorithms.sources import Demonstrations, FixedRollouts, Rollouts
 from zoo.core.learning import Draw, Setup
@@ -107,10 +107,17 @@ class Taught(knapsack.RandomItems):
     "parts",
     [
         {"source": Rollouts, "objective": Reinforce},
-        {"source": Rollouts, "objective": Ppo, "update": functools.partial(Descent, epochs=2)},
-        {"source": Rollouts, "objective": functools.partial(Reinforce, baseline=whole_episodes)},
+        {
+            "source": Rollouts,
+            "objective": PPO,
+            "update": functools.partial(MinibatchUpdate, epochs=2),
+        },
+        {
+            "source": Rollouts,
+            "objective": functools.partial(Reinforce, baseline=episode_leave_one_out),
+        },
         {"source": EliteReplay, "objective": functools.partial(Reinforce, importance_weights=True)},
-        {"source": Rollouts, "objective": functools.partial(ActorCritic, baseline=other_rollouts)},
+        {"source": Rollouts, "objective": functools.partial(ActorCritic, baseline=leave_one_out)},
         {"source": Demonstrations, "objective": Imitation},
     ],
     ids=["reinforce", "ppo", "whole episodes", "elites", "actor-critic", "imitation"],
@@ -153,14 +160,14 @@ def test_multi_value_learns_each_fixed_instances_luck():
     first, later = (source.fetch(Draw((0, 0, step), rows=range(3))) for step in (0, 5))
     np.testing.assert_array_equal(first[0]["weight"], later[0]["weight"])
     assert not set(first[1]) & set(later[1])
-    baseline = MultiValue(instances=2, most_steps=4, rate=0.5)
+    baseline = MultiValue(instances=2, max_steps=4, rate=0.5)
     to_go = tf.constant([[[1.0, 2.0], [3.0, 2.0]], [[8.0, 0.0], [8.0, 4.0]]])
     np.testing.assert_array_equal(baseline(None, to_go), to_go)
     np.testing.assert_array_equal(baseline(None, to_go), [[[0, 1], [2, 1]], [[4, -1], [4, 3]]])
 
 
 def test_differential_rewards_lose_their_running_mean():
-    objective = ActorCritic(None, trace_decay=0.0, differential=True)
+    objective = ActorCritic(None, gae_lambda=0.0, differential=True)
     zeros, never = steps(0.0, 0.0), steps(False, False)
 
     def targets(reward):
@@ -180,7 +187,9 @@ def test_the_frozen_copy_is_replaced_only_by_a_better_policy(knapsack_run):
     trained, policy = zoo.load(knapsack_run).network, knapsack.Packer()
     policy.head.set_weights([0 * policy.head.kernel, np.array([1.0, 0, 0])])  # It packs nothing.
     idle = policy.get_weights()
-    source = AgainstGreedy(policy, knapsack.RandomItems(Setup()), 16, test_every=2, test_batches=2)
+    source = RolloutBaseline(
+        policy, knapsack.RandomItems(Setup()), 16, test_every=2, test_batches=2
+    )
 
     def step(number, weights):
         policy.set_weights(weights)
@@ -193,6 +202,6 @@ def test_the_frozen_copy_is_replaced_only_by_a_better_policy(knapsack_run):
     frozen_at, lead = step(4, trained.get_weights())
     assert (frozen_at, abs(lead) < 0.3) == (4, True)
     assert step(6, idle)[0] == 4
-    resumed = AgainstGreedy(policy, source.data)
+    resumed = RolloutBaseline(policy, source.data)
     resumed.set_state(source.get_state())
     np.testing.assert_array_equal(flat_weights(resumed.frozen), flat_weights(trained))

@@ -14,7 +14,7 @@ from helpers import ROOT
 
 PROBLEMS = registry.built_in_names()
 ORDER = ["files", "core", "layers", "algorithms", "evaluation", "serving", "training", "cli"]
-EXCEPTIONS = {"files": ("zoo.core.types",), "core": ("zoo.serving.layout", "zoo.serving.client")}
+EXCEPTIONS = {"files": ("zoo.core.types",), "core": ("zoo.exporting.layout", "zoo.serving.client")}
 
 
 def imports(path):

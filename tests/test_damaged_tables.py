@@ -15,10 +15,10 @@ from zoo import UserError
 from zoo.core.model import read_instance
 from zoo.files import tables
 from zoo.problems import balancing, control, placement, trading, uplift
-from zoo.problems.placement.profile import read_profile
-from zoo.problems.uplift import columns
-from zoo.problems.uplift.files import read_trial
-from zoo.problems.uplift.screening import screen
+from zoo.problems.placement.readers.profile import read_profile
+from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.readers.files import read_trial
+from zoo.problems.uplift.readers.screening import screen
 
 from helpers import ROOT, damaged
 

@@ -11,7 +11,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import zoo
 from zoo.cli.main import main
-from zoo.serving import deployment, verify
+from zoo.exporting import deployment, verify
 
 import knapsack
 from helpers import flat_weights, snapshot

@@ -28,12 +28,12 @@ def test_updating_one_path_equals_planting_anew(items, branching, depth):
     rng = np.random.default_rng(items)
     stack, leaves = PolicyStack(branching, depth, 2, 1, 0), random_items(rng, 2, 3, items)
     index, new = tf.constant(rng.integers(items, size=(2, 3)), tf.int32), random_items(rng, 2, 3)
-    updated = stack.update(stack.plant(leaves), index, new)
+    updated = stack.update(stack.build_tree(leaves), index, new)
     is_new = tf.one_hot(index, items)[..., None] > 0
     changed = Summary(
         *(tf.where(is_new, n[:, :, None], x) for n, x in zip(new, leaves, strict=True))
     )
-    tf.nest.map_structure(np.testing.assert_allclose, updated, stack.plant(changed))
+    tf.nest.map_structure(np.testing.assert_allclose, updated, stack.build_tree(changed))
     mode = stack.choice(updated, tf.zeros([2, 3, 1]), tf.identity).mode()
     np.testing.assert_array_equal(mode, np.argmax(changed.best[..., 0], axis=-1))
 
@@ -46,7 +46,7 @@ def test_samples_follow_the_probabilities_and_avoid_illegal_items(items, branchi
     leaves = leaves._replace(best=tf.where(illegal[:, None], ILLEGAL_LOGIT, leaves.best))
 
     def walk(copies):
-        tree = stack.plant(Summary(*(tf.repeat(x, copies, axis=1) for x in leaves)))
+        tree = stack.build_tree(Summary(*(tf.repeat(x, copies, axis=1) for x in leaves)))
         return stack.choice(tree, tf.ones([1, copies, 1]), tf.identity)
 
     log_probs = walk(items).log_prob(tf.range(items)[None])[0].numpy()

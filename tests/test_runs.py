@@ -104,7 +104,7 @@ def test_a_folder_of_other_files_is_refused(tmp_path, refuses):
         ("Stage.trains='nothing'", "must name a layer"),
         ("Stage.source=@Demonstrations", "no expert"),
         ("Rollouts.rollouts=1", "at least 2"),
-        ("Descent.minibatches=0", "Descent.minibatches"),
+        ("MinibatchUpdate.minibatches=0", "MinibatchUpdate.minibatches"),
         ("Run.problem='ofloading'", "Did you mean 'offloading'?"),
         ("import no_such_module", "no_such_module"),
         ("include 'nowhere.gin'", "no gin file 'nowhere.gin'"),

@@ -9,7 +9,7 @@ import pytest
 
 from zoo import UserError
 from zoo.problems import control, trading
-from zoo.problems.trading.files import with_columns
+from zoo.problems.trading.readers import with_columns
 
 VALUES = [[0.5, -1.25], [2.0, 3.5]]
 FRAME = pd.DataFrame(VALUES, columns=["place", "speed"])

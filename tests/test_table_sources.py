@@ -12,10 +12,10 @@ from pyarrow import parquet
 
 import zoo
 from zoo.cli.main import main
+from zoo.core.file_options import TableOptions
 from zoo.core.options import stored_options
-from zoo.core.table_options import TableOptions
 from zoo.files import tables, text
-from zoo.files.table_writer import write_table
+from zoo.files.tables.writer import write_table
 
 from helpers import ROOT, start_python
 

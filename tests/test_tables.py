@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from zoo import UserError
 from zoo.files import tables
-from zoo.files.cells import Cells, Locale
-from zoo.files.table_writer import write_table
+from zoo.files.tables.cells import Cells, Locale
+from zoo.files.tables.writer import write_table
 
 CLEAN = 'name,amount,day\nZoé,1234.5,2024-01-31\n"a, b",-0.25,2024-02-01\nc,,\n'
 GERMAN = "name;amount;day\nZoé;1.234,50 €;31.01.2024\na, b;-0,25;1.2.2024\nc;#N/A;\n"

@@ -11,13 +11,13 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from zoo import UserError, ZooError
-from zoo.algorithms.descent import Descent
-from zoo.algorithms.meta import FirstOrderMeta
-from zoo.algorithms.ppo import Ppo
+from zoo.algorithms.minibatches import MinibatchUpdate
+from zoo.algorithms.ppo import PPO
+from zoo.algorithms.reptile import Reptile
 from zoo.algorithms.schedules import Linear
-from zoo.algorithms.sources import Rows
+from zoo.algorithms.sources import TableBatches
 from zoo.core.learning import Validation
-from zoo.layers.perceptron import Perceptron
+from zoo.layers.mlp import MLP
 from zoo.training.stages import BuiltStage, Stage
 
 import toys
@@ -26,7 +26,7 @@ from helpers import ROOT, flat_weights, read_metrics, run_python
 
 def fit(**changes):
     stage = Stage(
-        source=functools.partial(Rows, batch_size=32),
+        source=functools.partial(TableBatches, batch_size=32),
         objective=toys.Regression,
         steps=60,
         learning_rate=Linear(0.2),
@@ -39,8 +39,8 @@ def fit(**changes):
 def steer(**changes):
     stage = Stage(
         source=toys.Drift,
-        objective=functools.partial(Ppo, discount=0.5),
-        update=functools.partial(Descent, epochs=2, minibatches=2),
+        objective=functools.partial(PPO, discount=0.5),
+        update=functools.partial(MinibatchUpdate, epochs=2, minibatches=2),
         steps=30,
         learning_rate=Linear(0.05),
         validate_every=10,
@@ -56,7 +56,7 @@ def train(folder, *stages, seed=0):
 
 
 def interrupting(step, interrupt):
-    """An update rule that is `Descent`, but for one interruption."""
+    """An update rule that is `MinibatchUpdate`, but for one interruption."""
 
     def build(learner, optimizer):
         descent = steer().update(learner, optimizer)
@@ -193,7 +193,7 @@ class Squared(toys.Regression):
 )
 def test_the_meta_update_is_one_step_on_the_mean_of_fresh_adaptations(inner_optimizer, bias):
     update = functools.partial(
-        FirstOrderMeta,
+        Reptile,
         tasks=3,
         inner_steps=2,
         inner_optimizer=inner_optimizer,
@@ -217,7 +217,7 @@ def test_mixed_precision_follows_float32(precision):
         def __init__(self):
             super().__init__()
             keras.utils.set_random_seed(0)
-            self.line = Perceptron(2, 8, 1)
+            self.line = MLP(2, 8, 1)
 
     class Faint(toys.Regression):
         """Its gradients are too small for float16, unless they are scaled."""

@@ -9,10 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from zoo.algorithms.descent import Descent
-from zoo.algorithms.meta import FirstOrderMeta
-from zoo.algorithms.ppo import Ppo
+from zoo.algorithms.minibatches import MinibatchUpdate
+from zoo.algorithms.ppo import PPO
 from zoo.algorithms.reinforce import Reinforce
+from zoo.algorithms.reptile import Reptile
 from zoo.algorithms.sources import Rollouts
 from zoo.core.learning import Setup
 from zoo.training.stages import BuiltStage, Stage
@@ -26,10 +26,10 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 # SGD, because Adam would hide a gradient of the wrong scale.
 SGD = keras.optimizers.SGD
 shared = {"source": Rollouts, "steps": 2, "optimizer": SGD, "learning_rate": 0.1}
-meta = functools.partial(FirstOrderMeta, tasks=2, inner_optimizer=SGD, inner_learning_rate=0.1)
+meta = functools.partial(Reptile, tasks=2, inner_optimizer=SGD, inner_learning_rate=0.1)
 STAGES = [
     Stage(objective=Reinforce, max_gradient_norm=0.01, **shared),
-    Stage(objective=Ppo, update=functools.partial(Descent, minibatches=2), **shared),
+    Stage(objective=PPO, update=functools.partial(MinibatchUpdate, minibatches=2), **shared),
     Stage(objective=Reinforce, update=meta, **shared),
 ]
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import gin
 
-from zoo.algorithms.descent import Descent
+from zoo.algorithms.minibatches import MinibatchUpdate
 from zoo.training.workers import place_in_cluster
 
 
 @gin.register
 def witnessed(learner, optimizer, folder):
-    descent = Descent(learner, optimizer)
+    descent = MinibatchUpdate(learner, optimizer)
 
     def update(draw):
         metrics = descent(draw)

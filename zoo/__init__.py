@@ -9,7 +9,7 @@ from zoo.errors import UserError, ZooError
 if TYPE_CHECKING:
     from zoo.core.model import Model, load
     from zoo.evaluation.comparison import evaluate
-    from zoo.serving.export import export
+    from zoo.exporting.publish import export
     from zoo.training.command import train
 
 __all__ = ["Model", "UserError", "ZooError", "evaluate", "export", "load", "train"]
@@ -24,7 +24,7 @@ _HOMES = {
     "Model": "zoo.core.model",
     "load": "zoo.core.model",
     "evaluate": "zoo.evaluation.comparison",
-    "export": "zoo.serving.export",
+    "export": "zoo.exporting.publish",
     "train": "zoo.training.command",
 }
 

@@ -10,16 +10,16 @@ from benchmarks.balancing.public import trained
 from benchmarks.balancing.results import show
 from zoo import Model
 from zoo.algorithms import returns
-from zoo.algorithms.baselines import Baseline, MultiValue, other_rollouts
+from zoo.algorithms.baselines import Baseline, MultiValue, leave_one_out
 from zoo.algorithms.sources import FixedRollouts
 from zoo.core.learning import Draw, Setup
-from zoo.problems.balancing.data import BalancingData
+from zoo.problems.balancing.learning.data import BalancingData
 
 FLAGS = {"setting": "ten_uniform", "rules": "published"}
 RUNS = {
     "critic": ("Stage.source=@Rollouts", "ActorCritic.baseline=None"),
     "multi-value": (),
-    "same-sequence": ("Stage.source=@Rollouts", "ActorCritic.baseline=@other_rollouts"),
+    "same-sequence": ("Stage.source=@Rollouts", "ActorCritic.baseline=@leave_one_out"),
 }
 SETTLING, MEASURED = 20, 20
 
@@ -32,7 +32,7 @@ def gradient_variances(model: Model) -> dict[str, float]:
     baselines: dict[str, Baseline] = {
         "critic": lambda _, advantage: advantage,
         "multi-value": MultiValue(),
-        "same-sequence": other_rollouts,
+        "same-sequence": leave_one_out,
     }
 
     @tf.function(autograph=False)

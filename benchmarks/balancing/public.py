@@ -9,10 +9,11 @@ import numpy as np
 
 import zoo
 from benchmarks.data import public_data
-from zoo.problems.balancing import PROBLEM, baselines
-from zoo.problems.balancing.decoding import Dispatcher
+from zoo.problems.balancing import PROBLEM
 from zoo.problems.balancing.generator import PUBLISHED_JOBS
 from zoo.problems.balancing.instances import SETTINGS, Options, Setting, Trace
+from zoo.problems.balancing.learning.decoding import Dispatcher
+from zoo.problems.balancing.solvers import rules
 
 AZURE = {"rates": [4 * rate for rate in SETTINGS["ten_uniform"].rates], "rules": "published"}
 _PUBLISHED_SEED = 100_000_000
@@ -69,7 +70,7 @@ def times_under(
     method: str | zoo.Model,
     setting: str,
     traces: Sequence[Trace],
-    rules: Mapping[str, baselines.Rule] = baselines.RULES,
+    rules: Mapping[str, rules.Rule] = rules.RULES,
 ) -> np.ndarray:
     """Completion times under a rule or a model, `[traces, jobs]`."""
     if isinstance(method, zoo.Model):
@@ -78,7 +79,7 @@ def times_under(
         choices = list(by_tuned_rule(setting, traces))
     else:
         choices = list(map(rules[method], traces))
-    return np.array(list(map(baselines.completion_times, traces, choices)))
+    return np.array(list(map(rules.completion_times, traces, choices)))
 
 
 def trained(name: str, gin_file: str, *bindings: str, **flags: object) -> zoo.Model:

@@ -12,9 +12,9 @@ from benchmarks.balancing.public import AZURE, times_under, traces_of, trained
 from benchmarks.data import chosen, public_data
 from zoo.evaluation.report import interval, print_report
 from zoo.evaluation.statistics import estimate
-from zoo.problems.balancing.baselines import RULES
 from zoo.problems.balancing.generator import with_noise
 from zoo.problems.balancing.instances import SETTINGS
+from zoo.problems.balancing.solvers.rules import RULES
 
 VARIANTS = {"tail": "BalancingData.tail_weight=0.3", "ablation": "BalancingPolicy.pools=False"}
 

@@ -18,13 +18,14 @@ import tensorflow as tf
 from benchmarks.data import public_data
 from zoo.core import loops
 from zoo.core.types import Nest
-from zoo.problems.offloading import TaskGraph, baselines
-from zoo.problems.offloading.files import read_graph
+from zoo.problems.offloading import TaskGraph
 from zoo.problems.offloading.instances import RULE_SETS, Instance, Platform
-from zoo.problems.offloading.requests import make_request
-from zoo.problems.offloading.schedule import Plan, describe
-from zoo.problems.offloading.simulator import OffloadingSimulator
-from zoo.problems.offloading.tensors import Graphs, arrange
+from zoo.problems.offloading.learning.requests import make_request
+from zoo.problems.offloading.learning.simulator import OffloadingSimulator
+from zoo.problems.offloading.learning.tensors import Graphs, arrange
+from zoo.problems.offloading.readers.files import read_graph
+from zoo.problems.offloading.solution import Plan, describe
+from zoo.problems.offloading.solvers.rules import RULES
 
 
 class Case(NamedTuple):
@@ -40,7 +41,7 @@ class Case(NamedTuple):
 
 
 def read_reference(data: Path | None = None) -> list[Case]:
-    """The rows of reference.csv with their graphs, from `data` or else from ZOO_DATA."""
+    """The rows of reference.csv with their graphs, from `data` or else from zooDATA."""
     folder = (data or public_data()) / "offloading"
     with (
         tempfile.TemporaryDirectory() as unpacked,
@@ -99,11 +100,11 @@ def worst_errors(cases: Sequence[Case]) -> dict[str, float]:
                     case.column(column, rules),
                 )
             note("plan_energy (TensorFlow)", clocks.energy[n, 0], case.row["plan_energy"])
-            for name in ("heft", "eft") if rules == "strict" else baselines.RULES:
+            for name in ("heft", "eft") if rules == "strict" else RULES:
                 expected = case.row["strict_heft" if rules == "strict" else name]
                 note(
                     f"{rules} {name}",
-                    describe(instance, baselines.RULES[name](instance))["latency"],
+                    describe(instance, RULES[name](instance))["latency"],
                     expected,
                 )
 

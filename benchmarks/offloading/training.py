@@ -18,9 +18,9 @@ import zoo
 from benchmarks.data import chosen
 from benchmarks.offloading.reference import Case, read_reference
 from benchmarks.offloading.results import PAPER, gaps, in_set, interval
-from zoo.problems.offloading.decoding import compile_one_pass
 from zoo.problems.offloading.instances import RULE_SETS
-from zoo.problems.offloading.requests import make_request
+from zoo.problems.offloading.learning.decoding import compile_one_pass
+from zoo.problems.offloading.learning.requests import make_request
 
 SHORT_REPORT = ["Run.report_instances=2", "Run.report_iterations=1"]
 
@@ -59,7 +59,7 @@ def ablation(runs: Path, cases: Sequence[Case]) -> None:
 def meta(runs: Path, cases: Sequence[Case]) -> None:
     """Adapts on graphs 0-49 of each set that the paper holds out, and scores on graphs 50-99."""
     # The same graphs, plans and inner updates in all, with no outer loop: 300 steps x 5 tasks.
-    plain = ["Stage.update=@Descent", "Stage.steps=1500", "Stage.validate_every=125"]
+    plain = ["Stage.update=@MinibatchUpdate", "Stage.steps=1500", "Stage.validate_every=125"]
     starts = {
         name: zoo.train("offloading/mrlco", gin_param=params + SHORT_REPORT, run_dir=runs / name)
         for name, params in (("meta", []), ("plain", plain))

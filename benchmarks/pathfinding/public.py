@@ -4,8 +4,8 @@ import csv
 from typing import NamedTuple
 
 from benchmarks.data import public_data
-from zoo.problems.pathfinding.files import read_scenario
 from zoo.problems.pathfinding.instances import Options, Scenario
+from zoo.problems.pathfinding.readers.files import read_scenario
 
 
 class Case(NamedTuple):

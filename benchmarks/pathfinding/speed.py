@@ -12,8 +12,8 @@ import zoo
 from benchmarks.data import peak_gigabytes
 from benchmarks.pathfinding.public import read
 from zoo.core.problem import Budget
-from zoo.problems.pathfinding import requests
-from zoo.serving.servable import Servable
+from zoo.exporting.servable import Servable
+from zoo.problems.pathfinding.learning import requests
 
 WAREHOUSE = "warehouse-10-20-10-2-1"
 

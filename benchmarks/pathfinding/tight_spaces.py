@@ -9,9 +9,10 @@ import numpy as np
 
 import zoo
 from zoo.core.problem import Budget
-from zoo.problems.pathfinding import generator, lacam
-from zoo.problems.pathfinding.answers import is_solved
+from zoo.problems.pathfinding import generator
 from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.solution import is_solved
+from zoo.problems.pathfinding.solvers import lacam
 
 # Robots, and the least and the most free cells.
 SIZES = [(4, 6, 9), (6, 9, 13), (8, 12, 18), (12, 18, 26)]

@@ -7,9 +7,10 @@ import numpy as np
 
 from benchmarks.data import public_data
 from benchmarks.placement.public import read_cases
-from zoo.problems.placement import answers, baselines, mixes
+from zoo.problems.placement import solution
 from zoo.problems.placement.instances import empty_cluster
-from zoo.problems.placement.rates import Rates
+from zoo.problems.placement.solvers import mixes, rules
+from zoo.problems.placement.solvers.rates import Rates
 
 APPS, SLOTS, ORDERS = 7, 8, 40
 
@@ -29,12 +30,12 @@ def main() -> None:
                 np.array(x)[order] for x in zip(*case.batch["containers"].items(), strict=True)
             )
             cluster = empty_cluster(apps, SLOTS, case.batch["nodes"], counts)
-            score = answers.mean_throughput(cluster, baselines.RULES[name](cluster, rates), rates)
+            score = solution.mean_throughput(cluster, rules.RULES[name](cluster, rates), rates)
             shares.append(100 * score / float(case.reference["optimum"]))
         return np.mean(shares)
 
     print("rule | % of the optimum in the table's order | in random orders: worst | mean | best")
-    for name in baselines.RULES:
+    for name in rules.RULES:
         rng = np.random.default_rng(0)
         found = [share_of_optimum(name, rng.permutation(APPS)) for _ in range(ORDERS)]
         figures = share_of_optimum(name, np.arange(APPS)), min(found), np.mean(found), max(found)

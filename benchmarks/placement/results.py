@@ -13,7 +13,7 @@ import zoo
 from benchmarks.data import chosen
 from benchmarks.placement.public import Case, read_cases, trained
 from zoo.evaluation.statistics import estimate
-from zoo.problems.placement import answers
+from zoo.problems.placement import solution
 
 TABLE = "throughput_table.csv"
 RUNS = {
@@ -46,9 +46,9 @@ def main(names: list[str]) -> None:
     def by(model: zoo.Model, method: str) -> Callable[[Case], float]:
         def score(case: Case) -> float:
             cluster = truth.read(case.batch, truth.options({}))
-            counts = answers.counts_of(cluster, model.solve(case.batch, method=method))
-            assert answers.is_valid(cluster, counts, rates)
-            return answers.mean_throughput(cluster, counts, rates)
+            counts = solution.counts_of(cluster, model.solve(case.batch, method=method))
+            assert solution.is_valid(cluster, counts, rates)
+            return solution.mean_throughput(cluster, counts, rates)
 
         return score
 

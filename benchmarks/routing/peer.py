@@ -5,9 +5,9 @@ from ortools.constraint_solver import pywrapcp, routing_enums_pb2
 
 from zoo.core.problem import Budget
 from zoo.core.types import Json
-from zoo.problems.routing.answers import describe
-from zoo.problems.routing.baselines import farthest
 from zoo.problems.routing.instances import Mission
+from zoo.problems.routing.solution import describe
+from zoo.problems.routing.solvers.rules import farthest
 
 _LONGEST_LEG, _SPAN_COST = 1e5, 100
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.data import public_data
-from zoo.problems.routing.files import read_mission
 from zoo.problems.routing.generator import depot_mission, fleet_mission
 from zoo.problems.routing.instances import Mission, Options
+from zoo.problems.routing.readers.files import read_mission
 
 Cases = list[tuple[Mission, float]]
 

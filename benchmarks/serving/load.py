@@ -21,10 +21,10 @@ import numpy as np
 
 import zoo
 from zoo.problems.offloading import generate_graph
-from zoo.problems.offloading import requests as offloading
 from zoo.problems.offloading.instances import Instance, Platform
-from zoo.problems.placement import requests as placement
+from zoo.problems.offloading.learning import requests as offloading
 from zoo.problems.placement.instances import empty_cluster
+from zoo.problems.placement.learning import requests as placement
 from zoo.serving.rest_format import to_lists
 
 CLIENTS, SOAK_SECONDS = 16, 60

@@ -10,7 +10,7 @@ import numpy as np
 import zoo
 from benchmarks.data import public_data
 from zoo.evaluation.report import print_report
-from zoo.problems.trading import accounts, baselines
+from zoo.problems.trading import solution, solvers
 
 
 def main() -> None:
@@ -24,10 +24,10 @@ def main() -> None:
     print_report(zoo.evaluate(models, input=file))
     prices = models[0].read(file, models[0].options({}))
     for model in models:
-        print(model.name, accounts.summarize(prices, model.network.walk_forward(prices)))
+        print(model.name, solution.summarize(prices, model.network.walk_forward(prices)))
     # Shifting a decision one day earlier fills it at the very close that it was made from.
-    hasty = np.roll(baselines.RULES["reversal"](prices), -1)
-    print("reversal, misleading:", accounts.summarize(dataclasses.replace(prices, cost=0), hasty))
+    hasty = np.roll(solvers.RULES["reversal"](prices), -1)
+    print("reversal, misleading:", solution.summarize(dataclasses.replace(prices, cost=0), hasty))
 
 
 if __name__ == "__main__":

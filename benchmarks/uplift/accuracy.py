@@ -20,7 +20,9 @@ import zoo
 from benchmarks.data import chosen, public_data
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
-from zoo.problems.uplift import allocation, estimators, generator
+from zoo.problems.uplift import generator
+from zoo.problems.uplift.judge import estimators
+from zoo.problems.uplift.solvers import allocation
 
 CONFIGS = {
     "zoo": ("uplift/default", []),

@@ -13,8 +13,8 @@ import zoo
 from benchmarks.data import chosen
 from zoo.core.types import Json
 from zoo.evaluation.statistics import estimate
-from zoo.problems.uplift import estimators
 from zoo.problems.uplift.generator import generate_offers
+from zoo.problems.uplift.judge import estimators
 
 SHARES = np.array([0.4, 0.3, 0.2, 0.1])
 

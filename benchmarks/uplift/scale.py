@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from zoo.files.table_writer import write_table
+from zoo.files.tables.writer import write_table
 from zoo.problems.uplift.generator import generate_offers
 
 CHUNK = 100_000

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
-from zoo.problems.balancing import PROBLEM, baselines
+from zoo.problems.balancing import PROBLEM
 from zoo.problems.balancing.instances import Options
+from zoo.problems.balancing.solvers import rules
 
 
 def read(folder, text, rates="1,2", **options):
@@ -60,9 +61,7 @@ def test_durations_and_stated_date_orders(tmp_path):
 def test_answers_follow_the_tables_order(order):
     table = {"arrival": list(order), "size": [1] * 6}
     trace = PROBLEM.parse(table, Options("1,1,1"))
-    assert baselines.describe(trace, baselines.round_robin(trace))["servers"] == [
-        n % 3 for n in order
-    ]
+    assert rules.describe(trace, rules.round_robin(trace))["servers"] == [n % 3 for n in order]
 
 
 @pytest.mark.parametrize("rates", ["0.5,2", "0.5, 2", "0,5;2", "0.5 2", [0.5, 2]])
@@ -102,7 +101,7 @@ def test_a_faulty_trace(tmp_path, text, options, message):
 
 def test_an_overload_is_warned_of(monkeypatch):
     warnings = []
-    monkeypatch.setattr("zoo.problems.balancing.files.warn_once", warnings.append)
+    monkeypatch.setattr("zoo.problems.balancing.readers.files.warn_once", warnings.append)
     for rates in ("2,2", "1,1"):
         PROBLEM.parse({"arrival": range(30), "size": [3] * 30}, Options(rates))
     assert ["the load is 1.5" in each for each in warnings] == [True]

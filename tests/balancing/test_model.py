@@ -7,12 +7,13 @@ import pytest
 import zoo
 from zoo.core.learning import Draw, Setup
 from zoo.core.problem import Budget
-from zoo.problems.balancing import PROBLEM, baselines
-from zoo.problems.balancing.data import BalancingData
-from zoo.problems.balancing.decoding import Dispatcher
+from zoo.problems.balancing import PROBLEM
 from zoo.problems.balancing.generator import TraceMix, with_noise
 from zoo.problems.balancing.instances import Options
-from zoo.problems.balancing.model import BalancingPolicy
+from zoo.problems.balancing.learning.data import BalancingData
+from zoo.problems.balancing.learning.decoding import Dispatcher
+from zoo.problems.balancing.learning.network import BalancingPolicy
+from zoo.problems.balancing.solvers import rules
 
 from helpers import ROOT, read_metrics
 
@@ -34,7 +35,7 @@ def dispatch(shipped):
 
 def test_an_untrained_policy_is_least_work_left():
     (servers,) = Dispatcher(BalancingPolicy())([TRACE])
-    np.testing.assert_array_equal(servers, baselines.RULES["lwl"](TRACE))
+    np.testing.assert_array_equal(servers, rules.RULES["lwl"](TRACE))
 
 
 def test_no_decision_depends_on_a_later_job_or_on_a_true_size_not_yet_felt(dispatch):

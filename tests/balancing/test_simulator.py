@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zoo.core import noise, rollout
-from zoo.problems.balancing import baselines, kernels
 from zoo.problems.balancing.generator import TraceMix, with_noise
 from zoo.problems.balancing.instances import Trace
-from zoo.problems.balancing.model import BalancingPolicy
-from zoo.problems.balancing.simulator import BalancingSimulator, stack
+from zoo.problems.balancing.learning.network import BalancingPolicy
+from zoo.problems.balancing.learning.simulator import BalancingSimulator, stack
+from zoo.problems.balancing.solvers import kernels, rules
 
 SIZES = np.array([4.0, 6.0, 1.0, 3.0])
 WORKED = Trace(np.array([0.0, 1.0, 2.0, 2.5]), SIZES, SIZES, np.array([1.0, 2.0]))
@@ -28,17 +28,17 @@ WORKED = Trace(np.array([0.0, 1.0, 2.0, 2.5]), SIZES, SIZES, np.array([1.0, 2.0]
     ],
 )
 def test_a_worked_trace(rule, servers, times):
-    assert baselines.PUBLISHED_RULES[rule](WORKED).tolist() == servers
-    assert baselines.completion_times(WORKED, np.array(servers)).tolist() == times
+    assert rules.PUBLISHED_RULES[rule](WORKED).tolist() == servers
+    assert rules.completion_times(WORKED, np.array(servers)).tolist() == times
 
 
 def test_ties_go_to_the_server_that_suits_the_rule():
-    assert baselines.RULES["lwl"](WORKED).tolist() == [1, 0, 1, 1]
-    assert baselines.RULES["jsq"](WORKED)[0] == 1
-    assert baselines.RULES["sed"](WORKED)[:2].tolist() == [1, 0]
+    assert rules.RULES["lwl"](WORKED).tolist() == [1, 0, 1, 1]
+    assert rules.RULES["jsq"](WORKED)[0] == 1
+    assert rules.RULES["sed"](WORKED)[:2].tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("rule", baselines.RULES)
+@pytest.mark.parametrize("rule", rules.RULES)
 @settings(max_examples=10)
 @given(rates=st.permutations([0.5, 1.0, 1.0, 2.0, 4.0]))
 def test_no_rule_depends_on_the_order_of_the_servers(rule, rates):
@@ -48,7 +48,7 @@ def test_no_rule_depends_on_the_order_of_the_servers(rule, rates):
 
     def times(rates):
         trace = Trace(arrival, sizes, sizes, np.array(rates))
-        return baselines.completion_times(trace, baselines.RULES[rule](trace)).tolist()
+        return rules.completion_times(trace, rules.RULES[rule](trace)).tolist()
 
     assert times(rates) == times(sorted(rates))
 
@@ -57,15 +57,13 @@ def test_rules_see_estimates_and_idle_servers_but_pay_true_sizes():
     misled = dataclasses.replace(
         WORKED, estimate=np.array([0.5, 100.0, 1.0, 3.0]), size=SIZES / [1, 6, 1, 1]
     )
-    assert baselines.PUBLISHED_RULES["lwl"](misled).tolist() == [0, 1, 1, 1]
-    assert baselines.completion_times(misled, np.array([0, 1, 1, 1])).tolist() == [4, 0.5, 0.5, 1.5]
+    assert rules.PUBLISHED_RULES["lwl"](misled).tolist() == [0, 1, 1, 1]
+    assert rules.completion_times(misled, np.array([0, 1, 1, 1])).tolist() == [4, 0.5, 0.5, 1.5]
 
 
 def test_a_server_that_overruns_its_estimate_does_not_pass_for_idle():
     trace = Trace(np.array([0.0, 5.0]), np.array([100.0, 1.0]), np.ones(2), np.ones(2))
-    assert (
-        baselines.RULES["lwl"](trace).tolist() == baselines.RULES["ect"](trace).tolist() == [0, 1]
-    )
+    assert rules.RULES["lwl"](trace).tolist() == rules.RULES["ect"](trace).tolist() == [0, 1]
 
 
 @tf.function(autograph=False)
@@ -88,7 +86,7 @@ def test_the_recurrence_equals_the_queues(seed, floors):
     played = play(stack([trace], 40, 5), noise.split(np.uint64([seed]), 2))
     valid = played.valid[0, 1]
     servers = played.action[0, 1][valid].numpy()
-    times = baselines.completion_times(trace, servers) / trace.typical_duration
+    times = rules.completion_times(trace, servers) / trace.typical_duration
     np.testing.assert_allclose(
         -played.reward[0, 1][valid], times + times**2 / 2, rtol=1e-5, atol=1e-6
     )
@@ -106,7 +104,7 @@ def test_every_row_of_the_reference(public_data):
         )
     for row in read_rows("reference.csv"):
         traces = traces_of(row["setting"], row["trace"])
-        times = times_under(row["policy"], row["setting"], traces, baselines.PUBLISHED_RULES)
+        times = times_under(row["policy"], row["setting"], traces, rules.PUBLISHED_RULES)
         found = times.sum(), pytest.approx(np.percentile(times, 99), abs=0.5)
         assert found == (int(row["total_time"]), int(row["p99_jct"])), row
 

@@ -9,11 +9,11 @@ import tensorflow as tf
 import zoo
 from zoo.core.learning import Draw, Setup
 from zoo.problems.control import environments
-from zoo.problems.control.data import ControlData
 from zoo.problems.control.instances import Options
-from zoo.problems.control.model import ControlPolicy
-from zoo.problems.control.simulator import TASKS
-from zoo.problems.control.sources import play
+from zoo.problems.control.learning.data import ControlData
+from zoo.problems.control.learning.network import ControlPolicy
+from zoo.problems.control.learning.simulator import TASKS
+from zoo.problems.control.learning.sources import play
 
 from helpers import ROOT
 

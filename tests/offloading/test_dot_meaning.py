@@ -5,8 +5,8 @@ import json
 import pytest
 
 from zoo import UserError
-from zoo.problems.offloading.dot import parse_dot
-from zoo.problems.offloading.files import read_graph
+from zoo.problems.offloading.readers.dot import parse_dot
+from zoo.problems.offloading.readers.files import read_graph
 
 SIZED = "digraph {\n node [size=1, result_size=1]\n%s\n}"
 TASK = {"id": "a", "size": 1, "result_size": 1}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from zoo import UserError
 from zoo.problems.offloading import generate_graph, write_graph
-from zoo.problems.offloading.files import parse_graph, read_graph
+from zoo.problems.offloading.readers.files import parse_graph, read_graph
 
 from helpers import APP
 

@@ -9,15 +9,17 @@ import pytest
 import zoo
 from zoo.core import noise, rollout
 from zoo.core.learning import Draw, Setup
-from zoo.problems.offloading import PROBLEM, baselines, decoding, generate_graph, write_graph
-from zoo.problems.offloading.data import OffloadingData
+from zoo.exporting.servable import Servable
+from zoo.problems.offloading import PROBLEM, generate_graph, write_graph
 from zoo.problems.offloading.instances import Instance, Platform
-from zoo.problems.offloading.model import OffloadingPolicy
-from zoo.problems.offloading.requests import make_request
-from zoo.problems.offloading.schedule import Plan, describe
-from zoo.problems.offloading.simulator import OffloadingSimulator
-from zoo.problems.offloading.tensors import arrange
-from zoo.serving.servable import Servable
+from zoo.problems.offloading.learning import decoding
+from zoo.problems.offloading.learning.data import OffloadingData
+from zoo.problems.offloading.learning.network import OffloadingPolicy
+from zoo.problems.offloading.learning.requests import make_request
+from zoo.problems.offloading.learning.simulator import OffloadingSimulator
+from zoo.problems.offloading.learning.tensors import arrange
+from zoo.problems.offloading.solution import Plan, describe
+from zoo.problems.offloading.solvers import rules
 
 from helpers import APP, ROOT, read_metrics
 
@@ -40,7 +42,7 @@ def predict(shipped, tmp_path_factory):
 
 def test_an_untrained_policy_is_eft():
     got = decoding.compile_one_pass(OffloadingPolicy())(make_request(MIXED))["cost"]
-    assert got.numpy() == pytest.approx([describe(x, baselines.eft(x))["cost"] for x in MIXED])
+    assert got.numpy() == pytest.approx([describe(x, rules.eft(x))["cost"] for x in MIXED])
 
 
 def test_one_batched_pass_scores_as_the_steps_did_whatever_the_padding(shipped):
@@ -176,7 +178,7 @@ def test_a_users_graphs_are_split_without_overlap():
 @pytest.mark.usefixtures("no_export")
 def test_meta_training_then_adapting_to_a_users_graphs(tmp_path):
     small = ["Stage.steps=1", "Rollouts.batch_size=12", "Run.report_instances=2"]
-    tiny = ["FirstOrderMeta.tasks=2", "OffloadingData.validation_graphs=4"]
+    tiny = ["Reptile.tasks=2", "OffloadingData.validation_graphs=4"]
     meta = zoo.train("offloading/mrlco", gin_param=small + tiny, run_dir=tmp_path / "meta")
     (tmp_path / "graphs").mkdir()
     for seed in range(14):

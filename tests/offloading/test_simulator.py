@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.offloading.reference import read_reference, simulate, worst_errors
-from zoo.problems.offloading import baselines, generate_graph, kernels, search
+from zoo.problems.offloading import generate_graph
 from zoo.problems.offloading.instances import MIB, Instance, Platform, TaskGraph
-from zoo.problems.offloading.requests import make_request
-from zoo.problems.offloading.schedule import Plan, describe
-from zoo.problems.offloading.tensors import arrange
+from zoo.problems.offloading.learning.requests import make_request
+from zoo.problems.offloading.learning.tensors import arrange
+from zoo.problems.offloading.solution import Plan, describe
+from zoo.problems.offloading.solvers import kernels, rules, search
 
 
 @st.composite
@@ -94,7 +95,7 @@ def test_a_padded_batch_simulates_as_each_graph_alone(batch, seed):
 @given(instances(most=8))
 @settings(max_examples=150)
 def test_the_exact_solver_agrees_with_enumeration(instance):
-    plan = search.improve(instance, [baselines.all_local(instance)], range(1))
+    plan = search.improve(instance, [rules.all_local(instance)], range(1))
     everything = itertools.product([False, True], repeat=len(instance.graph))
     assert plan.optimal
     assert cost(instance, plan.offload) == pytest.approx(min(cost(instance, p) for p in everything))
@@ -103,7 +104,7 @@ def test_the_exact_solver_agrees_with_enumeration(instance):
 @pytest.mark.parametrize("tasks", [45, 300])
 def test_search_improves_large_graphs_repeatably_and_claims_no_proof(tasks):
     instance = Instance(generate_graph(tasks, fat=0.7), Platform())
-    start = baselines.eft(instance)
+    start = rules.eft(instance)
     first, again, other = (search.improve(instance, [start], range(10), seed) for seed in (1, 1, 2))
     assert cost(instance, first.offload) < cost(instance, start.offload)
     assert first == again != other
@@ -115,7 +116,7 @@ def test_annealing_alone_finds_the_optimum_of_a_small_graph():
     annealer = search.Search(search.make_tables(instance), [False] * 20)
     for _ in range(20):
         annealer.anneal()
-    exact = search.improve(instance, [baselines.eft(instance)], range(100))
+    exact = search.improve(instance, [rules.eft(instance)], range(100))
     assert exact.optimal
     assert annealer.cost == pytest.approx(cost(instance, exact.offload))
 

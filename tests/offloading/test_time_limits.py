@@ -3,8 +3,9 @@
 import numpy as np
 
 from zoo.core import interruptible
-from zoo.problems.offloading import generate_graph, kernels, search
+from zoo.problems.offloading import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform, TaskGraph
+from zoo.problems.offloading.solvers import kernels, search
 
 
 def test_a_round_on_a_dense_graph_looks_at_a_bounded_number_of_parents(monkeypatch):

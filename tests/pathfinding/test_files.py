@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo.cli.main import main
-from zoo.problems.pathfinding import files
 from zoo.problems.pathfinding.instances import Options
+from zoo.problems.pathfinding.readers import files
 
 from helpers import ROOT, damaged
 

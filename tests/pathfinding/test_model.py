@@ -8,13 +8,14 @@ import zoo
 from zoo.core import noise, rollout
 from zoo.core.learning import Draw, Setup
 from zoo.core.problem import Budget, predictor
-from zoo.problems.pathfinding import answers, features, generator, requests, shield
-from zoo.problems.pathfinding.data import Level, PathfindingData, curriculum
-from zoo.problems.pathfinding.floor import Floor
-from zoo.problems.pathfinding.graph_flooding import flood, moves_of
+from zoo.problems.pathfinding import generator, solution
 from zoo.problems.pathfinding.instances import Scenario
-from zoo.problems.pathfinding.simulator import GridSimulator
-from zoo.problems.pathfinding.tensors import SCENES_SPEC, stack
+from zoo.problems.pathfinding.learning import features, requests, shield
+from zoo.problems.pathfinding.learning.data import Level, PathfindingData, curriculum
+from zoo.problems.pathfinding.learning.floor import Floor
+from zoo.problems.pathfinding.learning.graph_flooding import flood, moves_of
+from zoo.problems.pathfinding.learning.simulator import GridSimulator
+from zoo.problems.pathfinding.learning.tensors import SCENES_SPEC, stack
 
 from helpers import ROOT, read_metrics
 
@@ -87,7 +88,7 @@ def test_the_shield_is_pibt_where_no_corridor_calls_for_a_swap():
         scenes, preferences = stack([scenario]), rng.normal(size=(len(scenario.starts), 5))
         cells, swaps = shielded(scenes, preferences.astype(np.float32))
         paths = scenario.points(np.stack([scenario.starts, cells], axis=1))
-        assert answers.find_fault(scenario.free, paths[:, 0], paths) is None
+        assert solution.find_fault(scenario.free, paths[:, 0], paths) is None
         if not swaps and (scenario.starts != scenario.goals).all():
             here, options = scenario.starts.tolist(), scenario.moves[scenario.starts]
             ranked = [
@@ -121,7 +122,7 @@ def test_any_weights_are_safe_and_replay_gives_the_sampled_probabilities(model, 
         cells = [scenario.starts]
         for moves in played.executed[row, sample]:
             cells.append(scenario.moves[cells[-1], moves])
-        answers.describe(scenario, answers.Plan(np.stack(cells, axis=1)))
+        solution.describe(scenario, solution.Plan(np.stack(cells, axis=1)))
 
 
 def test_rewards_add_up_to_the_delay_of_the_experts_plan(model, data):
@@ -195,7 +196,7 @@ def test_steps_make_the_whole_plan_and_follow_new_goals(model, predict):
     # The distances are stale now, and the export notices.
     request["goals"] = scenario.points(scenario.starts)[None].astype(np.int32)
     back = drive(predict, request, 70)
-    assert answers.find_fault(scenario.free, back[:, 0], back) is None
+    assert solution.find_fault(scenario.free, back[:, 0], back) is None
     np.testing.assert_array_equal(back[:, -1], request["goals"][0])
 
 

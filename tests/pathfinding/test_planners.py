@@ -5,9 +5,10 @@ import pytest
 
 import zoo
 from zoo.core.problem import Budget
-from zoo.problems.pathfinding import answers, generator, lacam, replanning, search
-from zoo.problems.pathfinding.answers import Plan, describe, find_fault
+from zoo.problems.pathfinding import generator, solution
 from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.solution import Plan, describe, find_fault
+from zoo.problems.pathfinding.solvers import lacam, replanning, search
 
 
 def scenarios(count, robots, seed=0):
@@ -96,7 +97,7 @@ def test_an_unsolved_instance_says_why_and_has_no_cost():
 def test_the_swap_rule_lets_robots_pass_in_a_dead_end():
     free = np.array([[1, 0, 0, 0, 0, 0], [1] * 6, [1, 0, 0, 0, 0, 0]], bool)
     scenario = Scenario(free, np.array([9, 11]), np.array([11, 9]), max_steps=30)
-    assert all(answers.is_solved(scenario, lacam.run_pibt(scenario, seed)) for seed in range(10))
+    assert all(solution.is_solved(scenario, lacam.run_pibt(scenario, seed)) for seed in range(10))
 
 
 def test_the_expert_spares_a_robot_that_has_long_been_home():

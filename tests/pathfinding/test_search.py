@@ -9,9 +9,10 @@ import pytest
 
 import zoo
 from zoo.core.problem import Budget
-from zoo.problems.pathfinding import baselines, flooding, generator, joint, lacam, search
-from zoo.problems.pathfinding.answers import describe, is_solved
+from zoo.problems.pathfinding import generator
 from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.solution import describe, is_solved
+from zoo.problems.pathfinding.solvers import flooding, joint, lacam, rules, search
 
 RING = {
     "grid": ["...@", ".@.@", "...."],
@@ -86,7 +87,7 @@ def test_the_distances_count_against_the_time_limit(monkeypatch, method):
     monkeypatch.setattr(flooding, "_fill", slowly)
     monkeypatch.setattr(flooding, "_CELLS_PER_ROUND", 0)
     scenario = generator.place_robots(np.ones((12, 12), bool), 50, np.random.default_rng(0))
-    answer = baselines.METHODS[method](scenario, Budget(1))
+    answer = rules.METHODS[method](scenario, Budget(1))
     assert now[0] <= 1.2
     assert (answer["status"], answer["optimal"]) == ("out_of_time", False)
     assert answer["lower_bound"] == scenario.shortest.sum()

@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo.files import tables
-from zoo.problems.placement import PROBLEM, files, generate_profile, instances, mixes
+from zoo.problems.placement import PROBLEM, generate_profile, instances
 from zoo.problems.placement.instances import Options
-from zoo.problems.placement.profile import read_profile
+from zoo.problems.placement.readers import files
+from zoo.problems.placement.readers.profile import read_profile
+from zoo.problems.placement.solvers import mixes
 
 from helpers import ROOT, damaged
 

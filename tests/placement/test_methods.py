@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo.core.problem import Budget
-from zoo.problems.placement import answers, baselines, capacity, exchange, mixes, search
+from zoo.problems.placement import solution
 from zoo.problems.placement.instances import empty_cluster
-from zoo.problems.placement.rates import Rates
+from zoo.problems.placement.solvers import capacity, exchange, mixes, rules, search
+from zoo.problems.placement.solvers.rates import Rates
 
 APPS, SLOTS = ["cache", "server", "batch"], 3
 BUDGET = Budget(iterations=20)
@@ -39,7 +40,7 @@ def methods(rates):
     return {
         **{
             name: search.in_one_pass(lambda cluster, rule=rule: rule(cluster, rates), rates)
-            for name, rule in baselines.RULES.items()
+            for name, rule in rules.RULES.items()
         },
         "greedy_search": search.with_search(None, rates, use_program=False),
         "exact": search.with_search(None, rates),
@@ -118,7 +119,7 @@ def test_every_method_places_validly_or_refuses_only_the_impossible(seed):
             continue
         answer = method(cluster, BUDGET)
         counts = np.array([[node.get(app, 0) for app in APPS] for node in answer["nodes"]])
-        assert answers.is_valid(cluster, counts, rates)
+        assert solution.is_valid(cluster, counts, rates)
         assert answer["throughput"] <= optimum + 1e-9
         if name == "exact":
             assert (answer["optimal"], answer["throughput"]) == (True, pytest.approx(optimum))
@@ -136,7 +137,7 @@ def test_every_method_places_validly_or_refuses_only_the_impossible(seed):
 def test_the_checker_finds_each_fault(counts, fault):
     allowed = [[True] * 3, [False, True, True]]
     cluster = cluster_of(2, [0, 0, 0], max_replicas=[3, 1, 3], allowed=allowed, min_throughput=0.85)
-    assert fault in answers.broken_node(cluster, np.array(counts), worked_rates())
+    assert fault in solution.broken_node(cluster, np.array(counts), worked_rates())
 
 
 def test_a_stuck_pass_is_answered_by_search_and_says_so():
@@ -175,7 +176,7 @@ def test_restarts_reach_a_floor_that_one_descent_misses():
         cluster = cluster_of(3, [2, 3, 2], min_throughput=0.6)
         if brute_force(cluster, rates) is not None:
             descended = exchange.improve(cluster, capacity.fit(cluster), rates, range(50), 0)
-            missed += not answers.is_valid(cluster, descended, rates)
+            missed += not solution.is_valid(cluster, descended, rates)
             rates.can_list = False
             assert methods(rates)["greedy"](cluster, BUDGET)["worst_throughput"] >= 0.6
     assert missed
@@ -185,4 +186,4 @@ def test_trades_lift_a_poor_placement_to_the_optimum():
     rates, cluster = worked_rates(), cluster_of(4, [2, 4, 2])
     poor = np.array([[2, 0, 0], [0, 2, 0], [0, 2, 0], [0, 0, 2]])
     improved = exchange.improve(cluster, poor, rates, range(50), seed=0)
-    assert answers.mean_throughput(cluster, improved, rates) == pytest.approx(10 / 8)
+    assert solution.mean_throughput(cluster, improved, rates) == pytest.approx(10 / 8)

@@ -8,14 +8,16 @@ import zoo
 from zoo.core import noise, rollout
 from zoo.core.learning import Setup
 from zoo.files import tables
-from zoo.problems.placement import answers, baselines, decoding, generate_profile, mixes, serving
-from zoo.problems.placement.fitting import ProfileData
+from zoo.problems.placement import generate_profile, solution
 from zoo.problems.placement.generator import BatchMix
 from zoo.problems.placement.instances import empty_cluster
-from zoo.problems.placement.model import PlacementPolicy
-from zoo.problems.placement.requests import make_request
-from zoo.problems.placement.simulator import UNPLACED_REWARD, PlacementSimulator
-from zoo.problems.placement.tensors import arrange
+from zoo.problems.placement.learning import decoding, export
+from zoo.problems.placement.learning.fitting import ProfileData
+from zoo.problems.placement.learning.network import PlacementPolicy
+from zoo.problems.placement.learning.requests import make_request
+from zoo.problems.placement.learning.simulator import UNPLACED_REWARD, PlacementSimulator
+from zoo.problems.placement.learning.tensors import arrange
+from zoo.problems.placement.solvers import mixes, rules
 from zoo.training.config import read_config
 
 from helpers import ROOT
@@ -47,9 +49,7 @@ def test_an_untrained_policy_is_greedy_under_every_constraint():
     rates = policy.throughput.on_host()
     placed = decoding.compile_one_pass(policy, len(CLUSTERS))(make_request(CLUSTERS)).numpy()
     for cluster, counts in zip(CLUSTERS, placed, strict=True):
-        np.testing.assert_array_equal(
-            counts[: len(cluster.slots)], baselines.greedy(cluster, rates)
-        )
+        np.testing.assert_array_equal(counts[: len(cluster.slots)], rules.greedy(cluster, rates))
         assert not counts[len(cluster.slots) :].any()
 
 
@@ -67,7 +67,7 @@ def test_sampled_play_is_legal_earns_its_throughput_and_is_scored_alike(settings
     for row, cluster in enumerate(CLUSTERS):
         counts, steps = cluster.running.copy(), placed[row, 1]
         np.add.at(counts, (played.action[row, 1][steps], instance.sequence[row][steps]), 1)
-        assert answers.broken_node(cluster, counts, rates) is None
+        assert solution.broken_node(cluster, counts, rates) is None
         gained = rates.value(counts, 0)[0].sum() - rates.value(cluster.running, 0)[0].sum()
         assert np.sum(played.reward[row, 1][steps]) == pytest.approx(gained, abs=1e-4)
 
@@ -90,7 +90,7 @@ def test_the_rules_and_the_program_reproduce_the_public_batches(public_data, tmp
 def test_a_fold_is_never_seen_by_the_network_that_is_judged_on_it():
     import tensorflow as tf
 
-    from zoo.problems.placement.fitting import ThroughputError
+    from zoo.problems.placement.learning.fitting import ThroughputError
 
     data = ProfileData(Setup([tables.from_python(generate_profile(rows=100))]))
     policy, profile = PlacementPolicy(**data.model_arguments), data.profile
@@ -154,7 +154,7 @@ def test_mistakes_name_the_file_and_leave_no_output(refuses, tmp_path):
 
 
 def test_the_export_gives_each_faulty_row_its_status():
-    serve = serving.make_endpoint(listed_policy()).function
+    serve = export.make_endpoint(listed_policy()).function
     good = empty_cluster(APPS, SLOTS, 3, np.array([2, 1, 0, 3]))
     faults = {
         "ok": {},

@@ -8,9 +8,9 @@ import pytest
 from scipy import optimize
 
 from zoo.core.problem import Budget
-from zoo.problems.placement import baselines, exact, exchange, highs, mixes, search
 from zoo.problems.placement.instances import empty_cluster
-from zoo.problems.placement.rates import Rates
+from zoo.problems.placement.solvers import exact, exchange, highs, mixes, rules, search
+from zoo.problems.placement.solvers.rates import Rates
 
 CLUSTER = empty_cluster("abc", 3, 5, np.array([4, 4, 3]))
 KNAPSACK = {
@@ -42,7 +42,7 @@ def taking(seconds, now, function):
 
 
 def test_the_first_answer_and_the_trades_share_one_limit(monkeypatch, now, rates):
-    monkeypatch.setattr(baselines, "greedy", taking(0.5, now, baselines.greedy))
+    monkeypatch.setattr(rules, "greedy", taking(0.5, now, rules.greedy))
     monkeypatch.setattr(exchange, "_trade", taking(0.2, now, lambda *_: True))
 
     def program(cluster, rates, limit):
@@ -59,7 +59,7 @@ def test_the_network_gets_its_pass_only_if_there_is_time(now, rates, limit, pass
 
     def place(cluster):
         calls.append(cluster)
-        return baselines.greedy(cluster, rates)
+        return rules.greedy(cluster, rates)
 
     search.with_search(place, rates, use_program=False, start_up=3)(CLUSTER, Budget(limit))
     assert len(calls) == passes

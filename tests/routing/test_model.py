@@ -9,12 +9,14 @@ import tensorflow as tf
 import zoo
 from zoo.core import noise, rollout
 from zoo.core.problem import Budget, predictor
-from zoo.problems.routing import answers, baselines, requests, search
+from zoo.problems.routing import solution
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import MissionMix, depot_mission
 from zoo.problems.routing.instances import Places
-from zoo.problems.routing.simulator import RoutingSimulator
-from zoo.problems.routing.tensors import arrange, stack
+from zoo.problems.routing.learning import requests
+from zoo.problems.routing.learning.simulator import RoutingSimulator
+from zoo.problems.routing.learning.tensors import arrange, stack
+from zoo.problems.routing.solvers import rules, search
 
 from helpers import ROOT, read_metrics
 
@@ -47,7 +49,7 @@ def with_random_matrix(mission, seed):
 def optimum(mission):
     tasks, vehicles = mission.size
     return min(
-        answers.durations(mission, np.split(np.array(order), cuts)).max()
+        solution.durations(mission, np.split(np.array(order), cuts)).max()
         for order in itertools.permutations(range(tasks))
         for cuts in itertools.combinations_with_replacement(range(tasks + 1), vehicles - 1)
     )
@@ -74,7 +76,7 @@ def test_sampled_rollouts_are_feasible_and_their_reward_is_the_true_time(model):
                 route.append(arranged.order[row, node])
                 assert state.rank[row, sample, node] == len(route)
         unit = arranged.unit[row, 0] * mission.legs.max() / mission.speeds.max()
-        longest = answers.describe(mission, routes)["longest"]
+        longest = solution.describe(mission, routes)["longest"]
         assert -steps.reward[row, sample].sum() * unit == pytest.approx(longest, rel=1e-4)
         assert steps.valid[row, sample].sum() == len(mission.tasks)
 
@@ -83,11 +85,11 @@ def test_search_finds_the_optimum_and_the_bounds_stay_below_it(predict):
     for n, mission in enumerate(missions(10, (5, 3), seed=1)):
         mission = with_random_matrix(mission, n) if n % 2 else mission
         found, best = (
-            search.solve(mission, Budget(iterations=4), baselines.nearest),
+            search.solve(mission, Budget(iterations=4), rules.nearest),
             optimum(mission),
         )
         assert found["longest"] == pytest.approx(best)
-        assert answers.lower_bound(mission) <= best * (1 + 1e-12)
+        assert solution.lower_bound(mission) <= best * (1 + 1e-12)
         reply = predict(requests.by_matrix([mission]), "by_matrix")
         assert 0 < reply["lower_bound"][0] <= best * (1 + 1e-12)
 
@@ -97,14 +99,14 @@ def test_forbidden_legs_do_not_blunt_the_search():
         places, rng = with_random_matrix(mission, n).places, np.random.default_rng(n)
         matrix = np.where(rng.random(places.matrix.shape) < 0.3, 1e15, places.matrix / 7000)
         mission = dataclasses.replace(mission, places=dataclasses.replace(places, matrix=matrix))
-        found = search.solve(mission, Budget(iterations=2), baselines.insertion)["longest"]
-        assert found <= answers.durations(mission, baselines.insertion(mission)).max() * (1 + 1e-9)
+        found = search.solve(mission, Budget(iterations=2), rules.insertion)["longest"]
+        assert found <= solution.durations(mission, rules.insertion(mission)).max() * (1 + 1e-9)
 
 
 def test_the_exports_times_are_those_of_its_routes(model, predict):
     on_earth = model.read(DATA / "turbines.csv", model.options({"vehicles": 3}))
     for mission in [*missions(4, (12, 4), seed=2), on_earth]:
-        expected = answers.durations(mission, requests.ask(predict, mission, samples=4))
+        expected = solution.durations(mission, requests.ask(predict, mission, samples=4))
         for name, make in (
             ("serving_default", requests.by_points),
             ("by_matrix", requests.by_matrix),
@@ -183,8 +185,8 @@ def test_the_rollout_baseline_learns_on_the_users_missions(tmp_path):
         "MissionMix.sizes=[(12, 3)]",
         "Stage.steps=21",
         "Stage.jit_compile=False",
-        "AgainstGreedy.batch_size=32",
-        "AgainstGreedy.test_batches=2",
+        "RolloutBaseline.batch_size=32",
+        "RolloutBaseline.test_batches=2",
         "RoutingData.validation_missions=32",
     ]
     run = tmp_path / "run"

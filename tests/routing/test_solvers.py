@@ -9,10 +9,12 @@ import pytest
 
 import zoo
 from zoo.core.problem import Budget
-from zoo.problems.routing import answers, baselines, files, kernels, search
+from zoo.problems.routing import solution
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import depot_mission, fleet_mission
 from zoo.problems.routing.instances import Options, Places
+from zoo.problems.routing.readers import files
+from zoo.problems.routing.solvers import kernels, rules, search
 
 
 def write_tsplib(folder, kind, points):
@@ -45,8 +47,8 @@ def test_tsplibs_metrics(tmp_path, family, flat, solid):
         orders = itertools.permutations(range(5))
         cuts = list(itertools.combinations_with_replacement(range(6), 1))
         plans = (np.split(np.array(order), [*cut, 5, 5, 5]) for order in orders for cut in cuts)
-        assert answers.lower_bound(mission) <= min(
-            answers.durations(mission, p).max() for p in plans
+        assert solution.lower_bound(mission) <= min(
+            solution.durations(mission, p).max() for p in plans
         )
 
 
@@ -57,7 +59,7 @@ def test_three_dimensions_can_be_rounded_exported_and_drawn(tmp_path):
     assert model.solve(path, method="export", vehicles=1, plot=tmp_path / "a.png")["longest"] == 13
 
 
-@pytest.mark.parametrize("rule", baselines.RULES.values())
+@pytest.mark.parametrize("rule", rules.RULES.values())
 def test_the_order_of_vehicles_does_not_change_a_rules_time(rule):
     rng, speeds = np.random.default_rng(0), np.array([0.25, 1, 1, 2])
     points, starts = rng.random((30, 2)), rng.random((4, 2))
@@ -66,14 +68,14 @@ def test_the_order_of_vehicles_does_not_change_a_rules_time(rule):
         lambda order: fleet_mission(points, starts[order], speeds[order]),
     ):
         missions = [make(list(order)) for order in itertools.permutations(range(4))]
-        assert np.ptp([answers.durations(m, rule(m)).max() for m in missions]) < 1e-9
+        assert np.ptp([solution.durations(m, rule(m)).max() for m in missions]) < 1e-9
 
 
 def test_farthest_insertion_beats_the_order_by_remoteness():
     mission = depot_mission(np.random.default_rng(0).random((200, 2)), np.ones(3))
     farthest, insertion = (
-        answers.durations(mission, rule(mission)).max()
-        for rule in (baselines.farthest, baselines.insertion)
+        solution.durations(mission, rule(mission)).max()
+        for rule in (rules.farthest, rules.insertion)
     )
     assert farthest < 0.95 * insertion
 
@@ -83,9 +85,9 @@ def test_the_quicker_bound_of_large_missions_is_still_a_bound(monkeypatch):
     mission = fleet_mission(rng.random((9, 2)), rng.random((4, 2)), np.array([1, 2, 3, 4.0]))
     places = Places(range(13), MATRIX, None, rng.random((13, 13)) ** 3)
     mission = dataclasses.replace(mission, places=places, ends=mission.starts)
-    full = answers.lower_bound(mission)
-    monkeypatch.setattr(answers, "_MAX_DIJKSTRA_WORK", 0)
-    assert 0 < answers.lower_bound(mission) <= full
+    full = solution.lower_bound(mission)
+    monkeypatch.setattr(solution, "_MAX_DIJKSTRA_WORK", 0)
+    assert 0 < solution.lower_bound(mission) <= full
 
 
 def test_the_first_answer_counts_against_the_time_limit(monkeypatch):
@@ -93,13 +95,13 @@ def test_the_first_answer_counts_against_the_time_limit(monkeypatch):
 
     def slow_rule(mission):
         clock[0] += 2
-        return baselines.farthest(mission)
+        return rules.farthest(mission)
 
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(kernels, "Tables", None)  # The search must not even be prepared.
     mission = depot_mission(np.random.default_rng(0).random((40, 2)), np.ones(2))
     answer = search.solve(mission, Budget(1), slow_rule)
-    assert answer == answers.describe(mission, baselines.farthest(mission))
+    assert answer == solution.describe(mission, rules.farthest(mission))
 
 
 def test_a_large_mission_looks_at_the_clock_more_often(monkeypatch):
@@ -107,5 +109,5 @@ def test_a_large_mission_looks_at_the_clock_more_often(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: len(steps))
     monkeypatch.setattr(kernels, "anneal", lambda *arguments: steps.append(arguments[5]))
     mission = depot_mission(np.random.default_rng(0).random((2001, 2)), np.ones(2))
-    search.solve(mission, Budget(2), baselines.farthest)
+    search.solve(mission, Budget(2), rules.farthest)
     assert steps == [500, 500]

@@ -11,8 +11,8 @@ import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 import zoo
-from zoo.serving.deployment import MAX_BATCH_ROWS
-from zoo.serving.servable import Servable
+from zoo.exporting.deployment import MAX_BATCH_ROWS
+from zoo.exporting.servable import Servable
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo.cli.main import main
+from zoo.exporting.servable import Servable
+from zoo.exporting.statuses import ServingError
 from zoo.serving import rest_format
-from zoo.serving.servable import Servable
-from zoo.serving.statuses import ServingError
 
 from helpers import ROOT
 from servers import serving, wait_for

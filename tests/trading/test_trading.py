@@ -7,10 +7,10 @@ import pytest
 
 import zoo
 from zoo.core import rollout
-from zoo.problems.trading import PROBLEM, accounts, baselines, generate_prices
+from zoo.problems.trading import PROBLEM, generate_prices, solution, solvers
 from zoo.problems.trading.instances import Options
-from zoo.problems.trading.model import TradingPolicy
-from zoo.problems.trading.simulator import FEATURE_SIZE, Days, TradingSimulator
+from zoo.problems.trading.learning.network import TradingPolicy
+from zoo.problems.trading.learning.simulator import FEATURE_SIZE, Days, TradingSimulator
 
 PLANTED = generate_prices(years=6, pattern=0.4, seed=1)
 WEEK = {"date": [f"2024-01-0{day}" for day in range(1, 7)], "close": [1, 1, 2, 1, 1.5, 3]}
@@ -35,10 +35,10 @@ def planted(tmp_path_factory):
 
 def test_a_worked_account_and_the_simulator():
     prices, decisions = PROBLEM.parse(WEEK, Options(cost=0.01)), np.array([1, 1, 0, 1, 0, 0])
-    assert accounts.positions(prices, decisions).tolist() == [0, 0, 1, 1, 0, 1]
-    growth = accounts.daily_growth(prices, decisions)
+    assert solution.positions(prices, decisions).tolist() == [0, 0, 1, 1, 0, 1]
+    growth = solution.daily_growth(prices, decisions)
     assert growth == pytest.approx([1.98, 0.5, 0.99, 1.98])
-    summary = accounts.summarize(prices, decisions)
+    summary = solution.summarize(prices, decisions)
     assert (summary["trades"], summary["drawdown_percent"]) == (3, pytest.approx(50.5))
 
     days = Days(np.zeros((1, 4, FEATURE_SIZE), "f4"), prices.changes[None, 2:].astype("f4"), [0])
@@ -114,7 +114,7 @@ def test_faulty_prices(tmp_path, rows, message):
 
 def test_compact_dates_and_a_hint_at_adjusted_closes(tmp_path, monkeypatch):
     warnings = []
-    monkeypatch.setattr("zoo.problems.trading.files.warn_once", warnings.append)
+    monkeypatch.setattr("zoo.problems.trading.readers.warn_once", warnings.append)
     prices = read(tmp_path, "Date,Close,Adj Close\n20240131,5,4\n20240201,5,4\n20240205,5,4\n")
     assert np.diff(prices.days).tolist() == [1, 4]
     assert '--close="Adj Close"' in warnings[0]
@@ -128,7 +128,7 @@ def test_too_short_a_history(tmp_path):
 def test_the_reference_table(public_data):
     prices = PROBLEM.read(public_data / "trading" / "sp500.csv", Options())
     prices = prices.from_day(np.datetime64("2004-01-01").astype(int))
-    cases = {name: (prices, rule(prices)) for name, rule in baselines.RULES.items()}
+    cases = {name: (prices, rule(prices)) for name, rule in solvers.RULES.items()}
     cases["misleading"] = dataclasses.replace(prices, cost=0), np.roll(cases["reversal"][1], -1)
     expected = {
         "buy_and_hold": [2.2523, 0.387, 56.8, 1],
@@ -137,7 +137,7 @@ def test_the_reference_table(public_data):
         "misleading": [4.2647, 0.770, 22.6, 1993],
     }
     for name, figures in expected.items():
-        found = accounts.summarize(*cases[name]).values()
+        found = solution.summarize(*cases[name]).values()
         assert list(map(round, found, (4, 3, 1, 0))) == figures
 
 

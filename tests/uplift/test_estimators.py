@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from benchmarks.uplift.honesty import coverage
 from zoo.evaluation.statistics import standard_error
-from zoo.problems.uplift import allocation, estimators
 from zoo.problems.uplift.generator import generate_offers
+from zoo.problems.uplift.judge import estimators
+from zoo.problems.uplift.solvers import allocation
 
 SEEN = estimators.Observed(
     np.array([0, 0, 1, 1]), np.array([1.0, 3, 4, 8]), np.array([0.5, 0.25, 0.5, 0.8])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from zoo.files import tables
-from zoo.problems.uplift.files import read_trial
 from zoo.problems.uplift.instances import Options
-from zoo.problems.uplift.screening import screen
+from zoo.problems.uplift.readers.files import read_trial
+from zoo.problems.uplift.readers.screening import screen
 
 
 class Shop:

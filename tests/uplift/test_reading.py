@@ -11,10 +11,11 @@ import pytest
 from zoo import UserError
 from zoo.core.learning import Draw, Setup
 from zoo.files import tables
-from zoo.problems.uplift import columns, serving
-from zoo.problems.uplift.data import UpliftData
-from zoo.problems.uplift.files import read_trial
 from zoo.problems.uplift.instances import FOLDS, TEST, Options
+from zoo.problems.uplift.learning import export
+from zoo.problems.uplift.learning.data import UpliftData
+from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.readers.files import read_trial
 
 ROWS = 3000
 
@@ -250,7 +251,7 @@ def test_na_is_a_category_among_regions_and_the_export_agrees(labels, is_categor
     column = columns.fit_column(columns.read_column(cells, "x", False), np.arange(len(texts)))
     codes = columns.read_values(cells, column)
     assert (codes[2] != codes[3], codes[3] == codes[4]) == (is_category, True)
-    assert serving._codes(column, np.array(texts, object)).numpy().tolist() == codes.tolist()
+    assert export._codes(column, np.array(texts, object)).numpy().tolist() == codes.tolist()
 
 
 def test_the_na_that_r_writes_among_states_is_a_gap():
@@ -283,7 +284,7 @@ def test_the_export_and_the_reader_agree_on_accents_and_spaces():
     texts += ["New York", "cote d'or"]
     cells = tables.read_whole([tables.from_python({"x": texts})])
     assert columns.read_values(cells, column).tolist() == [0, 0, 1, 2, -1]
-    assert serving._codes(column, np.array(texts, object)).numpy().tolist() == [0, 0, 1, 2, -1]
+    assert export._codes(column, np.array(texts, object)).numpy().tolist() == [0, 0, 1, 2, -1]
 
 
 def test_text_as_polars_stores_it(frame):

@@ -12,11 +12,14 @@ import tensorflow as tf
 
 import zoo
 from zoo.cli.main import main
-from zoo.problems.uplift import columns, estimators, generator, rlift, serving
-from zoo.problems.uplift.columns import Encoded
-from zoo.problems.uplift.model import EffectNetwork, SparseRegression
-from zoo.problems.uplift.policy import Batch
-from zoo.serving.servable import Servable
+from zoo.exporting.servable import Servable
+from zoo.problems.uplift import generator
+from zoo.problems.uplift.judge import estimators
+from zoo.problems.uplift.learning import export, rlift
+from zoo.problems.uplift.learning.network import EffectNetwork, SparseRegression
+from zoo.problems.uplift.learning.policy import Batch
+from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.readers.columns import Encoded
 
 from helpers import ROOT
 
@@ -121,7 +124,7 @@ def test_the_export_takes_raw_columns_with_gaps_and_unseen_categories(shop, pred
 def test_dates_count_the_same_in_the_graph():
     days = np.arange(-30_000, 60_000, 7)
     texts = tf.constant(days.astype("datetime64[D]").astype(str))
-    counted, valid = serving._values(columns.Column("d", columns.DATE), texts)
+    counted, valid = export._values(columns.Column("d", columns.DATE), texts)
     assert valid.numpy().all()
     np.testing.assert_array_equal(counted, days)
 

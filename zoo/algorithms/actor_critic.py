@@ -27,7 +27,7 @@ class ActorCritic(Objective):
 
     model: Policy
     discount: float = 1.0
-    trace_decay: float = 0.95
+    gae_lambda: float = 0.95
     """GAE's lambda. With 1, an advantage is the reward to go less the value."""
     value_weight: float = 0.5
     entropy_weight: Schedule = 0.0
@@ -65,7 +65,7 @@ class ActorCritic(Objective):
             batch.terminated,
             batch.truncated,
             self.discount,
-            self.trace_decay,
+            self.gae_lambda,
         )
         target = advantage + batch.value
         # Before it is standardised, so it shows how far the critic is off.

@@ -19,7 +19,7 @@ Baseline: TypeAlias = Callable[[Trajectory, Tensor], Tensor]
 
 
 @gin.register(module="zoo")
-def other_rollouts(batch: Trajectory, to_go: Tensor) -> Tensor:
+def leave_one_out(batch: Trajectory, to_go: Tensor) -> Tensor:
     """The same-sequence baseline: how hard an instance is cancels out between its rollouts."""
     require(
         batch.reward.shape[1] != 1,
@@ -29,23 +29,25 @@ def other_rollouts(batch: Trajectory, to_go: Tensor) -> Tensor:
 
 
 @gin.register(module="zoo")
-def scaled_rollouts(batch: Trajectory, to_go: Tensor, least_spread: float = 0.05) -> Tensor:
-    """As `other_rollouts`, scaled per instance, so that a few wild ones do not drown the rest.
+def scaled_leave_one_out(batch: Trajectory, to_go: Tensor, min_spread: float = 0.05) -> Tensor:
+    """As `leave_one_out`, scaled per instance, so that a few wild ones do not drown the rest.
 
-    `least_spread` is in units of reward.
+    `min_spread` is in units of reward.
     """
-    advantage = other_rollouts(batch, to_go)
-    return advantage / (tf.math.reduce_std(advantage, axis=[1, 2], keepdims=True) + least_spread)
+    advantage = leave_one_out(batch, to_go)
+    return advantage / (tf.math.reduce_std(advantage, axis=[1, 2], keepdims=True) + min_spread)
 
 
 @gin.register(module="zoo")
-def whole_episodes(batch: Trajectory, to_go: Tensor, least_spread: float = 0.05) -> Tensor:
-    """As `scaled_rollouts`, but every step gets its whole episode's advantage.
+def episode_leave_one_out(batch: Trajectory, to_go: Tensor, min_spread: float = 0.05) -> Tensor:
+    """As `scaled_leave_one_out`, but every step gets its whole episode's advantage.
 
     This is less noisy where an early reward is mostly paid back later, so that rewards to go
     differ far more than totals do.
     """
-    return tf.broadcast_to(scaled_rollouts(batch, to_go[:, :, :1], least_spread), tf.shape(to_go))
+    return tf.broadcast_to(
+        scaled_leave_one_out(batch, to_go[:, :, :1], min_spread), tf.shape(to_go)
+    )
 
 
 @gin.register(module="zoo")
@@ -56,21 +58,21 @@ class MultiValue:
     instance and step, of what a critic leaves unexplained.
     """
 
-    def __init__(self, instances: int = 10, most_steps: int = 1_000, rate: float = 0.2):
-        require_counts("MultiValue", instances=instances, most_steps=most_steps)
+    def __init__(self, instances: int = 10, max_steps: int = 1_000, rate: float = 0.2):
+        require_counts("MultiValue", instances=instances, max_steps=max_steps)
         require(
             tf.distribute.get_strategy().num_replicas_in_sync == 1,
             "MultiValue keeps its values in one process, so it cannot be distributed.",
         )
         self.rate = rate
-        self.variables = [keras.Variable("zeros", (instances, 1, most_steps), trainable=False)]
+        self.variables = [keras.Variable("zeros", (instances, 1, max_steps), trainable=False)]
 
     def __call__(self, batch: Trajectory, to_go: Tensor) -> Tensor:
         (values,) = self.variables
         rows, _, steps = to_go.shape
         require(
             rows == values.shape[0] and (steps or 0) <= values.shape[2],
-            "MultiValue.instances must equal the batch_size, and most_steps must cover an episode.",
+            "MultiValue.instances must equal the batch_size, and max_steps must cover an episode.",
         )
         steps = tf.shape(to_go)[2]
         advantage = to_go - values[:, :, :steps]

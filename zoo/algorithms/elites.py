@@ -21,7 +21,7 @@ class EliteReplay(Source):
 
     Episodes compete only on the same instance, so easy instances do not crowd out hard ones. An
     elite is played through the simulator again, so its rewards are fresh. It keeps the
-    probabilities that it was sampled with, for `Ppo` or `Reinforce.importance_weights`.
+    probabilities that it was sampled with, for `PPO` or `Reinforce.importance_weights`.
 
     Args:
         model: Its actions must be single tensors.

@@ -12,8 +12,8 @@ from zoo.core.types import Metrics, Nest, Tensor
 
 @gin.register(module="zoo")
 @dataclasses.dataclass
-class Ppo(ActorCritic):
-    """The clips act from the second update on a batch, so give `Descent` several."""
+class PPO(ActorCritic):
+    """The clips act from the second update on a batch, so give `MinibatchUpdate` several."""
 
     clip: float = 0.2
     value_clip: float = 0.2

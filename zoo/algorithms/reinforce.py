@@ -6,7 +6,7 @@ import gin
 import tensorflow as tf
 
 from zoo.algorithms import losses, returns
-from zoo.algorithms.baselines import Baseline, other_rollouts
+from zoo.algorithms.baselines import Baseline, leave_one_out
 from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core import replicas
 from zoo.core.learning import Objective
@@ -23,7 +23,7 @@ class Reinforce(Objective):
     model: Policy
     discount: float = 1.0
     entropy_weight: Schedule = 0.0
-    baseline: Baseline | None = other_rollouts
+    baseline: Baseline | None = leave_one_out
     """From the batch and its rewards to go, the advantages. With None, they are the same."""
     importance_weights: bool = False
     """Weighs an action down as far as it has become less likely since it was sampled."""

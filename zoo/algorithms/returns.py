@@ -41,12 +41,12 @@ def generalized_advantages(
     terminated: Tensor,
     truncated: Tensor,
     discount: float,
-    trace_decay: float,
+    gae_lambda: float,
 ) -> Tensor:
-    """GAE (Schulman et al., 2016): A_t = delta_t + discount * trace_decay * A_(t+1).
+    """GAE (Schulman et al., 2016): A_t = delta_t + discount * gae_lambda * A_(t+1).
 
     delta_t = r_t + discount * next_value_t - value_t. A terminated step has no next value; a
     truncated one keeps it. The recursion stops at both.
     """
     delta = reward + discount * tf.where(terminated, 0.0, next_value) - value
-    return discounted_sums(delta, tf.where(terminated | truncated, 0.0, discount * trace_decay))
+    return discounted_sums(delta, tf.where(terminated | truncated, 0.0, discount * gae_lambda))

@@ -46,7 +46,7 @@ class Cosine:
 
 @gin.register(module="zoo")
 @dataclasses.dataclass(frozen=True)
-class Halving:
+class StepDecay:
     """From `start`, halved after `every` share of the stage, but never below `end`."""
 
     start: float

@@ -15,10 +15,10 @@ from zoo.errors import require_counts
 
 
 @gin.register(module="zoo")
-class Rows(Source):
+class TableBatches(Source):
     """The data's rows as they are, for problems without a simulator.
 
-    The batch doubles until it holds `least_share` of the rows, so that the same number of steps
+    The batch doubles until it holds `min_share` of the rows, so that the same number of steps
     sees all of a large table.
     """
 
@@ -27,10 +27,10 @@ class Rows(Source):
         model: keras.Model,
         data: TrainingData,
         batch_size: int = 256,
-        least_share: float = 0.0,
+        min_share: float = 0.0,
     ):
-        require_counts("Rows", batch_size=batch_size)
-        while batch_size < least_share * data.rows:
+        require_counts("TableBatches", batch_size=batch_size)
+        while batch_size < min_share * data.rows:
             batch_size *= 2
         self.data, self.batch_size = data, batch_size
 
@@ -84,14 +84,14 @@ class Demonstrations(Source):
 
 
 @gin.register(module="zoo")
-class Corrections(Demonstrations):
+class DAgger(Demonstrations):
     """The expert takes over from states that the policy reaches, as in DAgger (Ross et al., 2011).
 
     Args:
         model: Plays first. Its memory carries over into the demonstration.
         data: Its `correct` is the expert.
         batch_size: Instances a step.
-        most_steps: The policy plays up to this many steps.
+        max_steps: The policy plays up to this many steps.
         fresh_share: Of batches in which the expert has the whole episode.
     """
 
@@ -100,18 +100,18 @@ class Corrections(Demonstrations):
         model: Policy,
         data: TrainingData,
         batch_size: int = 8,
-        most_steps: int = 32,
+        max_steps: int = 32,
         fresh_share: float = 0.3,
     ):
         Demonstrations.__init__(self, model, data, batch_size)
-        require_counts("Corrections", most_steps=most_steps)
-        self.most_steps, self.fresh_share = most_steps, fresh_share
+        require_counts("DAgger", max_steps=max_steps)
+        self.max_steps, self.fresh_share = max_steps, fresh_share
         play = functools.partial(rollout.roll_in, model, data.simulator())
         self._roll_in = tf.function(play, autograph=False, jit_compile=True)
 
     def fetch(self, draw: Draw) -> Nest:
         rng, instance, keys = draw.batch_rng(), self.data.sample(draw), draw.row_keys()
-        steps = 0 if rng.random() < self.fresh_share else rng.integers(self.most_steps) + 1
+        steps = 0 if rng.random() < self.fresh_share else rng.integers(self.max_steps) + 1
         state, memory = self._roll_in(instance, keys[:, None], tf.constant(steps, tf.int32))
         state = tf.nest.map_structure(lambda x: x[:, 0], state)
         instance, actions = self.data.correct(draw, instance, state)

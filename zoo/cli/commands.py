@@ -13,8 +13,8 @@ from zoo.core.model import EVALUATION_FILE, as_list, list_sources
 from zoo.core.problem import Budget, Problem
 from zoo.core.types import Json
 from zoo.errors import require
+from zoo.exporting import deployment, layout
 from zoo.files import atomic, datasets, figures
-from zoo.serving import deployment, layout
 from zoo.serving.listening import Listening
 
 _MODEL = "A shipped model's name (see `zoo list`), a run directory or an export directory."
@@ -209,7 +209,7 @@ def _serve_flags(line: CommandLine) -> None:
 
 
 def _serve(line: CommandLine) -> int:
-    from zoo.serving.command import serve
+    from zoo.cli.serve import serve
 
     given = line.parse_own("model")
     line.parse_options()

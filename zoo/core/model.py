@@ -15,8 +15,8 @@ from zoo.core.options import make_options
 from zoo.core.problem import Budget, Method, Methods, Problem
 from zoo.core.types import Json, PathLike
 from zoo.errors import UserError, require, suggest
+from zoo.exporting import layout
 from zoo.files import atomic, figures, records, text
-from zoo.serving import layout
 
 if TYPE_CHECKING:
     import keras

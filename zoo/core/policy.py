@@ -16,7 +16,7 @@ class Decision(NamedTuple):
     """A policy's output. The distribution's batch shape is the value's shape."""
 
     distribution: Any
-    """One of TensorFlow Probability's, or a `Choice`."""
+    """One of TensorFlow Probability's, or a `MaskedCategorical`."""
     value: Tensor
     """The return expected from here on; zeros for a policy without a critic."""
 
@@ -95,10 +95,10 @@ class MemorylessPolicy(Policy):
 
 def masked_categorical(logits: Tensor, legal: Tensor) -> Any:
     """A choice along the last axis that gives illegal actions no probability."""
-    return Choice(logits, legal).as_categorical()
+    return MaskedCategorical(logits, legal).as_categorical()
 
 
-class Choice:
+class MaskedCategorical:
     """As `masked_categorical`, but deciding does not import TensorFlow Probability.
 
     That import takes longer than most solves do, and only learning needs it.
@@ -128,7 +128,7 @@ class Choice:
         return noise.distributions().Categorical(logits=self.logits)
 
 
-class Ranking(Choice):
+class PlackettLuce(MaskedCategorical):
     """A choice that comes with its fallbacks, for a shield that may refuse it.
 
     An action is a preference for each option: the logits plus Gumbel noise, whose order is a draw
@@ -139,9 +139,9 @@ class Ranking(Choice):
         return self.logits
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return super().log_prob(Choice(action).mode())
+        return super().log_prob(MaskedCategorical(action).mode())
 
 
-@noise.sample.register(Choice)
-def _sample_choice(choice: Choice, keys: Tensor) -> Tensor:
+@noise.sample.register(MaskedCategorical)
+def _sample_choice(choice: MaskedCategorical, keys: Tensor) -> Tensor:
     return type(choice)(noise.perturbed(choice.logits, keys)).mode()

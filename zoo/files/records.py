@@ -1,8 +1,8 @@
 """The JSON files that describe what users store: models, runs and exports."""
 
 from pathlib import Path
+from typing import Any
 
-from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import atomic, text
 
@@ -10,16 +10,16 @@ FORMAT_VERSION = 1
 """Raise it, and migrate in `parse_record`, when anything stored changes its meaning or layout."""
 
 
-def write_record(path: Path, content: Json) -> None:
+def write_record(path: Path, content: dict[str, Any]) -> None:
     atomic.write_json(path, {"format_version": FORMAT_VERSION, **content})
 
 
-def read_record(path: Path, *keys: str) -> Json:
+def read_record(path: Path, *keys: str) -> dict[str, Any]:
     with text.naming(path):
         return parse_record(text.read_text(path, max_bytes=256 << 20), *keys)
 
 
-def parse_record(written: str, *keys: str) -> Json:
+def parse_record(written: str, *keys: str) -> dict[str, Any]:
     """The record's values for `keys`. Refuses one that a later release wrote."""
     content = text.parse_json(written)
     version = content.get("format_version") if isinstance(content, dict) else None

@@ -76,7 +76,7 @@ class PolicyStack(keras.layers.Layer):
         self.levels = [Level(summary_size, query_size, width) for _ in range(depth * (width > 0))]
         self.built = True
 
-    def plant(self, items: Summary) -> Tree:
+    def build_tree(self, items: Summary) -> Tree:
         """The tree over items `[..., N, features]`."""
         levels = []
         for _ in range(self.depth - 1):
@@ -94,11 +94,13 @@ class PolicyStack(keras.layers.Layer):
                 item = _pool(_children(levels[-1], index))
         return tuple(reversed(levels))
 
-    def choice(self, tree: Tree, query: Tensor, select: Callable[[Tensor], Tensor]) -> "Walk":
+    def choice(
+        self, tree: Tree, query: Tensor, select: Callable[[Tensor], Tensor]
+    ) -> "HierarchicalCategorical":
         """The distribution over items.
 
         Args:
-            tree: From `plant` or `update`.
+            tree: From `build_tree` or `update`.
             query: `[..., query_size]`.
             select: From `best` of some candidates, `[..., children, features]`, their prior logit
                 and then any other features that concern this query.
@@ -115,7 +117,9 @@ class PolicyStack(keras.layers.Layer):
             features = tf.concat([tf.where(legal[..., None], selected[..., 1:], 0.0), means], -1)
             return prior + self.levels[depth].correction(features, query)
 
-        return Walk(logits, self.branching, self.depth, tf.zeros_like(query[..., 0], tf.int32))
+        return HierarchicalCategorical(
+            logits, self.branching, self.depth, tf.zeros_like(query[..., 0], tf.int32)
+        )
 
     def _group(self, items: Tensor, filler: float) -> Tensor:
         shape = tf.shape(items)
@@ -126,7 +130,7 @@ class PolicyStack(keras.layers.Layer):
 
 
 @dataclasses.dataclass(frozen=True)
-class Walk:
+class HierarchicalCategorical:
     """A distribution over items, with the methods of TFP's that policies need."""
 
     logits: Callable[[int, Tensor], Tensor]
@@ -171,8 +175,8 @@ class Walk:
         yield tf.nn.log_softmax(self.logits(0, self.root)), item
 
 
-@noise.sample.register(Walk)
-def _sample_walk(walk: Walk, keys: Tensor) -> Tensor:
+@noise.sample.register(HierarchicalCategorical)
+def _sample_walk(walk: HierarchicalCategorical, keys: Tensor) -> Tensor:
     def perturb(depth: int, logits: Tensor) -> Tensor:
         return logits + noise.gumbel(noise.split(noise.fold(keys, depth), tf.shape(logits)[-1]))
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from aiohttp import web
 
 from zoo.errors import UserError, require
+from zoo.exporting.servable import TIMEOUT_SECONDS
 from zoo.serving import grpc_api, rest_api
 from zoo.serving.catalog import Catalog
 from zoo.serving.listening import Listening
-from zoo.serving.servable import TIMEOUT_SECONDS
 
 _log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, model_pb2
 
-from zoo.serving import layout
-from zoo.serving.servable import Servable
-from zoo.serving.statuses import ServingError
+from zoo.exporting import layout
+from zoo.exporting.servable import Servable
+from zoo.exporting.statuses import ServingError
 
 _log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from zoo.core.model import Model, Record, load
 from zoo.core.problem import Method
 from zoo.core.types import Arrays, Json
 from zoo.errors import UserError, ZooError, require
+from zoo.exporting import layout
+from zoo.exporting.requests import to_lists
 from zoo.files import records, text
-from zoo.serving import layout
-from zoo.serving.rest_format import to_lists
 
 # Longer than a server's own limit, so that its message arrives.
 _TIMEOUT_SECONDS = 120

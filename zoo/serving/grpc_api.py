@@ -9,10 +9,10 @@ import grpc
 import tensorflow as tf
 from tensorflow_serving.apis import model_service_pb2_grpc, predict_pb2, prediction_service_pb2_grpc
 
+from zoo.exporting.layout import DEFAULT_SIGNATURE
+from zoo.exporting.servable import TIMEOUT_SECONDS
+from zoo.exporting.statuses import ServingError
 from zoo.serving.catalog import Catalog
-from zoo.serving.layout import DEFAULT_SIGNATURE
-from zoo.serving.servable import TIMEOUT_SECONDS
-from zoo.serving.statuses import ServingError
 
 
 def make_server(catalog: Catalog, workers: Executor, max_bytes: int) -> grpc.Server:

@@ -14,10 +14,10 @@ from google.protobuf.message import Message
 from tensorflow_serving.apis import model_pb2
 
 from zoo.core.types import Json
+from zoo.exporting.layout import DEFAULT_SIGNATURE
+from zoo.exporting.statuses import ServingError
 from zoo.serving import rest_format
 from zoo.serving.catalog import Catalog
-from zoo.serving.layout import DEFAULT_SIGNATURE
-from zoo.serving.statuses import ServingError
 
 _log = logging.getLogger(__name__)
 

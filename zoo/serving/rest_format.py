@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from zoo.core.types import Arrays, Json
-from zoo.serving.statuses import ServingError
+from zoo.exporting.requests import to_lists
+from zoo.exporting.statuses import ServingError
 
 _MAX_RANK = 16
 _PYTHON_TYPES: dict[str, set[type]] = {
@@ -70,22 +71,6 @@ def write_outputs(outputs: Arrays, as_rows: bool) -> Json:
 
 def to_rows(columns: Mapping[str, list[Any]]) -> list[Json]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def to_lists(name: str, array: np.ndarray) -> Any:
-    """Nested lists, in which a float32 has no more digits than it needs."""
-
-    def text(value: bytes | str) -> str | Json:
-        if isinstance(value, str):
-            return value
-        if name.endswith("_bytes"):
-            return {"b64": base64.b64encode(value).decode()}
-        return value.decode(errors="replace")
-
-    array = np.asarray(array, object if isinstance(array, bytes) else None)
-    if array.dtype.kind == "O":
-        return np.array([text(x) for x in array.flat], object).reshape(array.shape).tolist()
-    return (array.astype(str).astype(float) if array.dtype == np.float32 else array).tolist()
 
 
 def _stack(rows: Any, names: list[str]) -> Json:

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 import gin
 
 # These modules register the parts that every gin file may name.
-from zoo.algorithms import (  # noqa: F401
-    actor_critic,
-    elites,
-    greedy_baseline,
-    imitation,
-    meta,
-    ppo,
-    reinforce,
-    sources,
+from zoo.algorithms import (
+    actor_critic,  # noqa: F401
+    elites,  # noqa: F401
+    imitation,  # noqa: F401
+    ppo,  # noqa: F401
+    reinforce,  # noqa: F401
+    reptile,  # noqa: F401
+    rollout_baseline,  # noqa: F401
+    sources,  # noqa: F401
 )
 from zoo.errors import UserError, own_frame, suggest
 from zoo.training.config import GIN_PARAM, Binding, Config

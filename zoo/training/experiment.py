@@ -19,8 +19,8 @@ from zoo.core.options import stored_options
 from zoo.core.problem import Budget, Problem
 from zoo.errors import require
 from zoo.evaluation.comparison import compare
+from zoo.exporting import layout, publish
 from zoo.files import atomic
-from zoo.serving import export, layout
 from zoo.training import bindings
 from zoo.training.checkpoints import Checkpoints
 from zoo.training.cluster import Cluster
@@ -143,5 +143,5 @@ def _report_and_export(model: Model, run: Run, data: TrainingData, path: Path) -
             _log.info("The report is %s.", path / "report.html")
         atomic.write_json(path / stored.EVALUATION_FILE, report)
     if not layout.versions(path / "export"):
-        export.export(model, path / "export")
+        publish.export(model, path / "export")
     _log.info("The verified SavedModel is %s.", layout.versions(path / "export")[-1])

@@ -8,7 +8,7 @@ import gin
 import keras
 import numpy as np
 
-from zoo.algorithms.descent import Descent
+from zoo.algorithms.minibatches import MinibatchUpdate
 from zoo.algorithms.optimizers import Adam
 from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core.learner import Learner, Update
@@ -29,7 +29,7 @@ class Stage:
     source: Callable[[keras.Model, TrainingData], Source]
     objective: Callable[[keras.Model], Objective]
     steps: int
-    update: Callable[[Learner, keras.Optimizer], Update] = Descent
+    update: Callable[[Learner, keras.Optimizer], Update] = MinibatchUpdate
     optimizer: Callable[[], keras.Optimizer] = Adam
     learning_rate: Schedule = 1e-3
     max_gradient_norm: float | None = 1.0

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.file_options import DatedTableOptions
 from zoo.core.options import option, split_numbers
-from zoo.core.table_options import DatedTableOptions
 from zoo.errors import require, require_choice
 
 MAX_SERVERS, MAX_JOBS = 256, 5_000_000

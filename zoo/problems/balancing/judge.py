@@ -7,8 +7,8 @@ import numpy as np
 from zoo.core.judge import Judge
 from zoo.core.types import Json
 from zoo.evaluation.report import policy_verdict
-from zoo.problems.balancing import baselines
 from zoo.problems.balancing.instances import Trace
+from zoo.problems.balancing.solvers import rules
 
 _FEWEST_CLUSTERS = 10
 
@@ -33,7 +33,7 @@ class BalancingJudge(Judge):
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
         times = np.concatenate(
             [
-                baselines.completion_times(trace, baselines.in_arrival_order(trace, answer))
+                rules.completion_times(trace, rules.in_arrival_order(trace, answer))
                 for trace, answer in zip(self.instances, answers, strict=True)
             ]
         )

@@ -6,8 +6,8 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
-from zoo.problems.balancing import baselines
 from zoo.problems.balancing.instances import Trace
+from zoo.problems.balancing.solvers import rules
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,8 +16,8 @@ _MOST_POINTS = 5_000
 
 
 def draw_dispatch(trace: Trace, answer: Json, figure: "Figure") -> None:
-    servers = baselines.in_arrival_order(trace, answer)
-    times, rng = baselines.completion_times(trace, servers), np.random.default_rng(0)
+    servers = rules.in_arrival_order(trace, answer)
+    times, rng = rules.completion_times(trace, servers), np.random.default_rng(0)
     shown = rng.permutation(len(trace))[:_MOST_POINTS]
     style = {"c": servers[shown], "cmap": "viridis", "s": 7, "vmin": 0, "linewidths": 0}
     where, when = figure.subplots(1, 2, width_ratios=[2, 3])

@@ -12,12 +12,13 @@ from zoo.core.judge import GENERATED, Judge
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.files import tables
-from zoo.problems.balancing import baselines, requests
-from zoo.problems.balancing.files import read_trace
 from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
 from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace
 from zoo.problems.balancing.judge import BalancingJudge
+from zoo.problems.balancing.learning import requests
 from zoo.problems.balancing.plot import draw_dispatch
+from zoo.problems.balancing.readers.files import read_trace
+from zoo.problems.balancing.solvers import rules
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,17 +54,17 @@ class Balancing(Problem):
         return [flagged_trace(mix, fleet, PUBLISHED_JOBS, options, rng) for _ in range(count)]
 
     def baselines(self, model: "Model") -> Methods:
-        return {name: functools.partial(_method, rule) for name, rule in baselines.RULES.items()}
+        return {name: functools.partial(_method, rule) for name, rule in rules.RULES.items()}
 
     def learned(self, network: "Policy") -> Methods:
         """All are the same: an online decision leaves nothing to search."""
-        from zoo.problems.balancing.decoding import Dispatcher
+        from zoo.problems.balancing.learning.decoding import Dispatcher
 
         dispatch = Dispatcher(network)
         return dict.fromkeys(self.learned_methods, lambda: _method(lambda x: dispatch([x])[0]))
 
     def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
-        from zoo.problems.balancing.serving import make_endpoint
+        from zoo.problems.balancing.learning.export import make_endpoint
 
         return {"serving_default": make_endpoint(network)}
 
@@ -91,4 +92,4 @@ def _with_a_fleet(options: Options) -> Options:
 
 
 def _method(choose: Callable[[Trace], np.ndarray]) -> Method:
-    return lambda trace, _: baselines.describe(trace, choose(trace))
+    return lambda trace, _: rules.describe(trace, choose(trace))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from zoo.core.file_options import TableOptions
 from zoo.core.options import option
-from zoo.core.table_options import TableOptions
 from zoo.core.types import Json
 from zoo.errors import require, require_whole
 

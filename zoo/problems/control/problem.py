@@ -11,16 +11,18 @@ from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
-from zoo.problems.control import baselines, files, requests
+from zoo.problems.control import solvers
 from zoo.problems.control.instances import Episodes, Options, Spaces
 from zoo.problems.control.judge import EpisodeJudge
+from zoo.problems.control.learning import requests
 from zoo.problems.control.plot import draw_actions
+from zoo.problems.control.readers import files
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from zoo.core.model import Model
-    from zoo.problems.control.model import ControlPolicy
+    from zoo.problems.control.learning.network import ControlPolicy
 
 _TEST_STREAM = 7_031
 
@@ -49,7 +51,7 @@ class Control(Problem):
         return [Episodes.drawn(options, count, _TEST_STREAM, seed)]
 
     def baselines(self, model: "Model") -> Methods:
-        return {"random": lambda: baselines.at_random(Spaces.of(model.record.arguments))}
+        return {"random": lambda: solvers.at_random(Spaces.of(model.record.arguments))}
 
     def learned(self, network: "ControlPolicy") -> Methods:
         """All are the same: the likeliest action."""
@@ -57,7 +59,7 @@ class Control(Problem):
         return dict.fromkeys(self.learned_methods, lambda: method)
 
     def endpoints(self, network: "ControlPolicy") -> Mapping[str, Endpoint]:
-        from zoo.problems.control.serving import make_endpoint
+        from zoo.problems.control.learning.export import make_endpoint
 
         return {"serving_default": make_endpoint(network)}
 

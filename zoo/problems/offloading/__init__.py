@@ -1,9 +1,9 @@
 """Which tasks of an app's graph to offload to an edge server. See docs/offloading.md."""
 
-from zoo.problems.offloading.files import write_graph
 from zoo.problems.offloading.generator import generate_graph
 from zoo.problems.offloading.instances import TaskGraph
 from zoo.problems.offloading.problem import Offloading
+from zoo.problems.offloading.readers.files import write_graph
 
 PROBLEM = Offloading()
 

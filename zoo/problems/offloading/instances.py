@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from zoo.core.file_options import TextOptions
 from zoo.core.options import option
-from zoo.core.table_options import TextOptions
 from zoo.errors import UserError, require_choice, require_number
 
 TaskId: TypeAlias = str | int

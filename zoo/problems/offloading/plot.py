@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from zoo.core.types import Json
 from zoo.files import figures
-from zoo.problems.offloading.schedule import RESOURCES
+from zoo.problems.offloading.solution import RESOURCES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

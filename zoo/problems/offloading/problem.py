@@ -9,11 +9,13 @@ import numpy as np
 
 from zoo.core.problem import Budget, Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
-from zoo.problems.offloading import baselines, files, requests
 from zoo.problems.offloading.generator import GraphMix
 from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.offloading.learning import requests
 from zoo.problems.offloading.plot import draw_schedule
-from zoo.problems.offloading.schedule import Plan, describe
+from zoo.problems.offloading.readers import files
+from zoo.problems.offloading.solution import Plan, describe
+from zoo.problems.offloading.solvers import rules
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,16 +50,16 @@ class Offloading(Problem):
         ]
 
     def baselines(self, model: "Model") -> Methods:
-        rules = {name: functools.partial(_by_rule, rule) for name, rule in baselines.RULES.items()}
-        return {**rules, "exact": _exact}
+        by_rule = {name: functools.partial(_by_rule, rule) for name, rule in rules.RULES.items()}
+        return {**by_rule, "exact": _exact}
 
     def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.offloading.methods import OffloadingMethods
+        from zoo.problems.offloading.learning.task import OffloadingMethods
 
         return OffloadingMethods(network).by_name()
 
     def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
-        from zoo.problems.offloading.serving import make_endpoint
+        from zoo.problems.offloading.learning.export import make_endpoint
 
         return {"serving_default": make_endpoint(network)}
 
@@ -73,11 +75,11 @@ def _by_rule(rule: Callable[[Instance], Plan]) -> Method:
 
 
 def _exact() -> Method:
-    from zoo.problems.offloading import search
+    from zoo.problems.offloading.solvers import search
 
     def exact(instance: Instance, budget: Budget) -> Json:
         rounds = budget.rounds()
-        plan = search.improve(instance, [baselines.eft(instance)], rounds, budget.seed)
+        plan = search.improve(instance, [rules.eft(instance)], rounds, budget.seed)
         return describe(instance, plan)
 
     search.compile_kernels()

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from zoo.errors import require
-from zoo.problems.pathfinding.files import read_map
 from zoo.problems.pathfinding.instances import Options, Scenario, check_size
+from zoo.problems.pathfinding.readers.files import read_map
 
 
 def scattered(height: int, width: int, rng: np.random.Generator) -> np.ndarray:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from zoo.core.file_options import TextOptions
 from zoo.core.options import option
-from zoo.core.table_options import TextOptions
 from zoo.errors import require, require_whole
 
 if TYPE_CHECKING:
-    from zoo.problems.pathfinding.flooding import Flood
+    from zoo.problems.pathfinding.solvers.flooding import Flood
 
 MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 """Wait, right, down, left and up, as rows and columns."""
@@ -58,7 +58,7 @@ class Scenario:
     @functools.cached_property
     def flood(self) -> "Flood":
         """The work behind `distances`, for a search that must count it against a time limit."""
-        from zoo.problems.pathfinding.flooding import Flood
+        from zoo.problems.pathfinding.solvers.flooding import Flood
 
         return Flood(self.free, self.goals)
 

@@ -12,15 +12,17 @@ from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files import atomic
-from zoo.problems.pathfinding import files, plot, requests
-from zoo.problems.pathfinding.answers import (
+from zoo.problems.pathfinding import plot
+from zoo.problems.pathfinding.instances import Options, Scenario
+from zoo.problems.pathfinding.judge import PathfindingJudge
+from zoo.problems.pathfinding.learning import requests
+from zoo.problems.pathfinding.readers import files
+from zoo.problems.pathfinding.solution import (
     IMPOSSIBLE,
     OUT_OF_STEPS,
     OUT_OF_TIME,
     as_visualizer_text,
 )
-from zoo.problems.pathfinding.instances import Options, Scenario
-from zoo.problems.pathfinding.judge import PathfindingJudge
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,12 +66,12 @@ class Pathfinding(Problem):
         return {name: functools.partial(_baseline, name) for name in ("pibt", *self.searches)}
 
     def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.pathfinding.methods import PathfindingMethods
+        from zoo.problems.pathfinding.learning.task import PathfindingMethods
 
         return PathfindingMethods(network).by_name()
 
     def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
-        from zoo.problems.pathfinding.serving import make_endpoints
+        from zoo.problems.pathfinding.learning.export import make_endpoints
 
         return make_endpoints(network)
 
@@ -113,7 +115,7 @@ def _warn_if_unsolved(answer: Json) -> Json:
 
 
 def _baseline(name: str) -> Method:
-    from zoo.problems.pathfinding import baselines, search
+    from zoo.problems.pathfinding.solvers import rules, search
 
     search.compile_kernels()
-    return baselines.METHODS[name]
+    return rules.METHODS[name]

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from zoo.core.file_options import TableOptions
 from zoo.core.options import option
-from zoo.core.table_options import TableOptions
 from zoo.errors import UserError, require, require_number, require_whole, suggest
-from zoo.files.cells import column_key
+from zoo.files.tables.cells import column_key
 
 MAX_APPS, MAX_SLOTS = 64, 64
 MAX_NODES, MAX_CONTAINERS = 20_000, 100_000

@@ -8,8 +8,8 @@ from zoo.core.judge import Judge
 from zoo.core.model import Model
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.problems.placement.answers import counts_of, describe, mean_throughput
 from zoo.problems.placement.instances import Cluster
+from zoo.problems.placement.solution import counts_of, describe, mean_throughput
 
 _ERROR = "cross_validated_error"
 

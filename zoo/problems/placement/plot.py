@@ -6,8 +6,8 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
-from zoo.problems.placement.answers import counts_of
 from zoo.problems.placement.instances import Cluster
+from zoo.problems.placement.solution import counts_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

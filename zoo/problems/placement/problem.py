@@ -13,16 +13,19 @@ from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables, text
-from zoo.files.cells import column_key
-from zoo.problems.placement import baselines, files, instances, requests
+from zoo.files.tables.cells import column_key
+from zoo.problems.placement import instances
 from zoo.problems.placement.instances import Batch, Cluster, Options
+from zoo.problems.placement.learning import requests
 from zoo.problems.placement.plot import draw_placement
+from zoo.problems.placement.readers import files
+from zoo.problems.placement.solvers import rules
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from zoo.core.model import Model
-    from zoo.problems.placement.model import PlacementPolicy
+    from zoo.problems.placement.learning.network import PlacementPolicy
 
 _TEST_STREAM = 7_012
 _GENERATED = "A generated batch (give your own with --input)"
@@ -70,7 +73,7 @@ class Placement(Problem):
         return tables.digest(content) if _is_profile(content) else super().digest(content)
 
     def bind(self, instance: Batch | tables.Table | _RandomBatch, model: "Model") -> Cluster:
-        from zoo.problems.placement import capacity
+        from zoo.problems.placement.solvers import capacity
 
         apps, slots = model.record.arguments["apps"], model.record.arguments["slots"]
         batch = instance.draw(apps, slots) if isinstance(instance, _RandomBatch) else instance
@@ -91,10 +94,10 @@ class Placement(Problem):
         rates = functools.cache(lambda: model.network.throughput.on_host())
 
         def method(name: str) -> Method:
-            from zoo.problems.placement import search
+            from zoo.problems.placement.solvers import search
 
-            if name in baselines.RULES:
-                rule = functools.partial(baselines.RULES[name], rates=rates())
+            if name in rules.RULES:
+                rule = functools.partial(rules.RULES[name], rates=rates())
                 return search.in_one_pass(rule, rates())
             require(
                 name != "exact" or rates().can_list,
@@ -103,11 +106,11 @@ class Placement(Problem):
             )
             return search.with_search(None, rates(), use_program=name == "exact")
 
-        names = [*baselines.RULES, *self.searches[::-1]]
+        names = [*rules.RULES, *self.searches[::-1]]
         return {name: functools.partial(method, name) for name in names}
 
     def learned(self, network: "PlacementPolicy") -> Methods:
-        from zoo.problems.placement.methods import PlacementMethods
+        from zoo.problems.placement.learning.task import PlacementMethods
 
         return PlacementMethods(network).by_name()
 
@@ -117,7 +120,7 @@ class Placement(Problem):
         return network
 
     def endpoints(self, network: "PlacementPolicy") -> Mapping[str, Endpoint]:
-        from zoo.problems.placement.serving import make_endpoint
+        from zoo.problems.placement.learning.export import make_endpoint
 
         return {"serving_default": make_endpoint(network)}
 

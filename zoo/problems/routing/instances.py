@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from zoo.core.file_options import TableOptions
 from zoo.core.options import option, split_numbers
-from zoo.core.table_options import TableOptions
 from zoo.errors import UserError, require, require_whole
 from zoo.problems.routing import distances
 

@@ -10,11 +10,13 @@ import numpy as np
 from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.files import tables
-from zoo.problems.routing import baselines, files, requests
-from zoo.problems.routing.answers import describe
 from zoo.problems.routing.generator import MissionMix, flagged_mission
 from zoo.problems.routing.instances import Mission, Options, Routes
+from zoo.problems.routing.learning import requests
 from zoo.problems.routing.plot import draw_routes
+from zoo.problems.routing.readers import files
+from zoo.problems.routing.solution import describe
+from zoo.problems.routing.solvers import rules
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -49,16 +51,16 @@ class Routing(Problem):
         return [flagged_mission(mix, (50, 7), options, rng) for _ in range(count)]
 
     def baselines(self, model: "Model") -> Methods:
-        rules = {name: functools.partial(_by_rule, rule) for name, rule in baselines.RULES.items()}
-        return {**rules, "search": _search}
+        by_rule = {name: functools.partial(_by_rule, rule) for name, rule in rules.RULES.items()}
+        return {**by_rule, "search": _search}
 
     def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.routing.methods import RoutingMethods
+        from zoo.problems.routing.learning.task import RoutingMethods
 
         return RoutingMethods(network).by_name()
 
     def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
-        from zoo.problems.routing.serving import make_endpoints
+        from zoo.problems.routing.learning.export import make_endpoints
 
         return make_endpoints(network)
 
@@ -74,7 +76,7 @@ def _by_rule(rule: Callable[[Mission], Routes]) -> Method:
 
 
 def _search() -> Method:
-    from zoo.problems.routing import search
+    from zoo.problems.routing.solvers import search
 
     search.compile_kernels()
-    return lambda mission, budget: search.solve(mission, budget, baselines.farthest)
+    return lambda mission, budget: search.solve(mission, budget, rules.farthest)

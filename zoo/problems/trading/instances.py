@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from zoo.core.file_options import DatedTableOptions
 from zoo.core.options import option
-from zoo.core.table_options import DatedTableOptions
 from zoo.errors import require_number
-from zoo.files.cells import Cells
+from zoo.files.tables.cells import Cells
 
 MAX_DAYS = 100_000
 WINDOW = 201

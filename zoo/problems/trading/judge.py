@@ -8,7 +8,7 @@ from zoo.core.judge import Judge
 from zoo.core.model import Model
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.problems.trading import accounts
+from zoo.problems.trading import solution
 from zoo.problems.trading.instances import Prices, iso
 
 _DAYS_A_CLUSTER = 63
@@ -40,8 +40,8 @@ class TradingJudge(Judge):
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
         prices, decisions = self.instances[0], answers[0]["decisions"]
-        scores = 100 * accounts.DAYS_A_YEAR * np.log(accounts.daily_growth(prices, decisions))
-        return scores, accounts.summarize(prices, decisions)
+        scores = 100 * solution.DAYS_A_YEAR * np.log(solution.daily_growth(prices, decisions))
+        return scores, solution.summarize(prices, decisions)
 
     def findings(self, report: Json) -> Json:
         is_better = report["rows"][0]["against_best_rule"]["verdict"] == "better"

@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
-from zoo.problems.trading import accounts, baselines
+from zoo.problems.trading import solution, solvers
 from zoo.problems.trading.instances import Prices
 
 if TYPE_CHECKING:
@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 
 def draw_equity(prices: Prices, answer: Json, figure: "Figure") -> None:
-    rules = {rule: baselines.RULES[rule](prices) for rule in ("buy_and_hold", "moving_average")}
+    rules = {rule: solvers.RULES[rule](prices) for rule in ("buy_and_hold", "moving_average")}
     axes, days = figure.subplots(), prices.days[prices.start - 1 :].astype("datetime64[D]")
     for name, decisions in ({answer["method"]: answer["decisions"]} | rules).items():
-        worth = np.cumprod(np.append(1.0, accounts.daily_growth(prices, decisions)))
-        trades = accounts.summarize(prices, decisions)["trades"]
+        worth = np.cumprod(np.append(1.0, solution.daily_growth(prices, decisions)))
+        trades = solution.summarize(prices, decisions)["trades"]
         axes.plot(days, worth, linewidth=1, label=f"{name}: {worth[-1]:.3g}, trades: {trades:,}")
     axes.set(ylabel=f"net worth, after costs of {prices.cost:.2%} a trade")
     figures.use_log_scale(axes)
     axes.legend()
-    trades = accounts.summarize(prices, answer["decisions"])["trades"]
+    trades = solution.summarize(prices, answer["decisions"])["trades"]
     figures.set_title(figure, answer, f"{trades:,} trades in {len(days) - 1:,} days")

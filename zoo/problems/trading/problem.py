@@ -13,18 +13,18 @@ from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files import tables
-from zoo.files.table_writer import write_table
-from zoo.problems.trading import accounts, baselines, files
+from zoo.files.tables.writer import write_table
+from zoo.problems.trading import readers, solution, solvers
 from zoo.problems.trading.generator import generate_prices
 from zoo.problems.trading.instances import LAG, Options, Prices, iso
+from zoo.problems.trading.learning.requests import decide_by_export
 from zoo.problems.trading.plot import draw_equity
-from zoo.problems.trading.requests import decide_by_export
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from zoo.core.model import Model
-    from zoo.problems.trading.model import TradingPolicy
+    from zoo.problems.trading.learning.network import TradingPolicy
 
 _TEST_SEEDS = 2**40
 
@@ -39,10 +39,10 @@ class Trading(Problem):
     parts = ("data", "model")
 
     def read(self, path: Path, options: Options) -> Prices:
-        return files.read_prices(options.open_table(path), options)
+        return readers.read_prices(options.open_table(path), options)
 
     def parse(self, content: Any, options: Options) -> Prices:
-        return files.read_prices(options.table_from(_with_index(content)), options)
+        return readers.read_prices(options.table_from(_with_index(content)), options)
 
     def digest(self, content: Any) -> bytes:
         return tables.digest(_with_index(content))
@@ -62,7 +62,7 @@ class Trading(Problem):
         return [self.parse(table, Options(cost=options.cost))]
 
     def baselines(self, model: "Model") -> Methods:
-        return {name: functools.partial(_method, rule) for name, rule in baselines.RULES.items()}
+        return {name: functools.partial(_method, rule) for name, rule in solvers.RULES.items()}
 
     def learned(self, network: "TradingPolicy") -> Methods:
         walk = functools.partial(_method, network.walk_forward)
@@ -74,7 +74,7 @@ class Trading(Problem):
         }
 
     def endpoints(self, network: "TradingPolicy") -> Mapping[str, Endpoint]:
-        from zoo.problems.trading.serving import make_endpoint
+        from zoo.problems.trading.learning.export import make_endpoint
 
         return {"serving_default": make_endpoint(network)}
 
@@ -131,5 +131,5 @@ def _method(decide: Callable[[Prices], np.ndarray]) -> Method:
 
 def _as_table(answer: Json) -> pa.Table:
     prices, decisions = answer["prices"], answer["decisions"]
-    by_day = {"position": accounts.positions(prices, decisions), "decision": decisions}
-    return files.with_columns(prices, by_day)
+    by_day = {"position": solution.positions(prices, decisions), "decision": decisions}
+    return readers.with_columns(prices, by_day)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.file_options import DatedTableOptions
 from zoo.core.options import option
-from zoo.core.table_options import DatedTableOptions
 from zoo.errors import UserError, require, require_number
-from zoo.files.cells import Cells
+from zoo.files.tables.cells import Cells
 
 FOLDS = 5
 TEST = -1

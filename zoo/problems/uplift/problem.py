@@ -14,18 +14,19 @@ from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
-from zoo.files.table_writer import write_table
-from zoo.problems.uplift import plot, requests
-from zoo.problems.uplift.answers import Decisions, joined_rows
+from zoo.files.tables.writer import write_table
+from zoo.problems.uplift import plot
 from zoo.problems.uplift.generator import generate_offers
 from zoo.problems.uplift.instances import Options, Trial
-from zoo.problems.uplift.page import render_page
+from zoo.problems.uplift.judge.page import render_page
+from zoo.problems.uplift.learning import requests
+from zoo.problems.uplift.solution import Decisions, joined_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from zoo.core.model import Model
-    from zoo.problems.uplift.policy import UpliftPolicy
+    from zoo.problems.uplift.learning.policy import UpliftPolicy
 
 _TEST_STREAM = 7_004
 
@@ -71,7 +72,7 @@ class Uplift(Problem):
         }
 
     def learned(self, network: "UpliftPolicy") -> Methods:
-        from zoo.problems.uplift.methods import by_network
+        from zoo.problems.uplift.learning.task import by_network
 
         return {
             "policy": lambda: by_network(network, network.decide),
@@ -83,7 +84,7 @@ class Uplift(Problem):
         }
 
     def endpoints(self, network: "UpliftPolicy") -> Mapping[str, Endpoint]:
-        from zoo.problems.uplift.serving import make_endpoint
+        from zoo.problems.uplift.learning.export import make_endpoint
 
         return {
             "serving_default": make_endpoint(network),
@@ -100,7 +101,7 @@ class Uplift(Problem):
         description: str,
         options: Options,
     ) -> Judge:
-        from zoo.problems.uplift.judge import UpliftJudge, unseen_rows
+        from zoo.problems.uplift.judge.scoring import UpliftJudge, unseen_rows
 
         if isinstance(instances[0], Trial):  # Set aside by training.
             return UpliftJudge(models[0], instances[0], description)

@@ -1,0 +1,62 @@
+"""Making an export's requests and reading its replies. This needs no TensorFlow."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zoo.core.problem import Predict
+from zoo.core.types import Arrays, Json
+from zoo.errors import UserError, require
+from zoo.exporting.deployment import MAX_BATCH_ROWS
+
+
+def padded(rows: Sequence[np.ndarray], dtype: type, length: int = 1) -> np.ndarray:
+    """Joins rows of different sizes with zeros, each to at least `length` entries.
+
+    No axis is left empty, since TF Serving cannot pad nothing.
+    """
+    shape = np.max([np.shape(row) for row in rows], axis=0).clip(1)
+    joined: np.ndarray = np.zeros((len(rows), max(shape[0], length), *shape[1:]), dtype)
+    for target, row in zip(joined, rows, strict=True):
+        target[tuple(map(slice, np.shape(row)))] = row
+    return joined
+
+
+def only_row(reply: Arrays, *tolerated: str) -> Arrays:
+    """The answer to a request of one row. A status other than `ok` or these is an error."""
+    row = {name: rows[0] for name, rows in reply.items()}
+    require(row["status"] in ("ok", *tolerated), f"The export refuses it: {row['status']}.")
+    return row
+
+
+def predict_table(
+    predict: Predict, request: Arrays, most_rows: int = MAX_BATCH_ROWS, first_row: int = 1
+) -> Arrays:
+    """The reply to any number of rows, asked in parts that a server takes. All must be `ok`."""
+    count = len(next(iter(request.values())))
+    replies = [
+        predict({name: np.array(rows[start:][:most_rows]) for name, rows in request.items()})
+        for start in range(0, count, most_rows)
+    ]
+    reply = {name: np.concatenate([part[name] for part in replies]) for name in replies[0]}
+    for row in np.flatnonzero(reply["status"] != "ok"):
+        raise UserError(f"Row {first_row + row:,}: {reply['status'][row]}.")
+    return reply
+
+
+def to_lists(name: str, array: np.ndarray) -> Any:
+    """Nested lists, in which a float32 has no more digits than it needs."""
+
+    def text(value: bytes | str) -> str | Json:
+        if isinstance(value, str):
+            return value
+        if name.endswith("_bytes"):
+            return {"b64": base64.b64encode(value).decode()}
+        return value.decode(errors="replace")
+
+    array = np.asarray(array, object if isinstance(array, bytes) else None)
+    if array.dtype.kind == "O":
+        return np.array([text(x) for x in array.flat], object).reshape(array.shape).tolist()
+    return (array.astype(str).astype(float) if array.dtype == np.float32 else array).tolist()

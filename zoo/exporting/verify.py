@@ -1,0 +1,98 @@
+"""Checks that a SavedModel will work in TF Serving, which runs it as a bare graph.
+
+Loading it with `tf.saved_model.load` proves nothing: exports that pass that can fail every call
+in the server.
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
+
+from zoo.core.problem import Endpoint
+from zoo.core.types import Arrays
+from zoo.errors import UserError, ZooError
+from zoo.exporting.layout import GRAPH_FILE
+from zoo.exporting.servable import Servable
+from zoo.exporting.statuses import ServingError
+
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_REST_TYPES = re.compile(r"float(32|64)|int(8|16|32|64)|uint(8|32|64)|bool|string")
+
+
+def verify(folder: Path, endpoints: Mapping[str, Endpoint]) -> None:
+    """Raises `ZooError` unless the export keeps the contract of docs/exporting.md."""
+    _check_ops(_meta_graph(folder))
+    servable = Servable(folder)
+    try:
+        servable.warm_up()
+        for name, endpoint in endpoints.items():
+            _check_signature(servable, name, endpoint)
+    except ServingError as error:
+        raise ZooError(f"The export fails in graph mode: {error}") from error
+
+
+def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
+    signature, example = servable.signatures[name], endpoint.example
+    for key, tensor in (*signature.inputs.items(), *signature.outputs.items()):
+        if not _REST_TYPES.fullmatch(tf.as_dtype(tensor.dtype).name):
+            raise ZooError(f"The export's '{key}' of '{name}' has a type that REST cannot carry.")
+    reply, rows = servable.predict(name, example), len(next(iter(example.values())))
+    for output, live in endpoint.function(example).items():
+        if np.shape(reply[output])[:1] != (rows,):
+            raise ZooError(f"The export's '{output}' of '{name}' lacks the leading batch axis.")
+        if not _same(reply[output], live.numpy()):
+            raise ZooError(f"The export's '{output}' of '{name}' differs from the live model's.")
+    # The last row alone has lost both its neighbours and its position.
+    for output, alone in servable.predict(name, _last_row(example)).items():
+        unpadded = (slice(-1, None), *map(slice, np.shape(alone)[1:]))
+        if not _same(alone, reply[output][unpadded]):
+            raise ZooError(f"A row's '{output}' of '{name}' depends on the other rows of a batch.")
+
+
+def describe_signatures(folder: Path) -> dict[str, str]:
+    """The type and shape of each `signature/input/name` and `signature/output/name`."""
+    return {
+        f"{name}/{side}/{key}": f"{tf.as_dtype(t.dtype).name}{tf.TensorShape(t.tensor_shape)}"
+        for name, signature in _meta_graph(folder).signature_def.items()
+        if not name.startswith("__")
+        for side, tensors in (("input", signature.inputs), ("output", signature.outputs))
+        for key, t in tensors.items()
+    }
+
+
+def _meta_graph(folder: Path) -> meta_graph_pb2.MetaGraphDef:
+    try:
+        saved = saved_model_pb2.SavedModel.FromString((folder / GRAPH_FILE).read_bytes())
+        return saved.meta_graphs[0]
+    except (OSError, DecodeError, IndexError):
+        raise UserError(
+            f"{folder} is not a whole SavedModel. Remove it, or use --force to publish after it."
+        ) from None
+
+
+def _check_ops(meta_graph: meta_graph_pb2.MetaGraphDef) -> None:
+    """Graph mode here has a Python interpreter and XLA at hand; the server has neither."""
+    functions = meta_graph.graph_def.library.function
+    nodes = [*meta_graph.graph_def.node, *(node for f in functions for node in f.node_def)]
+    if any(node.op in _PYTHON_OPS for node in nodes):
+        raise ZooError("The export calls Python (tf.py_function), which TF Serving cannot do.")
+    for item in (*nodes, *functions):
+        if "_XlaMustCompile" in item.attr and item.attr["_XlaMustCompile"].b:
+            raise ZooError("The export forces XLA (jit_compile=True), which TF Serving has off.")
+
+
+def _last_row(request: Arrays) -> Arrays:
+    return {key: rows[-1:] for key, rows in request.items()}
+
+
+def _same(served: np.ndarray, live: np.ndarray) -> bool:
+    if served.shape != live.shape:
+        return False
+    if live.dtype.kind == "f":
+        return bool(np.allclose(served, live, rtol=1e-4, atol=1e-6))
+    return bool(np.array_equal(served, live))

@@ -1,0 +1,347 @@
+"""What the cells of a table mean: numbers in any locale, dates, text and gaps."""
+
+import contextlib
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zoo.errors import UserError, first_few, require
+from zoo.files.tables import dates
+
+GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat")
+"""In any letter case, these mean that a value is missing."""
+# Among numbers or dates, so do these. Among categories, "none" may be a real one.
+_NUMBER_GAPS = (*GAPS, "none", "-", "--", "\u2013", "\u2014", ".", "?", "n.a.", "missing", "\\n")
+_MAX_MAGNITUDE = 1e30
+_EXACT, _LARGE_OFFSET = pa.decimal256(60, 20), 1e8
+_POINTS = {b"zoo.decimal": b"."}
+"""The metadata of a column of text that was spelt from typed numbers."""
+
+
+def _number_pattern(decimal: str, thousands: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands} ']\d{{2}})*([{thousands} ']\d{{3}})+)"
+    return rf"^[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?$"
+
+
+_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_ODD_SPACE = r"[\x{a0}\x{202f}\x{2009}]"
+_TIDYING = (
+    (_ODD_SPACE, " "),
+    (r"\x{2019}", "'"),
+    (r"^[\x{2212}\x{2013}]", "-"),
+    (r"^'| ?[$€£¥₹%] ?|^(usd|eur|gbp|chf) ?| ?(usd|eur|gbp|chf)$", ""),
+    (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Locale:
+    """How to read what could be read two ways. Cells that allow one reading need neither."""
+
+    decimal: str | None = None
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        require(self.decimal in (None, ".", ","), "decimal must be '.' or ','.")
+        require(self.date_order in (None, *dates.ORDERS), "date_order must be dmy, mdy or ymd.")
+
+
+class Parsed(NamedTuple):
+    values: np.ndarray
+    """float64, with NaN for gaps and for unreadable cells."""
+    unreadable: np.ndarray
+
+
+class Categories(NamedTuple):
+    texts: list[str]
+    """The distinct cells, trimmed, with "" for an empty one."""
+    codes: np.ndarray
+
+
+def column_key(name: str) -> str:
+    """Names that differ only in letter case, spaces or underscores are the same column."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name.strip())).casefold()
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """Rows in memory. Columns may be typed, or text as a file had them."""
+
+    rows: pa.Table
+    source: str
+    locale: Locale
+    first_row: int = 1
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: np.ndarray) -> "Cells":
+        chosen = np.zeros(len(self), bool)
+        chosen[indices] = True
+        return dataclasses.replace(self, rows=self.rows.filter(chosen))
+
+    def find(self, name: str, flag: str | None = None) -> str:
+        """The column's name as the table spells it. `flag` is how the user can name another."""
+        columns = self.rows.column_names
+        if name in columns:
+            return name
+        for column in columns:
+            if column_key(column) == column_key(name):
+                return column
+        listed = first_few(columns, 60)
+        fix = f" Name one with --{flag}." if flag else ""
+        if look_like_data(columns):
+            fix = " These look like values, so the table has no header. Add a row of names on top."
+        raise UserError(
+            f"{self.source}: there is no column '{name}'. The columns are: {listed}.{fix}"
+        )
+
+    def strings(self, name: str) -> pa.ChunkedArray:
+        """The cells as text, with "" for none."""
+        column = self.rows[self.find(name)]
+        try:
+            return column.cast(pa.string()).fill_null("")
+        except pa.ArrowException:
+            cells = ["" if cell is None else str(cell) for cell in column.to_pylist()]
+            return pa.chunked_array([cells], pa.string())
+
+    def categories(self, name: str) -> Categories:
+        encoded = pc.utf8_trim_whitespace(self.strings(name)).combine_chunks().dictionary_encode()
+        # Some systems write an accent apart from its letter.
+        texts = [unicodedata.normalize("NFC", text) for text in encoded.dictionary.to_pylist()]
+        return Categories(texts, encoded.indices.to_numpy())
+
+    def numbers(self, name: str) -> Parsed:
+        """Reads signs, thousands marks, currency symbols and percentages; durations as seconds."""
+        column = self.rows[self.find(name)]
+        if pa.types.is_duration(column.type):
+            return _finite(column.to_numpy() / np.timedelta64(1, "s"))
+        if _is_numeric(column.type):
+            return _finite(_floats(column))
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
+        cells = pc.if_else(pc.is_in(cells, pa.array(_NUMBER_GAPS)), None, cells)
+        stated = "." if self._has_points(name) else self.locale.decimal
+        if stated == ".":
+            try:
+                return _finite(cells.cast(pa.float64()).to_numpy())
+            except pa.ArrowInvalid:
+                pass
+        encoded = cells.combine_chunks().dictionary_encode()
+        codes = encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
+        readings = {mark: np.append(_read_numbers(encoded.dictionary, mark), 0) for mark in ".,"}
+        doubt = "could hold decimals or thousands. Pass --decimal=. or --decimal=,"
+        decimal = self._settle(name, readings, codes, stated, doubt)
+        values = readings[decimal][codes]
+        parsed = _finite(np.where(codes == len(encoded.dictionary), np.nan, values))
+        return Parsed(parsed.values, parsed.unreadable | np.isnan(values))
+
+    def offsets(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Each of the column's `values` less the least, worked out from all the cells' digits.
+
+        A float64 holds only 16 digits, and a Unix time in nanoseconds has 19.
+        """
+        kind = self.rows[self.find(name)].type
+        if np.abs(values).max() > _LARGE_OFFSET and not pa.types.is_floating(kind):
+            cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
+            for mark in ".,":
+                with contextlib.suppress(pa.ArrowInvalid):
+                    exact = _plain_numbers(cells, mark).cast(_EXACT)
+                    if np.allclose(_floats(exact), values, 1e-12):
+                        return _floats(pc.subtract(exact, pc.min(exact)))
+        shifted: np.ndarray = values - values.min()
+        return shifted
+
+    def days(self, name: str, order: str | None = None) -> tuple[Parsed, str | None]:
+        """Whole days since 1970; and the order of their parts, if the dates needed one.
+
+        `order` settles what neither the cells nor the locale do.
+        """
+        cells = pc.replace_substring_regex(self._date_texts(name), dates.TIME_OF_DAY, "")
+        encoded = cells.combine_chunks().dictionary_encode()
+        texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        stated = self.locale.date_order
+        # Dots mean day first, unless the user says otherwise.
+        spelled = [text.replace(".", "/") for text in texts] if stated == "mdy" else texts
+        readings = {
+            each: np.array([dates.to_days(text, each) for text in spelled], float)
+            for each in dates.ORDERS
+        }
+        order = stated or order
+        # Nearly any 25/03/04 also reads year first, so one typing error must not decide that.
+        rivals = {each: readings[each] for each in (["ymd"] if order == "ymd" else ["dmy", "mdy"])}
+        doubt = "could be day first or month first. Pass --date_order=dmy or mdy"
+        order = self._settle(name, rivals, codes, order, doubt)
+        if not stated and _lie_closer(texts, readings["ymd"], readings[order]):
+            raise self.fault(
+                name, 0, "could have its year first or last. Pass --date_order=ymd, dmy or mdy"
+            )
+        values = readings[order][codes]
+        gaps = np.array([text in _NUMBER_GAPS for text in texts], bool)[codes]
+        is_needed = _differ([readings[order], readings["dmy"], readings["mdy"]]).any()
+        return Parsed(values, np.isnan(values) & ~gaps), order if is_needed else None
+
+    def moments(self, name: str) -> Parsed:
+        """Timestamps, or times of one day, as seconds since the first day began."""
+        texts = self._date_texts(name).to_pylist()
+        seconds = np.array([dates.to_seconds_of_day(text) for text in texts])
+        is_bare = np.array(list(map(dates.is_bare_time, texts)))
+        if is_bare.mean() > 0.5:
+            days = np.where(is_bare, _midnights(np.where(is_bare, seconds, np.nan)), np.nan)
+        else:
+            days = self.days(name)[0].values
+        seconds += 86_400 * (days - np.nanmin(days, initial=np.inf))
+        return Parsed(seconds, np.isnan(seconds))
+
+    def strictly(
+        self, name: str, parsed: Parsed, kind: str, known_gaps: Collection[str] = ()
+    ) -> np.ndarray:
+        """The values, unless a cell is neither readable nor a gap."""
+        if parsed.unreadable.any():
+            texts, codes = self.categories(name)
+            known = np.array([text.lower() in known_gaps for text in texts])[codes]
+            if (odd := np.flatnonzero(parsed.unreadable & ~known)).size:
+                raise self.fault(name, odd[0], f"is not a {kind}. Correct it, or leave it empty")
+        return parsed.values
+
+    def complete(self, name: str, values: np.ndarray, kind: str) -> np.ndarray:
+        """The values, unless one is missing or unreadable."""
+        if (odd := np.flatnonzero(np.isnan(values))).size:
+            raise self.fault(name, odd[0], f"is not {kind}. Correct it, or remove the row")
+        return values
+
+    def fault(self, name: str, index: int, complaint: str) -> UserError:
+        cell = self.strings(name)[int(index)].as_py()
+        place = f"data row {self.first_row + index}, column '{self.find(name)}'"
+        return UserError(f"{self.source}: {place}: {cell[:40]!r} {complaint}.")
+
+    def _has_points(self, name: str) -> bool:
+        return self.rows.field(self.find(name)).metadata == _POINTS
+
+    def _date_texts(self, name: str) -> pa.ChunkedArray:
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
+        cells = pc.replace_substring_regex(cells, _ODD_SPACE, " ")
+        cells = pc.replace_substring_regex(cells, dates.CTIME, r"\1 \4 \2\3\5")
+        return pc.replace_substring_regex(cells, dates.WEB_LOG, r"\1 \2")
+
+    def _settle(
+        self,
+        name: str,
+        readings: dict[str, np.ndarray],
+        codes: np.ndarray,
+        stated: str | None,
+        doubt: str,
+    ) -> str:
+        """The convention under which the most cells can be read, or in a tie the stated one."""
+        failures = {each: np.isnan(values).sum() for each, values in readings.items()}
+        fitting = [each for each, count in failures.items() if count == min(failures.values())]
+        if stated in fitting:
+            return stated
+        if (disputed := _differ([readings[each] for each in fitting])).any():
+            raise self.fault(name, int(np.argmax(disputed[codes])), doubt)
+        return fitting[0]
+
+
+def joined(parts: Sequence[Cells], names: Sequence[str]) -> pa.Table:
+    """These columns of all the parts. A column whose types differ becomes text."""
+    columns, spelled = {}, []
+    for name in names:
+        pieces = [part.rows[part.find(name)] for part in parts]
+        kinds = {piece.type for piece in pieces}
+        if len(kinds) > 1:
+            pieces = [part.strings(name) for part in parts]
+        has_fractions = any(_is_numeric(kind) and not pa.types.is_integer(kind) for kind in kinds)
+        if (len(kinds) > 1 and has_fractions) or any(part._has_points(name) for part in parts):
+            spelled.append(name)
+        chunks = [chunk for piece in pieces for chunk in piece.chunks]
+        columns[name] = pa.chunked_array(chunks, pieces[0].type)
+    return with_decimal_points(pa.table(columns), spelled)
+
+
+def with_decimal_points(rows: pa.Table, names: Collection[str]) -> pa.Table:
+    """Marks columns that hold typed numbers as text, so that 1.234 is never taken for 1234."""
+    fields = [x.with_metadata(_POINTS) if x.name in names else x for x in rows.schema]
+    return pa.table(rows.columns, schema=pa.schema(fields)) if names else rows
+
+
+def look_like_data(names: Sequence[str]) -> bool:
+    """Whether at least half of a header's names are numbers, dates or times."""
+    return 2 * sum(bool(re.fullmatch(r"[-+$]?\d[-+\d.,:/ TZeE]*", x)) for x in names) >= len(names)
+
+
+def are_numbers(texts: Sequence[str]) -> bool:
+    """Whether there are numbers, and beside them only gaps."""
+    cells = pa.array([text.strip().lower() for text in texts], pa.string())
+    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(GAPS))))
+    unread = np.isnan(_read_numbers(cells, ".")) & np.isnan(_read_numbers(cells, ","))
+    return len(cells) > 0 and not unread.any()
+
+
+def guess_decimal(rows: pa.Table) -> str | None:
+    """The decimal mark, if the first rows' numbers show one and only one."""
+    shown = set()
+    for column in rows.slice(0, 2_000).columns:
+        if pa.types.is_string(column.type):
+            distinct = pc.utf8_trim_whitespace(pc.unique(column).drop_null())
+            read = {mark: ~np.isnan(_read_numbers(distinct, mark)) for mark in ".,"}
+            if 2 * (read["."] | read[","]).sum() > len(distinct):
+                shown |= {mark for mark, other in (".,", ",.") if (read[mark] & ~read[other]).any()}
+    return shown.pop() if len(shown) == 1 else None
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _floats(numbers: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_decimal(numbers.type):  # Arrow's direct cast can be off in the last digit.
+        numbers = numbers.cast(pa.string())
+    return numbers.cast(pa.float64(), safe=False).to_numpy()
+
+
+def _read_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
+    percent = pc.ends_with(cells, "%").to_numpy(zero_copy_only=False)
+    values = _plain_numbers(cells, decimal).cast(pa.float64())
+    return values.to_numpy(zero_copy_only=False) / np.where(percent, 100, 1)
+
+
+def _plain_numbers(cells: pa.Array, decimal: str) -> pa.Array:
+    """The cells spelt as Python would, with null for those that are not numbers."""
+    if not pc.all(pc.match_substring_regex(cells, r"^[-\d.,e]*\d$"), min_count=0).as_py():
+        for pattern, replacement in _TIDYING:
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+    cells = pc.if_else(pc.match_substring_regex(cells, _PATTERNS[decimal]), cells, None)
+    for mark in (*" '+", ".,".replace(decimal, "")):
+        cells = pc.replace_substring(cells, mark, "")
+    return pc.replace_substring(cells, decimal, ".")
+
+
+def _differ(readings: list[np.ndarray]) -> np.ndarray:
+    """Which cells the readings do not agree on."""
+    values = np.nan_to_num(readings, nan=np.inf, posinf=np.inf)
+    return (values != values[0]).any(axis=0)
+
+
+def _lie_closer(texts: list[str], days: np.ndarray, other_days: np.ndarray) -> bool:
+    """Whether dates such as 25/03/04 lie much closer together in one reading than in the other."""
+    short = [n for n, text in enumerate(texts) if re.fullmatch(r"\d\d[-/]\d\d[-/]\d\d", text)]
+    return len(short) > 1 and bool(3 * np.ptp(days[short]) < np.ptp(other_days[short]))
+
+
+def _midnights(seconds: np.ndarray) -> np.ndarray:
+    """Each row's day, counted from the first row's, in a log of times that runs in order."""
+    steps = np.diff(seconds, prepend=seconds[0]) / 3_600
+    if not (steps < 0).any() or ((steps < -1) & (steps >= -12)).any():
+        return np.zeros(len(steps))
+    # Back over midnight go a row that was logged late, and a log with its newest row first.
+    return np.cumsum(steps < -12) - np.cumsum(steps > 23)
+
+
+def _finite(values: np.ndarray) -> Parsed:
+    too_large = np.abs(values) > _MAX_MAGNITUDE
+    return Parsed(np.where(too_large, np.nan, values), too_large)

@@ -1,0 +1,148 @@
+"""Streaming CSV and TSV, whatever their encoding, separator and rows above the header."""
+
+import contextlib
+import functools
+import gzip
+import itertools
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from zoo.errors import UserError, require, warn_once
+from zoo.files.decoding import Decoder
+from zoo.files.tables.headers import find_header
+from zoo.files.tables.separators import SAMPLE_ROWS, find_separator, parse_rows, usual_width
+
+# No row may be longer than a block.
+_BLOCK_BYTES = 1 << 20
+_LONG_ROW = "a quote is never closed, or a row is over the limit of 1 MiB."
+_JSON_START = re.compile(r'\s*(\[\s*)?{\s*"[^"]*"\s*:|\s*\[\s*\[')
+
+
+class DelimitedFile:
+    """Every cell is read as text; `zoo.files.tables.cells` says what it means."""
+
+    def __init__(self, path: Path, encoding: str | None = None):
+        self._path = path
+        with self._open() as file:
+            start = file.read(_BLOCK_BYTES)
+        self._new_decoder = functools.partial(Decoder, path, start[:4], encoding)
+        sample = self._new_decoder().decode(start)
+        require(bool(sample.strip()), "the file is empty.")
+        require(
+            not _JSON_START.match(sample),
+            "this is JSON, but a table is needed. Save it as CSV, Parquet or xlsx.",
+        )
+        self.separator = find_separator(sample)
+        rows, ends = parse_rows(sample, self.separator)
+        require(rows, _LONG_ROW)
+        width = usual_width(rows)
+        index = _header_index(rows, width)
+        self.header = rows[index]
+        # R's write.table leaves its row names, which it quotes, out of the header.
+        if index == 1 and len(rows[0]) == width - 1 and re.match(r'".*"\r?\n"1"', sample):
+            index, self.header = 0, ["", *rows[0]]
+        self.above = rows[:index]
+        self._width, self._lines_above = max(width, len(self.header)), ends[index]
+        self._lines_per_row = ends[-1] / sum(map(any, rows))
+
+    def has_more_rows(self, limit: int) -> bool:
+        """Judged by the line ends, which are counted far faster than rows are parsed."""
+        lines = itertools.accumulate(block.count(b"\n") for block in self._blocks())
+        return any(count > (limit + SAMPLE_ROWS) * self._lines_per_row for count in lines)
+
+    def chunks(self) -> Iterator[pa.Table]:
+        names = [str(index) for index in range(self._width)]
+        decoder, faults = self._new_decoder(), []
+
+        def to_utf8(block: pa.Buffer) -> bytes:
+            return decoder.decode(bytes(block), final=not block).encode()
+
+        def on_uneven_row(row: arrow_csv.InvalidRow) -> str:
+            if not row.text.strip(f' \t"{self.separator}\x1a'):
+                return "skip"
+            faults.append(row)
+            return "error"
+
+        try:
+            with self._open() as file:
+                reader = arrow_csv.open_csv(
+                    pa.TransformInputStream(pa.PythonFile(file, "r"), to_utf8),
+                    arrow_csv.ReadOptions(
+                        column_names=names,
+                        skip_rows=self._lines_above,
+                        block_size=_BLOCK_BYTES,
+                        use_threads=False,
+                    ),
+                    arrow_csv.ParseOptions(
+                        delimiter=self.separator,
+                        newlines_in_values=True,
+                        invalid_row_handler=on_uneven_row,
+                    ),
+                    arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                )
+                for batch in reader:
+                    self._require_closed_quotes(batch.columns[-1])
+                    yield pa.Table.from_batches([batch]).select(names[: len(self.header)])
+        except pa.ArrowInvalid as error:
+            if faults:
+                row = faults[0]
+                raise UserError(
+                    f"row {row.number} has {row.actual_columns} cells, but the header has "
+                    f"{len(self.header)}: {row.text[:60]!r}. Remove a note or total, and put "
+                    f"quotes around a cell that holds {self.separator!r}."
+                ) from None
+            if "straddl" in str(error):
+                raise UserError(_LONG_ROW) from None
+            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
+                raise UserError(f"cannot be read as a table: {error}") from None
+
+    def _require_closed_quotes(self, cells: pa.Array) -> None:
+        """In the last column, an open quote swallows rows without leaving an uneven one."""
+        mark = f"[{self.separator}]"
+        cell = rf"[^{self.separator}\r\n]*"
+        row = cell + (mark + cell) * (self._width - 1)
+        swallowing = re.compile(rf"[^\r\n]*[\r\n]+({row}[\r\n]+)+({row})?")
+        long = cells.filter(pc.match_substring_regex(cells, r"[\r\n]")).to_pylist()
+        if self._width > 1 and (found := next(filter(swallowing.fullmatch, long), None)):
+            require(
+                self._quotes_pair_up,
+                f"the quote before {found[:60]!r} is never closed. Close it, or remove it.",
+            )
+            warn_once(f"{self._path}: lines in quotes look like rows, and are read as one cell.")
+
+    @functools.cached_property
+    def _quotes_pair_up(self) -> bool:
+        blocks = map(self._new_decoder().decode, self._blocks())
+        return sum(block.count('"') for block in blocks) % 2 == 0
+
+    def _blocks(self) -> Iterator[bytes]:
+        with self._open() as file:
+            yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        try:
+            with self._path.open("rb") as file:
+                is_gzip = file.peek(2)[:2] == b"\x1f\x8b"
+                yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UserError(f"the gzip file is damaged or cut short ({error}).") from None
+
+
+def _header_index(rows: Sequence[list[str]], width: int) -> int:
+    # Some programs end the data rows with a separator, but not the header.
+    least = width if any(row[-1].strip() for row in rows if len(row) == width > 0) else width - 1
+
+    def may_be_header(row: list[str]) -> bool:
+        """A title with separators in it is still not as wide as the table."""
+        is_comment = row[:1] == ["#"] and len(row) > width
+        return len(row) >= least and row[:1] != ["sep="] and not is_comment
+
+    return find_header([row if may_be_header(row) else [] for row in rows])

@@ -1,0 +1,102 @@
+"""Streaming one sheet of an Excel workbook."""
+
+import contextlib
+import datetime
+import itertools
+import logging
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from zoo.errors import UserError, require, suggest
+from zoo.files.tables.cells import with_decimal_points
+from zoo.files.tables.headers import find_header
+
+_log = logging.getLogger(__name__)
+
+_MAX_UNPACKED_BYTES = 2 << 30
+_SAMPLE_ROWS, _CHUNK_ROWS = 200, 20_000
+
+
+class _Fraction(str):
+    """The text of a cell that holds a number with decimals."""
+
+    __slots__ = ()
+
+
+class Worksheet:
+    """Cells become the text that a CSV export would hold, so that both are read alike."""
+
+    def __init__(self, path: Path, sheet: str | None):
+        self._path = path
+        with self._open() as book:
+            samples = {
+                each.title: list(itertools.islice(_rows(each), _SAMPLE_ROWS))
+                for each in book.worksheets
+            }
+            shown = [each.title for each in book.worksheets if each.sheet_state == "visible"]
+        sizes = {name: sum(map(any, samples[name])) for name in shown}
+        if len(samples) == 1:
+            sheet = None  # A name that was stored with a model may be another workbook's.
+        self._sheet = sheet or max(sizes, key=sizes.__getitem__, default="")
+        require(
+            self._sheet in samples, f"there is no sheet '{sheet}'. {suggest(self._sheet, samples)}"
+        )
+        if not sheet and sum(map(bool, sizes.values())) > 1:
+            _log.warning("%s: reading the sheet '%s'; --sheet names another.", path, self._sheet)
+        sample = samples[self._sheet]
+        self._header_index = find_header(sample)
+        self.above = sample[: self._header_index]
+        self.header = _fit(sample[self._header_index], max(map(len, sample)))
+
+    def chunks(self) -> Iterator[pa.Table]:
+        with self._open() as book:
+            rows = itertools.islice(_rows(book[self._sheet]), self._header_index + 1, None)
+            while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
+                fitted = zip(*(_fit(row, len(self.header)) for row in chunk), strict=True)
+                columns = {str(n): cells for n, cells in enumerate(fitted)}
+                typed = [name for name, cells in columns.items() if _Fraction in map(type, cells)]
+                yield with_decimal_points(pa.table(columns), typed)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Any]:
+        import openpyxl
+
+        try:
+            with self._path.open("rb") as file:
+                unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+                require(
+                    unpacked <= _MAX_UNPACKED_BYTES,
+                    "the workbook unpacks to over the limit of 2 GiB. Save it as CSV.",
+                )
+                with warnings.catch_warnings(action="ignore"):  # They concern styles.
+                    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+                yield book
+        except UserError:
+            raise
+        except Exception as error:  # openpyxl passes on whatever a damaged part makes it raise.
+            raise UserError(
+                f"this is not a whole xlsx workbook ({' '.join(str(error).split())}). "
+                "Save it again as xlsx, or if it is a zip archive, unpack it."
+            ) from None
+
+
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # Some writers record a wrong size, which would cut the table short.
+    return ([_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True))
+
+
+def _fit(row: list[str], width: int) -> list[str]:
+    return row[:width] + [""] * (width - len(row))
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return str(cell.date())
+    if isinstance(cell, float):
+        return _Fraction(cell)
+    return "" if cell is None else str(cell)

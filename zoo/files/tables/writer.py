@@ -1,0 +1,111 @@
+"""Writing a table chunk by chunk, in the format that the file's name asks for."""
+
+import gzip
+import io
+import itertools
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from zoo.errors import require
+from zoo.files import atomic
+from zoo.files.tables.cells import Cells, Locale
+
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_HARMLESS = r"^\s*[-+]?[$€£]?[\d.,' ]*([eE][-+]?\d+)? ?[%€]?$"
+_EXCEL_ROWS = 1_048_575
+
+
+def write_table(chunks: Iterator[pa.Table], path: Path | None) -> None:
+    """CSV, TSV (also .gz), Parquet or xlsx; CSV on standard output. A failure writes nothing."""
+    if path is None:
+        with tempfile.TemporaryDirectory() as folder:
+            write_table(chunks, spooled := Path(folder, "table.csv"))
+            with spooled.open(encoding="utf-8", newline="") as file:
+                shutil.copyfileobj(file, sys.stdout)
+        return
+    first = next(chunks)
+    chunks = itertools.chain([first], chunks)
+    with atomic.replacing(path) as scratch:
+        if path.suffix.lower() == ".parquet":
+            _write_parquet(chunks, first.schema, scratch)
+        elif path.suffix.lower() == ".xlsx":
+            _write_workbook(chunks, first.column_names, scratch)
+        else:
+            _write_delimited(chunks, path.name.lower(), scratch)
+
+
+def _write_delimited(chunks: Iterator[pa.Table], name: str, path: Path) -> None:
+    separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+    with gzip.open(path, "wb", 3) if name.endswith(".gz") else path.open("wb") as file:
+        for index, chunk in enumerate(chunks):
+            names = _defused(pa.array(chunk.column_names)).to_pylist()
+            columns = [_defused(column) for column in _numbers_or_text(chunk)]
+            # Given an empty batch, even among others, pyarrow 27 writes stale memory.
+            rows = pa.table(columns, names=names).combine_chunks()
+            if len(rows) or not index:
+                options = arrow_csv.WriteOptions(include_header=not index, delimiter=separator)
+                arrow_csv.write_csv(rows, file, options)
+
+
+def _defused(cells: pa.Array) -> pa.Array:
+    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    risky = pc.match_substring_regex(cells, _FORMULA)
+    if not pc.any(risky).as_py():
+        return cells
+    risky = pc.and_not(risky, pc.match_substring_regex(cells, _HARMLESS))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _write_parquet(chunks: Iterator[pa.Table], schema: pa.Schema, path: Path) -> None:
+    from pyarrow import parquet
+
+    with parquet.ParquetWriter(path, schema) as writer:
+        for chunk in chunks:
+            require(chunk.schema == schema, "The inputs' column types differ. Write CSV instead.")
+            writer.write_table(chunk)
+
+
+def _write_workbook(chunks: Iterator[pa.Table], names: list[str], path: Path) -> None:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet, rows = book.create_sheet(), 0
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str) or not value:
+            return None if value == "" else value
+        made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("", value))
+        made.data_type = "s"  # Never a formula.
+        return made
+
+    try:
+        sheet.append([cell(name) for name in names])
+        for chunk in chunks:
+            rows += len(chunk)
+            require(rows <= _EXCEL_ROWS, f"Excel holds {_EXCEL_ROWS:,} rows. Write CSV instead.")
+            for row in zip(*(c.to_pylist() for c in _numbers_or_text(chunk)), strict=True):
+                sheet.append([cell(value) for value in row])
+    finally:
+        # To memory, since a zip file that meets a full disk fails again when it is collected.
+        book.save(content := io.BytesIO())  # This also removes openpyxl's own scratch file.
+    path.write_bytes(content.getbuffer())
+
+
+def _numbers_or_text(chunk: pa.Table) -> list[pa.ChunkedArray]:
+    cells = Cells(chunk, "the answer", Locale())
+    return [
+        column
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        else cells.strings(name)
+        for name, column in zip(chunk.column_names, chunk.columns, strict=True)
+    ]

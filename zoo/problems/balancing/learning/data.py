@@ -1,0 +1,130 @@
+"""What a balancing run learns from: generated traces, or the earlier part of the user's."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import gin
+import numpy as np
+
+from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.options import make_options
+from zoo.core.policy import Policy
+from zoo.errors import require, require_counts
+from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
+from zoo.problems.balancing.instances import Options, Trace
+from zoo.problems.balancing.learning.decoding import Dispatcher
+from zoo.problems.balancing.learning.simulator import BalancingSimulator, Traces, stack
+from zoo.problems.balancing.solvers import rules
+
+_VALIDATION_STREAM = 7_020
+_FEWEST_JOBS = 200
+# Of each trace, in order of arrival: training, then validation, then the report.
+_TRAINING_END, _VALIDATION_END = 0.55, 0.7
+
+
+@gin.register(module="zoo.balancing")
+class BalancingData(TrainingData):
+    """Episodes of consecutive jobs, on servers that start empty.
+
+    Args:
+        setup: Without traces, `--setting` or `--rates` narrows what is generated.
+        mix: What generated traces look like otherwise.
+        jobs: In a training episode.
+        validation_traces: How many to generate for validation.
+        tail_weight: Adds this times the square of each completion time to its cost, in typical
+            durations. It buys a lower 99th percentile with a higher mean.
+        stretch: The user's gaps are scaled by up to this factor either way, and half of the
+            episodes get shuffled sizes, so that a short trace is not learned by heart.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        mix: TraceMix | None = None,
+        jobs: int = 400,
+        validation_traces: int = 192,
+        tail_weight: float = 0.0,
+        stretch: float = 1.15,
+    ):
+        require_counts("BalancingData", jobs=jobs, validation_traces=validation_traces)
+        require(
+            tail_weight >= 0 and stretch >= 1,
+            "BalancingData.tail_weight must be 0 or more, and stretch at least 1.",
+        )
+        self._options, self._mix = make_options(Options, setup.options), mix or TraceMix()
+        self._jobs, self._tail_weight, self._stretch = jobs, tail_weight, stretch
+        self._own: list[Trace] = []
+        if setup.instances:
+            self._split(setup.instances)
+        else:
+            rng, fleets = np.random.default_rng(_VALIDATION_STREAM), self._fleets()
+            self._held_out = [
+                self._generate(fleets[n % len(fleets)], PUBLISHED_JOBS, rng)
+                for n in range(validation_traces)
+            ]
+
+    def simulator(self) -> BalancingSimulator:
+        return BalancingSimulator(self._tail_weight)
+
+    def sample(self, draw: Draw) -> Traces:
+        fleets = self._fleets()
+        fleet = fleets[int(draw.batch_rng().integers(len(fleets)))]
+        traces = [
+            self._window(rng) if self._own else self._generate(fleet, self._jobs, rng)
+            for rng in draw.row_rngs()
+        ]
+        return stack(traces, self._jobs, fleet[1])
+
+    def validation(self, model: Policy) -> Validation:
+        dispatch, traces = Dispatcher(model), self._held_out
+
+        def costs(choices: Sequence[np.ndarray]) -> np.ndarray:
+            return np.array([self._cost(*pair) for pair in zip(traces, choices, strict=True)])
+
+        by_rule = {r: costs(list(map(rules.RULES[r], traces))) for r in ("lwl", "ect")}
+        scale = np.maximum(by_rule["lwl"], 1e-12) / 100
+        references = {rule: float((cost / scale).mean()) for rule, cost in by_rule.items()}
+        return Validation(
+            "% of lwl's cost", lambda: costs(dispatch(traces)) / scale, False, references
+        )
+
+    def _cost(self, trace: Trace, servers: np.ndarray) -> float:
+        times = rules.completion_times(trace, servers) / trace.typical_duration
+        return float((times + self._tail_weight * times**2).mean())
+
+    def _fleets(self) -> Sequence[tuple[int, int]]:
+        rates = self._options.server_rates()
+        return self._mix.fleets if rates is None else [(len(rates), len(rates))]
+
+    def _generate(self, fleet: tuple[int, int], jobs: int, rng: np.random.Generator) -> Trace:
+        return flagged_trace(self._mix, fleet, jobs, self._options, rng)
+
+    def _window(self, rng: np.random.Generator) -> Trace:
+        lengths = np.array([len(trace) for trace in self._own])
+        trace = self._own[rng.choice(len(lengths), p=lengths / lengths.sum())]
+        start = int(rng.integers(max(len(trace) - self._jobs, 0) + 1))
+        window = trace.part(start, start + self._jobs)
+        jobs = rng.permutation(len(window)) if rng.random() < 0.5 else np.arange(len(window))
+        return dataclasses.replace(
+            window,
+            arrival=window.arrival * self._stretch ** rng.uniform(-1, 1),
+            size=window.size[jobs],
+            estimate=window.estimate[jobs],
+        )
+
+    def _split(self, traces: Sequence[Trace]) -> None:
+        self._held_out, later = [], []
+        for trace in traces:
+            require(
+                len(trace) >= _FEWEST_JOBS,
+                f"A trace of {len(trace)} jobs is too short to train on and be judged on. Give at "
+                f"least {_FEWEST_JOBS}, and many thousands if you can; or use the shipped model.",
+            )
+            first, second = (
+                round(share * len(trace)) for share in (_TRAINING_END, _VALIDATION_END)
+            )
+            self._own.append(trace.part(0, first))
+            starts = range(first, second, max(PUBLISHED_JOBS, (second - first) // 200))[:200]
+            self._held_out += [trace.part(n, min(n + PUBLISHED_JOBS, second)) for n in starts]
+            later.append(trace.part(second, len(trace)))
+        self.test, self.test_description = later, "the last 30% of the input"

@@ -1,0 +1,113 @@
+"""First-in-first-out queues as a recurrence: a job's finish is fixed when it is dispatched."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from zoo.core.simulator import Simulator, Transition
+from zoo.core.types import Tensor
+from zoo.exporting.requests import padded
+from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
+from zoo.problems.balancing.learning import features
+
+
+class Traces(NamedTuple):
+    """B traces of T jobs on K servers, in float64."""
+
+    gaps: Tensor
+    """The time from each job to the next; `[B, T]`, as are the next three."""
+    size: Tensor
+    estimate: Tensor
+    real: Tensor
+    rates: Tensor
+    """`[B, K]`; 0 for padding."""
+    floors: Tensor
+    """`[B]`, as is `unit`."""
+    unit: Tensor
+    """A typical duration. It scales rewards, and the policy never sees it."""
+
+    def part(self, start: int, stop: int) -> "Traces":
+        """Some consecutive jobs of each."""
+        by_job = "gaps", "size", "estimate", "real"
+        return self._replace(**{name: getattr(self, name)[:, start:stop] for name in by_job})
+
+
+class State(NamedTuple):
+    """As the job numbered `time` arrives."""
+
+    time: Tensor
+    backlog: Tensor
+    """`[B, R, K]`, as is `believed`, the backlog by the estimates."""
+    believed: Tensor
+    history: Tensor
+    """The policy's running means over earlier jobs."""
+
+
+def stack(traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
+    return Traces(
+        padded([np.diff(trace.arrival) for trace in traces], float, jobs),
+        padded([trace.size for trace in traces], float, jobs),
+        padded([trace.estimate for trace in traces], float, jobs),
+        padded([np.ones(len(trace), bool) for trace in traces], bool, jobs),
+        padded([trace.rates for trace in traces], float, servers),
+        np.array([trace.floors for trace in traces]),
+        np.array([trace.typical_duration for trace in traces]),
+    )
+
+
+class BalancingSimulator(Simulator):
+    """An action is a server. A job is charged its whole completion time when it is dispatched.
+
+    With x that time in typical durations, the reward is -(x + `tail_weight` x^2).
+    """
+
+    def __init__(self, tail_weight: float = 0.0):
+        self.tail_weight = tail_weight
+
+    def horizon(self, instance: Traces) -> Tensor:
+        return tf.shape(instance.size)[1]
+
+    def reset(self, instance: Traces, keys: Tensor) -> State:
+        zeros = tf.zeros_like(keys, tf.float64)[..., None]
+        empty = zeros * instance.rates[:, None]
+        history = tf.tile(zeros, [1, 1, STATE_SIZE])
+        return State(tf.zeros_like(keys, tf.int32), empty, empty, history)
+
+    def observe(self, instance: Traces, state: State) -> features.View:
+        return self._look(instance, state)[0]
+
+    def step(
+        self, instance: Traces, state: State, action: Tensor, keys: Tensor
+    ) -> tuple[State, Transition]:
+        gap, size, estimate, real = (self._now(instance, x, state) for x in instance[:4])
+        chosen = action[..., None] == tf.range(tf.shape(instance.rates)[1])
+
+        def with_job(backlog: Tensor, size: Tensor) -> Tensor:
+            duration = tf.math.divide_no_nan(size[..., None], instance.rates[:, None])
+            duration = tf.where(instance.floors[:, None, None], tf.floor(duration), duration)
+            return tf.where(chosen, backlog + duration, backlog)
+
+        backlog, believed = with_job(state.backlog, size), with_job(state.believed, estimate)
+        time = tf.reduce_sum(tf.where(chosen, backlog, 0 * backlog), -1) / instance.unit[:, None]
+        cost = tf.cast(time + self.tail_weight * time**2, tf.float32)
+        backlog = tf.nn.relu(backlog - gap[..., None])
+        # A dispatcher that knows only estimates still sees when a server falls idle.
+        believed = tf.nn.relu(believed - gap[..., None]) * tf.sign(backlog)
+        following = State(state.time + 1, backlog, believed, self._look(instance, state)[1])
+        valid = real & (state.time < self.horizon(instance))
+        is_last = state.time + 1 == self.horizon(instance)
+        reward = tf.where(valid, -cost, 0.0)
+        return following, Transition(action, reward, valid, ~valid, is_last)
+
+    def _look(self, instance: Traces, state: State) -> tuple[features.View, Tensor]:
+        rates = tf.broadcast_to(instance.rates[:, None], tf.shape(state.believed))
+        estimate = self._now(instance, instance.estimate, state)
+        is_busy = tf.sign(state.backlog)
+        overdue = tf.math.divide_no_nan(OVERDUE * estimate[..., None], rates) * is_busy
+        seen = tf.where(state.believed > 0, state.believed, overdue)
+        return features.observe(seen, rates, estimate, state.history)
+
+    def _now(self, instance: Traces, by_job: Tensor, state: State) -> Tensor:
+        return tf.gather(by_job, tf.minimum(state.time, self.horizon(instance) - 1), batch_dims=1)

@@ -1,0 +1,1 @@
+"""Reading the problem's files and Python objects."""

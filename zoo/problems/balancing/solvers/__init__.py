@@ -1,0 +1,1 @@
+"""Classical rules and search. Nothing here imports TensorFlow."""

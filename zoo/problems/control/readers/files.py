@@ -1,0 +1,60 @@
+"""Observations from a table or an array."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo.errors import UserError, require, warn_once
+from zoo.files import tables
+from zoo.files.tables import headers
+from zoo.files.tables.cells import Cells
+from zoo.problems.control.instances import MAX_ROWS, Spaces
+from zoo.problems.control.readers.columns import in_observation_order
+
+
+def read_observations(table: tables.Table, env: str) -> np.ndarray:
+    """Every column is one entry of an observation."""
+    cells = tables.read_whole([table], max_rows=MAX_ROWS)
+    require(len(cells) > 0, "the table has no rows.")
+    names = _value_columns(cells)
+    values = {name: cells.complete(name, cells.numbers(name).values, "a number") for name in names}
+    if table.header_in_doubt:
+        require(
+            all(map(str.isdigit, names)),
+            "the first row could hold names or values. Add a header row.",
+        )
+        if not any((column % 1).any() for column in values.values()):
+            warn_once(
+                f"{table.name}: the first row, {', '.join(names[:8])}, is taken for the header. "
+                "If it is an observation, add a header row."
+            )
+    return np.column_stack([values[name] for name in in_observation_order(names, env, table.name)])
+
+
+def _value_columns(cells: Cells) -> list[str]:
+    """Without the nameless ones that are empty, or that pandas and R put first as an index."""
+    columns = cells.rows.column_names
+    names = [n for n in columns if not headers.is_nameless(n) or cells.categories(n).texts != [""]]
+    if not all(map(headers.is_nameless, names)):
+        while headers.is_nameless(names[0]) and not (cells.numbers(names[0]).values % 1 > 0).any():
+            del names[0]
+    return names or columns
+
+
+def parse_observations(content: Any) -> np.ndarray:
+    try:
+        observations = np.array(content, float, ndmin=1)
+    except (ValueError, TypeError):
+        raise UserError("Expected a table or an array of numbers, one observation a row.") from None
+    require(1 <= len(observations) <= MAX_ROWS, f"Give from 1 to {MAX_ROWS:,} observations.")
+    return observations
+
+
+def shaped(observations: np.ndarray, spaces: Spaces) -> np.ndarray:
+    size = observations[0].size
+    require(
+        size == spaces.observation_size,
+        f"each row has {size} values, and the model's observations have {spaces.observation_size}. "
+        "Give one observation a row, and no other column.",
+    )
+    return observations.astype(np.float32).reshape(-1, *spaces.observation_shape)

@@ -1,0 +1,94 @@
+"""Turning the policy into plans inside the graph: one pass, or beam search and flips."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from zoo.core import beam, loops, rollout
+from zoo.core.policy import Policy
+from zoo.core.types import Nest, Tensor
+from zoo.problems.offloading.learning.simulator import OffloadingSimulator, State
+from zoo.problems.offloading.learning.tensors import REQUEST_SPEC, Graphs, arrange
+
+_SIMULATOR = OffloadingSimulator()
+
+# Search shrinks as graphs grow, so that the work for one graph stays bounded.
+_BEAM_WIDTH, _BEAM_DECISIONS = 128, 6_400
+_FLIP_SPAN, _FLIP_WORK, _FLIP_ROUNDS = 8, 2_000_000, 3
+
+
+class Decoded(NamedTuple):
+    """One finished plan for each instance."""
+
+    offloaded: Tensor
+    """By position in rank order; `[B, N]`."""
+    cost: Tensor
+    latency: Tensor
+    energy: Tensor
+
+
+def compile_one_pass(policy: Policy) -> Callable[[Mapping[str, Tensor]], dict[str, Tensor]]:
+    """A function from a request to the fields of `Decoded`: the likeliest action at each step."""
+
+    @tf.function(input_signature=[REQUEST_SPEC], autograph=False)
+    def one_pass(request: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        graphs = arrange(request)
+        state, _ = rollout.play_greedily(policy, _SIMULATOR, graphs, _keys(graphs, 1))
+        return _cheapest(graphs, state)._asdict()
+
+    return one_pass
+
+
+def search_in_graph(policy: Policy, graph: Graphs) -> Decoded:
+    """The best plan of a beam and EFT, improved by flips. `graph` is an unpadded batch of 1."""
+    tasks = _SIMULATOR.horizon(graph)
+    width = tf.clip_by_value(_BEAM_DECISIONS // tasks, 2, _BEAM_WIDTH)
+    beams = beam.beam_search(policy, _SIMULATOR, graph, _keys(graph, width))
+    by_rule = _play(graph, 1, lambda state, _: _SIMULATOR.earliest_finish(graph, state))
+    both = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=1), beams, by_rule)
+    return _flip_while_better(graph, _cheapest(graph, both))
+
+
+def _flip_while_better(graph: Graphs, start: Decoded) -> Decoded:
+    """Steepest descent over flips of one task, or of two that are near in rank order."""
+    tasks = _SIMULATOR.horizon(graph)
+    span = tf.minimum(_FLIP_WORK // tasks // tasks // tasks, tf.minimum(_FLIP_SPAN, tasks))
+    moves = tf.range(span * tasks)
+    first, second = moves % tasks, moves % tasks + moves // tasks
+
+    def descend(choice: Decoded, _: Tensor) -> tuple[Decoded, Tensor]:
+        def flipped(_: State, time: Tensor) -> Tensor:
+            # Rollout 0 flips nothing, so the plan never gets worse.
+            flips = tf.pad((first == time) | (second == time), [[1, 0]])
+            return tf.cast(choice.offloaded[:, time, None] != flips, tf.int32)
+
+        found = _cheapest(graph, _play(graph, tf.size(moves) + 1, flipped))
+        found = loops.shaped_as(choice, found)
+        return found, tf.reduce_any(found.cost < choice.cost)
+
+    best, _ = tf.while_loop(
+        lambda _, improved: improved, descend, (start, span > 0), maximum_iterations=_FLIP_ROUNDS
+    )
+    return best
+
+
+def _play(graphs: Graphs, rollouts: Tensor, act: Callable[[State, Tensor], Tensor]) -> State:
+    def advance(state: State, time: Tensor) -> tuple[State, Nest]:
+        return _SIMULATOR.step(graphs, state, act(state, time))[0], ()
+
+    start = _SIMULATOR.reset(graphs, _keys(graphs, rollouts))
+    state: State = loops.scan(advance, start, _SIMULATOR.horizon(graphs))[0]
+    return state
+
+
+def _cheapest(graphs: Graphs, state: State) -> Decoded:
+    cost = _SIMULATOR.cost(graphs, state)
+    choices = Decoded(state.offloaded, cost, state.clocks.bound, state.clocks.energy)
+    choice: Decoded = loops.gather_rollouts(choices, tf.argmin(cost, axis=1))
+    return choice
+
+
+def _keys(graphs: Graphs, rollouts: Tensor) -> Tensor:
+    """Nothing here is random; the keys only give the batch's shape."""
+    return tf.zeros([tf.shape(graphs.real)[0], rollouts], tf.uint64)

@@ -1,0 +1,144 @@
+"""From raw sizes and edges to tensors in rank order. Training, solving and serving all use this."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from zoo.core.types import Tensor
+from zoo.exporting import rows
+from zoo.problems.offloading import instances
+from zoo.problems.offloading.instances import MIB
+from zoo.problems.offloading.learning.requests import PLATFORM_NUMBERS
+
+# Counts rather than masks, because TF Serving pads a tensor with its first element.
+REQUEST_SPEC = rows.specs(
+    task_count=((), tf.int32),
+    size=((None,), tf.float64),
+    result_size=((None,), tf.float64),
+    edge_count=((), tf.int32),
+    edge_from=((None,), tf.int32),
+    edge_to=((None,), tf.int32),
+    rules=((), tf.string),
+    **dict.fromkeys(PLATFORM_NUMBERS, ((), tf.float64)),
+)
+
+
+class Graphs(NamedTuple):
+    """A batch of instances. Tasks are in rank order, followed by padding that costs nothing."""
+
+    order: Tensor
+    """The request's number of the task at each position; `[B, N]`."""
+    real: Tensor
+    """False for padding; `[B, N]`."""
+    seconds: Tensor
+    """Time on the device, the uplink, the server and the downlink; float64 `[B, N, 4]`."""
+    joules: Tensor
+    """Energy if kept and if offloaded; `[B, N, 2]`."""
+    children: Tensor
+    """True at `[b, parent, child]`."""
+    holds_uplink: Tensor
+    """Whether the task's upload makes later ones wait; `[B, N]`."""
+    path_after: Tensor
+    """The least time that the task's descendants need once it is sent; `[B, N]`."""
+    work_left: Tensor
+    """The time that this and all later tasks need if device and uplink never idle; `[B, N + 1]`."""
+    device_share: Tensor
+    """The share of work that the device takes in that ideal; `[B]`."""
+    unit: Tensor
+    """A typical task's time, by which features and rewards are scaled; `[B]`."""
+    strict: Tensor
+    energy_weight: Tensor
+    acyclic: Tensor
+
+
+@tf.function(input_signature=[REQUEST_SPEC], autograph=False)
+def arrange(request: Mapping[str, Tensor]) -> Graphs:
+    """Works out costs and the rank order. Counts and edge ends must be within range."""
+    batch, tasks = tf.unstack(tf.shape(request["size"]))
+    real = tf.sequence_mask(request["task_count"], tasks)
+    seconds = tf.where(real[..., None], _seconds(request), 0.0)
+    local, upload, server, download = tf.unstack(seconds, axis=-1)
+
+    edges = tf.where(tf.sequence_mask(request["edge_count"], tf.shape(request["edge_from"])[1]))
+    row = tf.cast(edges[:, 0], tf.int32)
+    parent, child = (tf.gather_nd(request[end], edges) for end in ("edge_from", "edge_to"))
+
+    own = tf.minimum(local, upload + server + download)
+    total = tf.reduce_sum(own, axis=1, keepdims=True)
+    own = tf.maximum(own, instances.LEAST_RANK_SHARE * tf.where(total > 0, total, 1.0))
+    # A child may upload as soon as its parent is sent, so only that much is certain to add up.
+    lengths = tf.stack([own, tf.minimum(local, upload)], axis=-1)
+    after, acyclic = _longest_paths_after(lengths, row * tasks + parent, row * tasks + child)
+    rank = tf.where(real, own + after[..., 0], -1.0)
+    # The sort is stable, so reversing puts the higher number first on a tie.
+    order = tasks - 1 - tf.argsort(rank[:, ::-1], direction="DESCENDING", stable=True)
+
+    place = tf.argsort(order)
+    ends = [tf.gather_nd(place, tf.stack([row, end], axis=1)) for end in (parent, child)]
+    children = (
+        tf.scatter_nd(tf.stack([row, *ends], 1), tf.ones_like(row), [batch, tasks, tasks]) > 0
+    )
+    seconds, after = (tf.gather(x, order, batch_dims=1) for x in (seconds, after))
+    local, upload, server, download = tf.unstack(seconds, axis=-1)
+
+    strict = request["rules"] == "strict"
+    holds_uplink = strict[:, None] | tf.reduce_any(children, axis=1)
+    share = request["device_speed"] / (request["device_speed"] + request["uplink_mbps"] / 8)
+    offloaded = instances.UPLOAD_WATTS * upload + instances.DOWNLOAD_WATTS * download
+    balanced = tf.where(holds_uplink, share[:, None] * local, 0.0)
+    slowest = tf.reduce_max(seconds[..., 1:], axis=-1)
+    harmonic = tf.math.divide_no_nan(2 * local * slowest, local + slowest)
+    unit = tf.reduce_sum(harmonic, axis=1) / tf.cast(request["task_count"], tf.float64)
+    return Graphs(
+        order=order,
+        real=real,
+        seconds=seconds,
+        joules=tf.stack([instances.DEVICE_WATTS * local, offloaded], axis=-1),
+        children=children,
+        holds_uplink=holds_uplink,
+        path_after=after[..., 1],
+        work_left=tf.pad(tf.cumsum(balanced, axis=1, reverse=True), [[0, 0], [0, 1]]),
+        device_share=share,
+        unit=tf.where(unit > 0, unit, 1.0),
+        strict=strict,
+        energy_weight=request["energy_weight"],
+        acyclic=acyclic,
+    )
+
+
+def _seconds(request: Mapping[str, Tensor]) -> Tensor:
+    def duration(size: str, rate: str, bytes_per_unit: float) -> Tensor:
+        return request[size] / (request[rate][:, None] * bytes_per_unit)
+
+    return tf.stack(
+        [
+            duration("size", "device_speed", MIB),
+            duration("size", "uplink_mbps", MIB / 8),
+            duration("size", "server_speed", MIB),
+            duration("result_size", "downlink_mbps", MIB / 8),
+        ],
+        axis=-1,
+    )
+
+
+def _longest_paths_after(lengths: Tensor, parent: Tensor, child: Tensor) -> tuple[Tensor, Tensor]:
+    """The longest path below each task, for `lengths[B, N, K]` and edges between flat indices.
+
+    Paths settle within N rounds unless there is a cycle, so this also says which rows have none.
+    """
+    shape = tf.shape(lengths)
+    flat = tf.reshape(lengths, [-1, lengths.shape[-1]])
+
+    def relax(after: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        offers = tf.gather(flat + after, child)
+        longer = tf.maximum(after, tf.math.unsorted_segment_max(offers, parent, tf.shape(flat)[0]))
+        return longer, longer > after
+
+    after, grew = tf.while_loop(
+        lambda _, grew: tf.reduce_any(grew),
+        relax,
+        (tf.zeros_like(flat), tf.ones_like(flat, tf.bool)),
+        maximum_iterations=shape[1],
+    )
+    return tf.reshape(after, shape), ~tf.reduce_any(tf.reshape(grew, shape), axis=[1, 2])

@@ -1,0 +1,143 @@
+"""Search on the host: branch and bound, which proves optimality, taking turns with annealing."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from zoo.problems.offloading.generator import generate_graph
+from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.offloading.solution import Plan
+from zoo.problems.offloading.solvers import kernels
+
+# One round of either search takes a few milliseconds, so that time limits are kept.
+_NODES_PER_ROUND = 150_000
+_MOVES_PER_ROUND = 12_000
+# Placing a task looks at each of its parents, so a round on a dense graph does fewer of both.
+_PARENTS_PER_ROUND = 15_000_000
+# A large graph is annealed one stretch at a time, judged a little past the stretch's end.
+_STRETCH, _LOOK_PAST = 50, 20
+
+
+class Search:
+    """Improves a plan round by round. It never gets worse."""
+
+    def __init__(self, tables: kernels.Tables, start: Sequence[bool], seed: int = 0):
+        tasks = len(start)
+        self._tables, self._rng = tables, np.random.default_rng(seed)
+        self._rows, self._stack_rows = np.zeros((2, tasks + 1, kernels.COLUMNS))
+        self._stack_plan, self._tried = np.zeros((2, tasks), np.int64)
+        self._depth = 0
+        self._most_parents = int(np.diff(tables.parent_starts).max(initial=1))
+        self._unit = float(np.minimum(tables.seconds[:, 0], tables.seconds[:, 1:].sum(1)).mean())
+        self.plan = np.array(start, np.int64)
+        self.cost = kernels.score(tables, self._rows, self.plan)
+
+    @property
+    def optimal(self) -> bool:
+        return self._depth < 0
+
+    def run_round(self) -> None:
+        """Branches, then anneals unless that proved the plan optimal."""
+        # A proof is out of reach for large graphs, so they get less of it.
+        nodes = _NODES_PER_ROUND // (1 if len(self.plan) <= 2 * _STRETCH else 10)
+        nodes = min(nodes, _PARENTS_PER_ROUND // self._most_parents)
+        stack = self._stack_rows, self._stack_plan, self._tried, self._depth
+        self._depth, self.cost = kernels.branch(self._tables, *stack, self.plan, self.cost, nodes)
+        if not self.optimal:
+            self.anneal()
+
+    def anneal(self) -> None:
+        rng, tasks = self._rng, len(self.plan)
+        length = tasks if tasks <= _STRETCH else int(rng.integers(8, _STRETCH))
+        first = int(np.clip(rng.integers(-length // 2, tasks - length // 2), 0, tasks - length))
+        count = _MOVES_PER_ROUND * length // _STRETCH + 1
+        horizon, starts = min(tasks, first + length + _LOOK_PAST), self._tables.parent_starts
+        count = min(count, _PARENTS_PER_ROUND // int(starts[horizon] - starts[first] + 1))
+
+        # A lone flip unbalances device and uplink, so most moves flip a neighbour as well.
+        moves = rng.integers(length, size=(count, 1)) + rng.geometric(0.3, (count, 3)).cumsum(1)
+        moves = first + moves % length
+        moves[np.arange(3) >= rng.choice([1, 2, 2, 2, 3], (count, 1))] = -1
+        heat = self._unit * np.geomspace(rng.uniform(0.03, 0.3), 0.01, count)
+
+        found = self.plan.copy()
+        allowances = rng.exponential(heat)
+        kernels.anneal(self._tables, self._rows, found.copy(), found, horizon, moves, allowances)
+        cost = kernels.score(self._tables, self._rows, found)
+        if cost <= self.cost:
+            self.plan, self.cost = found, cost
+
+
+def improve(
+    instance: Instance, starts: Sequence[Plan], rounds: Iterable[object], seed: int = 0
+) -> Plan:
+    """Searches from the best of some plans in rank order, until a proof or the last round."""
+    tables = make_tables(instance)
+    search = min((Search(tables, plan.offload, seed) for plan in starts), key=lambda s: s.cost)
+    for _ in rounds:
+        search.run_round()
+        if search.optimal:
+            break
+    return Plan(instance.rank_order, search.plan.astype(bool).tolist(), search.optimal)
+
+
+def make_tables(instance: Instance) -> kernels.Tables:
+    """The instance in rank order, with what the bounds need."""
+    order = instance.rank_order
+    position = np.argsort(order)
+    seconds, tolls = instance.seconds[order], instance.tolls[order]
+    parents, children = position[instance.graph.edges].T
+    parents = parents[np.argsort(children, kind="stable")]
+    parent_counts = np.bincount(children, minlength=len(order))
+    parent_starts = np.concatenate([[0], parent_counts.cumsum()])
+    path = np.zeros((len(order), 2))
+    kernels.fill_paths(seconds, parent_starts, parents, path)
+    strict = instance.platform.rules == "strict"
+    holds_uplink = strict | (parent_counts > 0)
+    latency_weight = 1.0 - instance.platform.energy_weight
+    shares, load_left = _load_bounds(seconds, tolls, holds_uplink, latency_weight)
+    return kernels.Tables(
+        seconds=seconds,
+        tolls=tolls,
+        parent_starts=parent_starts,
+        parents=parents,
+        holds_uplink=holds_uplink,
+        strict=strict,
+        latency_weight=latency_weight,
+        path=path,
+        least_toll_left=_from_each_position(tolls.min(axis=1)),
+        device_shares=shares,
+        load_left=load_left,
+    )
+
+
+def _load_bounds(
+    seconds: np.ndarray, tolls: np.ndarray, holds_uplink: np.ndarray, latency_weight: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Multipliers s, and the terms still to come, of: latency >= s * device + (1 - s) * uplink.
+
+    That holds for any s from 0 to 1, and each task then adds at least its cheaper side. The
+    bound is tightest at an end, or where a typical task costs the same on both sides.
+    """
+    local = latency_weight * seconds[:, :1]
+    upload = latency_weight * (seconds[:, 1] * holds_uplink)[:, None]
+    queued = upload[:, 0] > 0
+    even = (upload[:, 0] + tolls[:, 1] - tolls[:, 0])[queued].sum()
+    total = (local + upload)[queued].sum()
+    shares = np.unique([0.0, np.clip(even / total, 0, 1) if total else 1.0, 1.0])
+    cheaper = np.minimum(shares * local + tolls[:, :1], (1 - shares) * upload + tolls[:, 1:])
+    # The last upload still has to run and come back, unless nothing is offloaded at all.
+    tail = min(seconds[:, 2:].sum(axis=1).min(), seconds[:, 0].sum())
+    return shares, _from_each_position(cheaper) + latency_weight * (1 - shares) * tail
+
+
+def _from_each_position(values: np.ndarray) -> np.ndarray:
+    sums = np.cumsum(values[::-1], axis=0)[::-1]
+    return np.concatenate([sums, np.zeros_like(sums[:1])])
+
+
+def compile_kernels() -> None:
+    """Compiles, or loads from the cache, so that no time limit has to pay for it."""
+    search = Search(make_tables(Instance(generate_graph(2), Platform())), [False, False])
+    search.anneal()
+    search.run_round()

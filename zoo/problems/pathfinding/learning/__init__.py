@@ -1,0 +1,1 @@
+"""The network, its training and its export. Only this folder imports TensorFlow."""

@@ -1,0 +1,112 @@
+"""Playing the policy for good, rather than to learn: with little noise, until all are home."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from zoo.core import loops, noise
+from zoo.core.policy import Policy
+from zoo.core.types import Nest, Tensor
+from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.learning import features
+from zoo.problems.pathfinding.learning.floor import Floor
+from zoo.problems.pathfinding.learning.simulator import GridSimulator, are_all_home
+from zoo.problems.pathfinding.learning.tensors import SCENES_SPEC, Robots, Scenes, stack
+from zoo.problems.pathfinding.solution import OUT_OF_STEPS, OUT_OF_TIME, Plan
+
+_SIMULATOR = GridSimulator()
+# With no noise at all, robots could repeat a cycle for ever.
+_TEMPERATURE = 0.2
+_ROBOT_STEPS_PER_ROUND = 400
+
+
+class Fleet(NamedTuple):
+    """One rollout of each scene, after `time` steps."""
+
+    time: Tensor
+    robots: Robots
+    memory: Nest
+
+
+def at_start(policy: Policy, scenes: Scenes) -> Fleet:
+    keys = tf.zeros([tf.shape(scenes.goals)[0], 1], tf.uint64)
+    memory = policy.first_memory(policy.encode(scenes), keys)
+    return Fleet(tf.constant(0), _SIMULATOR.reset(scenes, keys), memory)
+
+
+def take_step(policy: Policy, scenes: Scenes, fleet: Fleet, seed: Tensor) -> Fleet:
+    floor = Floor(scenes, fleet.robots)
+    decision, memory = policy.step(policy.encode(scenes), features.observe(floor), fleet.memory)
+    key = noise.fold(tf.cast(seed, tf.uint64), fleet.time)
+    own_keys, shield_keys = (
+        noise.split(noise.fold(key, n), floor.shape[0])[:, None] for n in (0, 1)
+    )
+    sharpened = decision.distribution.logits_parameter() / _TEMPERATURE
+    preferences = tf.reshape(_TEMPERATURE * noise.perturbed(sharpened, own_keys), [-1, 5])
+    robots = Robots(*map(floor.unflatten, _SIMULATOR.move(floor, preferences, shield_keys)))
+    following: Fleet = loops.shaped_as(fleet, Fleet(fleet.time + 1, robots, memory))
+    return following
+
+
+def play(
+    policy: Policy, scenes: Scenes, fleet: Fleet, seed: Tensor, until: Tensor
+) -> tuple[Fleet, Tensor]:
+    """Until all are home or the time is `until`. Also returns the first scene's cells, `[T, A]`."""
+
+    def is_running(fleet: Fleet, _: tf.TensorArray) -> Tensor:
+        return (fleet.time < until) & ~tf.reduce_all(are_all_home(scenes, fleet.robots))
+
+    def advance(before: Fleet, trail: tf.TensorArray) -> Nest:
+        after = take_step(policy, scenes, before, seed)
+        return after, trail.write(after.time - fleet.time, after.robots.cell[0, 0])
+
+    trail = tf.TensorArray(tf.int32, 1, dynamic_size=True).write(0, fleet.robots.cell[0, 0])
+    last, trail = tf.while_loop(is_running, advance, (fleet, trail))
+    return last, trail.stack()
+
+
+def least_costs(scenes: Scenes, fleet: Fleet) -> Tensor:
+    """The sum of costs of each scene, if every robot could go straight home from here."""
+    floor = Floor(scenes, fleet.robots)
+    costs = (
+        tf.cast(fleet.time, tf.float32) - floor.robots.rested + floor.distances(floor.here)[:, 0]
+    )
+    return tf.reduce_sum(floor.unflatten(costs), axis=[1, 2])
+
+
+class Player:
+    """The policy on one scenario of any size, a few steps a call so that it can be stopped."""
+
+    def __init__(self, policy: Policy):
+        self._policy = policy
+        self._start = tf.function(
+            lambda scenes: at_start(policy, scenes), input_signature=[SCENES_SPEC], autograph=False
+        )
+        shapes = self._start.get_concrete_function().structured_outputs
+        fleet = tf.nest.map_structure(tf.TensorSpec.from_tensor, shapes)
+        number = tf.TensorSpec([], tf.int32)
+        self._play = tf.function(
+            self._play_and_cost,
+            input_signature=[SCENES_SPEC, fleet, number, number],
+            autograph=False,
+        )
+
+    def __call__(
+        self, scenario: Scenario, rounds: Iterable[object], seed: int, to_beat: float = np.inf
+    ) -> Plan:
+        scenes = tf.nest.map_structure(tf.convert_to_tensor, stack([scenario]))
+        fleet, steps, limit = self._start(scenes), [scenario.starts[None]], scenario.step_limit
+        for _ in rounds:
+            until = min(int(fleet.time) + 1 + _ROBOT_STEPS_PER_ROUND // len(scenario.starts), limit)
+            fleet, cells, cost = self._play(scenes, fleet, seed, until)
+            steps.append(cells.numpy()[1:])
+            if len(cells) == 1 or cost >= to_beat:
+                break
+        failure = OUT_OF_STEPS if fleet.time >= limit else OUT_OF_TIME
+        return Plan(np.concatenate(steps).T, failure)
+
+    def _play_and_cost(self, scenes: Scenes, fleet: Fleet, seed: Tensor, until: Tensor) -> Nest:
+        fleet, cells = play(self._policy, scenes, fleet, seed, until)
+        return fleet, cells, least_costs(scenes, fleet)[0]

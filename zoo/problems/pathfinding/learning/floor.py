@@ -1,0 +1,59 @@
+"""Looking things up from where the robots stand. The features and the shield share this."""
+
+import tensorflow as tf
+
+from zoo.core.types import Tensor
+from zoo.problems.pathfinding.learning.tensors import Robots, Scenes
+
+
+class Floor:
+    """All N robots of all scenes and rollouts in one row. `cells` arguments are `[N, ...]`."""
+
+    def __init__(self, scenes: Scenes, state: Robots):
+        self.scenes, self.shape = scenes, tf.shape(state.cell)
+        batch, rollouts, robots = tf.unstack(self.shape)
+        cells = tf.shape(scenes.moves)[1]
+        self.robots = Robots(*(tf.reshape(x, [-1]) for x in state))
+        self.here, self.count = self.robots.cell, batch * rollouts * robots
+        self.index = tf.range(self.count)
+        scene, self.places = self.index // (rollouts * robots), batch * rollouts * cells
+        self._map_start, self._world_start = scene * cells, self.index // robots * cells
+        own = scene * robots + self.index % robots
+        self._table_start = own * cells
+        self.goals = tf.gather(tf.reshape(scenes.goals, [-1]), own)
+        self._occupants = self.count - self.mark(self.here, self.count - self.index)
+        self.options = self.moves(self.here)
+        self.legal = (self.options != self.here[:, None]) | (tf.range(5) == 0)
+        self.is_at_goal = self.here == self.goals
+
+    def place(self, cells: Tensor) -> Tensor:
+        """A number for each cell that no other scene or rollout uses."""
+        return _offset(self._world_start, cells)
+
+    def mark(self, cells: Tensor, values: Tensor) -> Tensor:
+        """By `place`: each robot's value at one cell, and zeros elsewhere."""
+        return tf.scatter_nd(self.place(cells)[:, None], values, [self.places])
+
+    def occupant(self, cells: Tensor) -> Tensor:
+        """N for an empty cell."""
+        return tf.gather(self._occupants, self.place(cells))
+
+    def moves(self, cells: Tensor) -> Tensor:
+        return tf.gather(tf.reshape(self.scenes.moves, [-1, 5]), _offset(self._map_start, cells))
+
+    def is_free(self, cells: Tensor) -> Tensor:
+        return tf.gather(tf.reshape(self.scenes.free, [-1]), _offset(self._map_start, cells))
+
+    def distances(self, cells: Tensor, robots: Tensor = None) -> Tensor:
+        """Plain and tolled, on a new last axis: to each robot's goal, or to those of `robots`."""
+        start = self._table_start
+        index = _offset(start, cells) if robots is None else tf.gather(start, robots) + cells
+        return tf.cast(tf.gather(tf.reshape(self.scenes.distances, [-1, 2]), index), tf.float32)
+
+    def unflatten(self, values: Tensor) -> Tensor:
+        """From `[N, ...]` to `[B, R, A, ...]`."""
+        return tf.reshape(values, [*tf.unstack(self.shape), *values.shape[1:]])
+
+
+def _offset(starts: Tensor, cells: Tensor) -> Tensor:
+    return starts[(..., *[None] * (cells.shape.rank - 1))] + cells

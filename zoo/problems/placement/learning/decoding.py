@@ -1,0 +1,33 @@
+"""One pass of the policy, inside the graph."""
+
+from collections.abc import Callable, Mapping
+
+import tensorflow as tf
+
+from zoo.core import loops, rollout
+from zoo.core.types import Tensor
+from zoo.problems.placement.learning.network import PlacementPolicy
+from zoo.problems.placement.learning.simulator import PlacementSimulator
+from zoo.problems.placement.learning.tensors import arrange, request_spec
+
+
+def one_pass(policy: PlacementPolicy, request: Mapping[str, Tensor]) -> Tensor:
+    """The nodes' final mixes, `[B, N, A]`, after the likeliest choice for each container."""
+    clusters = arrange(request, policy.slots)
+    keys = tf.zeros_like(clusters.min_throughput, tf.uint64)[:, None]
+    simulator = PlacementSimulator(policy.throughput)
+    with loops.in_place():
+        state, _ = rollout.play_greedily(policy, simulator, clusters, keys)
+    return tf.cast(state.counts[:, 0], tf.int32)
+
+
+def compile_one_pass(
+    policy: PlacementPolicy, rows: int
+) -> Callable[[Mapping[str, Tensor]], Tensor]:
+    """For requests of so many rows, since a known batch size spares many ops at each step."""
+    compiled: Callable[[Mapping[str, Tensor]], Tensor] = tf.function(
+        lambda request: one_pass(policy, request),
+        input_signature=[request_spec(len(policy.apps), rows)],
+        autograph=False,
+    )
+    return compiled

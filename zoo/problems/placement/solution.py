@@ -1,0 +1,86 @@
+"""Checking a placement and describing it, in plain NumPy that shares no code with any method."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo.core.types import Json
+from zoo.problems.placement.instances import Cluster
+from zoo.problems.placement.solvers.rates import Rates
+
+
+def broken_node(cluster: Cluster, counts: np.ndarray, rates: Rates | None) -> str | None:
+    """How the first node that breaks a constraint does so. The floor needs `rates`."""
+    apps, used = cluster.apps, counts.sum(axis=1)
+    for node in np.flatnonzero(used > cluster.slots).tolist():
+        return (
+            f"{cluster.label(node)} runs {used[node]} containers, "
+            f"{used[node] - cluster.slots[node]} more than its {cluster.slots[node]} slots"
+        )
+    for node, app in np.argwhere(counts > cluster.limits):
+        runs = f"{cluster.label(node)} runs {counts[node, app]} of '{apps[app]}'"
+        if not cluster.allowed[node, app]:
+            return f"{runs}, but is not among that app's allowed_nodes"
+        return f"{runs}, {counts[node, app] - cluster.max_replicas[app]} more than max_replicas"
+    if rates is not None:
+        rate = rates(counts)
+        for node, app in np.argwhere((counts > 0) & (rate < cluster.min_throughput)):
+            return (
+                f"'{apps[app]}' on {cluster.label(node)} runs at {rate[node, app]:.4g}, "
+                f"{cluster.min_throughput - rate[node, app]:.4g} below min_throughput"
+            )
+    return None
+
+
+def count_unplaced(cluster: Cluster, counts: np.ndarray) -> np.ndarray:
+    """By app."""
+    unplaced: np.ndarray = cluster.containers - (counts - cluster.running).sum(axis=0)
+    return unplaced
+
+
+def is_valid(cluster: Cluster, counts: np.ndarray, rates: Rates) -> bool:
+    """Whether the whole batch is placed, nothing was moved, and every constraint is kept."""
+    return (
+        bool((counts >= cluster.running).all())
+        and not count_unplaced(cluster, counts).any()
+        and broken_node(cluster, counts, rates) is None
+    )
+
+
+def mean_throughput(cluster: Cluster, counts: np.ndarray, rates: Rates) -> float:
+    """Over all containers, old and new. One that found no place counts as 0."""
+    containers = cluster.containers.sum() + cluster.running.sum()
+    return float((counts * rates(counts)).sum() / max(containers, 1))
+
+
+def describe(cluster: Cluster, counts: np.ndarray, rates: Rates) -> Json:
+    """The answer for the nodes' final mixes `[N, A]`."""
+    rate, present = rates(counts), counts > 0
+    worst = rate[present].min() if present.any() else 0.0
+    app_means = (counts * rate).sum(axis=0) / counts.sum(axis=0).clip(1)
+    return lay_out(cluster, counts, mean_throughput(cluster, counts, rates), worst, app_means)
+
+
+def counts_of(cluster: Cluster, answer: Json) -> np.ndarray:
+    """The mixes `[N, A]` that an answer describes."""
+    return np.array([[node.get(app, 0) for app in cluster.apps] for node in answer["nodes"]], int)
+
+
+def lay_out(cluster: Cluster, counts: np.ndarray, mean: Any, worst: Any, app_means: Any) -> Json:
+    """As `describe`, with throughputs that are known already."""
+
+    def by_app(rows: np.ndarray) -> list[dict[str, int]]:
+        return [
+            {a: n for a, n in zip(cluster.apps, row, strict=True) if n} for row in rows.tolist()
+        ]
+
+    return {
+        "throughput": float(mean),
+        "worst_throughput": float(worst),
+        "app_throughput": {
+            app: float(app_means[n]) for n, app in enumerate(cluster.apps) if counts[:, n].any()
+        },
+        "node_names": list(cluster.names),
+        "nodes": by_app(counts),
+        "placed": by_app(counts - cluster.running),
+    }

@@ -1,0 +1,211 @@
+"""What the network sees of one insertion: its effect now, and on the tasks that are still to come.
+
+All of it follows from distances, so no flip, turn or change of unit alters it.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from zoo.core.types import Tensor
+from zoo.problems.routing.learning.tensors import WORK_PER_RADIUS, Missions
+
+CHOICES = 2
+"""How many of its legs each vehicle offers."""
+CANDIDATE_SIZE = 37
+
+
+class Candidates(NamedTuple):
+    """The legs on offer; `[B, R, M, CHOICES]`. Lengths are distances."""
+
+    legal: Tensor
+    into: Tensor
+    onward: Tensor
+    extra: Tensor
+    is_first: Tensor
+    is_last: Tensor
+    detour: Tensor
+    """`State.detour` of the vehicle if it took the task here; `[B, R, M, CHOICES, N]`."""
+
+
+class View(NamedTuple):
+    task: Tensor
+    candidates: Tensor
+    """`[B, R, M, CHOICES, CANDIDATE_SIZE]`. The first feature is the insertion rule's cost."""
+    legal: Tensor
+    claims: Tensor
+    """The share of each later task that is likely to fall to each vehicle; `[B, R, M, N]`."""
+
+
+class _Moment:
+    """The fleet before one insertion. Tensors broadcast to `[B, R, M, CHOICES]`."""
+
+    def __init__(self, instance: Missions, task: Tensor, duration: Tensor):
+        self.speed = instance.speed[:, None, :, None]
+        self.is_vehicle = instance.is_vehicle[:, None, :, None]
+        self.pace = tf.where(self.is_vehicle, self.speed, 0.0)
+        self.fleet_speed = tf.reduce_sum(self.pace, axis=2, keepdims=True)
+        radius = tf.gather(instance.radius, task, axis=1)
+        self.radius = tf.maximum(radius, 1e-4)[:, None, None, None]
+        is_later = tf.range(instance.size[0]) > task
+        self.later = tf.where(is_later, instance.radius, 0.0)[:, None, None, None]
+        """The radii of the tasks to come, on a last axis."""
+        self.work_left = WORK_PER_RADIUS * _over_tasks(self.later) / self.fleet_speed
+        self.duration = duration[..., None]
+        self.longest, self.mean = self.fleet_max(self.duration), self.fleet_mean(self.duration)
+        self.reach = tf.reduce_max(instance.reach, axis=1)[:, None, None, None]
+        self.target = tf.maximum(tf.maximum(self.longest, self.reach), self.mean + self.work_left)
+        """The longest time to hope for."""
+
+    def fleet_mean(self, values: Tensor) -> Tensor:
+        return tf.reduce_sum(values * self.pace, axis=2, keepdims=True) / self.fleet_speed
+
+    def fleet_max(self, values: Tensor) -> Tensor:
+        return tf.reduce_max(tf.where(self.is_vehicle, values, 0.0), axis=2, keepdims=True)
+
+
+class _Outlook(NamedTuple):
+    """The tasks to come, on a last axis, as things stand and after taking each candidate."""
+
+    detour: Tensor
+    claim: Tensor
+    claim_after: Tensor
+    soonest: Tensor
+    """The least time in which any vehicle could do its route and that task."""
+    soonest_after: Tensor
+
+
+def observe(
+    instance: Missions,
+    task: Tensor,
+    duration: Tensor,
+    detour: Tensor,
+    is_used: Tensor,
+    offer: Candidates,
+) -> View:
+    now = _Moment(instance, task, duration)
+    added = offer.extra / now.speed
+    after = now.duration + added
+    outlook = _look_ahead(now, detour[:, :, :, None], offer.detour, after)
+    signed = [
+        *_of_the_leg(now, offer, added, after),
+        *_of_later_tasks(now, outlook, offer.detour, after),
+        4 * (now.mean + now.work_left - now.reach),
+        2 * now.work_left,
+        0.3 * now.work_left / now.radius,
+        4 * now.radius,
+    ]
+    vehicles = tf.reduce_sum(tf.cast(now.is_vehicle, tf.float32), axis=2, keepdims=True)
+    flags = [tf.cast(x, tf.float32) for x in (is_used[..., None], offer.is_first, offer.is_last)]
+    relative_speed = now.speed * vehicles / now.fleet_speed / 2
+    plain = [now.speed, relative_speed, 1 / vehicles, now.fleet_mean(flags[0]), *flags]
+
+    def joined(columns: list[Tensor]) -> Tensor:
+        return tf.stack([tf.broadcast_to(x, tf.shape(added)) for x in columns], axis=-1)
+
+    features = tf.concat([_squash(joined(signed)), joined(plain)], axis=-1)
+    return View(
+        task=task + tf.zeros_like(duration[:, :, 0], tf.int32),
+        candidates=tf.where(now.is_vehicle[..., None], features, 0.0),
+        legal=offer.legal,
+        claims=tf.where(now.later > 0, outlook.claim, 0.0)[:, :, :, 0],
+    )
+
+
+def _of_the_leg(now: _Moment, offer: Candidates, added: Tensor, after: Tensor) -> list[Tensor]:
+    least_added = tf.reduce_min(tf.where(offer.legal, added, 1e30), axis=[2, 3], keepdims=True)
+    excess = tf.nn.relu(after - tf.maximum(now.longest, now.reach))
+    in_radii = [
+        added - least_added + 2 * excess,
+        added,
+        2 * (added - least_added),
+        2 * (offer.extra - offer.extra[..., :1]),
+        offer.into - now.radius,
+        offer.onward - now.radius,
+        after - now.longest,
+    ]
+    balances = after - now.reach, now.duration - now.mean, now.longest - now.mean - now.work_left
+    return [*(x / now.radius for x in in_radii), *(x / _slack(now) for x in balances)]
+
+
+def _look_ahead(now: _Moment, detour: Tensor, detour_after: Tensor, after: Tensor) -> _Outlook:
+    radius, speed = now.radius[..., None], now.speed[..., None]
+
+    def pull(way_round: Tensor, finish: Tensor) -> Tensor:
+        """A later task leans to vehicles that pass near it and have time for it."""
+        cost = way_round + 2 * tf.nn.relu(finish - now.target[..., None])
+        closeness = radius / (cost + 0.5 * now.later + 0.02 * radius)
+        return now.pace[..., None] * closeness * closeness * closeness + 1e-20
+
+    finish = tf.where(now.is_vehicle[..., None], now.duration[..., None] + detour / speed, 1e9)
+    finish_after = after[..., None] + detour_after / speed
+    pull_now, pull_after = pull(detour, finish), pull(detour_after, finish_after)
+    all_pull = tf.reduce_sum(pull_now, axis=2, keepdims=True)
+    soonest = tf.reduce_min(finish, axis=2, keepdims=True)
+    second = tf.reduce_min(tf.where(finish > soonest, finish, 1e9), axis=2, keepdims=True)
+    has_rival = tf.reduce_sum(tf.cast(finish <= soonest, tf.float32), axis=2, keepdims=True) > 1
+    by_others = tf.where((finish > soonest) | has_rival, soonest, second)
+    return _Outlook(
+        detour=detour,
+        claim=pull_now / all_pull,
+        claim_after=pull_after / (tf.nn.relu(all_pull - pull_now) + pull_after),
+        soonest=soonest,
+        soonest_after=tf.where(now.later > 0, tf.minimum(by_others, finish_after), 0.0),
+    )
+
+
+def _of_later_tasks(
+    now: _Moment, outlook: _Outlook, detour_after: Tensor, after: Tensor
+) -> list[Tensor]:
+    # The next few tasks are the coarse ones, whose detours the finer ones will share.
+    weight = tf.minimum(tf.square(now.later / now.radius[..., None]), 1.0)
+    load, load_after = (
+        WORK_PER_RADIUS * _over_tasks(claim * now.later) / now.speed
+        for claim in (outlook.claim, outlook.claim_after)
+    )
+    forecast, forecast_after = now.duration + load, after + load_after
+    balances = [
+        forecast - now.fleet_mean(forecast),
+        forecast_after - now.fleet_max(forecast),
+        forecast_after - now.longest,
+    ]
+    own_detours = tf.where(now.is_vehicle[..., None], outlook.detour, 1e30)
+    nearest = tf.reduce_min(own_detours, axis=2, keepdims=True)
+    to_fly = weight * outlook.claim_after * detour_after
+    overrun, overrun_after = (
+        tf.nn.relu(x - now.target[..., None]) for x in (outlook.soonest, outlook.soonest_after)
+    )
+    in_radii = [
+        2 * (load_after - load),
+        load,
+        _over_tasks(weight * tf.nn.relu(nearest - detour_after)),
+        _over_tasks(weight * outlook.claim * (outlook.detour - detour_after)),
+        _over_tasks(to_fly) / now.speed,
+        2 * tf.reduce_max(to_fly, axis=-1) / now.speed,
+        2 * (tf.maximum(tf.reduce_max(outlook.soonest_after, axis=-1), after) - now.target),
+        2 * _over_tasks(weight * (overrun_after - overrun)),
+        2 * _over_tasks(weight * overrun_after),
+        _over_tasks(weight * (outlook.soonest_after - outlook.soonest)),
+        2 * (after - now.target),
+    ]
+    return [
+        *(x / _slack(now) for x in balances),
+        *(x / now.radius for x in in_radii),
+        4 * (after - 1),
+        4 * (forecast_after - 1),
+    ]
+
+
+def _slack(now: _Moment) -> Tensor:
+    """About the imbalance that the tasks to come can still even out."""
+    return now.radius + 0.25 * now.work_left
+
+
+def _over_tasks(values: Tensor) -> Tensor:
+    return tf.reduce_sum(values, axis=-1)
+
+
+def _squash(x: Tensor) -> Tensor:
+    """About x near 0, and its square root far out, so that no mission gives wild inputs."""
+    x = tf.clip_by_value(x, -100.0, 100.0)
+    return x * tf.math.rsqrt(1 + tf.abs(x))

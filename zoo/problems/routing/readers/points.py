@@ -1,0 +1,151 @@
+"""Places from a table with one point a row."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo.errors import UserError, require, warn_once
+from zoo.files.tables.cells import Cells
+from zoo.files.tables.headers import is_nameless, under_header
+from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
+from zoo.problems.routing.instances import MAX_VALUE, Options, Places
+
+_LONGITUDES, _LATITUDES = {"longitude", "lon", "lng", "long"}, {"latitude", "lat"}
+ID_COLUMNS = ("id", "name", "node", "label", "index")
+
+
+def read_points(cells: Cells, options: Options) -> Places | None:
+    """None if no two columns are named as coordinates."""
+    x, y = _named(cells, ["x"]), _named(cells, ["y"])
+    angles = _angle(cells, _LONGITUDES), _angle(cells, _LATITUDES)
+    if not (x and y) or (not (options.x or options.y) and _are_angles(cells, *angles)):
+        x, y = angles
+    x = cells.find(options.x, "x") if options.x else x
+    y = cells.find(options.y, "y") if options.y else y
+    if x is None or y is None:
+        return None
+    require(x != y, f"'{x}' cannot be both x and y. Give each a column of its own.")
+    if _mentions(x, _LATITUDES) and _mentions(y, _LONGITUDES):
+        x, y = y, x
+    is_angle = [_mentions(x, _LONGITUDES), _mentions(y, _LATITUDES)]
+    on_earth = options.degrees or all(is_angle)
+    require(
+        on_earth or not any(is_angle),
+        f"only one of '{x}' and '{y}' is named as an angle. If both are, pass --degrees.",
+    )
+    axes = [cells.complete(name, cells.numbers(name).values, "a number") for name in (x, y)]
+    limits = (360, 90) if on_earth else (MAX_VALUE, MAX_VALUE)
+    for name, values, limit in zip((x, y), axes, limits, strict=True):
+        if (odd := np.flatnonzero(np.abs(values) > limit)).size:
+            hint = ". Check that latitude and longitude are not swapped" if limit == 90 else ""
+            raise cells.fault(name, odd[0], f"is not between -{limit:g} and {limit:g}{hint}")
+    id_column = cells.find(options.id, "id") if options.id else _named(cells, ID_COLUMNS)
+    ids, labels = _ids(cells, id_column, is_chosen=bool(options.id))
+    points = np.stack(axes, axis=1)
+    if not on_earth and look_like_degrees(points):
+        warn_once(
+            f"{cells.source}: '{x}' and '{y}' look like degrees, but are measured as a flat plane. "
+            "If they are longitude and latitude, pass --degrees to get kilometres."
+        )
+    if on_earth and (zeros := np.flatnonzero(~points.any(axis=1))).size:
+        warn_once(
+            f"{cells.source}: data row {cells.first_row + zeros[0]} lies at latitude 0 and "
+            "longitude 0, which often stands for an address that was not found. It is routed too."
+        )
+    others = [name for name in cells.rows.column_names if name not in (x, y, id_column)]
+    ignored = [name for name in others if _says_more(cells, name, axes)]
+    metric = GREAT_CIRCLE if on_earth else EUCLIDEAN
+    return Places(ids, metric, points, ignored=ignored, labels=labels)
+
+
+def look_like_degrees(points: np.ndarray) -> bool:
+    """Whether points have decimals, fit on the globe, and lie as a region or a world map does.
+
+    Coordinates on a plane are usually whole numbers, larger, or spread from near the origin.
+    """
+    shorter, longer = np.sort(np.abs(points).max(axis=0))
+    if shorter > 90 or not 1 < longer <= 180 or np.mean(points % 0.5 != 0) <= 0.5:
+        return False
+    is_region = (np.abs(points).min(axis=0) > np.ptp(points, axis=0) / 2).any()
+    return bool(is_region or (longer > 100 and points.min() < 0))
+
+
+def under_coordinates(cells: Cells, options: Options) -> Cells:
+    """The table without notes or names of groups above its header."""
+    return under_header(cells, options.x or "x", options.y or "y", *_LONGITUDES, *_LATITUDES)
+
+
+def _are_angles(cells: Cells, longitude: str | None, latitude: str | None) -> bool:
+    """Whether both columns exist and hold degrees in every row, for more than one place."""
+    if longitude is None or latitude is None or longitude == latitude:
+        return False
+    points = np.stack([_numbers(cells, name) for name in (longitude, latitude)], axis=1)
+    return bool((np.abs(points) <= (360, 90)).all() and np.ptp(points, axis=0).any())
+
+
+def _says_more(cells: Cells, column: str, axes: Sequence[np.ndarray]) -> bool:
+    """Any column might state a constraint, unless it is empty, a name, a row count or a copy."""
+    name = " ".join(_words(column))
+    if name in ID_COLUMNS or cells.categories(column).texts == [""]:
+        return False
+    if name in ("x", "y"):
+        return not any(np.allclose(_numbers(cells, column), axis, 0, 1e-4) for axis in axes)
+    return not (is_nameless(column) and column == cells.rows.column_names[0])
+
+
+def _numbers(cells: Cells, column: str) -> np.ndarray:
+    """For a column that may go unused, so that a doubt about its decimal mark refuses nothing."""
+    try:
+        return cells.numbers(column).values
+    except UserError:
+        return np.full(len(cells), np.nan)
+
+
+def _named(cells: Cells, names: Sequence[str]) -> str | None:
+    columns = {" ".join(_words(column)): column for column in reversed(cells.rows.column_names)}
+    return next((columns[name] for name in names if name in columns), None)
+
+
+def _angle(cells: Cells, names: set[str]) -> str | None:
+    found = [column for column in cells.rows.column_names if names & set(_words(column))]
+    return found[0] if len(found) == 1 else _named(cells, sorted(names))
+
+
+def _mentions(column: str, names: set[str]) -> bool:
+    """As `pickupLng` does, or `X (lng)`."""
+    return bool(names & {*_words(column), *re.findall(r"[(\[](\w+)[)\]]", column.lower())})
+
+
+def _words(column: str) -> list[str]:
+    """Of `pickupLng`, or of `X (km)` without its unit."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*", "", column))
+    return re.findall(r"[^\W_]+", spaced.lower())
+
+
+def _ids(
+    cells: Cells, column: str | None, is_chosen: bool
+) -> tuple[Sequence[int | str], Sequence[str]]:
+    """The ids; and the column's names, if they cannot be the ids and row numbers stand in."""
+    if column is None:
+        return range(len(cells)), ()
+    texts, codes = cells.categories(column)
+    labels, seen = [texts[code] for code in codes], {""}
+    for row, label in enumerate(labels):
+        if label in seen and is_chosen:
+            raise cells.fault(column, row, "is empty or stands twice. Give each place its own id")
+        if label in seen:
+            fault = f"has {label[:40]!r} twice" if label else "has an empty cell"
+            warn_once(
+                f"{cells.source}: the column '{column}' {fault}, so the routes list row numbers, "
+                "counted from 0. To use a column of unique ids, name it with --id."
+            )
+            return range(len(cells)), labels
+        seen.add(label)
+    return as_written(labels), ()
+
+
+def as_written(labels: Sequence[str]) -> Sequence[int | str]:
+    """Numbers, if all are plain whole numbers, so that 007 stays as it is."""
+    is_plain = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in labels)
+    return list(map(int, labels)) if is_plain else labels

@@ -1,0 +1,1 @@
+"""Scoring policies on an experiment's rows, and the report."""

@@ -1,0 +1,102 @@
+"""Once weights are trained: whether to target at all, and the thresholds that keep the budget."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from zoo.core.types import Nest
+from zoo.evaluation.statistics import estimate
+from zoo.problems.uplift.judge import estimators
+from zoo.problems.uplift.learning import features
+from zoo.problems.uplift.learning.policy import UpliftPolicy
+from zoo.problems.uplift.readers.columns import Encoded
+from zoo.problems.uplift.solvers import allocation
+
+# The network's inner tensors are thousands of times wider than a row.
+_FEATURES_PER_PASS = 16_384
+# Below this, rounding would lose the order of the rows.
+_LEAST_SHRINKAGE = 0.01
+
+
+class HeldOut(NamedTuple):
+    """The validation rows, as weights that never trained on them see them."""
+
+    encoded: Encoded
+    group: np.ndarray | None
+    gains: np.ndarray
+    observed: np.ndarray
+    """Doubly robust gains, `[N, K]`."""
+    squared_error: np.ndarray
+
+
+def in_passes(function: Callable[..., Nest]) -> Callable[..., Nest]:
+    """Compiles a function of `Encoded` and other per-row arrays, to run on any number of rows."""
+    traced: list[Callable[..., Nest]] = []
+
+    def run(encoded: Encoded, *others: np.ndarray) -> Nest:
+        arguments = encoded, *others
+        if not traced:
+            specs = tf.nest.map_structure(
+                lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), arguments
+            )
+            traced.append(tf.function(function, input_signature=specs, autograph=False))
+        size = max(64, _FEATURES_PER_PASS // sum(part.shape[1] for part in encoded))
+        results = [
+            traced[0](*tf.nest.map_structure(lambda x, n=start: x[n : n + size], arguments))
+            for start in range(0, max(1, len(encoded.numbers)), size)
+        ]
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
+
+    return run
+
+
+def fit_rule(model: UpliftPolicy, net: np.ndarray, encoded: Encoded) -> allocation.Rule:
+    budget = model.experiment["budget_per_row"]
+    return allocation.fit_rule(net, model.costs, budget, features.tickets(encoded).numpy())
+
+
+def calibrate(model: UpliftPolicy, held_out: HeldOut, served_gains: np.ndarray) -> None:
+    """Targets only if that beat the best single arm with a 95% interval that excludes zero.
+
+    The single arm is chosen on the same rows, which flatters it, so the test errs toward it.
+    """
+    encoded, rows = held_out.encoded, len(held_out.gains)
+    row_tickets = allocation.row_tickets(1, rows)
+    observed = model.net(held_out.observed).numpy()
+
+    def value(net: np.ndarray, rule: allocation.Rule) -> np.ndarray:
+        arms = model.allocate(net, np.array(rule), encoded, row_tickets)
+        return estimators.of_choice(observed, arms.numpy())
+
+    budget = model.experiment["budget_per_row"]
+    arm = allocation.best_single_arm(observed.mean(axis=0), model.costs, budget)
+    single = allocation.single_arm_net(arm, len(model.arms), rows)
+    single_rule = fit_rule(model, single, encoded)
+    net = model.net(held_out.gains).numpy()
+    lead = value(net, fit_rule(model, net, encoded)) - value(single, single_rule)
+    evidence = estimate(lead, held_out.group)
+    margin = evidence["margin"] or 0.0
+
+    model.targets.assign(float(evidence["mean"] > margin > 0))
+    model.evidence.assign([evidence["mean"], margin])
+    model.single_arm.assign(float(arm))
+    model.single_arm_rule.assign(np.array(single_rule))
+    # The threshold belongs to the gains that will be served, which are steadier than held-out ones.
+    served = model.net(served_gains).numpy()
+    model.targeting_rule.assign(np.array(fit_rule(model, served, encoded)))
+    shrinkage, offsets = _shrink_until_best(served, observed.mean(axis=0), arm)
+    model.fallback_shrinkage.assign(shrinkage)
+    model.fallback_offsets.assign(offsets)
+
+
+def _shrink_until_best(net: np.ndarray, means: np.ndarray, arm: int) -> tuple[float, np.ndarray]:
+    """s and offsets such that `arm` is best in every row of s * net + offsets."""
+    deviation = net - net.mean(axis=0)
+    threat = (deviation - deviation[:, arm, None]).max(axis=0)
+    lead = np.maximum(means[arm] - means, 0)
+    room = np.divide(lead, threat, out=np.ones_like(lead), where=threat > 0)
+    shrinkage = float(np.clip(room.min(), _LEAST_SHRINKAGE, 1))
+    centres = means[arm] - np.maximum(lead, shrinkage * threat)
+    return shrinkage, centres - shrinkage * net.mean(axis=0)

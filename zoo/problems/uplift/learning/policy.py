@@ -1,0 +1,138 @@
+"""What all uplift networks share: the columns, the arms, and the step from gains to an arm."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from zoo.core.types import Json, Tensor
+from zoo.problems.uplift.learning import features
+from zoo.problems.uplift.readers.columns import Column, Encoded
+from zoo.problems.uplift.solvers.allocation import Rule
+
+
+class Batch(NamedTuple):
+    """Rows of the experiment, `[B, ...]`."""
+
+    encoded: Encoded
+    arm: Tensor
+    outcome: Tensor
+    propensity: Tensor
+    fold: Tensor
+
+
+class UpliftPolicy(keras.Model):
+    """A subclass estimates gains. This class decides by them.
+
+    Args:
+        columns: The fields of each `Column`.
+        arms: The labels, the control first.
+        experiment: `costs` and `shares` per arm, `outcome_value`, `budget_per_row`, and the
+            training rows' number (`rows`), `outcome_mean` and `outcome_deviation`.
+    """
+
+    def __init__(
+        self, columns: Sequence[Json], arms: Sequence[str], experiment: Json, **kwargs: Any
+    ):
+        super().__init__(**kwargs)
+        self._config = _Untracked({"columns": columns, "arms": arms, "experiment": experiment})
+        self.features = features.Features(self.columns)
+
+        def stored(shape: tuple[int, ...], value: float) -> keras.Variable:
+            start = keras.initializers.Constant(value)
+            return self.add_weight(shape, start, "float64", trainable=False, autocast=False)
+
+        # What `calibration.calibrate` finds, once the weights are trained.
+        self.targets = stored((), 1.0)
+        self.single_arm = stored((), 0.0)
+        self.evidence = stored((2,), 0.0)
+        self.fallback_offsets = stored((len(arms),), 0.0)
+        self.fallback_shrinkage = stored((), 1.0)
+        self.targeting_rule = stored((len(Rule._fields),), 0.0)
+        self.single_arm_rule = stored((len(Rule._fields),), 0.0)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(**fields) for fields in self._config.value["columns"]]
+
+    @property
+    def arms(self) -> list[str]:
+        return list(self._config.value["arms"])
+
+    @property
+    def experiment(self) -> Json:
+        return dict(self._config.value["experiment"])
+
+    @property
+    def costs(self) -> np.ndarray:
+        return np.array(self.experiment["costs"])
+
+    def get_config(self) -> Json:
+        return dict(self._config.value)
+
+    def gains(self, encoded: Encoded) -> Tensor:
+        """Each arm's gain over the control, in the outcome's unit; float32 `[B, K]`."""
+        raise NotImplementedError
+
+    def held_out(self, encoded: Encoded, fold: Tensor) -> tuple[Tensor, Tensor]:
+        """The control's outcome `[B]` and the gains, from weights that never saw the row's fold."""
+        raise NotImplementedError
+
+    def fit_units(self, gains: np.ndarray, observed_gains: np.ndarray) -> bool:
+        """Lets a network whose scores have no unit rescale them. Returns whether it did."""
+        return False
+
+    def net(self, gains: Tensor) -> Tensor:
+        """Gains in the costs' unit, less the costs; float64."""
+        return self.experiment["outcome_value"] * tf.cast(gains, tf.float64) - self.costs
+
+    def decide(self, encoded: Encoded, row_tickets: Tensor = None) -> tuple[Tensor, Tensor]:
+        """The arm and the gains: by targeting if validation supported it, else the single arm."""
+        targeted, gains = self.target(encoded, row_tickets)
+        targets = tf.convert_to_tensor(self.targets) > 0
+        arm = tf.where(targets, targeted, self.give_single_arm(encoded, row_tickets))
+        return arm, tf.where(targets, gains, self._with_single_arm_best(gains))
+
+    def target(self, encoded: Encoded, row_tickets: Tensor = None) -> tuple[Tensor, Tensor]:
+        """As `decide`, but whatever validation said."""
+        gains = self.gains(encoded)
+        return self.allocate(self.net(gains), self.targeting_rule, encoded, row_tickets), gains
+
+    def give_single_arm(self, encoded: Encoded, row_tickets: Tensor = None) -> Tensor:
+        """The best single arm, for as many rows as the budget allows."""
+        arms = tf.range(len(self.arms), dtype=tf.float64)
+        net = tf.where(arms == self.single_arm.value, tf.ones_like(arms), -tf.sign(arms))
+        return self.allocate(net[None], self.single_arm_rule, encoded, row_tickets)
+
+    def allocate(self, net: Tensor, rule: Tensor, encoded: Encoded, row_tickets: Tensor) -> Tensor:
+        """Applies an `allocation.Rule`. A server has no `row_tickets`."""
+        low, high, cutoff, row_share = tf.unstack(tf.convert_to_tensor(rule, tf.float64))
+        won = tf.cast(features.tickets(encoded), tf.float64) < cutoff
+        if row_tickets is not None:
+            won = tf.where(row_share > 0, row_tickets < row_share, won)
+        multiplier = tf.where(won, low, high)[:, None]
+        return tf.argmax(net - multiplier * self.costs, axis=1, output_type=tf.int32)
+
+    def _with_single_arm_best(self, gains: Tensor) -> Tensor:
+        """Gains that agree with the fallback: no arm is shown to beat the one given.
+
+        Shrinking toward each arm's mean does that and keeps the order of its rows. The clipping
+        after it is for rows more extreme than any that validation had.
+        """
+        value = self.experiment["outcome_value"]
+        net = self.net(gains) * self.fallback_shrinkage + self.fallback_offsets
+        step = 1e-5 * (abs(value) * self.experiment["outcome_deviation"] + self.costs.max())
+        arms, single = tf.range(len(self.arms)), tf.cast(self.single_arm.value, tf.int32)
+        best = tf.maximum(tf.gather(net, single, axis=1), 2 * step)[:, None]
+        best = tf.where(single > 0, best, 0.0)
+        net = tf.where(arms == single, best, tf.minimum(net, best - step))
+        return tf.cast(tf.where(arms > 0, (net + self.costs) / value, 0.0), tf.float32)
+
+
+class _Untracked:
+    """Keeps Keras and TensorFlow from wrapping plain lists and dicts in their own."""
+
+    def __init__(self, value: Json):
+        self.value = value

@@ -1,0 +1,251 @@
+"""Feature columns: deciding what kind each is, and encoding tables the same way ever after."""
+
+import dataclasses
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from zoo.errors import first_few, warn_once
+from zoo.files.tables import dates
+from zoo.files.tables.cells import GAPS, Categories, Cells, Parsed
+
+NUMBER, DATE, CATEGORY = "number", "date", "category"
+MAX_CATEGORIES = 50
+TICKET = "ticket"
+"""An input of the export that is no column."""
+WHOLE_NUMBER = r"^0*([0-9]+)(?:[.,]0{1,2})?$"
+"""A code stays itself when pandas adds .0 or Excel drops its leading zeros."""
+ODD_SPACE = "[\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
+"""White space that is not ASCII's, such as the no-break space."""
+
+_RAREST_CATEGORY = 10
+# A column is numbers or dates if no more than this share of its cells are something else.
+_STRAY_SHARE = 0.1
+_SAMPLE_ROWS = 5_000
+_UNSEEN_SHARE = 0.25
+_DATE_LIKE = re.compile(r"(?i)\d[-/., ]+\w+[-/., ]+\d|\d, \d|\d[a-z]{3}\d{4}")
+_VERSION = re.compile(r"[1-9]?\d\.[1-9]?\d\.(\d|[1-9]\d\d?)(?![\d ])")
+_MOST_MAJOR_VERSIONS = 12
+_REGIONS = {"eu", "emea", "apac", "latam"}
+_FIRST_PART = {"dmy": "day", "mdy": "month", "ymd": "year"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """All that the model needs to know of a feature. It is stored as JSON."""
+
+    name: str
+    kind: str
+    key: str = ""
+    """The name of the export's input."""
+    gap_share: float = 0.0
+    # Numbers and dates become (squash(x, centre, spread) - mean) / deviation.
+    centre: float = 0.0
+    spread: float = 1.0
+    mean: float = 0.0
+    deviation: float = 1.0
+    graded: bool = False
+    """Whether there are more than two values."""
+    stray_words: Sequence[str] = ()
+    """Text among numbers that was taken for a gap."""
+    date_order: str | None = None
+    vocabulary: Sequence[str] = ()
+    """In lower case; "" is the gap."""
+    shares: Sequence[float] = ()
+
+    @property
+    def gaps(self) -> list[str]:
+        """The words for a gap, but for one that training took for a category."""
+        return [word for word in GAPS if not word or word not in self.vocabulary]
+
+    @property
+    def spellings(self) -> dict[str, int]:
+        """Each category's place in the vocabulary, with its accents composed or decomposed.
+
+        Look a text up with plain spaces only, since any kind of space counts as the same.
+        """
+        # Where two differ only in their spaces, the commoner comes last, and so wins.
+        return {
+            with_plain_spaces(unicodedata.normalize(form, text)): place
+            for place, text in reversed(list(enumerate(self.vocabulary)))
+            for form in ("NFD", "NFC")
+        }
+
+
+class Encoded(NamedTuple):
+    numbers: np.ndarray
+    """The number and date columns, with NaN for gaps; float32 `[N, C]`."""
+    codes: np.ndarray
+    """The category columns, with -1 for what is not in the vocabulary; int32 `[N, C]`."""
+
+    def take(self, rows: np.ndarray | slice) -> "Encoded":
+        return Encoded(self.numbers[rows], self.codes[rows])
+
+
+class Reading(NamedTuple):
+    """One column's cells, as the kind that fits them."""
+
+    column: Column
+    values: np.ndarray
+    """Numbers or days, or for text the index of each cell in `texts`."""
+    texts: Sequence[str] = ()
+
+
+def with_plain_spaces(text: str) -> str:
+    return re.sub(ODD_SPACE, " ", text)
+
+
+def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
+    if not as_category:
+        # A sample spares a long column of text the slow attempts.
+        sample = cells.take(np.arange(0, len(cells), 1 + len(cells) // _SAMPLE_ROWS))
+        texts = sample.categories(name).texts
+        if sum(bool(re.search("[0-9]", text)) for text in texts) * 2 >= len(texts) - len(GAPS):
+            if _mostly_read(parsed := cells.numbers(name)):
+                return _numeric_reading(cells, Column(name, NUMBER), parsed)
+            if _may_be_dates(texts):
+                parsed, order = cells.days(name)
+                if _mostly_read(parsed):
+                    return _numeric_reading(cells, Column(name, DATE, date_order=order), parsed)
+    categories = cells.categories(name)
+    texts, codes = _tidy(categories, _gap_words(categories.texts))
+    gap_share = float(np.mean(codes == texts.index(""))) if "" in texts else 0.0
+    return Reading(Column(name, CATEGORY, gap_share=gap_share), codes, texts)
+
+
+def fit_column(reading: Reading, rows: np.ndarray) -> Column:
+    """Learns the scale or the vocabulary from these rows alone."""
+    values = reading.values[rows]
+    if reading.column.kind == CATEGORY:
+        counts = np.bincount(values, minlength=len(reading.texts))
+        common = np.flatnonzero(counts >= _RAREST_CATEGORY).tolist()
+        kept = sorted(common, key=lambda n: (-counts[n], reading.texts[n]))[:MAX_CATEGORIES]
+        return dataclasses.replace(
+            reading.column,
+            vocabulary=[reading.texts[n] for n in kept],
+            shares=(counts[kept] / len(values)).tolist(),
+        )
+    values = values[~np.isnan(values)].astype(float)
+    if not values.size:
+        return reading.column
+    low, centre, high = np.percentile(values, [25, 50, 75]).tolist()
+    spread = high - low or float(values.std()) or 1.0
+    squashed = np.arcsinh((values - centre) / spread)
+    return dataclasses.replace(
+        reading.column,
+        centre=centre,
+        spread=spread,
+        mean=float(squashed.mean()),
+        deviation=float(squashed.std()) or 1.0,
+        graded=bool(((values > values.min()) & (values < values.max())).any()),
+    )
+
+
+def read_values(cells: Cells, column: Column) -> np.ndarray:
+    """A number or date column as float32; a category column as its place in the vocabulary."""
+    if column.kind == CATEGORY:
+        texts, codes = _tidy(cells.categories(column.name), column.gaps)
+        place = column.spellings
+        found = np.array([place.get(with_plain_spaces(x), -1) for x in texts], np.int32)[codes]
+        unseen = codes[(found < 0) & np.array([bool(text) for text in texts], bool)[codes]]
+        usual_share = 1 - sum(column.shares)
+        if cells.first_row == 1 and len(unseen) > (usual_share + _UNSEEN_SHARE) * len(codes):
+            commonest = texts[np.bincount(unseen).argmax()]
+            warn_once(
+                f"{cells.source}: '{column.name}' often holds values that training did not see, "
+                f"such as {commonest[:40]!r}. They count as the average; it was {describe(column)}."
+            )
+        return found
+    is_date = column.kind == DATE
+    parsed = (
+        cells.days(column.name, column.date_order)[0] if is_date else cells.numbers(column.name)
+    )
+    return cells.strictly(column.name, parsed, column.kind, column.stray_words).astype(np.float32)
+
+
+def encode(cells: Cells, columns: Sequence[Column]) -> Encoded:
+    def block(chosen: Sequence[Column], dtype: type) -> np.ndarray:
+        table: np.ndarray = np.empty((len(cells), len(chosen)), dtype)
+        for index, column in enumerate(chosen):
+            table[:, index] = read_values(cells, column)
+        return table
+
+    numeric, categorical = split_by_kind(columns)
+    return Encoded(block(numeric, np.float32), block(categorical, np.int32))
+
+
+def split_by_kind(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:
+    """The columns of `Encoded.numbers`, and those of `Encoded.codes`."""
+    return [c for c in columns if c.kind != CATEGORY], [c for c in columns if c.kind == CATEGORY]
+
+
+def tensor_names(names: Iterable[str], prefix: str = "") -> list[str]:
+    """Distinct names of ASCII letters, digits and underscores, as a signature needs."""
+    keys: list[str] = []
+    taken = Counter([TICKET, "self"])  # TensorFlow passes inputs as Python arguments.
+    for name in names:
+        plain = unicodedata.normalize("NFKD", prefix + name).encode("ascii", "ignore").decode()
+        key = base = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W+", "_", plain).strip("_"))
+        while taken[key.lower()]:
+            taken[base.lower()] += 1
+            key = f"{base}_{taken[base.lower()]}"
+        taken[key.lower()] += 1
+        keys.append(key)
+    return keys
+
+
+def describe(column: Column) -> str:
+    """How the column was read, in a few words."""
+    kind = column.kind
+    if kind == CATEGORY:
+        named = [text for text in column.vocabulary if text]
+        kind = f"{len(named)} categories ({first_few(named, 4)})"
+        if (rest := 1 - sum(column.shares)) > 0.001:
+            kind += f", {rest:.1%} in rarer ones"
+    elif column.date_order:
+        kind += f", {_FIRST_PART[column.date_order]} first"
+    return f"{kind}, {column.gap_share:.1%} missing" if column.gap_share else kind
+
+
+def _gap_words(labels: Collection[str]) -> list[str]:
+    """NA is North America among regions; and Namibia among codes, if gaps are spelt otherwise."""
+    words = {label.lower() for label in labels}
+    others, gaps = words - set(GAPS), words & set(GAPS)
+    are_codes = others and all(re.fullmatch("[a-z]{2}", label) for label in others)
+    is_name = others & _REGIONS or (are_codes and gaps > {"na"})
+    return [word for word in GAPS if word != "na" or not is_name]
+
+
+def _may_be_dates(texts: Sequence[str]) -> bool:
+    """Beside 1.2.0, 1.2.10 is a version, unless leading zeros or many different days say not."""
+    versions = set(filter(_VERSION.match, texts))
+    if versions and not np.isnan([dates.to_days(text, "dmy") for text in versions]).any():
+        return True
+    majors = {text.partition(".")[0] for text in versions}
+    return len(majors) > _MOST_MAJOR_VERSIONS or any(map(_DATE_LIKE.search, set(texts) - versions))
+
+
+def _mostly_read(parsed: Parsed) -> bool:
+    read = np.count_nonzero(~np.isnan(parsed.values))
+    return bool(read and parsed.unreadable.sum() <= _STRAY_SHARE * (read + parsed.unreadable.sum()))
+
+
+def _numeric_reading(cells: Cells, column: Column, parsed: Parsed) -> Reading:
+    words: set[str] = set()
+    if (strays := np.flatnonzero(parsed.unreadable)).size:
+        words = {text.lower() for text in cells.take(strays).categories(column.name).texts}
+    gap_share = float(np.isnan(parsed.values).mean())
+    column = dataclasses.replace(column, gap_share=gap_share, stray_words=sorted(words))
+    return Reading(column, parsed.values)
+
+
+def _tidy(categories: Categories, gaps: Collection[str]) -> Categories:
+    """Joins spellings that differ in letter case, and all the words for a gap."""
+    place: dict[str, int] = {}
+    lowered = (re.sub(WHOLE_NUMBER, r"\1", text.lower()) for text in categories.texts)
+    joined = [place.setdefault("" if text in gaps else text, len(place)) for text in lowered]
+    return Categories(list(place), np.array(joined, np.int32)[categories.codes])

@@ -1,0 +1,185 @@
+"""Reading an experiment's table: each row's arm, outcome, propensity and group."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo.errors import UserError, require
+from zoo.files.tables.cells import GAPS, Cells
+from zoo.files.text import natural_key
+from zoo.problems.uplift.instances import Options, Trial
+
+MAX_ARMS = 32
+MIN_ARM_ROWS, MIN_ARM_GROUPS = 30, 10
+
+# With TRUE and FALSE as Excel saves them in German, French, Spanish, Italian and Dutch.
+_YES = ("yes", "y", "true", "t", "wahr", "vrai", "verdadero", "vero", "waar")
+_NO = ("no", "n", "false", "f", "falsch", "faux", "falso", "onwaar")
+_YES_NO = dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
+_CLEAR_MISFIT = 10.0
+_BLANK = "(blank)"
+
+
+def label_key(label: str) -> str:
+    """Letter case and spacing do not tell arms apart, and 1.0 is 1."""
+    key = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
+    if number := re.fullmatch(r"(-?[0-9]+)[.,]([0-9]{1,2})", key):
+        return f"{number[1]}.{number[2]}" if int(number[2]) else number[1]
+    return key
+
+
+def find_arm(label: str, labels: Sequence[str], flag: str) -> int:
+    keys = [label_key(known) for known in labels]
+    require(label_key(label) in keys, f"{flag}: there is no arm '{label}'. {_listed(labels)}")
+    return keys.index(label_key(label))
+
+
+def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = None) -> Trial:
+    """`labels` are a trained model's arms; without them, the table's own are taken."""
+    for flag in ("treatment", "outcome"):
+        cells.find(getattr(options, flag), flag)
+    roles = [cells.find(name) for name in special_columns(options)]
+    require(len(set(roles)) == len(roles), f"One column is given two roles: {', '.join(roles)}.")
+    require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")
+    labels, arm = _read_arms(cells, options, labels)
+    outcome = _read_outcome(cells, options.outcome)
+    usable = (arm >= 0) & ~np.isnan(outcome)
+    notes = []
+    if not usable.all():
+        notes.append(
+            f"{(~usable).sum():,} of {len(cells):,} rows are left out: {(arm < 0).sum():,} have no "
+            f"arm, and {((arm >= 0) & ~usable).sum():,} more have no outcome."
+        )
+    counts = np.bincount(arm[usable], minlength=len(labels))
+    for label, count in zip(labels, counts, strict=True):
+        require(
+            count >= MIN_ARM_ROWS,
+            f"{cells.source}: the arm '{label}' has {count} rows with an outcome, and at least "
+            f"{MIN_ARM_ROWS} are needed. Remove its rows, or give them another arm's label.",
+        )
+    hint = " If an empty cell means 0, write 0." if np.isnan(outcome).any() else ""
+    require(
+        np.ptp(outcome[usable]) > 0,
+        f"{cells.source}: '{options.outcome}' is the same in every row that has one.{hint}",
+    )
+    propensity = (counts / counts.sum())[arm[usable]]
+    if options.propensity:
+        propensity = _read_propensity(cells, options.propensity, arm, usable, labels, notes)
+    group = _read_groups(cells, options.group, arm, usable, labels) if options.group else None
+    kept = cells if usable.all() else cells.take(np.flatnonzero(usable))
+    return Trial(kept, labels, arm[usable], outcome[usable], propensity, group, notes)
+
+
+def special_columns(options: Options) -> list[str]:
+    """The columns that are not features."""
+    names = options.treatment, options.outcome, options.propensity, options.group
+    return [name for name in names if name]
+
+
+def _listed(labels: Sequence[str]) -> str:
+    return "The arms are: " + ", ".join(f"'{label}'" for label in labels) + "."
+
+
+def _read_arms(
+    cells: Cells, options: Options, labels: Sequence[str] | None
+) -> tuple[Sequence[str], np.ndarray]:
+    """The labels, and each row's arm or -1."""
+    texts, codes = cells.categories(options.treatment)
+    control = _BLANK if options.control == "" else options.control
+    if control == _BLANK:
+        texts = [text or _BLANK for text in texts]
+    keys = [label_key(text) for text in texts[: 20 * MAX_ARMS]]
+    gaps = set(GAPS) - {label_key(control or _BLANK)}
+    require(
+        len(keys) == len(texts) and len(set(keys) - gaps) <= MAX_ARMS,
+        f"{cells.source}: '{options.treatment}' has {len(texts):,} different values, over the "
+        f"limit of {MAX_ARMS} arms. --treatment names the column of arms.",
+    )
+    if labels is None:
+        # Of the spellings of one label, the commonest is kept.
+        by_count = np.argsort(np.bincount(codes), kind="stable")
+        spelling = {keys[n]: texts[n] for n in by_count if keys[n] not in gaps}
+        found = sorted(spelling.values(), key=natural_key)
+        if_blank = ' If the empty cells are the control, pass --control="".' * ("" in texts)
+        require(
+            len(found) > 1,
+            f"{cells.source}: '{options.treatment}' must hold a control and at least one other "
+            f"arm. {_listed(found)}{if_blank}",
+        )
+        if control is None:
+            raise UserError(
+                f"Name the arm that gets nothing with --control. {_listed(found)}{if_blank}"
+            )
+        labels = [found.pop(find_arm(control, found, "--control")), *found]
+    arms = [
+        -1 if key in gaps else find_arm(text, labels, f"{cells.source}: for this model")
+        for key, text in zip(keys, texts, strict=True)
+    ]
+    return labels, np.array(arms, np.int32)[codes]
+
+
+def _read_outcome(cells: Cells, name: str) -> np.ndarray:
+    parsed = cells.numbers(name)
+    if parsed.unreadable.any():
+        texts, codes = cells.categories(name)
+        answers = np.array([_YES_NO.get(text.lower(), np.nan) for text in texts])[codes]
+        values = np.where(parsed.unreadable, answers, parsed.values)
+        parsed = parsed._replace(values=values, unreadable=parsed.unreadable & np.isnan(answers))
+    return cells.strictly(name, parsed, "number, yes or no")
+
+
+def _read_propensity(
+    cells: Cells,
+    name: str,
+    arm: np.ndarray,
+    usable: np.ndarray,
+    labels: Sequence[str],
+    notes: list[str],
+) -> np.ndarray:
+    given = cells.strictly(name, cells.numbers(name), "number")
+    if (odd := np.flatnonzero(usable & ~((given > 0) & (given < 1)))).size:
+        raise cells.fault(name, odd[0], "is not a probability above 0 and below 1")
+    given, arm = given[usable], arm[usable]
+
+    if len(labels) == 2:
+        flipped = np.where(arm == 0, 1 - given, given)
+        if _misfit(given, arm) + _CLEAR_MISFIT < _misfit(flipped, arm):
+            notes.append(f"'{name}' is read as the probability of '{labels[1]}', in every row.")
+            given = flipped
+    # Each arm's weights sum to about the number of rows, if these are the arms' probabilities.
+    if np.abs(np.log(np.bincount(arm, 1 / given) / len(arm))).max() > np.log(1.25):
+        notes.append(
+            f"'{name}' does not fit how often the arms occur, so the gains may be biased. It "
+            "should hold the probability of the arm that each row got."
+        )
+    return given
+
+
+def _misfit(chance_of_treatment: np.ndarray, arm: np.ndarray) -> float:
+    """Chi-square of how often rows of each chance were treated. The totals alone can mislead."""
+    chance = chance_of_treatment
+    band = (20 * chance + 0.25).astype(int)  # Shifted, so that round chances lie inside a band.
+    surplus, variance = np.bincount(band, arm - chance), np.bincount(band, chance * (1 - chance))
+    return float((surplus[variance > 0] ** 2 / variance[variance > 0]).sum())
+
+
+def _read_groups(
+    cells: Cells, name: str, arm: np.ndarray, usable: np.ndarray, labels: Sequence[str]
+) -> np.ndarray:
+    """Numbered in the order in which they first appear."""
+    texts, codes = cells.categories(name)
+    missing = np.array([text.lower() in GAPS for text in texts])[codes]
+    if (odd := np.flatnonzero(usable & missing)).size:
+        raise cells.fault(name, odd[0], "is a gap. Give every row a group, or rename this one")
+    _, first, inverse = np.unique(codes[usable], return_index=True, return_inverse=True)
+    group = np.argsort(np.argsort(first))[inverse]
+    for index, label in enumerate(labels):
+        count = len(np.unique(group[arm[usable] == index]))
+        require(
+            count >= MIN_ARM_GROUPS,
+            f"{cells.source}: the arm '{label}' occurs in {count} groups of '{name}', and at least "
+            f"{MIN_ARM_GROUPS} are needed for an interval.",
+        )
+    return group

@@ -1,0 +1,218 @@
+"""Choosing the feature columns, and spotting those that would mislead."""
+
+import dataclasses
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from zoo.core.model import Model
+from zoo.core.options import make_options
+from zoo.errors import first_few, require
+from zoo.evaluation.statistics import standard_error
+from zoo.problems.uplift.instances import Options, Trial
+from zoo.problems.uplift.readers import columns, leakage
+from zoo.problems.uplift.readers.columns import CATEGORY, NUMBER, Column, Reading
+from zoo.problems.uplift.readers.files import find_arm, special_columns
+
+MAX_FEATURES = 500
+
+_SAMPLE_ROWS = 200_000
+# By chance, one comparison in about 150,000 is this many standard errors out.
+_IMBALANCE = 4.5
+# Few columns explain this share of the outcome, so less evidence is needed to suspect one.
+_PREDICTIVE, _IMBALANCE_IF_PREDICTIVE = 0.3, 3.0
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d)|I[dD]$")
+_TIME_NAME = re.compile(r"(?i)time|date|_at$")
+
+
+class Screening(NamedTuple):
+    features: list[Column]
+    readings: dict[str, str]
+    """How each column of the table was read."""
+    warnings: list[str]
+
+
+def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screening:
+    """Leaves out ids and what reveals the arm or the outcome, unless `--features` names them."""
+    cells = trial.cells
+    asked = set(map(cells.find, options.features))
+    ignored = set(map(cells.find, options.ignore))
+    categorical = set(map(cells.find, options.categorical))
+    special = set(map(cells.find, special_columns(options)))
+    require(
+        not asked & special,
+        f"--features names '{min(asked & special, default='')}', which has another role.",
+    )
+    names = [n for n in cells.rows.column_names if n not in special]
+    wanted = [n for n in names if n not in ignored and (n in asked or not asked)]
+    require(
+        len(wanted) <= MAX_FEATURES,
+        f"{cells.source}: {len(wanted)} features are over the limit of {MAX_FEATURES}. "
+        "Choose some with --features.",
+    )
+    features, readings, warnings = [], dict.fromkeys(names, "not used"), []
+    sample, amounts = _Sample(trial), {}
+    for name in wanted:
+        reading = columns.read_column(cells, name, name in categorical)
+        column = columns.fit_column(reading, fitting_rows)
+        is_constant = np.all((reading.values == reading.values[0]) | np.isnan(reading.values))
+        if is_constant and column.gap_share in (0, 1):
+            readings[name] = "not used: the same in every row"
+            continue
+        if flaw := _flaw(reading, sample):
+            outcome = "It is used, as --features asks." if name in asked else "It is left out."
+            warnings.append(f"'{name}' {flaw}. {outcome}")
+            if name not in asked:
+                readings[name] = f"not used: {flaw.partition(';')[0]}"
+                continue
+        elif doubt := _doubt(reading, sample, options):
+            warnings.append(f"'{name}' {doubt}.")
+        if column.kind == NUMBER:
+            amounts[f"'{name}'"] = reading.values[sample.rows]
+        if column.stray_words:
+            words = ", ".join(repr(word[:20]) for word in column.stray_words[:3])
+            warnings.append(f"'{name}' is read as {column.kind}s, and cells like {words} as gaps.")
+        features.append(column)
+        readings[name] = columns.describe(column)
+    require(
+        any(column.kind != CATEGORY or column.vocabulary for column in features),
+        f"{cells.source}: no column is left to decide by. {' '.join(warnings)}".strip(),
+    )
+    if summands := sample.outcome.summands(list(amounts.values())):
+        warnings.append(
+            f"{first_few([list(amounts)[n] for n in summands], 5)} together give the outcome away, "
+            "which makes every gain look like 0. Add what was measured afterwards to --ignore."
+        )
+    keys = columns.tensor_names(column.name for column in features)
+    named = [dataclasses.replace(c, key=key) for c, key in zip(features, keys, strict=True)]
+    return Screening(named, readings, warnings)
+
+
+def inherit(start: Model, options: Options) -> Screening:
+    """The columns of a model that is being fine-tuned, whose weights are tied to them."""
+    stored = make_options(Options, start.record.options)
+    changed = [
+        name
+        for name in ("features", "ignore", "categorical")
+        if getattr(options, name) != getattr(stored, name)
+    ]
+    if options.control and find_arm(options.control, start.record.arguments["arms"], "--control"):
+        changed.append("control")
+    require(
+        not changed,
+        f"--init keeps the columns and arms of {start.name}, so --{' and --'.join(changed)} cannot "
+        "change. Leave out --init.",
+    )
+    kept = [Column(**fields) for fields in start.record.arguments["columns"]]
+    readings = {column.name: f"{column.kind}, as in {start.name}" for column in kept}
+    about_kept = tuple(f"'{column.name}'" for column in kept)
+    return Screening(
+        kept, readings, [w for w in start.record.facts["warnings"] if w.startswith(about_kept)]
+    )
+
+
+def role_readings(trial: Trial, options: Options) -> dict[str, str]:
+    """How the columns that are not features were read."""
+    counts = [f"{count:,} rows" for count in np.bincount(trial.arm)]
+    counts[0] = f"control, {counts[0]}"
+    arms = ", ".join(f"{arm} ({count})" for arm, count in zip(trial.labels, counts, strict=True))
+    kind = "0/1" if np.isin(trial.outcome, (0, 1)).all() else "an amount"
+    groups = 0 if trial.group is None else trial.group.max() + 1
+    roles = {
+        options.treatment: f"the arm: {arms}",
+        options.outcome: f"the outcome: {kind}, mean {trial.outcome.mean():.4g}",
+        options.propensity: "the propensity",
+        options.group: f"the group: {groups:,} of them",
+    }
+    return {trial.cells.find(name): reading for name, reading in roles.items() if name}
+
+
+def _flaw(reading: Reading, sample: "_Sample") -> str:
+    if _is_id(reading, sample):
+        return "looks like an id"
+    if sample.reveals_arm(reading):
+        return "gives the treatment away; if it is the unit that was randomised, pass it as --group"
+    if sample.outcome.is_given_away(reading.values[sample.rows]):
+        return "gives the outcome away; it was probably measured after the treatment"
+    return ""
+
+
+def _doubt(reading: Reading, sample: "_Sample", options: Options) -> str:
+    """Why a column may have been measured after the treatment, where the table cannot prove it."""
+    values = reading.values[sample.rows]
+    explained = sample.outcome.explained(values)
+    limit = _IMBALANCE_IF_PREDICTIVE if explained > _PREDICTIVE else _IMBALANCE
+    if sample.imbalance(reading) > limit:
+        remedy = "the estimated propensities allow for it"
+        if not options.estimate_propensity:
+            remedy = "pass --propensity or --estimate_propensity"
+        return (
+            "differs between the arms far more than chance allows, so it was probably measured "
+            "after the treatment. If so, add it to --ignore. If it decided who got which arm, "
+            f"{remedy}"
+        )
+    if explained > leakage.SUSPICIOUS or sample.outcome.determines(values):
+        return (
+            "follows the outcome unusually closely. If it was measured after the treatment, it "
+            "hides the gains, so add it to --ignore"
+        )
+    return ""
+
+
+def _is_id(reading: Reading, sample: "_Sample") -> bool:
+    if reading.column.kind == CATEGORY:
+        return len(reading.texts) > 0.5 * len(reading.values) * (1 - reading.column.gap_share) > 10
+    values = reading.values[sample.rows]
+    values = values[~np.isnan(values)]
+    if reading.column.kind != NUMBER or (values % 1).any() or len(values) < 2:
+        return False
+    name, low, high = reading.column.name, values.min(), values.max()
+    dense = high - low < 2 * len(reading.values)
+    # Amounts vary in length; serial and phone numbers do not.
+    fixed_length = (
+        low >= 1e6 and len(f"{low:.0f}") == len(f"{high:.0f}") and not _TIME_NAME.search(name)
+    )
+    distinct = len(np.unique(values)) > 0.98 * len(values)
+    return bool(distinct and (dense or fixed_length or _ID_NAME.search(name)))
+
+
+class _Sample:
+    """The arms and outcomes of up to `_SAMPLE_ROWS` rows, to hold columns against."""
+
+    def __init__(self, trial: Trial):
+        rng = np.random.default_rng(0)
+        self.rows = np.sort(rng.permutation(len(trial))[:_SAMPLE_ROWS])
+        self._arm, self._arms = trial.arm[self.rows], len(trial.labels)
+        self._weights = 1 / trial.propensity[self.rows]
+        self._group = None if trial.group is None else trial.group[self.rows]
+        unit = self.rows if self._group is None else self._group
+        self._half = (rng.random(unit.max() + 1) < 0.5)[unit]
+        self.outcome = leakage.OutcomeProbe(trial.outcome[self.rows], self._half)
+
+    def reveals_arm(self, reading: Reading) -> bool:
+        """Whether half the rows teach how to tell some arm from the rest in the other half."""
+        for bins in leakage.binnings(reading.values[self.rows]):
+            for arm in range(self._arms):
+                is_arm = self._arm == arm
+                votes = np.bincount(bins[self._half], 2.0 * is_arm[self._half] - 1, bins.max() + 1)
+                wrong = ((votes[bins] > 0) != is_arm)[~self._half].mean()
+                if wrong < 0.1 * min(is_arm.mean(), 1 - is_arm.mean()):
+                    return True
+        return False
+
+    def imbalance(self, reading: Reading) -> float:
+        """The largest difference between an arm and the control, in standard errors."""
+        values = reading.values[self.rows]
+        if reading.column.kind == CATEGORY:
+            signals = [values == code for code in np.argsort(-np.bincount(values))[:10]]
+        else:
+            signals = [leakage.ranks(values), np.isnan(values)]
+        largest = 0.0
+        for signal in (signal - signal.mean() for signal in signals if np.ptp(signal * 1.0)):
+            for arm in range(1, self._arms):
+                sign = 1.0 * (self._arm == arm) - (self._arm == 0)
+                contrast = sign * self._weights * signal
+                error, _ = standard_error(contrast, self._group)
+                largest = max(largest, abs(contrast.mean()) / error if error else 0.0)
+        return largest

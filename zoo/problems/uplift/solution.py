@@ -1,0 +1,74 @@
+"""An answer to a table: its rows in order, with the arm and the gains, made chunk by chunk."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from zoo.files.tables import Table, require_same_columns
+from zoo.files.tables.cells import Cells, column_key
+
+_log = logging.getLogger(__name__)
+
+Decide = Callable[[Cells], tuple[np.ndarray, np.ndarray | None]]
+"""Each row's arm, and the gains `[N, K]` if the method estimates any."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Decisions:
+    """Nothing is computed until it is read, so memory does not grow with the table."""
+
+    table: Table
+    arms: Sequence[str]
+    decide: Decide
+
+    def collect(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The arms and the gains of all rows."""
+        arms, gains = zip(*map(self.decide, self.table.chunks()), strict=True)
+        return np.concatenate(arms), None if gains[0] is None else np.concatenate(gains)
+
+    def counts(self) -> np.ndarray:
+        """How many rows get each arm."""
+        chosen = (self.decide(cells)[0] for cells in self.table.chunks())
+        return np.sum([np.bincount(arm, minlength=len(self.arms)) for arm in chosen], axis=0)
+
+    def new_columns(self, cells: Cells) -> dict[str, pa.Array]:
+        arm, gains = self.decide(cells)
+        if gains is None:
+            gains = np.full((len(cells), len(self.arms)), np.nan)
+        per_arm = (
+            pa.array(column, pa.float32(), from_pandas=True)
+            for column in gains.astype(np.float32).T
+        )
+        return dict(zip(self.new_names, [pa.array(self.arms).take(arm), *per_arm], strict=True))
+
+    @property
+    def new_names(self) -> list[str]:
+        return ["arm", *(f"gain_{label}" for label in self.arms)]
+
+    def input_names(self, names: Sequence[str]) -> list[str]:
+        """The input's column names, moved out of the way of the new ones."""
+        new, taken = set(map(column_key, self.new_names)), set(map(column_key, names))
+        kept = []
+        for name in names:
+            renamed = name
+            while column_key(renamed) in new or (renamed != name and column_key(renamed) in taken):
+                renamed = f"input_{renamed}"
+            if renamed != name:
+                _log.warning("The input's column '%s' is '%s' in the answer.", name, renamed)
+            kept.append(renamed)
+        return kept
+
+
+def joined_rows(answers: Iterable[Decisions]) -> Iterator[pa.Table]:
+    """The answers to tables with the same columns, as chunks of one table."""
+    first, *others = answers
+    for other in others:
+        require_same_columns(first.table, other.table)
+    names = [*first.input_names(first.table.columns), *first.new_names]
+    for decisions in (first, *others):
+        for cells in decisions.table.chunks():
+            given = [cells.rows[cells.find(name)] for name in first.table.columns]
+            yield pa.table([*given, *decisions.new_columns(cells).values()], names=names)
