@@ -5,6 +5,6 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["zoo", "zoo.*"]), "zoo.gin"],
     package_dir={"zoo.gin": "gin"},
-    package_data={"zoo": ["py.typed"], "zoo.gin": ["*/*.gin"], "": ["weights/**/*"]},
+    package_data={"zoo": ["py.typed"], "zoo.gin": ["*/*.gin"], "": ["weights/**/*", "*.jinja"]},
     include_package_data=False,
 )

@@ -25,9 +25,9 @@ import numpy as np
 import zoo
 from benchmarks.data import ONE_THREAD, peak_gigabytes
 from benchmarks.sizes import FEW_VALIDATION_CASES, TENFOLD, cases_of
-from zoo.core import model as stored
 from zoo.core import registry
 from zoo.core.learning import Setup
+from zoo.core.model import Record
 from zoo.core.problem import Budget
 from zoo.evaluation.comparison import compare
 from zoo.training.config import read_config
@@ -40,7 +40,7 @@ def measure(name: str, size: int, bindings: Sequence[str], rates_only: bool) -> 
     from zoo.training.bindings import bound
 
     problem = registry.find_problem(name)
-    problem.register_parts()
+    problem.load_task()
     settings = [
         *FEW_VALIDATION_CASES.get(name, []),
         *(TENFOLD[name] if size > 1 else []),
@@ -54,10 +54,8 @@ def measure(name: str, size: int, bindings: Sequence[str], rates_only: bool) -> 
     if not rates_only:
         with tempfile.TemporaryDirectory() as folder:
             kind = type(parts.network).__name__
-            record = stored.Record(
-                name, f"zoo>{kind}", parts.network.get_config(), [], {}, "", 0, {}
-            )
-            stored.save(
+            record = Record(name, f"zoo>{kind}", parts.network.get_config(), [], {}, "", 0, {})
+            experiment.save_model(
                 parts.network,
                 dataclasses.replace(record, facts=dict(parts.data.facts)),
                 Path(folder),

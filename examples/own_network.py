@@ -9,14 +9,11 @@ from zoo.core.policy import Decision, MaskedCategorical, Policy
 @gin.register
 @keras.saving.register_keras_serializable(package="own")
 class LinearPacker(Policy):
-    def __init__(self):
-        super().__init__()
-        self.head = keras.layers.Dense(3)
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.head = keras.layers.Dense(3, name="head")
         self.head.build((None, 4))
-        self.built = True
-
-    def get_config(self):
-        return {}
+        self.finish_building()
 
     def step(self, encoding, observation, memory):
         features, legal = observation

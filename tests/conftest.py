@@ -57,7 +57,21 @@ def no_export(monkeypatch):
     stand_in = types.SimpleNamespace(
         export=lambda model, folder: (folder / "1").mkdir(parents=True)
     )
-    monkeypatch.setattr(experiment, "export", stand_in)
+    monkeypatch.setattr(experiment, "publish", stand_in)
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """Every Matplotlib figure that is saved during the test."""
+    from matplotlib.figure import Figure
+
+    def save_and_note(figure, *arguments, save=Figure.savefig, **options):
+        saved.append(figure)
+        return save(figure, *arguments, **options)
+
+    saved = []
+    monkeypatch.setattr(Figure, "savefig", save_and_note)
+    return saved
 
 
 @pytest.fixture

@@ -18,10 +18,10 @@ from zoo.algorithms.ppo import PPO
 from zoo.algorithms.reinforce import Reinforce
 from zoo.algorithms.rollout_baseline import RolloutBaseline
 from zoo.algorithms.schedules import Cosine, Linear, value_at
-from zoo.algorithms.sources import Demonstrations, FixedRollouts, Rollouts
+from zoo.algorithms.sources import Demonstrations, FixedRollouts, Rollouts, TableBatches
 from zoo.core.learning import Draw, Setup
 from zoo.core.rollout import Trajectory
-from zoo.training.stages import Stage
+from zoo.training.stages import BuiltStage, Stage
 
 import knapsack
 import toys
@@ -122,6 +122,7 @@ class Taught(knapsack.RandomItems):
     ],
     ids=["reinforce", "ppo", "whole episodes", "elites", "actor-critic", "imitation"],
 )
+@pytest.mark.slow
 def test_a_short_run_learns(parts, tmp_path):
     keras.utils.set_random_seed(0)
     stage = Stage(steps=100, learning_rate=0.01, **parts)
@@ -205,3 +206,22 @@ def test_the_frozen_copy_is_replaced_only_by_a_better_policy(knapsack_run):
     resumed = RolloutBaseline(policy, source.data)
     resumed.set_state(source.get_state())
     np.testing.assert_array_equal(flat_weights(resumed.frozen), flat_weights(trained))
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_every_epoch_sees_each_row_once_in_minibatches_that_are_dealt_afresh(shuffle):
+    class Numbered(toys.Table):
+        def sample(self, draw):
+            return self.x[draw.rows], np.float32(draw.rows)
+
+    class Watched(toys.Regression):
+        def loss(self, prepared, progress):
+            tf.numpy_function(lambda rows: seen.append(set(rows)), [prepared[1]], [])
+            return super().loss(prepared, progress)
+
+    seen, update = [], functools.partial(MinibatchUpdate, epochs=3, minibatches=4, shuffle=shuffle)
+    spec = Stage(functools.partial(TableBatches, batch_size=32), Watched, 1, update)
+    BuiltStage(spec, toys.Steering(), Numbered()).step((0, 0), 0)
+    for first in (0, 4, 8):
+        assert set().union(*seen[first : first + 4]) == set(range(32))
+    assert len(set(map(frozenset, seen))) == (12 if shuffle else 4)

@@ -10,11 +10,15 @@ import pytest
 
 from zoo.core import registry
 
-from helpers import ROOT
+from helpers import ROOT, run_python
 
+PACKAGE = ROOT / "zoo"
 PROBLEMS = registry.built_in_names()
-ORDER = ["files", "core", "layers", "algorithms", "evaluation", "serving", "training", "cli"]
-EXCEPTIONS = {"files": ("zoo.core.types",), "core": ("zoo.exporting.layout", "zoo.serving.client")}
+ORDER = [
+    *("errors", "messages", "progress", "files", "core", "layers", "algorithms", "exporting"),
+    *("serving", "models", "compat", "evaluation", "training", "cli", "networks"),
+]
+ROLES = {"problem", "instances", "plot", "readers", "solvers", "learning"}
 
 
 def imports(path):
@@ -25,38 +29,65 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def imports_under(*folders):
-    files = ROOT.joinpath("zoo", *folders).rglob("*.py")
-    return {(name, file.name) for file in files for name in imports(file)}
+def files_of(*parts):
+    place = PACKAGE.joinpath(*parts)
+    return list(place.rglob("*.py")) if place.is_dir() else [place.with_suffix(".py")]
 
 
-@pytest.mark.parametrize("folder", ORDER)
-def test_shared_code_imports_only_what_is_below_it_and_names_no_problem(folder):
-    above = [*ORDER[ORDER.index(folder) + 1 :], *(f"problems.{name}" for name in PROBLEMS)]
-    for name, file in imports_under(folder):
-        is_exception = name.startswith(EXCEPTIONS.get(folder, ()))
-        assert is_exception or not name.startswith(tuple(f"zoo.{x}" for x in above)), file
-    for file in (ROOT / "zoo" / folder).glob("*.py"):
-        texts = (
-            x.value for x in ast.walk(ast.parse(file.read_text())) if isinstance(x, ast.Constant)
-        )
-        assert not set(texts) & set(PROBLEMS), file
+def entries(folder):
+    return {path.stem for path in folder.iterdir() if not path.name.startswith(("_", "."))}
+
+
+def test_the_order_covers_all_shared_code():
+    assert entries(PACKAGE) == {*ORDER, "problems", "py"}
+
+
+@pytest.mark.parametrize("part", ORDER)
+def test_shared_code_imports_only_what_comes_before_it(part):
+    allowed = ORDER[: ORDER.index(part) + 1]
+    for file in files_of(part):
+        for name in imports(file):
+            # The command line is a user of the public names, and the registry lists the problems.
+            is_fine = name in ("zoo", "zoo.problems") or not name.startswith("zoo.")
+            assert is_fine or name.split(".")[1] in allowed, (file, name)
+
+
+@pytest.mark.parametrize("part", [part for part in ORDER if part != "compat"])
+def test_shared_code_names_no_problem(part):
+    for file in files_of(part):
+        nodes = ast.walk(ast.parse(file.read_text()))
+        assert not {x.value for x in nodes if isinstance(x, ast.Constant)} & set(PROBLEMS), file
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_a_problem_has_the_usual_parts_and_keeps_to_itself(problem):
-    parts = {"problem", "instances", "files", "baselines", "requests", "plot", "model", "data"}
-    parts |= {
-        "serving",
-        *["simulator"] * (problem != "uplift"),
-        *["generator"] * (problem != "control"),
-    }
-    assert parts <= {file.stem for file in (ROOT / "zoo" / "problems" / problem).glob("*.py")}
+    folder = PACKAGE / "problems" / problem
+    assert entries(folder) >= ROLES
+    assert len(entries(folder)) <= 10
+    assert {"task", "network", "data", "export", "requests"} <= entries(folder / "learning")
     for file in (f"docs/{problem}.md", f"gin/{problem}/quick.gin", f"gin/{problem}/default.gin"):
         assert (ROOT / file).is_file()
     others = [f"zoo.problems.{name}" for name in PROBLEMS if name != problem]
-    for name, file in imports_under("problems", problem):
-        assert not name.startswith((*others, "zoo.training", "zoo.cli")), file
+    for file in files_of("problems", problem):
+        above = (*others, "zoo.training", "zoo.cli", "zoo.models", "zoo.compat")
+        assert not [name for name in imports(file) if name.startswith(above)], file
+
+
+def test_in_a_problem_only_learning_imports_tensorflow():
+    files = [x for x in files_of("problems") if "learning" not in x.relative_to(PACKAGE).parts]
+    for file in files:
+        assert not [x for x in imports(file) if x.startswith(("tensorflow", "keras"))], file
+    modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files]
+    script = "import sys; [__import__(x) for x in sys.argv[1:]]; print('tensorflow' in sys.modules)"
+    assert run_python("-c", script, "zoo.models", *modules)[0] == "False\n"
+
+
+def test_the_zoo_itself_uses_no_old_path():
+    from zoo import compat
+
+    old = tuple(f"{name}." for name in compat.moved_modules())
+    for file in files_of():
+        assert not [name for name in imports(file) if f"{name}.".startswith(old)], file
 
 
 def test_every_dependency_is_used_and_every_import_declared():
@@ -64,19 +95,11 @@ def test_every_dependency_is_used_and_every_import_declared():
         return re.match(r"[\w-]+", name)[0].lower().replace("_", "-")
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared, homes = (
-        set(map(plain, project["dependencies"])),
-        importlib.metadata.packages_distributions(),
-    )
-    modules = {name.partition(".")[0] for name, _ in imports_under()} - {
-        "zoo",
-        *sys.stdlib_module_names,
-    }
+    declared = set(map(plain, project["dependencies"]))
+    homes = importlib.metadata.packages_distributions()
+    modules = {name.partition(".")[0] for file in files_of() for name in imports(file)}
+    modules -= {"zoo", *sys.stdlib_module_names}
     used = {plain(home) for module in modules for home in homes[module]}
     # TensorFlow, TensorFlow Probability and Matplotlib load these for us.
     assert declared - used == {"tensorboard", "tf-keras", "pillow"}
     assert used - declared == set()
-
-
-def test_the_example_problem_is_short():
-    assert len((ROOT / "examples" / "knapsack.py").read_text().splitlines()) < 150

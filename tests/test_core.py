@@ -1,7 +1,6 @@
 """Noise, rollouts and beam search, on the example problem."""
 
 import itertools
-import re
 import types
 
 import keras
@@ -14,13 +13,13 @@ from scipy import stats
 import zoo
 from zoo.algorithms.reinforce import Reinforce
 from zoo.algorithms.sources import Rollouts
-from zoo.core import beam, noise, registry, rollout
+from zoo.core import beam, noise, rollout
 from zoo.core.learner import Learner
 from zoo.core.learning import Draw, Setup
-from zoo.core.policy import masked_categorical
+from zoo.core.policy import PlackettLuce, masked_categorical
 
 import knapsack
-from helpers import ROOT, run_python
+from helpers import run_python
 
 tfd = tfp.distributions
 KEYS = noise.split(tf.constant(1, tf.uint64), 20_000)
@@ -96,20 +95,44 @@ def test_steps_do_not_retrace(packer):
     assert len(traces) == 1
 
 
-def test_shared_code_names_no_problem_and_no_problem_imports_another():
-    for file in (ROOT / "zoo").rglob("*.py"):
-        named = set(re.findall(r"zoo\.problems\.(\w+)", file.read_text()))
-        assert named <= {file.parent.name} & set(registry.built_in_names()), file
+def test_muting_drops_one_message_and_keeps_what_another_thread_prints():
+    code = """
+import ctypes, threading
+from zoo.files import muting
+
+puts = ctypes.CDLL(None).puts
+
+def other():
+    print("from Python", flush=True)
+    puts(b"from C")
+
+for _ in range(2):
+    with muting.dropping(rb"noise.*\\n"):
+        puts(b"noise 1")
+        thread = threading.Thread(target=other)
+        thread.start()
+        thread.join()
+puts(b"noise after the block")
+"""
+    assert run_python("-c", code)[0] == "from Python\nfrom C\n" * 2 + "noise after the block\n"
 
 
-def test_what_compiled_code_prints_can_be_muted():
-    code = (
-        "import ctypes; from zoo.files import muting; say = ctypes.CDLL(None).puts\n"
-        "say(b'before')\n"
-        "with muting.standard_output(): say(b'noise')\n"
-        "say(b'after')"
-    )
-    assert run_python("-c", code)[0] == "before\nafter\n"
+def test_the_debugging_line_of_highs_stays_out_of_standard_output():
+    # SciPy 1.17 prints the line for this program.
+    code = """
+import time
+from zoo.problems.placement.solvers import highs
+
+weights = [[2333639, 2380325, 6448392, 7942761, 8136536, 7274766, 42823, 7399907]]
+program = {
+    "c": [-59, -92, -24, -18, -21, -43, -61, -50],
+    "integrality": [0] + [1] * 7,
+    "bounds": (0, 3),
+    "constraints": (weights, 0, 20979574),
+}
+print(highs.run("milp", program, time.monotonic() + 60).status)
+"""
+    assert run_python("-c", code)[0] == "0\n"
 
 
 @pytest.mark.parametrize(
@@ -118,8 +141,17 @@ def test_what_compiled_code_prints_can_be_muted():
 )
 def test_a_search_that_overruns_its_limit_says_so(monkeypatch, caplog, budget, seconds, warns):
     clock = types.SimpleNamespace(monotonic=iter([0, seconds]).__next__)
-    monkeypatch.setattr("zoo.core.model.time", clock)
+    monkeypatch.setattr("zoo.models.time", clock)
     model = zoo.load("routing")
     monkeypatch.setattr(model, "method", lambda _: lambda *_: {})
     model.solve([[0, 0], [1, 1]], vehicles=1, method="search", **budget)
     assert ("'search' took 2.5 s, which is over --time_limit=1" in caplog.text) == warns
+
+
+def test_a_ranking_samples_preferences_whose_first_choice_follows_the_logits():
+    ranking = PlackettLuce(tf.math.log([[1.0, 3.0, 9.0]]), [[True, True, False]])
+    drawn = ranking.sample(4_000, seed=(1, 2))
+    assert drawn.shape == (4_000, 1, 3)
+    shares = np.bincount(np.argmax(drawn, axis=-1).ravel(), minlength=3) / 4_000
+    np.testing.assert_allclose(shares, [0.25, 0.75, 0], atol=0.03)
+    assert set(np.round(np.float64(ranking.prob(drawn)), 4).ravel()) == {0.25, 0.75}

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zoo import UserError
-from zoo.core.model import read_instance
+from zoo.core.inputs import read_instance
 from zoo.files import tables
 from zoo.problems import balancing, control, placement, trading, uplift
 from zoo.problems.placement.readers.profile import read_profile

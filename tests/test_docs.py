@@ -1,22 +1,29 @@
 """The docs' commands and code run as written."""
 
+import csv
+import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
+from PIL import Image
 
+import zoo
 from benchmarks.sizes import FEW_VALIDATION_CASES
 from zoo.cli.main import main
 from zoo.training.config import read_config
 
-from helpers import ROOT
+from helpers import ROOT, read_metrics
 from manual import PAGES, blocks, commands
 
 
 def shortened(flags):
     """Other tests show that runs learn; these only need to get through."""
-    config = read_config([flag.split("=")[1] for flag in flags if flag.startswith("--gin_file")])
+    if not (files := [flag.split("=")[1] for flag in flags if flag.startswith("--gin_file")]):
+        return []
+    config = read_config(files)
     bindings = [f"{key}=2" for key in config.bindings if key.endswith("Stage.steps")]
     bindings += [f"{key}=False" for key in config.bindings if key.endswith("Stage.jit_compile")]
     bindings += ["Run.report_instances=2", *FEW_VALIDATION_CASES.get(config.problem, [])]
@@ -31,8 +38,35 @@ def checkout(tmp_path, monkeypatch, no_export):
     return tmp_path
 
 
+def check_result(command, flags, printed, figures):
+    """Checks that the command left or printed what its flags asked for."""
+    given = dict(flag[2:].partition("=")[::2] for flag in flags)
+    if command in ("train", "evaluate"):
+        assert re.search(r"(?m)^policy.* -?\d", printed)
+    if command == "train":
+        newest = max(Path("runs").glob("*/evaluation.json"), key=lambda x: x.stat().st_mtime)
+        assert int(read_metrics(given.get("run_dir", newest.parent))[-1]["step"]) >= 2
+    if command == "export":
+        assert all(zoo.load(version).record.problem for version in printed.splitlines())
+        assert printed.count("\n") == sum(flag.startswith("--model") for flag in flags)
+    if command == "solve":
+        written = Path(given["output"]).read_text("utf-8") if "output" in given else printed
+        if written.startswith("{"):
+            answer = json.loads(written)
+            assert (answer["input"], len(answer) > 2) == (given["input"], True)
+        else:
+            with open(given["input"], encoding="utf-8") as file:
+                before, after = list(csv.reader(file)), list(csv.reader(written.splitlines()))
+            assert [row[: len(before[0])] for row in after] == before
+            assert len(after[0]) > len(before[0])
+    if "plot" in given:
+        assert Image.open(given["plot"]).width >= 700
+        assert figures[-1].get_suptitle().startswith(given.get("method", "best"))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
-def test_commands(page, checkout):
+def test_commands(page, checkout, capsys, figures):
     for line in commands(page, "sh"):
         program, *flags = shlex.split(line.removeprefix("PYTHONPATH=examples "), comments=True)
         assert (ROOT / program).is_file()
@@ -41,21 +75,24 @@ def test_commands(page, checkout):
             if command == "train":
                 flags += shortened(flags)
             assert main([command, *flags]) == 0, line
+            check_result(command, flags, capsys.readouterr().out, figures)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_code(page, checkout):
     for code in blocks(page, "python"):
-        names = {}
-        exec(code, names)
-        assert "zoo" in names
+        assert "\nassert " in code, "Each block must check its own result."
+        exec(code, {})
 
 
+@pytest.mark.slow
 def test_the_example_gin_file(checkout):
     (source,) = blocks(ROOT / "docs" / "training.md", "gin")
     (checkout / "mine.gin").write_text(source)
-    assert read_config(["mine.gin"]).problem == "offloading"
     assert main(["train", "--gin_file=mine.gin", *shortened(["--gin_file=mine.gin"])]) == 0
+    stages = [row["stage"] for row in read_metrics("runs/offloading-mine")]
+    assert list(dict.fromkeys(stages)) == ["copy", "improve"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

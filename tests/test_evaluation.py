@@ -12,6 +12,8 @@ from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_differ
 
 from helpers import KNAPSACK_GIN
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def barely_trained(tmp_path_factory):
@@ -96,7 +98,8 @@ def test_fail_if_worse(knapsack_run, barely_trained, tmp_path, capsys, refuses):
     assert main(["evaluate", bad, good, "--fail_if_worse", f"--output={output}"]) == 1
     assert "is worse than that of" in capsys.readouterr().out
     assert json.loads(output.read_text())["first_against_second"]["policy"]["mean"] < 0
-    assert main(["evaluate", good, bad, "--fail_if_worse"]) == 0
-    assert main(["evaluate", good, good, "--fail_if_worse"]) == 0
+    for other, words in ((bad, "is better than"), (good, "is not clearly different")):
+        assert main(["evaluate", good, other, "--fail_if_worse"]) == 0
+        assert words in capsys.readouterr().out.splitlines()[-1]
     assert "two --model" in refuses("evaluate", good, "--fail_if_worse")
     assert "apart" in refuses("evaluate", good, "--model=offloading")

@@ -28,6 +28,7 @@ def with_reply(monkeypatch, change):
     monkeypatch.setattr(knapsack.Knapsack, "endpoints", endpoints)
 
 
+@pytest.mark.slow
 def test_versions_count_up_and_are_never_rewritten(knapsack_run, tmp_path):
     first = zoo.export(knapsack_run, tmp_path).rename(tmp_path / "0007")
     before = snapshot(first)
@@ -45,6 +46,7 @@ def test_versions_count_up_and_are_never_rewritten(knapsack_run, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_several_models_get_a_folder_each(knapsack_run, tmp_path, capsys, refuses):
     models = [f"--model={knapsack_run}", f"--model={knapsack_run / 'model'}"]
     assert main(["export", *models, f"--export_dir={tmp_path}"]) == 0
@@ -78,6 +80,7 @@ def test_verification_catches_an_export_that_loads_only_in_python(tmp_path):
         verify.verify(tmp_path, {"serving_default": endpoint})
 
 
+@pytest.mark.slow
 def test_a_changed_signature_needs_force_but_a_new_output_does_not(
     knapsack_run, tmp_path, monkeypatch
 ):

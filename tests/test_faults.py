@@ -12,6 +12,8 @@ import zoo
 import forks
 from helpers import KNAPSACK_GIN, flat_weights, read_metrics
 
+pytestmark = pytest.mark.slow
+
 
 def train(run, fault=None, *arguments):
     before = fault and functools.partial(fault, *arguments)

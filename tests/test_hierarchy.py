@@ -34,7 +34,7 @@ def test_updating_one_path_equals_planting_anew(items, branching, depth):
         *(tf.where(is_new, n[:, :, None], x) for n, x in zip(new, leaves, strict=True))
     )
     tf.nest.map_structure(np.testing.assert_allclose, updated, stack.build_tree(changed))
-    mode = stack.choice(updated, tf.zeros([2, 3, 1]), tf.identity).mode()
+    mode = stack.distribution(updated, tf.zeros([2, 3, 1]), tf.identity).mode()
     np.testing.assert_array_equal(mode, np.argmax(changed.best[..., 0], axis=-1))
 
 
@@ -47,7 +47,7 @@ def test_samples_follow_the_probabilities_and_avoid_illegal_items(items, branchi
 
     def walk(copies):
         tree = stack.build_tree(Summary(*(tf.repeat(x, copies, axis=1) for x in leaves)))
-        return stack.choice(tree, tf.ones([1, copies, 1]), tf.identity)
+        return stack.distribution(tree, tf.ones([1, copies, 1]), tf.identity)
 
     log_probs = walk(items).log_prob(tf.range(items)[None])[0].numpy()
     probabilities = np.exp(log_probs)

@@ -18,6 +18,8 @@ import manual
 from helpers import APP, ROOT, run_python
 from servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def clean_environment():
     ours = "PYTHON", "ZOO_", "TF_CPP_", "TF_ENABLE_", "KERAS_"

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from zoo import UserError
 from zoo.files import tables, text
 
+from helpers import run_python
+
 MATRIX = {"matrix": [[0, 5], [4, 0]], "tasks": [1], "vehicles": [{"start": 0, "speed": 2}]}
 SAMPLES = [
     ("offloading", {"tasks": [{"size": 9, "result_size": 4}], "edges": []}),
@@ -97,6 +99,7 @@ def test_any_value_anywhere_is_read_or_refused_with_a_message(named, odd, data):
         parse(name, sample | {key: damage(sample[key])})
     except UserError as error:
         assert re.fullmatch(r".{15,250}[.?]", str(error))  # noqa: PT017
+        assert not re.search("<here>|<object>|<other>|plain JSON|should", str(error))  # noqa: PT017
 
 
 @pytest.mark.parametrize(
@@ -125,6 +128,11 @@ def test_too_large_a_file_is_not_read(tmp_path, name):
         file.truncate(300 << 20)
     with pytest.raises(UserError, match=r"over the limit of (32|256) MiB"):
         problem(name).read(tmp_path / "a.json", problem(name).options())
+
+
+@pytest.mark.parametrize("command", ["--help", "list"])
+def test_help_and_list_do_not_import_pydantic(command):
+    assert "pydantic" not in run_python("-X", "importtime", "-m", "zoo", command)[1]
 
 
 def test_the_reading_helpers_for_a_users_own_problem():

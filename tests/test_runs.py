@@ -25,7 +25,7 @@ TRAIN = ["train", f"--gin_file={KNAPSACK_GIN}"]
 
 def test_a_run_leaves_everything_that_the_docs_list(knapsack_run):
     for name in ("run.json", "model/model.json", "export/1/assets.extra/model.json"):
-        assert json.loads((knapsack_run / name).read_text())["format_version"] == 1
+        assert json.loads((knapsack_run / name).read_text())["format_version"] == 2
     assert (knapsack_run / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
     assert "Rollouts.rollouts = 8" in (knapsack_run / "config.gin").read_text()
     assert [row["step"] for row in read_metrics(knapsack_run)] == [
@@ -35,6 +35,7 @@ def test_a_run_leaves_everything_that_the_docs_list(knapsack_run):
     assert report["rows"][0]["against_best_rule"]["verdict"] == "better"
 
 
+@pytest.mark.slow
 def test_the_saved_config_repeats_the_run(knapsack_run, tmp_path):
     again = zoo.train(knapsack_run / "config.gin", run_dir=tmp_path)
     expected = flat_weights(zoo.load(knapsack_run).network)
@@ -124,6 +125,7 @@ def test_a_mistake_in_a_gin_file_gives_its_line(tmp_path, refuses):
     assert f"{mine}, line 3: OffloadingPolicy has no parameter 'widht'" in message
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_model_and_stores_its_flags(knapsack_run, tmp_path, caplog):
     overrides = ["Stage.steps=1", "Stage.learning_rate=0", "Packer.width=3"]
     tuned = zoo.train(
@@ -143,7 +145,7 @@ def test_init_must_be_of_the_same_problem(tmp_path, refuses):
 
 def test_a_later_format_is_refused(knapsack_run, tmp_path, refuses):
     record = shutil.copytree(knapsack_run / "model", tmp_path / "model") / "model.json"
-    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
+    record.write_text(record.read_text().replace('"format_version": 2', '"format_version": 99'))
     assert "Upgrade zoo" in refuses("solve", f"--model={tmp_path}", f"--input={APP}")
 
 
@@ -164,3 +166,9 @@ def test_an_override_wins_however_the_class_is_spelt(tmp_path, caplog, spellings
         assert gin.get_configurable(stages.Stage)(source=None, objective=None).steps == 3
         bindings.operative_config(given)
     assert "no effect" not in caplog.text
+
+
+def test_gins_private_registry_still_lists_what_can_be_suggested():
+    from zoo.training import bindings
+
+    assert {"Stage", "PPO", "Adam"} <= bindings._known_names()

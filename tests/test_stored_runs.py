@@ -1,4 +1,4 @@
-"""Runs that format version 1 wrote still answer as they did, resume and export.
+"""Runs that each format version wrote still answer as they did, resume and export.
 
 Never regenerate them. Each was stopped just before its end, with its export removed.
 """
@@ -56,6 +56,7 @@ def answer(model):
     return [*rows["gain_call"].to_pylist(), *(len(arm) for arm in rows["arm"].to_pylist())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FLAGS)
 def test_a_stored_run(name, tmp_path, request):
     if name in ("offloading", "placement", "routing", "pathfinding"):
@@ -69,6 +70,20 @@ def test_a_stored_run(name, tmp_path, request):
     assert (run / "export" / "1" / "saved_model.pb").exists() != (
         "no_export" in request.fixturenames
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["control", *(f"format_2/{name}" for name in ("control", "trading", "uplift"))]
+)
+def test_a_stored_run_resumes_from_its_directory_alone(name, tmp_path, no_export):
+    run = shutil.copytree(RUNS / name, tmp_path / "runs" / name)
+    for problem in ("trading", "uplift"):
+        (tmp_path / problem).symlink_to(DATA / problem)
+    expected = pytest.approx(json.loads((RUNS / f"{name}.json").read_text()), abs=1e-4)
+    assert answer(zoo.load(run)) == expected
+    assert answer(zoo.train(run_dir=run)) == expected
+    assert (run / "evaluation.json").exists()
 
 
 def test_a_run_whose_table_is_now_read_differently_keeps_its_model(tmp_path):

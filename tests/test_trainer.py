@@ -95,6 +95,7 @@ def test_a_stage_changes_only_the_part_it_trains(tmp_path):
 
 
 @pytest.mark.parametrize("interrupt", [crash, lambda: os.kill(os.getpid(), signal.SIGTERM)])
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(unbroken, tmp_path, interrupt):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, fit(), steer(update=interrupting(14, interrupt)))
@@ -115,6 +116,7 @@ def test_resuming_restores_the_objectives_state(tmp_path):
     assert read_metrics(tmp_path / "broken") == read_metrics(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(unbroken, tmp_path, caplog):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, fit(), steer(update=interrupting(25, crash)))
@@ -241,6 +243,7 @@ def test_mixed_precision_follows_float32(precision):
     assert state["scale"][0] < 2.0**25 if precision == "float16" else not state
 
 
+@pytest.mark.slow
 def test_two_replicas_make_the_same_updates_as_one():
     out, _ = run_python(ROOT / "tests" / "two_replicas.py")
     moved, apart = map(float, out.split())

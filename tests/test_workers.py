@@ -12,6 +12,8 @@ import zoo
 import forks
 from helpers import KNAPSACK_GIN, flat_weights, read_metrics
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def notes(tmp_path_factory):

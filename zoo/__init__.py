@@ -4,27 +4,30 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from zoo import compat
 from zoo.errors import UserError, ZooError
 
 if TYPE_CHECKING:
-    from zoo.core.model import Model, load
     from zoo.evaluation.comparison import evaluate
-    from zoo.exporting.publish import export
+    from zoo.models import Model, ServedModel, export, load
     from zoo.training.command import train
 
-__all__ = ["Model", "UserError", "ZooError", "evaluate", "export", "load", "train"]
+__all__ = ["Model", "ServedModel", "UserError", "ZooError", "evaluate", "export", "load", "train"]
 
 # These take effect only if TensorFlow has not been imported yet. oneDNN's set-up for each op
 # halves the speed of networks as small as ours, and a keras.json may name another backend.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
+compat.install()
+
 # Imported on first use, so that `zoo --help` pays for none of them.
 _HOMES = {
-    "Model": "zoo.core.model",
-    "load": "zoo.core.model",
+    "Model": "zoo.models",
+    "ServedModel": "zoo.models",
+    "load": "zoo.models",
     "evaluate": "zoo.evaluation.comparison",
-    "export": "zoo.exporting.publish",
+    "export": "zoo.models",
     "train": "zoo.training.command",
 }
 

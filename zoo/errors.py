@@ -1,4 +1,4 @@
-"""The errors that are reported as one message rather than a traceback."""
+"""Errors that are shown as a message without a traceback, and helpers that check input."""
 
 import difflib
 import functools
@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 class ZooError(Exception):
-    """Work that could not be finished, for the reason that the message gives."""
+    """An expected failure, such as a full disk or a diverged loss. The message gives the reason."""
 
 
 class UserError(ZooError, ValueError):
@@ -21,12 +21,15 @@ class UserError(ZooError, ValueError):
 
 @functools.lru_cache(maxsize=256)
 def warn_once(message: str) -> None:
-    """For what every pass over the same file would say again."""
+    """Logs a warning unless it was logged recently, as on an earlier pass over the same file."""
     logging.getLogger("zoo").warning("%s", message)
 
 
 def own_frame(error: BaseException) -> traceback.FrameSummary | None:
-    """The last line of the user's own code that the error passed through, if there is one."""
+    """Returns the innermost traceback frame in the user's own code, or None if there is none.
+
+    Frames in `zoo`, the standard library and installed packages are skipped.
+    """
     libraries = str(Path(__file__).parent) + "/", sysconfig.get_path("stdlib"), "<"
     frames = reversed(traceback.extract_tb(error.__traceback__))
     own = (frame for frame in frames if not frame.filename.startswith(libraries))
@@ -34,17 +37,17 @@ def own_frame(error: BaseException) -> traceback.FrameSummary | None:
 
 
 def either(words: Sequence[str]) -> str:
-    """As in "a, b or c"."""
+    """Joins words as alternatives: "a, b or c"."""
     return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def first_few(words: Sequence[str], most: int) -> str:
-    """As in "a, b, ..."."""
+    """Joins the first `most` words with commas, and adds "..." if there are more."""
     return ", ".join([*words[:most], "..."] if len(words) > most else words)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to a misspelt word, or else lists them all."""
+    """Returns a sentence that suggests the choice closest to `word`, or else lists all choices."""
     choices = sorted(choices)
     nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.7)
     if nearest:
@@ -59,7 +62,7 @@ def require(condition: object, message: str) -> None:
 
 
 def require_whole(name: str, value: object, low: int = 1, high: float = math.inf) -> None:
-    """Checks that a setting is a whole number within the limits."""
+    """Raises `UserError` unless the setting `name` is an integer from `low` to `high`."""
     span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
     require(
         isinstance(value, numbers.Integral) and low <= int(value) <= high,
@@ -68,7 +71,7 @@ def require_whole(name: str, value: object, low: int = 1, high: float = math.inf
 
 
 def require_number(name: str, value: object, low: float = 0, high: float = math.inf) -> None:
-    """Checks that a setting is a finite number within the limits."""
+    """Raises `UserError` unless the setting `name` is a finite number from `low` to `high`."""
     span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
     require(
         isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high,
@@ -77,12 +80,15 @@ def require_number(name: str, value: object, low: float = 0, high: float = math.
 
 
 def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    """Checks that a setting is one of a few words."""
+    """Raises `UserError` unless the setting `name` is one of `choices`."""
     quoted = [repr(choice) for choice in choices]
     require(value in choices, f"{name} must be {either(quoted)}, not {value!r}.")
 
 
 def require_counts(owner: str, **counts: object) -> None:
-    """Checks that each named setting of `owner` is a whole number of at least 1."""
+    """Raises `UserError` unless every keyword argument is an integer of at least 1.
+
+    `require_counts("Rollouts", rollouts=0)` names `Rollouts.rollouts` in its message, as gin does.
+    """
     for name, count in counts.items():
         require_whole(f"{owner}.{name}", count)

@@ -9,7 +9,7 @@ import numpy as np
 
 import zoo
 from benchmarks.data import public_data
-from zoo.problems.balancing import PROBLEM
+from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.generator import PUBLISHED_JOBS
 from zoo.problems.balancing.instances import SETTINGS, Options, Setting, Trace
 from zoo.problems.balancing.learning.decoding import Dispatcher
@@ -79,7 +79,7 @@ def times_under(
         choices = list(by_tuned_rule(setting, traces))
     else:
         choices = list(map(rules[method], traces))
-    return np.array(list(map(rules.completion_times, traces, choices)))
+    return np.array(list(map(solution.completion_times, traces, choices)))
 
 
 def trained(name: str, gin_file: str, *bindings: str, **flags: object) -> zoo.Model:

@@ -53,14 +53,14 @@ def run_zoo(seed: int) -> None:
     from zoo.training.config import read_config
     from zoo.training.experiment import build
 
-    PROBLEM.register_parts()
+    PROBLEM.load_task()
     with bindings.bound(read_config(["control/quick"], [])):
         parts = build(Setup(seed=seed))
         network, (stage,) = parts.network, parts.stages
         start_up = time.process_time()
         stage.rehearse()
     compilation = time.process_time() - start_up
-    predict = PROBLEM.endpoints(network)["serving_default"].predict
+    predict = PROBLEM.load_task().endpoints(network)["serving_default"].predict
     race(
         lambda step: stage.step((seed, 0), step),
         lambda seen: predict({"observation": seen})["action"],

@@ -56,7 +56,7 @@ def main() -> None:
     print(" | ".join(["MRLCO paper", "", "", "", *map(str, PAPER.values())]))
     for name in flags.methods.split(","):
         if name == "untrained_export":
-            method = model.problem.learned(model.untrained_network(seed=0))["export"]()
+            method = model.problem.load_task().methods(model.untrained_network(seed=0))["export"]()
         else:
             method = model.method(name)
         print(table_row(name, method, cases), flush=True)

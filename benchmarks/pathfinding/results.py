@@ -28,7 +28,7 @@ def main() -> None:
     show("reference", results["reference"])
     for name in given.methods:
         if name == "untrained":
-            method = model.problem.learned(model.untrained_network(0))["policy"]()
+            method = model.problem.load_task().methods(model.untrained_network(0))["policy"]()
         else:
             method = model.method(name)
         ratios, seconds, starts = [], [], Counter()

@@ -34,7 +34,7 @@ def find_method(model: zoo.Model, name: str) -> Method:
 
         return warm_ortools
     if name == "untrained":
-        return model.problem.learned(model.untrained_network(0))["policy"]()
+        return model.problem.load_task().methods(model.untrained_network(0))["policy"]()
     return model.method(name)
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
-from zoo.problems.balancing import PROBLEM
+from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.instances import Options
 from zoo.problems.balancing.solvers import rules
 
@@ -61,7 +61,7 @@ def test_durations_and_stated_date_orders(tmp_path):
 def test_answers_follow_the_tables_order(order):
     table = {"arrival": list(order), "size": [1] * 6}
     trace = PROBLEM.parse(table, Options("1,1,1"))
-    assert rules.describe(trace, rules.round_robin(trace))["servers"] == [n % 3 for n in order]
+    assert solution.describe(trace, rules.round_robin(trace))["servers"] == [n % 3 for n in order]
 
 
 @pytest.mark.parametrize("rates", ["0.5,2", "0.5, 2", "0,5;2", "0.5 2", [0.5, 2]])

@@ -17,6 +17,8 @@ from zoo.problems.balancing.solvers import rules
 
 from helpers import ROOT, read_metrics
 
+pytestmark = pytest.mark.slow
+
 FILE, RATES = ROOT / "testdata" / "balancing" / "trace.csv", np.array([1.0, 1.0, 2.5, 4.0])
 RNG = np.random.default_rng(0)
 TRACE = with_noise(TraceMix(load=(0.9, 0.9)).trace((4, 4), RATES, 700, RNG), 0.3, RNG)
@@ -62,7 +64,7 @@ def test_units_do_not_matter(dispatch):
 
 
 def test_the_export_job_by_job_decides_as_the_policy_does(shipped, dispatch):
-    endpoint = PROBLEM.endpoints(shipped.network)["serving_default"]
+    endpoint = PROBLEM.load_task().endpoints(shipped.network)["serving_default"]
     answer = PROBLEM.served({}, endpoint.predict)(TRACE, Budget())
     assert answer["servers"] == dispatch(TRACE).tolist()
 

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zoo.core import noise, rollout
+from zoo.problems.balancing import solution
 from zoo.problems.balancing.generator import TraceMix, with_noise
 from zoo.problems.balancing.instances import Trace
 from zoo.problems.balancing.learning.network import BalancingPolicy
@@ -29,7 +30,7 @@ WORKED = Trace(np.array([0.0, 1.0, 2.0, 2.5]), SIZES, SIZES, np.array([1.0, 2.0]
 )
 def test_a_worked_trace(rule, servers, times):
     assert rules.PUBLISHED_RULES[rule](WORKED).tolist() == servers
-    assert rules.completion_times(WORKED, np.array(servers)).tolist() == times
+    assert solution.completion_times(WORKED, np.array(servers)).tolist() == times
 
 
 def test_ties_go_to_the_server_that_suits_the_rule():
@@ -48,7 +49,7 @@ def test_no_rule_depends_on_the_order_of_the_servers(rule, rates):
 
     def times(rates):
         trace = Trace(arrival, sizes, sizes, np.array(rates))
-        return rules.completion_times(trace, rules.RULES[rule](trace)).tolist()
+        return solution.completion_times(trace, rules.RULES[rule](trace)).tolist()
 
     assert times(rates) == times(sorted(rates))
 
@@ -58,7 +59,7 @@ def test_rules_see_estimates_and_idle_servers_but_pay_true_sizes():
         WORKED, estimate=np.array([0.5, 100.0, 1.0, 3.0]), size=SIZES / [1, 6, 1, 1]
     )
     assert rules.PUBLISHED_RULES["lwl"](misled).tolist() == [0, 1, 1, 1]
-    assert rules.completion_times(misled, np.array([0, 1, 1, 1])).tolist() == [4, 0.5, 0.5, 1.5]
+    assert solution.completion_times(misled, np.array([0, 1, 1, 1])).tolist() == [4, 0.5, 0.5, 1.5]
 
 
 def test_a_server_that_overruns_its_estimate_does_not_pass_for_idle():
@@ -86,7 +87,7 @@ def test_the_recurrence_equals_the_queues(seed, floors):
     played = play(stack([trace], 40, 5), noise.split(np.uint64([seed]), 2))
     valid = played.valid[0, 1]
     servers = played.action[0, 1][valid].numpy()
-    times = rules.completion_times(trace, servers) / trace.typical_duration
+    times = solution.completion_times(trace, servers) / trace.typical_duration
     np.testing.assert_allclose(
         -played.reward[0, 1][valid], times + times**2 / 2, rtol=1e-5, atol=1e-6
     )

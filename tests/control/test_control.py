@@ -91,10 +91,12 @@ def test_a_resumed_source_goes_on_with_the_same_episodes():
 @pytest.mark.parametrize(
     ("gin_file", "steps"), [("quick", 15), ("reinforce", 50), ("actor_critic", 50)]
 )
+@pytest.mark.slow
 def test_each_algorithm_learns_cartpole(tmp_path, gin_file, steps):
     assert train(tmp_path, gin_file, f"Stage.steps={steps}")[1] > 150
 
 
+@pytest.mark.slow
 def test_an_own_environment_with_discrete_spaces(tmp_path):
     bindings = "Stage.steps=8", "ControlData.steps=20", "Stage.jit_compile=False"
     model, score = train(tmp_path, "quick", *bindings, env="own_environments:Corridor-v0")
@@ -104,6 +106,7 @@ def test_an_own_environment_with_discrete_spaces(tmp_path):
         model.solve([1, 6])
 
 
+@pytest.mark.slow
 def test_an_own_environment_with_continuous_spaces(tmp_path):
     bindings = "Stage.steps=20", "ControlData.steps=20", "Stage.jit_compile=False"
     model, _ = train(tmp_path, "quick", *bindings, env="own_environments:Dial-v0")

@@ -134,12 +134,12 @@ TASK = {"id": "a", "size": 1, "result_size": 1}
         ({"tasks": [TASK, TASK], "edges": []}, "two tasks have the id 'a'"),
         ({"tasks": [TASK], "edges": [["a", "z"]]}, "names 'z'"),
         ({"tasks": [TASK], "edges": [["a"]]}, "edges[0] must be"),
-        ({"tasks": [TASK], "edges": [{"to": "a", "target": "a"}]}, "edges[0] must be"),
+        ({"tasks": [TASK], "edges": [{"to": "a", "target": "a"}]}, "edges[0] has no 'from'"),
         ({"nodes": [TASK], "edges": [], "directed": False}, "undirected"),
         ({"tasks": [TASK] * 2001, "edges": []}, "limit of 2,000 tasks"),
-        ({"tasks": [TASK | {"size": None}], "edges": []}, "task 'a' has no size"),
+        ({"tasks": [TASK | {"size": None}], "edges": []}, "task 'a' has no 'size'"),
         ({"tasks": [TASK | {"size": True}], "edges": []}, "not True"),
-        ({"tasks": [TASK | {"result_size": -1}], "edges": []}, "not -1"),
+        ({"tasks": [TASK | {"result_size": -1}], "edges": []}, "task 'a': result_size must be"),
         ({"tasks": [TASK], "edges": [], "rules": "published"}, "pass --rules"),
     ],
     ids=lambda value: str(value)[:30],
@@ -147,6 +147,13 @@ TASK = {"id": "a", "size": 1, "result_size": 1}
 def test_faults_are_named(read, content, named):
     with pytest.raises(UserError, match=re.escape(named)):
         read(json.dumps(content) if isinstance(content, dict) else content)
+
+
+def test_the_order_takes_the_lowest_ready_task_and_a_cycle_is_named_alone():
+    tasks = [{"size": 1, "result_size": 1}] * 5
+    assert parse_graph({"tasks": tasks, "edges": [[2, 0], [4, 1]]}).index_order == [2, 0, 3, 4, 1]
+    with pytest.raises(UserError, match=r"cycle, 3 -> 4 -> 2 -> 3\."):
+        parse_graph({"tasks": tasks, "edges": [[0, 2], [3, 1], [2, 3], [3, 4], [4, 2]]})
 
 
 def test_json_ids_default_to_positions_and_keep_their_type():

@@ -23,6 +23,8 @@ from zoo.problems.offloading.solvers import rules
 
 from helpers import APP, ROOT, read_metrics
 
+pytestmark = pytest.mark.slow
+
 MIXED = [
     Instance(generate_graph(tasks, seed=tasks), platform)
     for tasks, platform in [

@@ -121,6 +121,7 @@ def test_annealing_alone_finds_the_optimum_of_a_small_graph():
     assert annealer.cost == pytest.approx(cost(instance, exact.offload))
 
 
+@pytest.mark.slow
 def test_every_row_of_the_public_reference_is_matched(public_data):
     cases = read_reference(public_data)
     assert len(cases) == 3200

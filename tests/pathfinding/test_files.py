@@ -87,6 +87,7 @@ def test_bad_input_names_its_cause(read, arguments, message):
     assert message in str(error.value)
 
 
+@pytest.mark.slow
 def test_one_call_from_arrays_to_paths():
     arrays = {
         "grid": np.array([[0, 0, 0], [1, 1, 0]]),

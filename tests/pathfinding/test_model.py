@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import zoo
+from zoo.algorithms.rollout_baseline import RolloutBaseline
 from zoo.core import noise, rollout
 from zoo.core.learning import Draw, Setup
 from zoo.core.problem import Budget, predictor
@@ -19,6 +20,8 @@ from zoo.problems.pathfinding.learning.tensors import SCENES_SPEC, stack
 
 from helpers import ROOT, read_metrics
 
+pytestmark = pytest.mark.slow
+
 DATA = ROOT / "testdata" / "pathfinding"
 KEY = np.ones((1, 1), np.uint64)
 
@@ -30,7 +33,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def predict(model):
-    return predictor(model.problem.endpoints(model.network))
+    return predictor(model.problem.load_task().endpoints(model.network))
 
 
 @pytest.fixture(scope="module")
@@ -246,3 +249,17 @@ def test_imitation_then_ppo_on_the_users_map(tmp_path):
     assert all(
         float(ppo[name]) > 0 for name in ("valid_action_loss", "value_loss", "kl", "entropy")
     )
+
+
+@pytest.mark.parametrize("steps", [2, 6])
+def test_the_rollout_baseline_is_subtracted_once_from_cut_and_finished_episodes(model, steps):
+    class Corridor:
+        def simulator(self):
+            return GridSimulator(steps=steps)
+
+    scenario = Scenario(np.ones((1, 5), bool), np.array([0]), np.array([3]))
+    source = RolloutBaseline(model.untrained_network(0, rule_prior=30.0), Corridor(), 1)
+    source._greedy_return = lambda *_: tf.constant([[7.0]])
+    played = source.collect((stack([scenario]), np.zeros(1, np.uint64)))
+    assert played.truncated.numpy().ravel().tolist() == [False] * (steps - 1) + [steps == 2]
+    assert played.reward.numpy().sum() == pytest.approx(-7)

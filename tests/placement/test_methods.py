@@ -97,6 +97,7 @@ def brute_force(cluster, rates):
 
 @settings(max_examples=150)
 @given(st.integers(0, 2**32 - 1))
+@pytest.mark.slow
 def test_every_method_places_validly_or_refuses_only_the_impossible(seed):
     rng = np.random.default_rng(seed)
     listed = mixes.list_mixes(len(APPS), SLOTS)

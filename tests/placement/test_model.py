@@ -22,6 +22,8 @@ from zoo.training.config import read_config
 
 from helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 DATA = ROOT / "testdata" / "placement"
 APPS, SLOTS = list("abcd"), 5
 MIX = BatchMix(nodes=20, containers=40, occupied_share=0.5, constrained_share=0.7)
@@ -112,7 +114,7 @@ def test_the_shipped_weights_keep_their_score(shipped):
 
 
 @pytest.mark.parametrize("method", ["policy", "export", "best", "round_robin", "greedy_search"])
-def test_named_occupied_and_constrained_nodes(shipped, method, tmp_path):
+def test_named_occupied_and_constrained_nodes(shipped, method, tmp_path, figures):
     answer = shipped.solve(DATA / "cluster.json", method=method, plot=tmp_path / "plot.png")
     nodes = dict(zip(answer["node_names"], answer["nodes"], strict=True))
     assert sum(sum(node.values()) for node in answer["placed"]) == 16
@@ -125,7 +127,9 @@ def test_named_occupied_and_constrained_nodes(shipped, method, tmp_path):
         "rack2-a",
     }
     assert 0.4 <= answer["worst_throughput"] <= min(answer["app_throughput"].values())
-    assert (tmp_path / "plot.png").stat().st_size > 5000
+    labels = {label.get_text() for axes in figures[0].axes for label in axes.get_yticklabels()}
+    assert set(answer["app_throughput"]) <= labels
+    assert figures[0].get_suptitle().startswith(f"{method}: ")
 
 
 def test_an_empty_batch(shipped, tmp_path):

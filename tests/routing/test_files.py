@@ -258,7 +258,7 @@ def test_json_with_a_matrix(solve):
             "a.json",
             '{"tasks": [[0, NaN]], "vehicles": [{"start": [0, 0]}]}',
             {},
-            "tasks[0] must be numbers",
+            "tasks[0][1] must be a number",
         ),
         ("a.json", '{"tasks": [], "vehicles": [{"start": [0, 0], "sped": 1}]}', {}, "'speed'?"),
         ("a.json", '{"tasks": [], "vehicles": [{"start": [0, 0], "speed": -1}]}', {}, "not -1"),

@@ -20,6 +20,8 @@ from zoo.problems.routing.solvers import rules, search
 
 from helpers import ROOT, read_metrics
 
+pytestmark = pytest.mark.slow
+
 DATA = ROOT / "testdata" / "routing"
 ANY_FLEET = MissionMix(depot_share=0.2, fleet_share=0.2)
 
@@ -31,7 +33,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def predict(model):
-    return predictor(model.problem.endpoints(model.network))
+    return predictor(model.problem.load_task().endpoints(model.network))
 
 
 def missions(count, size, seed=0):
@@ -174,9 +176,11 @@ def test_iterations_make_an_answer_repeatable(model):
 
 
 @pytest.mark.parametrize("name", ["field.tsp", "fleet.json", "minutes.csv", "turbines.csv"])
-def test_plots(model, name, tmp_path):
-    model.solve(DATA / name, method="insertion", vehicles=2, plot=tmp_path / "routes.png")
-    assert (tmp_path / "routes.png").stat().st_size > 10_000
+def test_plots(model, name, tmp_path, figures):
+    answer = model.solve(DATA / name, method="insertion", vehicles=2, plot=tmp_path / "routes.png")
+    bars = [bar for axes in figures[0].axes for each in axes.containers for bar in each]
+    assert [bar.get_width() for bar in bars] == pytest.approx(answer["times"])
+    assert figures[0].get_suptitle().startswith("insertion: ")
 
 
 @pytest.mark.usefixtures("no_export")

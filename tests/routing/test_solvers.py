@@ -52,6 +52,7 @@ def test_tsplibs_metrics(tmp_path, family, flat, solid):
         )
 
 
+@pytest.mark.slow
 def test_three_dimensions_can_be_rounded_exported_and_drawn(tmp_path):
     path = write_tsplib(tmp_path, "EUC_3D", [[0, 0, 0], [1.5, 2, 6]])
     model = zoo.load("routing")

@@ -17,6 +17,8 @@ from zoo.cli.main import main
 
 from helpers import APP, ROOT, run_python
 
+pytestmark = pytest.mark.slow
+
 DATA = ROOT / "testdata"
 (GRAPH,) = json.loads((DATA / "offloading" / "request.json").read_text())["instances"]
 (CUSTOMER,) = json.loads((DATA / "uplift" / "request.json").read_text())["instances"]

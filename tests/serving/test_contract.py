@@ -14,6 +14,8 @@ import zoo
 from zoo.exporting.deployment import MAX_BATCH_ROWS
 from zoo.exporting.servable import Servable
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def servable(exports, name):
@@ -23,7 +25,7 @@ def servable(exports, name):
 @pytest.fixture(scope="module")
 def endpoints(exports, name):
     model = zoo.load(exports / name)
-    return model.problem.endpoints(model.network)
+    return model.problem.load_task().endpoints(model.network)
 
 
 def assert_row(reply, row, alone):

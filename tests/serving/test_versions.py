@@ -60,6 +60,7 @@ def test_a_new_version_takes_over_without_a_failed_request(server_flags, knapsac
         assert all(each.result() > 0 for each in clients)
 
 
+@pytest.mark.slow
 def test_the_weekly_routine(server_flags, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "testdata", tmp_path / "testdata")
     monkeypatch.chdir(tmp_path)

@@ -55,12 +55,14 @@ def test_a_planted_pattern_is_learned(planted):
     assert rows["policy"]["against_best_rule"]["verdict"] == "better"
 
 
+@pytest.mark.slow
 def test_a_random_walk_yields_no_gain(tmp_path):
     _, policy = train(generate_prices(years=8, pattern=0, seed=3), tmp_path)
     assert policy["score"]["mean"] < policy["score"]["margin"]
     assert policy["against_best_rule"]["verdict"] != "better"
 
 
+@pytest.mark.slow
 def test_later_prices_change_no_earlier_decision_even_through_training(planted, tmp_path):
     day = int(np.searchsorted(PLANTED["date"], "2004-12-29"))
     later = np.random.default_rng(0).normal(0, 0.03, len(PLANTED["close"]))

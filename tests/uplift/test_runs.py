@@ -23,6 +23,8 @@ from zoo.problems.uplift.readers.columns import Encoded
 
 from helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENT, CUSTOMERS = (ROOT / "testdata/uplift" / n for n in ("experiment.csv", "customers.csv"))
 FLAGS = {"treatment": "offer", "control": "none", "outcome": "bought"}
 COSTS = {"none": 0, "call": 4, "coupon": 2}

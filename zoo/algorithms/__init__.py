@@ -1,1 +1,1 @@
-"""Sources, objectives and update rules, written against the contracts and chosen in gin."""
+"""Training algorithms for any problem: batch sources, objectives and updates, chosen in gin."""

@@ -16,32 +16,40 @@ from zoo.core.rollout import Trajectory
 from zoo.core.types import Metrics, Nest, Tensor
 from zoo.errors import require
 
-# Of the running mean reward, what each batch replaces.
+# Update rate of the moving average of the reward.
 _AVERAGING_RATE = 0.1
 
 
 @gin.register(module="zoo")
 @dataclasses.dataclass
 class ActorCritic(Objective):
-    """One policy-gradient step on generalised advantages. The critic is the policy's `value`."""
+    """Advantage actor-critic (A2C) with generalised advantage estimation (GAE).
+
+    The critic is the `value` of the policy's `Decision`, and is trained with a Huber loss.
+    Advantages are standardised over the batch. To use it in a gin file:
+
+        Stage.source = @Rollouts
+        Stage.objective = @ActorCritic
+        ActorCritic.discount = 0.99
+    """
 
     model: Policy
     discount: float = 1.0
     gae_lambda: float = 0.95
-    """GAE's lambda. With 1, an advantage is the reward to go less the value."""
+    """GAE's lambda. With 1, the advantage is the reward-to-go minus the value."""
     value_weight: float = 0.5
     entropy_weight: Schedule = 0.0
     differential: bool = False
-    """Takes the running mean reward off each reward, as suits a task that never ends."""
+    """If True, subtracts a moving average from each reward, for continuing tasks."""
     baseline: Baseline | None = None
-    """Removes from the advantages what the instance's luck explains and the critic cannot see."""
+    """An extra baseline, which removes noise from the instance that the critic cannot see."""
     valid_action_weight: float = dataclasses.field(default=0.0, kw_only=True)
-    """Of predicting which actions are legal, for a policy whose `score` gives `MaskedScores`."""
+    """Weight of the auxiliary loss for predicting legal actions. It needs `MaskedScores`."""
 
     def __post_init__(self) -> None:
         self.variables = list(getattr(self.baseline, "variables", ()))
         if self.differential:
-            # A decayed sum and its weight, so that the first batch counts in full.
+            # A decayed sum and its total weight, whose ratio is a bias-corrected average.
             self._average = keras.Variable(
                 "zeros", (2,), trainable=False, aggregation="only_first_replica"
             )
@@ -68,7 +76,7 @@ class ActorCritic(Objective):
             self.gae_lambda,
         )
         target = advantage + batch.value
-        # Before it is standardised, so it shows how far the critic is off.
+        # The mean is logged before standardisation, so it shows the critic's bias.
         metrics["advantage"] = replicas.weighted_sum(advantage, weights)
         if self.baseline:
             advantage = self.baseline(batch, advantage)

@@ -1,6 +1,10 @@
-"""Baselines that know an instance's whole future, which no action changes, so they add no bias.
+"""Input-dependent baselines, which reduce the variance of the policy gradient.
 
-Each takes the batch and its returns or advantages, `[B, R, T, ...]`, and removes their luck.
+They may depend on an instance's whole future, such as jobs that have yet to arrive. No action
+changes that future, so subtracting them adds no bias.
+
+A baseline is called with the `Trajectory` and its returns or advantages, `[B, R, T, ...]`, and
+returns advantages of the same shape. Select one in gin: `Reinforce.baseline = @leave_one_out`.
 """
 
 from collections.abc import Callable
@@ -20,7 +24,11 @@ Baseline: TypeAlias = Callable[[Trajectory, Tensor], Tensor]
 
 @gin.register(module="zoo")
 def leave_one_out(batch: Trajectory, to_go: Tensor) -> Tensor:
-    """The same-sequence baseline: how hard an instance is cancels out between its rollouts."""
+    """Subtracts the mean return of the other rollouts of the same instance, at each step.
+
+    This is the same-sequence baseline: the difficulty of an instance cancels out between its
+    rollouts. It needs at least two rollouts per instance.
+    """
     require(
         batch.reward.shape[1] != 1,
         "This baseline compares rollouts of one instance: set Rollouts.rollouts to at least 2.",
@@ -30,9 +38,10 @@ def leave_one_out(batch: Trajectory, to_go: Tensor) -> Tensor:
 
 @gin.register(module="zoo")
 def scaled_leave_one_out(batch: Trajectory, to_go: Tensor, min_spread: float = 0.05) -> Tensor:
-    """As `leave_one_out`, scaled per instance, so that a few wild ones do not drown the rest.
+    """Returns leave-one-out advantages, divided by their standard deviation on each instance.
 
-    `min_spread` is in units of reward.
+    The scaling keeps a few high-variance instances from dominating the gradient. `min_spread`, in
+    units of reward, is added to the divisor.
     """
     advantage = leave_one_out(batch, to_go)
     return advantage / (tf.math.reduce_std(advantage, axis=[1, 2], keepdims=True) + min_spread)
@@ -40,10 +49,10 @@ def scaled_leave_one_out(batch: Trajectory, to_go: Tensor, min_spread: float = 0
 
 @gin.register(module="zoo")
 def episode_leave_one_out(batch: Trajectory, to_go: Tensor, min_spread: float = 0.05) -> Tensor:
-    """As `scaled_leave_one_out`, but every step gets its whole episode's advantage.
+    """Gives every step the `scaled_leave_one_out` advantage of its whole episode.
 
-    This is less noisy where an early reward is mostly paid back later, so that rewards to go
-    differ far more than totals do.
+    This is less noisy when an early reward is mostly offset by later ones, so that rewards-to-go
+    vary far more than episode returns do.
     """
     return tf.broadcast_to(
         scaled_leave_one_out(batch, to_go[:, :, :1], min_spread), tf.shape(to_go)
@@ -52,10 +61,15 @@ def episode_leave_one_out(batch: Trajectory, to_go: Tensor, min_spread: float = 
 
 @gin.register(module="zoo")
 class MultiValue:
-    """A value of its own for each of a few fixed instances (Mao et al., 2019).
+    """The multi-value baseline (Mao et al., 2019), with separate values for each fixed instance.
 
-    Use it with `FixedRollouts`, whose `batch_size` is `instances`. It keeps a running mean for each
-    instance and step, of what a critic leaves unexplained.
+    For each instance and time step, it keeps a moving average of its input (with a critic, the
+    advantage that remains) and subtracts that. Use it with `FixedRollouts`, on a single replica.
+
+    Args:
+        instances: The number of instances, which must equal the source's `batch_size`.
+        max_steps: An upper bound on the length of an episode.
+        rate: The update rate of the moving averages.
     """
 
     def __init__(self, instances: int = 10, max_steps: int = 1_000, rate: float = 0.2):

@@ -1,4 +1,4 @@
-"""Elite replay: the best episode so far on an instance is played again beside fresh ones."""
+"""Elite replay: training on the best episode so far of each instance, alongside new samples."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -17,19 +17,23 @@ from zoo.errors import require, require_counts
 
 @gin.register(module="zoo")
 class EliteReplay(Source):
-    """As `Rollouts`, but batches come back, and each instance's first rollout is then its elite.
+    """A source that revisits instances, and replays the best episode found on each (its elite).
 
-    Episodes compete only on the same instance, so easy instances do not crowd out hard ones. An
-    elite is played through the simulator again, so its rewards are fresh. It keeps the
-    probabilities that it was sampled with, for `PPO` or `Reinforce.importance_weights`.
+    It cycles through a pool of batches. From an instance's second visit on, the first rollout is
+    its elite and the others are sampled. Episodes are compared only within an instance, so easy
+    instances do not crowd out hard ones.
+
+    An elite's actions go through the simulator again, so its rewards are recomputed. It keeps the
+    log-probabilities from when it was sampled, so that `PPO` or `Reinforce.importance_weights` can
+    correct for it being off-policy.
 
     Args:
-        model: Its actions must be single tensors.
-        data: Gives the instances.
-        batch_size: Instances a step.
-        rollouts: Episodes on each.
-        batches: How many take turns.
-        visits: How often each is played before a new one takes its place.
+        model: The policy. Its action must be a single tensor, not a nest.
+        data: Supplies the instances and the simulator.
+        batch_size: The number of instances per training step.
+        rollouts: The number of episodes per instance, including the elite.
+        batches: The number of batches in the pool.
+        visits: How many times a batch is played before a new one replaces it.
     """
 
     def __init__(
@@ -71,7 +75,7 @@ class EliteReplay(Source):
         self._elites = dict(state)
 
     def _play(self, instance: Nest, keys: Tensor, elite: Nest) -> tuple[Trajectory, Nest]:
-        """The batch, and the actions and log-probabilities of its best episodes."""
+        """Returns the batch, and the actions and log-probabilities of its best episodes."""
         keys = noise.split(keys, self.rollouts)
         played = rollout.play_sampled(self.policy, self.simulator, instance, keys)
         if elite is not None:

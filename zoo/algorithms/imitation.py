@@ -14,7 +14,10 @@ from zoo.core.types import Metrics, Nest, Tensor
 @gin.register(module="zoo")
 @dataclasses.dataclass
 class Imitation(Objective):
-    """The negative log-likelihood of the batch's actions. Use it with `Demonstrations`."""
+    """Behaviour cloning: the loss is the negative log-likelihood of the expert's actions.
+
+    Use it with the `Demonstrations` or `DAgger` source.
+    """
 
     model: Policy
 

@@ -1,4 +1,4 @@
-"""Per-decision losses as pure functions. All arguments share one shape, as does the result."""
+"""Elementwise losses as pure functions. They return one loss per decision, not a mean."""
 
 import tensorflow as tf
 
@@ -23,9 +23,9 @@ def clipped_surrogate(
 
 
 def clipped_value(value: Tensor, old_value: Tensor, target: Tensor, clip: float) -> Tensor:
-    """max((V - G)^2, (V_c - G)^2) / 2, where V_c is V held within `clip` of the old prediction.
+    """PPO's clipped value loss: max((V - G)^2, (V_c - G)^2) / 2, where G is the target.
 
-    Gradients flow through `value` alone.
+    V_c is V clipped to within `clip` of `old_value`. Gradients flow through `value` alone.
     """
     old_value, target = tf.stop_gradient(old_value), tf.stop_gradient(target)
     held = old_value + tf.clip_by_value(value - old_value, -clip, clip)
@@ -33,15 +33,15 @@ def clipped_value(value: Tensor, old_value: Tensor, target: Tensor, clip: float)
 
 
 def huber(value: Tensor, target: Tensor) -> Tensor:
-    """(V - G)^2 / 2 up to an error of 1, and |V - G| - 1/2 beyond, so rare returns do not rule.
+    """Huber loss: (V - G)^2 / 2 up to an error of 1, and |V - G| - 1/2 beyond.
 
-    Gradients flow through `value` alone.
+    The linear part keeps outlying targets G from dominating. Gradients flow through `value` alone.
     """
     error = tf.abs(value - tf.stop_gradient(target))
     return tf.where(error < 1, error**2 / 2, error - 0.5)
 
 
 def valid_action(validity_logits: Tensor, legal: Tensor) -> Tensor:
-    """The cross-entropy of predicting which actions are legal, as a mean over the last axis."""
+    """Returns the cross-entropy of predicting which actions are legal, averaged over actions."""
     labels = tf.cast(legal, validity_logits.dtype)
     return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, validity_logits), -1)

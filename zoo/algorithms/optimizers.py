@@ -1,4 +1,4 @@
-"""The Keras optimisers that gin files may name. `gin.tf` would do this, but needs Keras 2."""
+"""Registers Keras optimisers with gin. `gin.tf` would do the same, but it needs Keras 2."""
 
 import gin
 import keras

@@ -13,11 +13,18 @@ from zoo.core.types import Metrics, Nest, Tensor
 @gin.register(module="zoo")
 @dataclasses.dataclass
 class PPO(ActorCritic):
-    """The clips act from the second update on a batch, so give `MinibatchUpdate` several."""
+    """Proximal policy optimisation (Schulman et al., 2017), with the settings of `ActorCritic`.
+
+    Clipping takes effect only from the second update on a batch, so set `MinibatchUpdate.epochs` or
+    `MinibatchUpdate.minibatches` above 1:
+
+        Stage.objective = @PPO
+        MinibatchUpdate.epochs = 4
+    """
 
     clip: float = 0.2
     value_clip: float = 0.2
-    """In units of reward."""
+    """The clipping range around the old value prediction, in units of reward."""
 
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
         batch, advantage, target, weights = prepared

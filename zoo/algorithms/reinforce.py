@@ -18,17 +18,25 @@ from zoo.core.types import Metrics, Nest, Tensor
 @gin.register(module="zoo")
 @dataclasses.dataclass
 class Reinforce(Objective):
-    """Raises the probability of each action by its standardised advantage."""
+    """The REINFORCE policy gradient (Williams, 1992), which needs no critic.
+
+    The advantage of an action is its reward-to-go minus a baseline. The default baseline compares
+    rollouts of the same instance, so it needs at least two of them:
+
+        Stage.source = @Rollouts
+        Stage.objective = @Reinforce
+        Rollouts.rollouts = 8
+    """
 
     model: Policy
     discount: float = 1.0
     entropy_weight: Schedule = 0.0
     baseline: Baseline | None = leave_one_out
-    """From the batch and its rewards to go, the advantages. With None, they are the same."""
+    """Turns the rewards-to-go into advantages. With None, they are used unchanged."""
     importance_weights: bool = False
-    """Weighs an action down as far as it has become less likely since it was sampled."""
+    """If True, weights each action by min(1, pi / pi_old), for replayed episodes."""
     standardize: bool = True
-    """Without this, no row of a batch has any effect on another's gradient."""
+    """If True, standardises advantages over the batch, which couples the rows' gradients."""
 
     def __post_init__(self) -> None:
         self.variables = getattr(self.baseline, "variables", ())

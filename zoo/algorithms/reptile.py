@@ -1,4 +1,4 @@
-"""First-order meta-learning: weights from which a few updates adapt well to any one task."""
+"""First-order meta-learning, which finds weights that adapt to a new task in a few updates."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -16,11 +16,20 @@ from zoo.errors import require, require_counts
 
 @gin.register(module="zoo")
 class Reptile(Update):
-    """Reptile (Nichol et al., 2018) around any inner update.
+    """The Reptile meta-learning update (Nichol et al., 2018), around any inner update.
 
-    Each of `tasks` tasks starts from the shared weights with a fresh optimiser and takes
-    `inner_steps` updates. The stage's optimiser then takes one step on the mean of
-    (shared - adapted) / (inner rate * inner optimiser steps).
+    Each task starts from the shared weights with a fresh inner optimiser, and adapts them. The
+    stage's optimiser then takes one step, using as its gradient the mean over tasks of (shared -
+    adapted) / (inner learning rate * inner optimiser steps).
+
+    Args:
+        learner: Collects batches and computes gradients.
+        optimizer: The stage's optimiser, which takes the outer step.
+        tasks: The number of tasks per outer step. The data gets each one's seed as `Draw.task`.
+        inner_steps: The number of inner updates per task.
+        inner_update: Builds the inner `Update` from the learner and the inner optimiser.
+        inner_optimizer: Builds the inner optimiser from a `learning_rate`.
+        inner_learning_rate: The learning rate of the inner optimiser.
     """
 
     def __init__(

@@ -7,7 +7,7 @@ from zoo.core.types import Tensor
 
 
 def discounted_sums(values: Tensor, discounts: Tensor) -> Tensor:
-    """y_t = values_t + discounts_t * y_(t+1), with y_T = 0."""
+    """Returns y, where y_t = values_t + discounts_t * y_(t+1) and y_T = 0."""
     length = tf.shape(values)[loops.TIME_AXIS]
 
     def earlier(later: Tensor, steps_back: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,15 +20,15 @@ def discounted_sums(values: Tensor, discounts: Tensor) -> Tensor:
 
 
 def rewards_to_go(reward: Tensor, ended: Tensor, discount: float) -> Tensor:
-    """G_t = r_t + discount * G_(t+1), starting afresh after each step that `ended` an episode."""
+    """Returns G_t = r_t + discount * G_(t+1), where G_t = r_t at steps that `ended` an episode."""
     return discounted_sums(reward, tf.where(ended, 0.0, discount))
 
 
 def leave_one_out_advantages(returns: Tensor) -> Tensor:
-    """Each rollout's return minus the mean of the other rollouts of its instance, at each time.
+    """Returns each rollout's return minus the mean over its instance's other rollouts, per step.
 
-    The rollout's own return is left out of its baseline; with it, the gradient would shrink by
-    (R - 1) / R.
+    The rollout's own return is left out of its baseline, because including it would shrink the
+    gradient by a factor of (R - 1) / R.
     """
     rollouts = tf.cast(tf.shape(returns)[1], returns.dtype)
     return (returns - tf.reduce_mean(returns, axis=1, keepdims=True)) * rollouts / (rollouts - 1)
@@ -45,8 +45,8 @@ def generalized_advantages(
 ) -> Tensor:
     """GAE (Schulman et al., 2016): A_t = delta_t + discount * gae_lambda * A_(t+1).
 
-    delta_t = r_t + discount * next_value_t - value_t. A terminated step has no next value; a
-    truncated one keeps it. The recursion stops at both.
+    Here delta_t = r_t + discount * next_value_t - value_t. Truncated steps bootstrap from
+    `next_value`; terminated ones do not. The recursion stops at both.
     """
     delta = reward + discount * tf.where(terminated, 0.0, next_value) - value
     return discounted_sums(delta, tf.where(terminated | truncated, 0.0, discount * gae_lambda))

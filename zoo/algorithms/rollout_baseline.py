@@ -11,6 +11,7 @@ from scipy import stats
 from zoo.algorithms.sources import Rollouts
 from zoo.core import rollout
 from zoo.core.learning import Draw, TrainingData
+from zoo.core.network import get_values, named_variables, set_values
 from zoo.core.policy import Policy
 from zoo.core.types import Nest, Tensor
 from zoo.errors import require, require_counts
@@ -21,7 +22,7 @@ _TEST_STREAM = 4
 
 @gin.register(module="zoo")
 class RolloutBaseline(Rollouts):
-    """As `Rollouts`, but each episode's last reward is less a frozen copy's greedy return.
+    """Samples rollouts, and subtracts a frozen copy's greedy return from each one's last reward.
 
     Use it with `Reinforce.baseline = None` and no discount. The copy is replaced when the policy
     beats it in a one-sided paired t-test, and the test's instances are then drawn anew.
@@ -29,10 +30,10 @@ class RolloutBaseline(Rollouts):
     Args:
         model: The policy.
         data: Gives the instances.
-        batch_size: Instances a step.
-        rollouts: Episodes on each.
-        test_every: Steps between tests.
-        test_batches: Batches of instances in a test.
+        batch_size: The number of instances in each step.
+        rollouts: The number of episodes on each instance.
+        test_every: The number of steps between tests.
+        test_batches: The number of batches of instances in a test.
         significance: The p-value below which the copy is replaced.
     """
 
@@ -69,16 +70,16 @@ class RolloutBaseline(Rollouts):
     def collect(self, fetched: Nest) -> rollout.Trajectory:
         played = super().collect(fetched)
         to_beat = self._greedy_return(self.frozen, *fetched)[:, None, None]
-        is_last = played.terminated | played.truncated
+        is_last = (played.terminated | played.truncated) & played.valid
         return played._replace(reward=played.reward - tf.where(is_last, to_beat, 0.0))
 
     def get_state(self) -> dict[str, np.ndarray]:
-        weights = {str(n): weight for n, weight in enumerate(self.frozen.get_weights())}
+        weights = get_values(named_variables(self.frozen))
         return {"steps": np.array([self.frozen_at, self._tested_at]), **weights}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         self.frozen_at, self._tested_at = state["steps"].tolist()
-        self.frozen.set_weights([state[str(n)] for n in range(len(state) - 1)])
+        set_values(named_variables(self.frozen), {k: v for k, v in state.items() if k != "steps"})
 
     def _policy_wins(self, run: list[int], progress: float) -> bool:
         streams = ((*run, self.frozen_at, _TEST_STREAM, n) for n in range(self.test_batches))
@@ -93,7 +94,8 @@ class RolloutBaseline(Rollouts):
 
     def _lead_on(self, instance: Nest, keys: Tensor) -> Tensor:
         own, frozen = (self._greedy_return(p, instance, keys) for p in (self.policy, self.frozen))
-        return own - frozen
+        # With several agents, the instance is still the unit of the test.
+        return tf.reduce_mean(tf.reshape(own - frozen, [tf.shape(keys)[0], -1]), axis=1)
 
     def _greedy_return(self, policy: Policy, instance: Nest, keys: Tensor) -> Tensor:
         _, steps = rollout.play_greedily(policy, self.simulator, instance, keys[:, None])

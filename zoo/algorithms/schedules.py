@@ -1,4 +1,10 @@
-"""Values that change over a stage, as functions of the share of its steps that are done."""
+"""Schedules for hyperparameters, such as the learning rate or the entropy weight.
+
+A schedule is a function of `progress`, the fraction of the stage's steps that are done. In gin:
+
+    Reinforce.entropy_weight = @Linear()
+    Linear.start = 0.05
+"""
 
 import dataclasses
 import math
@@ -14,14 +20,14 @@ Schedule: TypeAlias = float | Callable[[Tensor], Tensor]
 
 
 def value_at(schedule: Schedule, progress: Tensor) -> Tensor:
-    """The schedule's value; a plain number is a constant schedule."""
+    """Returns the schedule's value at `progress`. A plain number is a constant schedule."""
     return schedule(progress) if callable(schedule) else float(schedule)
 
 
 @gin.register(module="zoo")
 @dataclasses.dataclass(frozen=True)
 class Linear:
-    """A straight line from `start` to `end`."""
+    """Linear interpolation from `start` to `end` over the stage."""
 
     start: float
     end: float = 0.0
@@ -33,7 +39,7 @@ class Linear:
 @gin.register(module="zoo")
 @dataclasses.dataclass(frozen=True)
 class Cosine:
-    """Half a cosine wave from `start` to `end`, faded in over the first `warmup` of the stage."""
+    """Cosine decay from `start` to `end`. `warmup` is the fraction spent on a linear warm-up."""
 
     start: float
     end: float = 0.0
@@ -47,7 +53,7 @@ class Cosine:
 @gin.register(module="zoo")
 @dataclasses.dataclass(frozen=True)
 class StepDecay:
-    """From `start`, halved after `every` share of the stage, but never below `end`."""
+    """Step decay: halves `start` after each fraction `every` of the stage, down to `end`."""
 
     start: float
     end: float = 0.0

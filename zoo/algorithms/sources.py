@@ -1,4 +1,4 @@
-"""The sources of batches that any problem can use."""
+"""Batch sources that work with any problem. Select one in gin with `Stage.source`."""
 
 import dataclasses
 import functools
@@ -16,10 +16,14 @@ from zoo.errors import require_counts
 
 @gin.register(module="zoo")
 class TableBatches(Source):
-    """The data's rows as they are, for problems without a simulator.
+    """A source that passes on the rows from `TrainingData.sample`, and needs no simulator.
 
-    The batch doubles until it holds `min_share` of the rows, so that the same number of steps
-    sees all of a large table.
+    Args:
+        model: Unused.
+        data: Supplies the rows.
+        batch_size: The smallest number of rows per training step.
+        min_share: The batch size is doubled until it is at least this fraction of `data.rows`, so
+            that a fixed number of steps still covers a large table.
     """
 
     def __init__(
@@ -40,7 +44,14 @@ class TableBatches(Source):
 
 @gin.register(module="zoo")
 class Rollouts(Source):
-    """The policy's own sampled play: `rollouts` episodes on each of `batch_size` instances."""
+    """An on-policy source, which samples episodes from the policy in the problem's simulator.
+
+    Args:
+        model: The policy.
+        data: Supplies the instances and the simulator.
+        batch_size: The number of instances per training step.
+        rollouts: The number of episodes per instance.
+    """
 
     def __init__(self, model: Policy, data: TrainingData, batch_size: int = 32, rollouts: int = 8):
         require_counts("Rollouts", rollouts=rollouts)
@@ -58,7 +69,7 @@ class Rollouts(Source):
 
 @gin.register(module="zoo")
 class FixedRollouts(Rollouts):
-    """As `Rollouts`, but always on the same instances in the same order, for `MultiValue`."""
+    """An on-policy source that plays the same instances in every step, as `MultiValue` needs."""
 
     def fetch(self, draw: Draw) -> Nest:
         first_step = dataclasses.replace(draw, stream=(*draw.stream[:-1], 0), progress=0.0)
@@ -67,7 +78,7 @@ class FixedRollouts(Rollouts):
 
 @gin.register(module="zoo")
 class Demonstrations(Source):
-    """One episode of the problem's expert on each of `batch_size` instances."""
+    """A source of expert episodes from `TrainingData.demonstrate`, one per instance."""
 
     def __init__(self, model: Policy, data: TrainingData, batch_size: int = 64):
         self.policy, self.data, self.simulator = model, data, data.simulator().for_expert()
@@ -85,14 +96,17 @@ class Demonstrations(Source):
 
 @gin.register(module="zoo")
 class DAgger(Demonstrations):
-    """The expert takes over from states that the policy reaches, as in DAgger (Ross et al., 2011).
+    """A source of expert episodes from states that the policy reaches (Ross et al., 2011).
+
+    The policy plays a random number of steps, and the expert finishes the episode. Only the
+    expert's steps are trained on.
 
     Args:
-        model: Plays first. Its memory carries over into the demonstration.
-        data: Its `correct` is the expert.
-        batch_size: Instances a step.
-        max_steps: The policy plays up to this many steps.
-        fresh_share: Of batches in which the expert has the whole episode.
+        model: The policy. Its memory carries over into the demonstration.
+        data: Supplies the instances, and the expert through its `correct` method.
+        batch_size: The number of instances per training step.
+        max_steps: The most steps that the policy plays before the expert takes over.
+        fresh_share: The fraction of batches in which the expert plays the whole episode.
     """
 
     def __init__(

@@ -9,7 +9,8 @@ import zoo
 from zoo import progress
 from zoo.cli.flags import CommandLine
 from zoo.core import registry
-from zoo.core.model import EVALUATION_FILE, as_list, list_sources
+from zoo.core.inputs import as_list, list_sources
+from zoo.core.model import EVALUATION_FILE
 from zoo.core.problem import Budget, Problem
 from zoo.core.types import Json
 from zoo.errors import require
@@ -43,9 +44,9 @@ def _problems_in_question(line: CommandLine) -> list[Problem]:
 
 
 def _problem_of(train_flags: Json) -> Problem:
-    from zoo.training.config import read_config
+    from zoo.training.command import command_config
 
-    config = read_config(train_flags["gin_file"], train_flags["gin_param"])
+    config = command_config(*(train_flags[name] for name in ("gin_file", "gin_param", "run_dir")))
     return registry.find_problem(config.problem, config.imports)
 
 
@@ -53,9 +54,9 @@ def _train_flags(line: CommandLine) -> None:
     line.define("gin_file", list, [], "A path, or a packaged name: PROBLEM/quick, PROBLEM/default.")
     line.define("gin_param", list, [], "A binding that overrides the files: Stage.steps=500.")
     line.define("input", list, [], f"{_INPUT} Without it, instances are generated.")
-    line.define("run_dir", str, None, "Where the run is kept or resumed; runs/PROBLEM-GIN_FILE.")
+    line.define("run_dir", str, None, "Where the run is kept. Given alone, it resumes that run.")
     line.define("init", str, None, f"The model to fine-tune. {_MODEL}")
-    line.define("seed", int, 0, "Decides the first weights and every batch.")
+    line.define("seed", int, None, "Decides the first weights and every batch. Default: 0.")
     line.define("workers", int, 1, "Processes that train together on this machine's CPU.")
     line.define(
         "devices", int, None, "GPUs to use, else all; with none, parts to split the CPU in."
@@ -66,7 +67,9 @@ def _train(line: CommandLine) -> int:
     from zoo.evaluation.report import print_report
     from zoo.training.workers import place_in_cluster
 
-    given = line.parse_own("gin_file")
+    given = line.parse_own()
+    if not given["run_dir"]:
+        line.parse_own("gin_file")
     options = line.parse_options(_problem_of(given))
     model = zoo.train(**given, **options)
     if place_in_cluster()[1] == 0:
@@ -92,25 +95,26 @@ def _evaluate_flags(line: CommandLine) -> None:
 
 
 def _evaluate(line: CommandLine) -> int:
+    from zoo.evaluation.comparison import compare, make_judge
     from zoo.evaluation.report import print_report
 
     given = line.parse_own("model")
     output, fail_if_worse = given.pop("output"), given.pop("fail_if_worse")
-    problem = zoo.load(given["model"][0]).problem
-    options = line.parse_options(problem)
-    require(
-        not fail_if_worse or len(given["model"]) > 1, "--fail_if_worse needs two --model flags."
-    )
-    wants_page = bool(output) and Path(output).suffix.lower() == ".html"
+    models = [zoo.load(name) for name in given["model"]]
+    options = line.parse_options(models[0].problem)
+    budget = Budget(given["time_limit"], given["iterations"], given["seed"])
+    require(not fail_if_worse or len(models) > 1, "--fail_if_worse needs two --model flags.")
     if output:
         _check_output(Path(output), list(map(Path, given["input"])))
-        has_page = type(problem).page is not Problem.page
-        require(
-            has_page or not wants_page, f"{problem.name} has no HTML report. Name a .json file."
-        )
-    report = zoo.evaluate(**given, **options)
-    if wants_page:
-        atomic.write_text(Path(output), problem.page(report) or "")
+    judge = make_judge(models, given["input"], given["instances"], given["seed"], options)
+    wants_page = bool(output) and Path(output).suffix.lower() == ".html"
+    require(
+        judge.page or not wants_page,
+        f"{models[0].problem.name} has no HTML report. Name a .json file.",
+    )
+    report = compare(models, judge, budget)
+    if judge.page and wants_page:
+        atomic.write_text(Path(output), judge.page(report))
     elif output:
         atomic.write_json(Path(output), report)
     print_report(report)
@@ -131,7 +135,7 @@ def _solve_flags(line: CommandLine) -> None:
         "method",
         str,
         "best",
-        "best (network and search), policy (one pass), export (as served) or a baseline's name.",
+        "best (network and search), policy (one pass), export (as served) or a solver's name.",
     )
     line.define("plot", str, None, "Draw it: .png, .svg, .pdf or .gif; numbered if several.")
     line.define("server", str, None, "Ask this REST address instead; --model is the served name.")
@@ -140,7 +144,7 @@ def _solve_flags(line: CommandLine) -> None:
 
 def _solve(line: CommandLine) -> int:
     given = line.parse_own("model", "input")
-    model = zoo.load(given["model"], server=given["server"])
+    model: zoo.Model | zoo.ServedModel = zoo.load(given["model"], server=given["server"])
     options = model.options(line.parse_options(model.problem))
     budget = Budget(given["time_limit"], given["iterations"], given["seed"])
     model.check_method(given["method"])
@@ -161,7 +165,7 @@ def _solve(line: CommandLine) -> int:
         {"input": str(file), **model.answer(instance, given["method"], budget, path)}
         for file, instance, path in progress.track(cases, given["method"])
     )
-    model.problem.write_answers(answers, Path(given["output"]) if given["output"] else None)
+    model.problem.format.write(answers, Path(given["output"]) if given["output"] else None)
     return 0
 
 
@@ -229,13 +233,13 @@ def _list(line: CommandLine) -> int:
 
 COMMANDS = {
     "train": Command(
-        "Train a model, compare it with the baselines and export it.",
+        "Train a model, compare it with classical solvers and export it.",
         _train_flags,
         _train,
         _problems_in_question,
     ),
     "evaluate": Command(
-        "Compare models and baselines on the same instances.",
+        "Compare models and classical solvers on the same instances.",
         _evaluate_flags,
         _evaluate,
         _problems_in_question,

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from zoo.core import registry
-from zoo.core.model import Model, load
 from zoo.errors import ZooError, require
 from zoo.exporting import deployment, layout
-from zoo.exporting.publish import export
+from zoo.models import Model, export, load
 from zoo.serving.listening import Listening
 
 _log = logging.getLogger(__name__)

@@ -7,15 +7,25 @@ from zoo.core.policy import ILLEGAL_LOGIT, Policy
 from zoo.core.simulator import Simulator
 from zoo.core.types import Nest, Tensor
 
-# Until the beam fills up, its spare slots repeat legal prefixes rather than take illegal actions.
+# The initial log-probability of every slot but the first. It is far above `ILLEGAL_LOGIT`, so until
+# the beam fills up, spare slots repeat legal prefixes rather than take illegal actions.
 _SPARE = ILLEGAL_LOGIT / 1e4
 
 
 def beam_search(policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor) -> Nest:
-    """The last states of the likeliest action sequences, one per key `[B, width]`.
+    """Searches for the most likely action sequences, and returns their final states.
 
-    Slot 0 always takes its likeliest action, so the greedy rollout is among the results. Steps
-    of padding branch like any other and so waste width: give instances of one length.
+    Slot 0 always takes its most likely action, so the greedy rollout is among the results. Padding
+    steps branch like any other and waste beam width, so batch instances of equal length.
+
+    Args:
+        policy: A policy whose distribution is categorical.
+        simulator: The problem's dynamics.
+        instance: The instances, `[B, ...]`.
+        keys: uint64 keys, `[B, width]`. Their shape sets the beam width.
+
+    Returns:
+        The final simulator states, `[B, width, ...]`. The caller picks the best by its own cost.
     """
     encoding = policy.encode(instance)
     batch, width = tf.unstack(tf.shape(keys))

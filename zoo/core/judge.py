@@ -1,6 +1,6 @@
 """How a problem's answers become the numbers that the evaluator compares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,36 +14,38 @@ GENERATED = "generated"
 class Judge:
     """Scores each instance by one key of its answer.
 
-    A problem overrides this when one instance holds many cases, as a table holds rows, or when
+    A problem subclasses this when one instance holds many cases, as a table holds rows, or when
     its report has more to say.
     """
 
     unit = "instances"
-    """What a case is called."""
+    """What the report calls the cases."""
     clusters: np.ndarray | None = None
-    """A number from 0 up for each case, shared by cases that are not independent."""
+    """Each case's cluster, counted from 0. Cases in one cluster are not independent."""
     exact_scores = True
     """False if scores are noisy estimates, so that a gap to the best per case means nothing."""
     reference: str | None = None
-    """The baseline that all methods are paired with; by default the rule that scores best."""
+    """The solver that every method is paired with. By default it is the rule that scores best."""
     skipped: Sequence[str] = ()
-    """Methods whose rows would only repeat others."""
+    """The methods to leave out of the report, because their rows would only repeat others."""
     columns: Mapping[str, str] = {}
-    """Headings of the `details` that the printed table shows."""
+    """The headings of those details from `assess` that the printed table shows, by key."""
+    page: Callable[[Json], str] | None = None
+    """A method that renders the report as one HTML page, if the problem has such a page."""
 
     def __init__(self, metric: str, instances: Sequence[Any], description: str):
         self.metric, self.instances, self.description = metric, instances, description
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
-        """One score per case, and details of the method, from its answers to `instances`."""
+        """Returns each case's score, and any details, from a method's answers to `instances`."""
         return np.array([answer[self.metric] for answer in answers], float), {}
 
     def proved(self, answers: Sequence[Json]) -> np.ndarray:
-        """Which answers are proved to have the best score there is."""
+        """Returns which of the answers are proved to be optimal."""
         return np.array([answer.get("optimal") for answer in answers], bool)
 
     def findings(self, report: Json) -> Json:
-        """Further keys of the report.
+        """Returns further keys to add to the report.
 
         Lines under `notes` replace those below the table, and `further_notes` follow them.
         """

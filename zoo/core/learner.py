@@ -8,10 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from zoo.core import precision, replicas
+from zoo.core import replicas
 from zoo.core.learning import Draw, Objective, Source
+from zoo.core.loss_scale import LossScale
+from zoo.core.network import mixed_precision
 from zoo.core.types import Metrics, Nest, Tensor
 from zoo.errors import ZooError
 
@@ -30,15 +33,16 @@ class Learner:
         weights: Sequence[keras.Variable],
         max_gradient_norm: float | None = None,
         jit_compile: bool | str = False,
-        product_type: str = "float32",
+        precision: str = "float32",
+        model: keras.Model | None = None,
     ):
         self.source, self.objective, self.weights = source, objective, list(weights)
         self.strategy = tf.distribute.get_strategy()
         self._max_gradient_norm, self._jit_compile = max_gradient_norm, jit_compile
-        self.loss_scale = precision.LossScale(product_type)
+        self.loss_scale = LossScale(precision)
 
         def compiled(function: Callable[..., Nest], part: str) -> Callable[..., Nest]:
-            function = precision.products_in(product_type)(function)
+            function = mixed_precision(model, precision)(function)
             if jit_compile not in (True, part):
                 return function
             with_xla: Callable[..., Nest] = tf.function(function, jit_compile=True, autograph=False)
@@ -47,10 +51,17 @@ class Learner:
         collect = compiled(source.collect, "collect")
         differentiate = compiled(self._differentiate, "gradients")
         self._collect = self._on_replicas(lambda fetched: self._prepare(collect(fetched)))
-        self._gradients = self._on_replicas(lambda *args: self._combine(*differentiate(*args)))
+
+        def gradients(
+            batch: Nest, progress: Tensor, scale: Tensor, part: Tensor, parts: int
+        ) -> Nest:
+            rows = self._own_rows(part) if parts > 1 else None
+            return self._combine(*differentiate(batch, progress, scale, rows, parts))
+
+        self._gradients = self._on_replicas(gradients)
 
     def collect(self, draw: Draw) -> tuple[Nest, dict[str, float]]:
-        """A prepared batch, of which each replica holds every n-th row."""
+        """Returns a prepared batch and its metrics. Of n replicas, each holds every n-th row."""
 
         def fetch(replica: tf.distribute.experimental.ValueContext) -> Nest:
             rows = range(
@@ -66,12 +77,20 @@ class Learner:
         return batch, self._on_host(metrics)
 
     def gradients(
-        self, batch: Nest, progress: float, part: int = 0, parts: int = 1
+        self, batch: Nest, progress: float, part: int | np.ndarray = 0, parts: int = 1
     ) -> tuple[Nest, dict[str, float]]:
-        """The clipped gradient, over all replicas, on one of `parts` equal runs of rows."""
+        """Returns the clipped gradient of a minibatch, summed over replicas, and its metrics.
+
+        Args:
+            batch: What `collect` returned. It is thought of as `parts` equal runs of rows.
+            progress: The share of the stage that is done.
+            part: The run that is the minibatch; or for each place in it, the run to take it from.
+            parts: The number of minibatches in a batch.
+        """
+        runs = tf.constant(np.broadcast_to(part, self.source.batch_size // parts), tf.int32)
         while True:
             numbers = (tf.constant(x, tf.float32) for x in (progress, self.loss_scale.value))
-            gradients, on_device = self._gradients(batch, *numbers, tf.constant(part), parts)
+            gradients, on_device = self._gradients(batch, *numbers, runs, parts)
             metrics = self._on_host(on_device)
             is_finite = math.isfinite(metrics["loss"] + metrics["gradient_norm"])
             if not self.loss_scale.asks_again(is_finite):
@@ -98,12 +117,17 @@ class Learner:
         prepared, metrics = self.objective.prepare(batch)
         return prepared, replicas.total(metrics) if metrics else {}
 
+    def _own_rows(self, runs: Tensor) -> Tensor:
+        """Returns where the minibatch's rows lie in this replica's share of the batch."""
+        count = self.strategy.num_replicas_in_sync
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        own = tf.gather(tf.reshape(runs, [-1, count]), replica, axis=1)
+        return own * own.shape[0] + tf.range(own.shape[0])
+
     def _differentiate(
-        self, batch: Nest, progress: Tensor, scale: Tensor, part: Tensor, parts: int
+        self, batch: Nest, progress: Tensor, scale: Tensor, rows: Tensor | None, parts: int
     ) -> tuple[Nest, Metrics]:
-        if parts > 1:
-            size = self.source.batch_size // (parts * self.strategy.num_replicas_in_sync)
-            rows = part * size + tf.range(size)
+        if rows is not None:
             batch = tf.nest.map_structure(lambda x: tf.gather(x, rows), batch)
         with tf.GradientTape() as tape:
             loss, metrics = self.objective.loss(batch, progress)
@@ -145,7 +169,7 @@ def _run_on_replicas(strategy: Any, function: Callable[..., Nest], *args: Any) -
 
 
 class Update(abc.ABC):
-    """One step of a stage. Built as `Update(learner, optimizer)`."""
+    """Takes one step of a stage. The trainer builds it as `Update(learner, optimizer)`."""
 
     @abc.abstractmethod
     def __call__(self, draw: Draw) -> dict[str, float]:
@@ -153,5 +177,5 @@ class Update(abc.ABC):
 
 
 def mean_metrics(rows: Sequence[dict[str, float]]) -> dict[str, float]:
-    """The mean of each metric over rows that have the same ones."""
+    """Returns the mean of each metric over rows that all have the same metrics."""
     return {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]} if rows else {}

@@ -1,4 +1,10 @@
-"""The contracts of training: data -> source -> batch -> objective -> update."""
+"""The interfaces that connect a problem to the training loop.
+
+In each training step, `TrainingData` supplies instances, a `Source` turns them into a batch, an
+`Objective` computes a loss on the batch, and an `Update` (in `zoo.core.learner`) changes the
+weights. A new problem usually implements only `TrainingData`, and takes the other three from
+`zoo.algorithms`. examples/knapsack.py is a complete example.
+"""
 
 import abc
 import dataclasses
@@ -13,121 +19,170 @@ from zoo.errors import UserError
 if TYPE_CHECKING:
     import keras
 
-    from zoo.core.model import Model
+    from zoo.core.model import TrainedModel
     from zoo.core.simulator import Simulator
 
 
 @dataclasses.dataclass(frozen=True)
 class Draw:
-    """Names the rows of one batch. All chance in training is a function of it."""
+    """Identifies one training batch, and provides its random numbers.
+
+    Take all randomness in sampling from the `Draw`. A resumed run then sees the same batches, and a
+    row gets the same random numbers however the batch is split between replicas.
+
+    Example:
+        def sample(self, draw):
+            return np.float32([rng.uniform(size=10) for rng in draw.row_rngs()])
+    """
 
     stream: tuple[int, ...]
-    """Seed, stage and step, and any inner step."""
+    """The batch's seed: the run's seed, the stage and the step, then any inner-loop indices."""
     progress: float = 0.0
-    """The share of the stage's steps that are done, for schedules and curricula."""
+    """The fraction of the stage's steps that are done, for schedules and curricula."""
     task: tuple[int, ...] | None = None
     """In meta-learning, the seed of the task that all rows belong to."""
     rows: range = range(0)
-    """This replica's rows of the whole batch."""
+    """The indices, within the whole batch, of the rows that this replica must produce."""
 
     def batch_rng(self) -> np.random.Generator:
-        """For choices that hold for the whole batch; the same on every replica."""
+        """Returns a generator for batch-wide choices. It is the same on every replica."""
         return np.random.default_rng([*self.stream, 1])
 
     def row_rngs(self) -> list[np.random.Generator]:
-        """One generator per row, for the host."""
+        """Returns one NumPy generator for each of `rows`, for sampling outside the graph."""
         return [np.random.default_rng([*self.stream, row, 2]) for row in self.rows]
 
     def row_keys(self) -> np.ndarray:
-        """One uint64 key per row, for `zoo.core.noise`."""
+        """Returns one uint64 key for each of `rows`, for sampling with `zoo.core.noise`."""
         keys = np.random.SeedSequence([*self.stream, 3]).generate_state(self.rows.stop, np.uint64)
         return keys[self.rows]
 
 
 @dataclasses.dataclass(frozen=True)
 class Validation:
-    """Scores the present weights on fixed cases that are not trained on."""
+    """A metric on fixed held-out cases, which the trainer uses to select the best weights."""
 
     metric: str
     measure: Callable[[], np.ndarray]
-    """One score per case."""
+    """Evaluates the current weights, and returns one score per case."""
     higher_is_better: bool = False
     references: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    """Mean scores of baselines, drawn on the learning curve."""
+    """The mean scores of classical solvers by name, drawn as lines on the learning curve."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """What the user gave to `train`."""
+    """The user's inputs to `train`, from which a `TrainingData` is built."""
 
     instances: Sequence[Any] = ()
     options: Json = dataclasses.field(default_factory=dict)
-    """The problem's flags that were given."""
+    """The problem's flags that the user set, by name. Defaults are not filled in."""
     seed: int = 0
-    start: "Model | None" = None
-    """The model that is being fine-tuned."""
+    start: "TrainedModel | None" = None
+    """The model to fine-tune, or None when training from scratch."""
 
 
 class TrainingData(abc.ABC):
-    """What one run learns from and is judged on. Built as `TrainingData(setup)`."""
+    """The training, validation and test data of one run.
+
+    A subclass is constructed with a `Setup`, and must implement `sample` and `validation`.
+    Reinforcement learning also needs `simulator`. Imitation needs `simulator` and `demonstrate`,
+    and DAgger needs `correct`. See `RandomItems` in examples/knapsack.py.
+    """
 
     test: Sequence[Any] = ()
-    """Instances for the final report; if empty, the problem generates them."""
+    """The instances for the final report. If this is empty, the problem generates them."""
     test_description: str = ""
     model_arguments: Mapping[str, Any] = {}
-    """Constructor arguments that only the data can give, such as a vocabulary."""
+    """Arguments for the network's constructor that depend on the data, such as a vocabulary."""
     facts: Mapping[str, Any] = {}
-    """Anything else to store with the model as JSON, such as a fitted baseline."""
+    """Other JSON values to store with the model, such as a fitted classical solver."""
     rows: int = 0
-    """How many rows there are to draw from; 0 if they are generated afresh."""
+    """The number of training rows, or 0 if instances are generated for every batch."""
 
     @abc.abstractmethod
     def sample(self, draw: Draw) -> Nest:
-        """One instance or table row for each of `draw.rows`, as `[B, ...]` tensors."""
+        """Returns one instance or table row for each of `draw.rows`, as `[B, ...]` tensors."""
 
     @abc.abstractmethod
     def validation(self, model: "keras.Model") -> Validation:
-        """The measure by which the best weights are chosen."""
+        """Returns the `Validation` that scores `model`, and so selects its best weights."""
 
     def initialize(self, model: "keras.Model", start: "keras.Model | None") -> None:
-        """Sets a new network's first weights: from the one being fine-tuned, or from the data."""
+        """Sets the initial weights of a new network.
+
+        The default copies the weights of `start`. Override it to set weights from the data, such as
+        the statistics of an input normaliser.
+
+        Args:
+            model: The network that will be trained.
+            start: The network to fine-tune, or None when training from scratch.
+        """
         if start is not None:
             model.set_weights(start.get_weights())
 
     def calibrate(self, model: "keras.Model") -> None:  # noqa: B027
-        """Sets what follows from the weights, a threshold or `facts`, whenever they are stored."""
+        """Updates values derived from the trained weights, such as a threshold or `facts`.
+
+        It is called whenever the model is about to be stored. The default does nothing.
+        """
 
     def simulator(self) -> "Simulator":
-        """The dynamics of what `sample` returns."""
+        """Returns the simulator for the instances that `sample` returns."""
         raise UserError("This problem has no simulator; set Stage.source to one that needs none.")
 
     def demonstrate(self, draw: Draw) -> tuple[Nest, Nest]:
-        """Instances as `sample` gives them, and an expert's actions on them, `[B, T, ...]`."""
+        """Samples instances and solves them with an expert, for imitation learning.
+
+        Returns:
+            The instances, in the format of `sample`, and the expert's actions, `[B, T, ...]`.
+        """
         raise UserError("This problem has no expert; set Stage.source to one that needs none.")
 
     def correct(self, draw: Draw, instance: Nest, state: Nest) -> tuple[Nest, Nest]:
-        """As `demonstrate`, but the instances that it returns begin in this state, `[B, ...]`."""
+        """Lets the expert finish episodes that the policy has begun, for DAgger.
+
+        Args:
+            draw: Identifies the batch.
+            instance: The instances that the policy played, `[B, ...]`.
+            state: The simulator states that the policy reached, `[B, ...]`.
+
+        Returns:
+            New instances that start in `state`, and the expert's actions on them, `[B, T, ...]`.
+        """
         raise UserError("This problem's expert cannot take over midway; use @Demonstrations.")
 
 
 class Source(abc.ABC):
-    """Makes batches, in a host half and a compiled half. Built as `Source(model, data)`."""
+    """Produces training batches in two phases: `fetch` in Python, then `collect` in the graph.
+
+    A subclass is constructed as `Source(model, data)`, and is selected in gin with `Stage.source`.
+    `zoo.algorithms.sources` has the common ones.
+    """
 
     batch_size: int
-    """Rows per step, over all replicas."""
+    """The number of rows in each training step, summed over all replicas."""
 
     @abc.abstractmethod
     def fetch(self, draw: Draw) -> Nest:
-        """Runs in Python: reads a table, asks an expert, or steps an outside environment."""
+        """Returns the input of `collect` for the rows `draw.rows`, as arrays or tensors.
+
+        This runs in Python, so it can read a table, call an expert or step an external environment.
+        """
 
     def collect(self, fetched: Nest) -> Nest:
-        """Runs in the graph. Every tensor of the batch has one row per `draw.rows`."""
+        """Turns the result of `fetch` into a batch, for example by rolling out the policy.
+
+        This runs in the graph. Every tensor that it returns must have one row for each of
+        `draw.rows`. The default returns its input.
+        """
         return fetched
 
     def get_state(self) -> dict[str, np.ndarray]:
-        """What a resumed run needs, if batches depend on more than the draw and the weights.
+        """Returns the arrays that a checkpoint must hold for this source to resume exactly.
 
-        Workers' states are merged by name, and each gets all of them back.
+        Override it if batches depend on more than the draw and the weights. The states of all
+        workers are merged by name, and every worker gets the merged state back.
         """
         return {}
 
@@ -136,18 +191,39 @@ class Source(abc.ABC):
 
 
 class Objective(abc.ABC):
-    """Turns a batch into a loss. Built as `Objective(model)`.
+    """Computes the loss on a batch.
 
-    Losses and metrics are summed over replicas, so weigh them with `replicas.mean_weights`.
+    A subclass is constructed as `Objective(model)`, and is selected in gin with `Stage.objective`.
+    Losses and metrics are summed over replicas, so compute means with the weights from
+    `replicas.mean_weights`. `zoo.algorithms.imitation.Imitation` is a short example.
     """
 
     variables: Sequence[Any] = ()
-    """State that checkpoints must hold, such as a running normaliser."""
+    """Extra variables to save in checkpoints, such as those of a running normaliser."""
 
     @abc.abstractmethod
     def prepare(self, batch: Nest) -> tuple[Nest, Metrics]:
-        """Computes targets and weights once per batch: no gradients, and never under XLA."""
+        """Computes what stays fixed during the updates on a batch, such as advantages.
+
+        This runs once per batch, without gradients and never under XLA, so it may sum over
+        replicas.
+
+        Args:
+            batch: This replica's result of `Source.collect`.
+
+        Returns:
+            The input of `loss`, and scalar metrics to log. Every tensor of the former needs a
+            leading batch axis, so that it can be split into minibatches.
+        """
 
     @abc.abstractmethod
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
-        """The loss of some rows of the prepared batch, as a weighted sum."""
+        """Computes the loss on a prepared batch, or on a minibatch of its rows.
+
+        Args:
+            prepared: Some or all rows of what `prepare` returned.
+            progress: The fraction of the stage's steps that are done, for schedules.
+
+        Returns:
+            The scalar loss, as a weighted sum over these rows, and scalar metrics to log.
+        """

@@ -9,7 +9,7 @@ import tensorflow as tf
 from zoo.core.types import Nest, Tensor
 
 TIME_AXIS = 2
-"""Recorded tensors are `[B, R, T, ...]`."""
+"""The position of the time axis in recorded tensors, which are `[B, R, T, ...]`."""
 
 _in_place = contextvars.ContextVar("in_place", default=False)
 
@@ -17,10 +17,17 @@ _in_place = contextvars.ContextVar("in_place", default=False)
 def scan(
     step: Callable[[Nest, Tensor], tuple[Nest, Nest]], carry: Nest, length: Tensor
 ) -> tuple[Nest, Nest]:
-    """Runs `carry, outputs = step(carry, t)` for t in [0, length).
+    """Runs `carry, outputs = step(carry, t)` for t in [0, length), as a graph loop.
 
-    Returns the last carry and the outputs, each `[B, R, ...]`, stacked to `[B, R, T, ...]`.
     Unlike `tf.scan`, this needs no example of the outputs.
+
+    Args:
+        step: Returns the next carry, with unchanged shapes, and a nest of `[B, R, ...]` outputs.
+        carry: The initial loop state.
+        length: The number of steps, T.
+
+    Returns:
+        The final carry, and the outputs stacked to `[B, R, T, ...]`.
     """
     carry = tf.nest.map_structure(tf.convert_to_tensor, carry)
     if _in_place.get():
@@ -52,24 +59,30 @@ def scan(
 
 
 def shaped_as(before: Nest, after: Nest) -> Nest:
-    """`after` with the static shapes of `before`, which a graph loop's variables must keep."""
+    """Returns `after` with the static shapes of `before`, as `tf.while_loop` requires."""
     return tf.nest.map_structure(lambda old, new: tf.ensure_shape(new, old.shape), before, after)
 
 
 def at_time(nest: Nest, time: Tensor) -> Nest:
-    """One time step of every `[B, R, T, ...]` tensor."""
+    """Returns the `[B, R, ...]` slice at step `time` of every `[B, R, T, ...]` tensor."""
     return tf.nest.map_structure(lambda x: tf.gather(x, time, axis=TIME_AXIS), nest)
 
 
 def gather_rollouts(nest: Nest, indices: Tensor) -> Nest:
-    """The rollouts `indices[B, K]` of every `[B, R, ...]` tensor."""
+    """Selects the rollouts `indices[B, K]` of every `[B, R, ...]` tensor, giving `[B, K, ...]`."""
     return tf.nest.map_structure(lambda x: tf.gather(x, indices, batch_dims=1), nest)
 
 
 def replace_at(tensors: Sequence[Tensor], index: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
-    """Each `[B, R, ..., F]` tensor with one row `[B, R, F]` replaced per rollout.
+    """Replaces one feature vector per rollout in each of several tensors.
 
-    `index` is `[B, R]`, and counts through all axes between the rollout's and the last.
+    Args:
+        tensors: Tensors of shape `[B, R, ..., F]`, which may differ only in F.
+        index: The position to replace, `[B, R]`, as a flat index into the axes between R and F.
+        rows: The new values for each tensor, `[B, R, F]`.
+
+    Returns:
+        The updated tensors. They are copies, unless this is traced under `in_place`.
     """
     flat = [tf.reshape(x, [-1, x.shape[-1]]) for x in tensors]
     rollouts = tf.size(index)
@@ -92,11 +105,11 @@ def replace_at(tensors: Sequence[Tensor], index: Tensor, rows: Sequence[Tensor])
 
 @contextlib.contextmanager
 def in_place() -> Iterator[None]:
-    """While this is traced, `replace_at` overwrites the carry of a `scan` instead of copying it.
+    """Makes `replace_at` overwrite the carry of a `scan`, in code traced within this context.
 
-    Outside XLA, TensorFlow's scatter copies the whole tensor, so a step would cost as much as the
-    state is large. Use this only without gradients or XLA, and where every read of a state feeds
-    the write that follows.
+    Outside XLA, TensorFlow's scatter copies the whole tensor, so each step would take time in
+    proportion to the size of the state. Use this only without gradients or XLA, and only if each
+    write depends on all reads of the old state, so that the reads are sure to run first.
     """
     token = _in_place.set(True)
     try:

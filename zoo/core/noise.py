@@ -1,7 +1,12 @@
-"""Random numbers as a hash of per-row keys.
+"""Stateless random numbers, computed by hashing one uint64 key per row.
 
 TensorFlow's stateless ops take one seed per call, so a row's numbers would depend on its place in
 the batch. Here they depend on its key alone, however the batch is split between replicas.
+
+The same key always gives the same number, so derive a new key for each use with `fold` or `split`:
+
+    demand = noise.uniform(noise.fold(keys, 0))  # [B, R]
+    prices = noise.uniform(noise.split(noise.fold(keys, 1), 5))  # [B, R, 5]
 """
 
 import functools
@@ -13,9 +18,9 @@ from zoo.core.types import Nest, Tensor
 
 
 def fold(keys: Tensor, value: Tensor) -> Tensor:
-    """New uint64 keys, one per pair of key and integer. The arguments broadcast.
+    """Derives a new uint64 key from each key and integer `value`. The arguments broadcast.
 
-    This is output number `value` of the SplitMix64 generator seeded with the key.
+    The result is output number `value` of the SplitMix64 generator seeded with the key.
     """
 
     def word(number: int) -> Tensor:
@@ -31,29 +36,32 @@ def fold(keys: Tensor, value: Tensor) -> Tensor:
 
 
 def split(keys: Tensor, count: Tensor) -> Tensor:
-    """`count` keys from each key, on a new last axis."""
+    """Derives `count` independent keys from each key, on a new last axis."""
     return fold(keys[..., None], tf.range(count))
 
 
 def uniform(keys: Tensor) -> Tensor:
-    """One float32 per key, strictly between 0 and 1."""
+    """Returns one uniform float32 per key, strictly between 0 and 1."""
     top_bits = tf.bitwise.right_shift(keys, tf.constant(41, tf.uint64))
     return (tf.cast(top_bits, tf.float32) + 0.5) / 2.0**23
 
 
 def gumbel(keys: Tensor) -> Tensor:
-    """One float32 per key. Added to logits, it makes their argmax a draw from their softmax."""
+    """Returns one standard Gumbel float32 per key, for the Gumbel-max trick."""
     return -tf.math.log(-tf.math.log(uniform(keys)))
 
 
 def perturbed(logits: Tensor, keys: Tensor) -> Tensor:
-    """The logits plus `gumbel` noise. `keys` covers their leading axes."""
+    """Adds Gumbel noise to the logits, so that their argmax is a sample from their softmax.
+
+    The shape of `keys` must match the leading axes of `logits`.
+    """
     return logits + gumbel(_spread(keys, tf.shape(logits)))
 
 
 def distributions() -> Any:
-    """`tfp.distributions`, imported on first use."""
-    # Its import runs ops, which must not land in a graph that is being traced.
+    """Returns the `tfp.distributions` module, which is imported on first use."""
+    # The import runs ops, which must not end up in a graph that is being traced.
     with tf.init_scope():
         import tensorflow_probability as tfp
 
@@ -62,10 +70,12 @@ def distributions() -> Any:
 
 @functools.singledispatch
 def sample(distribution: Any, keys: Tensor) -> Nest:
-    """One draw per batch member. `keys` covers the leading batch axes.
+    """Draws one sample for each member of a batched distribution.
 
-    Any distribution with a quantile function works. Others, such as a hierarchy of choices, are
-    added with `sample.register`.
+    Args:
+        distribution: A `Categorical`, any distribution with a quantile function, or an
+            `Independent` of these. Add other types with `sample.register`.
+        keys: uint64 keys whose shape matches the distribution's leading batch axes.
     """
     if isinstance(distribution, distributions().Independent):
         return sample(distribution.distribution, keys)

@@ -1,4 +1,4 @@
-"""A problem's flags, declared once as the fields of a frozen dataclass."""
+"""Declaring a problem's command-line flags as the fields of a frozen dataclass."""
 
 import dataclasses
 import re
@@ -17,49 +17,65 @@ _SWITCH_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": Fal
 def option(
     default: Any, meaning: str, kind: type | None = None, fixed: bool = False, stored: bool = True
 ) -> Any:
-    """A dataclass field that is also a flag.
+    """Declares a dataclass field that is also a command-line flag.
 
     Args:
         default: The value when the flag is not given.
-        meaning: The help text, which gives the unit.
-        kind: `str`, `int`, `float`, `bool`, or `list` for a flag that repeats; else the default's.
-        fixed: Training builds the value into the model, so later commands cannot change it.
-        stored: The value given to `train` becomes the model's default.
+        meaning: The help text. It should state the unit.
+        kind: `str`, `int`, `float`, `bool`, or `list` for a flag that can be repeated. If omitted,
+            it is the type of `default`.
+        fixed: If True, training builds the value into the model, and later commands cannot change
+            it.
+        stored: If True, the value given to `train` becomes the model's default.
+
+    Example:
+        @dataclasses.dataclass(frozen=True)
+        class Options:
+            capacity: float = option(2.0, "The most weight that fits, in kg.")
     """
     metadata = {"help": meaning, "kind": kind or type(default), "fixed": fixed, "stored": stored}
     return dataclasses.field(default=default, metadata=metadata)
 
 
 def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
-    """The dataclass with the given fields set. It checks their values itself."""
+    """Builds the options dataclass `kind` from the flags in `given`.
+
+    An unknown name raises `UserError`. Checking the values is left to the dataclass.
+    """
     kinds = {field.name: field.metadata.get("kind") for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
     values = dict(given)
     for name, value in given.items():
         if name not in kinds:
             raise UserError(f"This problem has no option '{name}'. {suggest(name, kinds)}")
-        if kinds[name] is bool and isinstance(value, str):  # Else "false" would count as true.
+        if kinds[name] is bool and isinstance(value, str):  # "false" would be truthy.
             require(value.lower() in _SWITCH_WORDS, f"{name} must be True or False, not {value!r}.")
             values[name] = _SWITCH_WORDS[value.lower()]
-        if kinds[name] is int and isinstance(value, float) and value.is_integer():  # As 1e3 is.
+        # A whole number written like 1e3 arrives as a float.
+        if kinds[name] is int and isinstance(value, float) and value.is_integer():
             values[name] = int(value)
     return kind(**values)
 
 
 def stored_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the flags given to `train` that the model keeps."""
+    """Returns the flags in `given` that are saved with the model: all but `stored=False` ones."""
     passing = {f.name for f in dataclasses.fields(kind) if not f.metadata.get("stored", True)}
     return {name: value for name, value in given.items() if name not in passing}
 
 
 def split_numbers(name: str, listed: Any) -> np.ndarray:
-    """A flag such as `1,1,2.5` or `1;1;2,5`, or a list or a number from Python."""
+    """Parses a flag that lists numbers, and returns a 1-D float array.
+
+    Args:
+        name: The flag's name, for error messages.
+        listed: Text such as `1,1,2.5` or `1;1;2,5`, or a Python list or number.
+    """
     words = listed
     if isinstance(listed, str):
         require(
             ";" in listed or not (re.search(r"\d,\d", listed) and re.search(r"\d,?\s+\d", listed)),
             f"--{name}={listed} mixes separators. Write 1.5,2.5 or 1,5;2,5.",
         )
-        # Those who write decimal commas separate with semicolons.
+        # In a list that is separated by semicolons, a comma is a decimal mark.
         spelled = listed.replace(",", ".") if ";" in listed else listed
         words = re.split(r"\s*[,;]\s*|\s+", spelled.strip())
     try:

@@ -1,11 +1,12 @@
 """The contract of a network that makes one decision after another."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
 from zoo.core import loops, noise
+from zoo.core.network import Network
 from zoo.core.types import Nest, Tensor
 
 # Finite, because -inf turns entropies into NaN and is not valid JSON.
@@ -41,7 +42,7 @@ class MaskedScores(NamedTuple):
     entropy: Tensor
     value: Tensor
     validity_logits: Tensor
-    """With a last axis of actions, as has `legal`."""
+    """The predicted logit of each action being legal. Its last axis is the actions."""
     legal: Tensor
     is_favourite_legal: Tensor
     """Whether the likeliest action would be legal even without the mask."""
@@ -51,31 +52,52 @@ class MaskedScores(NamedTuple):
         return cls(*Scores.of(decision, action), *validity)
 
 
-class Policy(keras.Model):
-    """`encode` an instance once, then `step` once per decision.
+class Policy(Network):
+    """A network that makes a sequence of decisions.
 
-    A subclass creates all its weights in its constructor and returns the constructor's arguments
-    from `get_config`, so that it can be stored and loaded without gin.
+    A rollout calls `encode` once for each instance, and then `step` once for each decision. A
+    subclass must define `step`, and follows the rules of `Network`.
     """
 
+    def call(self, inputs: Mapping[str, Nest]) -> dict[str, Nest]:
+        """Makes one decision in each rollout.
+
+        Args:
+            inputs: The simulator's `instance`, `[B, ...]`, and its `observation`, `[B, R, ...]`.
+                After the first step, add the `memory` that the previous call returned.
+
+        Returns:
+            The likeliest `action` and the critic's `value`, both `[B, R, ...]`. A categorical
+            policy adds its `logits`, and a recurrent one its `memory`.
+        """
+        encoding, observation = self.encode(inputs.get("instance", ())), inputs["observation"]
+        if (memory := inputs.get("memory")) is None:
+            rollouts = tf.shape(tf.nest.flatten(observation)[0])[:2]
+            memory = self.first_memory(encoding, tf.zeros(rollouts, tf.uint64))
+        (distribution, value), memory = self.step(encoding, observation, memory)
+        outputs = {"action": distribution.mode(), "value": value}
+        if hasattr(distribution, "logits_parameter"):
+            outputs["logits"] = distribution.logits_parameter()
+        return outputs | ({"memory": memory} if tf.nest.flatten(memory) else {})
+
     def encode(self, instance: Nest) -> Nest:
-        """Whatever can be computed once and shared by all steps and rollouts; `[B, ...]`."""
+        """Returns what can be computed once and shared by all steps and rollouts, `[B, ...]`."""
         return instance
 
     def initial_memory(self, batch_shape: Tensor) -> Nest:
-        """The recurrent state before the first step. `batch_shape` is `[B, R]`."""
+        """Returns the recurrent state before the first step. `batch_shape` is `[B, R]`."""
         return ()
 
     def first_memory(self, encoding: Nest, keys: Tensor) -> Nest:
-        """Override this instead if the memory starts from the instance. `keys` is `[B, R]`."""
+        """Override this instead if the first state depends on the instance. `keys` is `[B, R]`."""
         return self.initial_memory(tf.shape(keys))
 
     def step(self, encoding: Nest, observation: Nest, memory: Nest) -> tuple[Decision, Nest]:
-        """The next decision of each rollout, and the memory after it."""
+        """Returns the next decision of each rollout, and the recurrent state after it."""
         raise NotImplementedError
 
     def score(self, encoding: Nest, observations: Nest, actions: Nest, memory: Nest) -> Scores:
-        """Replays recorded steps, `[B, R, T, ...]`. Override it to score all in one pass."""
+        """Scores recorded steps, `[B, R, T, ...]`, one by one. Override it to do so in one pass."""
 
         def replay(memory: Nest, time: Tensor) -> tuple[Nest, Scores]:
             decision, memory = self.step(encoding, loops.at_time(observations, time), memory)
@@ -87,21 +109,22 @@ class Policy(keras.Model):
 
 
 class MemorylessPolicy(Policy):
-    """Its `step` takes any leading axes, so recorded steps are scored in one pass."""
+    """A policy whose `step` takes any leading axes, so that all steps are scored in one pass."""
 
     def score(self, encoding: Nest, observations: Nest, actions: Nest, memory: Nest) -> Scores:
         return Scores.of(self.step(encoding, observations, memory)[0], actions)
 
 
 def masked_categorical(logits: Tensor, legal: Tensor) -> Any:
-    """A choice along the last axis that gives illegal actions no probability."""
+    """Returns a TFP categorical distribution over the last axis, without the illegal actions."""
     return MaskedCategorical(logits, legal).as_categorical()
 
 
 class MaskedCategorical:
-    """As `masked_categorical`, but deciding does not import TensorFlow Probability.
+    """A categorical distribution over the last axis, in which illegal actions have no probability.
 
-    That import takes longer than most solves do, and only learning needs it.
+    Unlike `masked_categorical`, it imports TensorFlow Probability only for learning. That import
+    takes longer than most solves do.
     """
 
     def __init__(self, logits: Tensor, legal: Tensor = None):
@@ -129,11 +152,17 @@ class MaskedCategorical:
 
 
 class PlackettLuce(MaskedCategorical):
-    """A choice that comes with its fallbacks, for a shield that may refuse it.
+    """A distribution over rankings, for a safety layer that may refuse the first choice.
 
-    An action is a preference for each option: the logits plus Gumbel noise, whose order is a draw
-    without replacement. Its probability is that of its first choice alone.
+    An action holds a preference for each option: the logits plus Gumbel noise, whose order is a
+    draw without replacement. Its probability is taken to be that of its first choice alone.
     """
+
+    def sample(self, sample_shape: Any = (), seed: Any = None) -> Tensor:
+        return noise.distributions().Gumbel(self.logits, 1.0).sample(sample_shape, seed)
+
+    def prob(self, action: Tensor) -> Tensor:
+        return tf.exp(self.log_prob(action))
 
     def mode(self) -> Tensor:
         return self.logits

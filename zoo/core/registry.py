@@ -13,7 +13,10 @@ _registered: dict[str, Problem] = {}
 
 
 def register(problem: Problem) -> Problem:
-    """Makes a problem from another package known. Call it when that package is imported."""
+    """Registers a problem that is defined outside `zoo`, and returns it.
+
+    Call it at the top level of the problem's module, and import that module in the gin file.
+    """
     _registered[problem.name] = problem
     return problem
 
@@ -23,7 +26,12 @@ def built_in_names() -> list[str]:
 
 
 def find_problem(name: str, imports: Iterable[str] = ()) -> Problem:
-    """The named problem. `imports` are the user's modules, which may register it."""
+    """Returns the built-in or registered problem with this name, or raises `UserError`.
+
+    Args:
+        name: The problem's name.
+        imports: The user's modules, which are imported first if the problem is not built in.
+    """
     if name in built_in_names():
         built_in: Problem = importlib.import_module(f"{problems.__name__}.{name}").PROBLEM
         return built_in
@@ -47,7 +55,11 @@ def import_modules(names: Iterable[str]) -> None:
 
 
 def shipped_models() -> dict[str, Path]:
-    """Folders by name: `<problem>/weights` is `problem`, and `weights/x` is `problem/x`."""
+    """Returns the folder of each pretrained model that ships with `zoo`, by model name.
+
+    The model in `<problem>/weights` is named `<problem>`, and the one in `<problem>/weights/x` is
+    named `<problem>/x`.
+    """
     root = Path(problems.__path__[0])
     folders = (record.parent for record in sorted(root.glob("*/weights/**/model.json")))
     return {f.relative_to(root).as_posix().replace("/weights", "", 1): f for f in folders}

@@ -1,4 +1,8 @@
-"""A policy playing a simulator, inside the graph."""
+"""Rolling out a policy in a simulator, inside the TensorFlow graph.
+
+Every function takes `instance`, a nest of `[B, ...]` tensors, and `keys`, uint64 `[B, R]`. It plays
+one rollout per key, so R rollouts of each of the B instances.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,15 +14,16 @@ from zoo.core.policy import Decision, Policy, Scores
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Nest, Tensor
 
-# Separate streams, so that a simulator's luck never correlates with the policy's.
+# Separate random streams keep the simulator's noise independent of the policy's sampling.
 _RESET, _ACT, _STEP = range(3)
 
 
 class Trajectory(NamedTuple):
-    """Recorded play. From `observation` on, tensors are `[B, R, T, ...]`.
+    """A batch of recorded rollouts.
 
-    With several agents, all fields from `action` on have an agent axis after time. `Transition`
-    explains `executed` and the last four.
+    The tensors of `instance` are `[B, ...]`, and those from `observation` on are `[B, R, T, ...]`.
+    With several agents, the fields from `action` on have an agent axis after the time axis.
+    `executed`, `reward`, `valid`, `terminated` and `truncated` are described in `Transition`.
     """
 
     instance: Nest
@@ -26,11 +31,11 @@ class Trajectory(NamedTuple):
     """The policy's memory before the first step, `[B, R, ...]`."""
     observation: Nest
     action: Nest
-    """As sampled; `log_prob` belongs to this, not to `executed`."""
+    """The action that the policy sampled. `log_prob` refers to this, not to `executed`."""
     log_prob: Tensor
     value: Tensor
     next_value: Tensor
-    """The value of the state that the step led to, before any reset."""
+    """The critic's value of the next state, for bootstrapping. A terminated step ignores it."""
     executed: Nest
     reward: Tensor
     valid: Tensor
@@ -38,7 +43,7 @@ class Trajectory(NamedTuple):
     truncated: Tensor
 
     def scored_by(self, policy: Policy) -> Scores:
-        """The policy's present view of these actions, with gradients."""
+        """Scores the recorded actions under the policy's current weights, with gradients."""
         encoding = policy.encode(self.instance)
         return policy.score(encoding, self.observation, self.action, self.memory)
 
@@ -51,7 +56,7 @@ class _Step(NamedTuple):
 
 
 class _Game:
-    """One rollout per key `[B, R]`. A position is the simulator's state and the policy's memory."""
+    """Steps one rollout per key `[B, R]`. A position is a pair (simulator state, policy memory)."""
 
     def __init__(self, policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor):
         self._policy, self._simulator, self._instance = policy, simulator, instance
@@ -63,12 +68,19 @@ class _Game:
 
     def move(self, state: Nest, action: Nest, time: Tensor) -> tuple[Nest, Transition]:
         keys = noise.fold(self._step_keys, time)
-        return self._simulator.step(self._instance, state, action, keys)
+        state, transition = self._simulator.step(self._instance, state, action, keys)
+        # The horizon cuts every episode that is still running, even if the simulator is silent.
+        is_last = time + 1 == self._simulator.horizon(self._instance)
+        is_cut = is_last & transition.valid & ~tf.convert_to_tensor(transition.terminated)
+        return state, transition._replace(truncated=transition.truncated | is_cut)
 
     def play(
         self, position: Nest, time: Tensor, choose: Callable[[Any, Tensor], Nest] = noise.sample
     ) -> tuple[Nest, _Step]:
-        """The next position. `choose` takes an action from a distribution and keys."""
+        """Plays one step, and returns the next position and a record of the step.
+
+        `choose(distribution, keys)` selects the action.
+        """
         state, memory = position
         observation = self._simulator.observe(self._instance, state)
         decision, memory = self._policy.step(self._encoding, observation, memory)
@@ -77,8 +89,22 @@ class _Game:
         return (state, memory), _Step(observation, action, decision, transition)
 
 
+def first_inputs(simulator: Simulator, instance: Nest) -> dict[str, Nest]:
+    """Returns what `Policy.call` takes for the first decision of one rollout on each instance."""
+    instance = tf.nest.map_structure(tf.convert_to_tensor, instance)
+    keys = tf.zeros([tf.shape(tf.nest.flatten(instance)[0])[0], 1], tf.uint64)
+    observation = simulator.observe(instance, simulator.reset(instance, keys))
+    return {"instance": instance, "observation": observation}
+
+
 def play_sampled(policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor) -> Trajectory:
-    """Records one sampled rollout per key `[B, R]`."""
+    """Samples actions from the policy, and returns the `Trajectory` of all rollouts.
+
+    Example:
+        keys = noise.split(draw.row_keys(), 8)  # 8 rollouts of each instance.
+        trajectory = play_sampled(policy, simulator, data.sample(draw), keys)
+        returns = tf.reduce_sum(trajectory.reward, axis=2)  # [B, 8]
+    """
     game = _Game(policy, simulator, instance, keys)
 
     def advance(position: Nest, time: Tensor) -> tuple[Nest, Nest]:
@@ -99,7 +125,10 @@ def play_sampled(policy: Policy, simulator: Simulator, instance: Nest, keys: Ten
 def follow(
     policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor, actions: Nest
 ) -> Trajectory:
-    """Records given actions `[B, R, T]`, as taken with certainty and without a critic."""
+    """Replays the given `actions`, `[B, R, T]`, and returns their `Trajectory`.
+
+    The policy only supplies the initial memory, so `log_prob`, `value` and `next_value` are 0.
+    """
     game = _Game(policy, simulator, instance, keys)
 
     def advance(state: Nest, time: Tensor) -> tuple[Nest, Nest]:
@@ -118,7 +147,7 @@ def follow(
 def roll_in(
     policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor, steps: Tensor
 ) -> tuple[Nest, Nest]:
-    """The state and the memory after some sampled steps, of which nothing is recorded."""
+    """Samples `steps` steps without recording them, and returns the final state and memory."""
     game = _Game(policy, simulator, instance, keys)
 
     def advance(time: Tensor, position: Nest) -> tuple[Tensor, Nest]:
@@ -132,9 +161,23 @@ def roll_in(
 def play_greedily(
     policy: Policy, simulator: Simulator, instance: Nest, keys: Tensor, sampled: Tensor = None
 ) -> tuple[Nest, Nest]:
-    """Takes the likeliest action at every step. Returns the last state and the transitions.
+    """Decodes greedily, by taking the policy's most likely action at every step.
 
-    The rollouts that `sampled[R]` marks draw their actions instead, which must be scalars.
+    Args:
+        policy: The policy that chooses the actions.
+        simulator: The problem's dynamics.
+        instance: The instances, `[B, ...]`.
+        keys: One uint64 key per rollout, `[B, R]`.
+        sampled: An optional boolean mask, `[R]`, of rollouts that sample their actions instead. It
+            works only with scalar actions.
+
+    Returns:
+        The final state, `[B, R, ...]`, and a `Transition` whose fields are `[B, R, T, ...]`.
+
+    Example:
+        keys = tf.zeros([batch_size, 1], tf.uint64)
+        _, steps = play_greedily(policy, simulator, instance, keys)
+        actions = steps.executed[:, 0]  # [B, T]
     """
     game = _Game(policy, simulator, instance, keys)
 

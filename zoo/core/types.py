@@ -1,6 +1,6 @@
-"""Type names that the contracts share.
+"""Type aliases that the interfaces in `zoo.core` share.
 
-Shapes in docstrings use B for instances, R for rollouts of one instance and T for time.
+Shapes in docstrings use B for instances, R for rollouts of one instance and T for time steps.
 """
 
 import os
@@ -12,6 +12,7 @@ import numpy as np
 Tensor: TypeAlias = Any
 Nest: TypeAlias = Any
 """Tensors or arrays in any structure that `tf.nest` understands."""
+Shape: TypeAlias = tuple[int | None, ...]
 Metrics: TypeAlias = dict[str, Tensor]
 Json: TypeAlias = dict[str, Any]
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from zoo import progress
+from zoo.core.inputs import as_list, list_sources
 from zoo.core.judge import GENERATED, Judge
-from zoo.core.model import Model, as_list, list_sources, load
 from zoo.core.problem import Budget, Method
 from zoo.core.types import Json, PathLike
 from zoo.errors import require, require_whole
 from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict
+from zoo.models import Model, load_stored
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ _ROUNDING = 1e-12
 
 @dataclasses.dataclass(frozen=True)
 class _Result:
-    """One method's results; `[runs, cases]`, one run per pooled seed."""
+    """One method's results as `[runs, cases]`, with one run for each pooled seed."""
 
     losses: np.ndarray
     """Scores, negated where higher is better."""
@@ -49,13 +50,34 @@ def evaluate(
     seed: int = 0,
     **options: Any,
 ) -> Json:
-    """Compares models with the baselines, and returns the report that docs/evaluation.md explains.
+    """Compares models with the classical solvers on the same instances.
 
-    The arguments are the flags of `zoo evaluate`, the problem's own among them. Options that are
-    not given come from the first model.
+    Args:
+        model: One model or a list, each a `Model` or anything that `zoo.load` takes.
+        input: The files or Python objects to judge on. Without any, instances are generated.
+        instances: How many instances to generate.
+        time_limit: The seconds that each search may take on one instance.
+        iterations: A number of search rounds to use instead, which makes the report repeatable.
+        seed: Decides the generated instances and everything else that is random.
+        **options: The problem's own flags. Those that are not given come from the first model.
+
+    Returns:
+        The report as a dict, which docs/evaluation.md explains.
+
+    Example:
+        >>> report = zoo.evaluate("balancing", instances=10)
+        >>> report["rows"][0]["against_best_rule"]["verdict"]
+        'better'
     """
     budget = Budget(time_limit, iterations, seed)
-    models = [load(each) for each in as_list(model)]
+    models = [load_stored(each) for each in as_list(model)]
+    return compare(models, make_judge(models, input, instances, seed, options), budget)
+
+
+def make_judge(
+    models: Sequence[Model], inputs: Any, count: int | None, seed: int, options: Json
+) -> Judge:
+    """Reads the inputs, or else generates `count` instances, and returns the judge for them."""
     require(bool(models), "Name at least one model.")
     problem, settings = models[0].problem, models[0].options(options)
     for other in models:
@@ -64,20 +86,19 @@ def evaluate(
             f"{other.name} is a model for {other.problem.name} and {models[0].name} for "
             f"{problem.name}. Evaluate them apart.",
         )
-    if sources := list_sources(problem, input):
+    if sources := list_sources(problem, inputs):
         given = [models[0].read(source, settings) for source in sources]
-        return compare(models, problem.judge(models, given, "given", settings), budget)
-    count = problem.generated_instances if instances is None else instances
+        return problem.judge(models, given, "given", settings)
+    count = problem.generated_instances if count is None else count
     require_whole("instances", count)
-    generated = problem.generate(count, seed, settings)
-    return compare(models, problem.judge(models, generated, GENERATED, settings), budget)
+    return problem.judge(models, problem.generate(count, seed, settings), GENERATED, settings)
 
 
 def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
-    """Runs every method of every model, and the first model's baselines."""
+    """Runs every method of every model and the first model's solvers, and returns the report."""
     first, problem = models[0], models[0].problem
     scale = _Scale(judge, -1 if problem.higher_is_better else 1)
-    _log.info("Comparing the policy with the baselines.")
+    _log.info("Comparing the policy with the classical solvers.")
 
     names = [name for name in problem.learned_methods if name not in judge.skipped]
     learned = [{n: scale.measure(n, m.method(n), budget) for n in names} for m in models]
@@ -85,14 +106,15 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     for group in _differing_only_in_seed(models):
         label = " + ".join(models[index].name for index in group)
         results |= {(label, name): _pool([learned[n][name] for n in group]) for name in names}
-    untrained = problem.learned(problem.untrained(first, budget.seed))
-    baselines = problem.baselines(first)
-    others = {label: untrained[name] for name, label in _UNTRAINED.items()} | dict(baselines)
+    task = problem.load_task()
+    untrained = task.methods(task.untrained(first, budget.seed))
+    solvers = problem.solvers(first)
+    others = {label: untrained[name] for name, label in _UNTRAINED.items()} | dict(solvers)
     for name, make_method in others.items():
         if name not in judge.skipped:
             results[None, name] = scale.measure(name, make_method(), budget)
 
-    rules = [name for name in baselines if name not in problem.searches]
+    rules = [name for name in solvers if name not in problem.searches]
     best_rule = judge.reference or min(rules, key=lambda rule: results[None, rule].pooled.mean())
     best_known = np.concatenate([result.losses for result in results.values()]).min(axis=0)
     proved = np.concatenate([result.proved for result in results.values()]).any(axis=0)

@@ -1,4 +1,4 @@
-"""An evaluation as text for people."""
+"""Formatting an evaluation report as a text table with notes."""
 
 import math
 import re
@@ -11,7 +11,7 @@ _PHRASES = {"better": "better than", "worse": "worse than", "level": "not clearl
 
 
 def print_report(report: Json) -> None:
-    """Prints the table and what it means to standard output."""
+    """Prints the report's table and notes to standard output."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -25,7 +25,7 @@ def print_report(report: Json) -> None:
 
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = 1000  # A file or a pipe has no edge to wrap at.
+        console.width = 1000  # Do not wrap lines in a file or a pipe.
     better = "higher" if report["higher_is_better"] else "lower"
     console.print(
         f"{report['problem']}: mean {report['metric']} ({better} is better) on "
@@ -36,7 +36,7 @@ def print_report(report: Json) -> None:
 
 
 def table_cells(report: Json) -> list[list[str]]:
-    """The headings, and one row of text per method."""
+    """Returns the table as text cells: the headings, then one row per method."""
     rows, rule, decimals = report["rows"], report["best_rule"], decimals_of(report)
     several = len({row["model"] for row in rows}) > 2 or rows[0]["runs"] > 1
     lines = []
@@ -44,7 +44,7 @@ def table_cells(report: Json) -> list[list[str]]:
         name = f"{row['method']} of {row['model']}" if several and row["model"] else row["method"]
         cells = {"method": name, report["metric"]: interval(row["score"], decimals)}
         if row["gap_percent"]:
-            # The spread between instances dwarfs that between methods; the gap is the news.
+            # Instances vary far more than methods do, so only the gap gets an interval.
             cells[report["metric"]] = f"{row['score']['mean']:.{decimals}f}"
             cells["gap %"] = interval(row["gap_percent"], 2)
         paired, is_rule = row["against_best_rule"], row["method"] == rule
@@ -59,7 +59,7 @@ def table_cells(report: Json) -> list[list[str]]:
 
 
 def notes(report: Json) -> list[str]:
-    """What the table means, in sentences."""
+    """Returns the sentences that explain the table."""
     lines = [*(report.get("notes") or _general_notes(report)), *report.get("further_notes", [])]
     decimals = decimals_of(report)
     lines += [
@@ -80,7 +80,7 @@ def notes(report: Json) -> list[str]:
 
 
 def policy_verdict(report: Json) -> str:
-    """The sentence that most readers look for."""
+    """Returns the sentence that compares the policy with the best rule."""
     paired, rule = report["rows"][0]["against_best_rule"], report["best_rule"]
     if paired["margin"] is None:
         return "One case gives no interval, so no method is called better or worse."
@@ -88,9 +88,9 @@ def policy_verdict(report: Json) -> str:
 
 
 def decimals_of(report: Json) -> int:
-    """Five digits of an exact score, or three of an estimated one.
+    """Returns the decimal places that show 5 digits of an exact score, or 3 of an estimated one.
 
-    The policy and the best rule decide, since a poor rule may be off by orders of magnitude.
+    The policy and the best rule set the scale, since a poor rule may be off by orders of magnitude.
     """
     sizes = {row["method"]: abs(row["score"]["mean"]) for row in report["rows"]}
     size = max(sizes.get("policy", 0), sizes[report["best_rule"]]) or max(sizes.values())
@@ -109,7 +109,7 @@ def _counted(report: Json) -> str:
 
 
 def _rounded(value: float, digits: int) -> str:
-    """To so many digits, but with the whole part in full."""
+    """Formats a value with `digits` significant digits, but never shortens its integer part."""
     digits = max(digits, len(str(abs(round(value)))))
     return np.format_float_positional(value, digits, fractional=False, trim="-")
 

@@ -1,4 +1,4 @@
-"""Means with 95% intervals."""
+"""Means and differences with 95% confidence intervals."""
 
 import numpy as np
 from scipy import special
@@ -7,7 +7,7 @@ from zoo.core.types import Json
 
 
 def estimate(values: np.ndarray, clusters: np.ndarray | None = None) -> Json:
-    """The mean, and the half-width of its t interval (None for a single value or cluster).
+    """Returns the mean and the half-width of its t interval (None for one value or cluster).
 
     Given per-case differences between two methods, this is the paired interval.
     """
@@ -17,7 +17,7 @@ def estimate(values: np.ndarray, clusters: np.ndarray | None = None) -> Json:
 
 
 def standard_error(values: np.ndarray, clusters: np.ndarray | None = None) -> tuple[float, int]:
-    """Of the mean, with its degrees of freedom. Cases of one cluster count as one draw."""
+    """Returns the standard error of the mean, clustered if asked, and its degrees of freedom."""
     deviations = values - values.mean()
     if clusters is not None:
         deviations = np.bincount(clusters, deviations)[np.bincount(clusters) > 0]
@@ -27,7 +27,7 @@ def standard_error(values: np.ndarray, clusters: np.ndarray | None = None) -> tu
 
 
 def unpaired_difference(first: np.ndarray, second: np.ndarray) -> Json:
-    """As `estimate`, for the difference of two means of at least two values each: Welch's t."""
+    """Returns the difference of two means with Welch's t interval. Each needs at least 2 values."""
     variances = np.array([standard_error(values)[0] ** 2 for values in (first, second)])
     margin, total = 0.0, variances.sum()
     if total:
@@ -37,13 +37,13 @@ def unpaired_difference(first: np.ndarray, second: np.ndarray) -> Json:
 
 
 def verdict(loss: Json) -> str:
-    """Reads the `estimate` of how much worse one method is than another."""
+    """Returns "better", "worse" or "level" from the `estimate` of a difference in loss."""
     if loss["margin"] is None or abs(loss["mean"]) <= loss["margin"]:
         return "level"
     return "worse" if loss["mean"] > 0 else "better"
 
 
 def gaps_in_percent(losses: np.ndarray, best: np.ndarray) -> np.ndarray:
-    """How far each loss is above the best known on its instance."""
+    """Returns how far each loss is above the best known on its instance, in percent."""
     scale = np.abs(best)
     return 100 * np.divide(losses - best, scale, out=np.zeros(len(best)), where=scale > 0)

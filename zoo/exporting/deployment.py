@@ -1,4 +1,4 @@
-"""The files with which the official TF Serving image serves a folder of exports."""
+"""Writing the files that let the official TF Serving image serve a folder of exports."""
 
 import json
 import os
@@ -31,7 +31,7 @@ services:
 
 
 def models_config(bases: Mapping[str, PurePath]) -> str:
-    """A `ModelServerConfig` in text form, which quotes strings as JSON does."""
+    """Returns a `ModelServerConfig` in protobuf text format, which quotes strings as JSON does."""
     lines = ["model_config_list {"]
     for name, base in bases.items():
         path = json.dumps(str(base), ensure_ascii=False)
@@ -42,7 +42,7 @@ def models_config(bases: Mapping[str, PurePath]) -> str:
 
 
 def write_deployment(folder: Path) -> None:
-    """Adds the folder's new exports to `models.config`, and keeps whatever its owner has edited."""
+    """Adds new exports to `models.config` and writes a missing compose.yaml, keeping user edits."""
     names = [name for name in layout.models(folder) if layout.is_name(name)]
     config = folder / MODELS_FILE
     if config.exists():
@@ -55,7 +55,7 @@ def write_deployment(folder: Path) -> None:
 
 
 def warn_of_padded_batching(folder: Path) -> None:
-    """TF Serving pads and joins requests before any check in the graph has seen them."""
+    """Warns if padded batching is on, since it alters requests before the graph can check them."""
     composes = sorted(folder.glob("*compose*.y*ml"))
     enabling = [file for file in composes if _sets(file, r"--enable_batching(?!=[\"']?(false|0))")]
     for file in sorted(folder.glob("*.config")) if enabling or not composes else []:
@@ -71,7 +71,7 @@ def warn_of_padded_batching(folder: Path) -> None:
 
 
 def _sets(file: Path, setting: str) -> bool:
-    """Whether the setting stands in the file, outside a comment."""
+    """Returns True if the pattern `setting` occurs in the file outside a comment."""
     is_readable = file.is_file() and os.access(file, os.R_OK)
     return is_readable and bool(re.search(rf"(?m)^[^#\n]*{setting}".encode(), file.read_bytes()))
 

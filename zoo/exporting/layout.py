@@ -1,4 +1,4 @@
-"""Where things are in an export directory. Importing this does not import TensorFlow."""
+"""The layout of an export directory. This module does not import TensorFlow."""
 
 import re
 from pathlib import Path
@@ -11,18 +11,18 @@ DEFAULT_SIGNATURE, RECORD_SIGNATURE = "serving_default", "describe"
 
 
 def versions(base: Path) -> list[Path]:
-    """The published versions, oldest first."""
+    """Returns the folders of the published versions, oldest first."""
     numbered = (path for path in base.glob("*") if re.fullmatch("[0-9]{1,18}", path.name))
     return sorted(filter(Path.is_dir, numbered), key=lambda path: int(path.name))
 
 
 def models(folder: Path) -> list[str]:
-    """The names of the export directories in a folder."""
+    """Returns the names of the export directories in a folder."""
     return [base.name for base in sorted(folder.glob("*")) if versions(base)]
 
 
 def is_name(name: str) -> bool:
-    """A served name is part of a URL."""
+    """Returns True if the name is valid for a served model, where it becomes part of a URL."""
     return bool(re.fullmatch(r"\w[\w.-]*", name, re.ASCII))
 
 

@@ -10,9 +10,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE, Model, load
+from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE, TrainedModel
 from zoo.core.problem import Endpoint
-from zoo.core.types import PathLike
 from zoo.errors import first_few, require
 from zoo.exporting import deployment, layout
 from zoo.exporting.layout import versions
@@ -22,12 +21,8 @@ from zoo.files import atomic, records
 _log = logging.getLogger(__name__)
 
 
-def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False) -> Path:
-    """Verifies and publishes the next version under `export_dir`, and returns its folder.
-
-    Refuses to remove or change a signature that the newest version there has, unless forced.
-    """
-    model, base = load(model), Path(export_dir)
+def export(model: TrainedModel, base: Path, force: bool = False) -> Path:
+    """Verifies and publishes the next version under `base`, and returns the version's folder."""
     require(not base.is_file(), f"{base} is a file. Name a folder to export to.")
     require(
         not (base / layout.GRAPH_FILE).exists(),
@@ -55,7 +50,7 @@ def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _write(model: Model, endpoints: Mapping[str, Endpoint], folder: Path) -> None:
+def _write(model: TrainedModel, endpoints: Mapping[str, Endpoint], folder: Path) -> None:
     import keras
 
     from zoo.exporting import servable
@@ -93,7 +88,7 @@ def _check_compatible(old: Mapping[str, str], new: Mapping[str, str], published:
     )
 
 
-def _check_positions(model: Model, published: Path) -> None:
+def _check_positions(model: TrainedModel, published: Path) -> None:
     record = published / layout.EXTRA_FOLDER / RECORD_FILE
     old = records.read_record(record, "arguments")["arguments"] if record.exists() else {}
     for name in model.problem.positional:

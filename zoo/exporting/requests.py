@@ -13,9 +13,9 @@ from zoo.exporting.deployment import MAX_BATCH_ROWS
 
 
 def padded(rows: Sequence[np.ndarray], dtype: type, length: int = 1) -> np.ndarray:
-    """Joins rows of different sizes with zeros, each to at least `length` entries.
+    """Stacks arrays of different sizes, zero-padding each to at least `length` entries.
 
-    No axis is left empty, since TF Serving cannot pad nothing.
+    No axis is left empty, because TF Serving cannot pad an empty tensor.
     """
     shape = np.max([np.shape(row) for row in rows], axis=0).clip(1)
     joined: np.ndarray = np.zeros((len(rows), max(shape[0], length), *shape[1:]), dtype)
@@ -25,7 +25,7 @@ def padded(rows: Sequence[np.ndarray], dtype: type, length: int = 1) -> np.ndarr
 
 
 def only_row(reply: Arrays, *tolerated: str) -> Arrays:
-    """The answer to a request of one row. A status other than `ok` or these is an error."""
+    """Unpacks a one-row reply. Raises `UserError` unless its status is `ok` or `tolerated`."""
     row = {name: rows[0] for name, rows in reply.items()}
     require(row["status"] in ("ok", *tolerated), f"The export refuses it: {row['status']}.")
     return row
@@ -34,7 +34,7 @@ def only_row(reply: Arrays, *tolerated: str) -> Arrays:
 def predict_table(
     predict: Predict, request: Arrays, most_rows: int = MAX_BATCH_ROWS, first_row: int = 1
 ) -> Arrays:
-    """The reply to any number of rows, asked in parts that a server takes. All must be `ok`."""
+    """Sends any number of rows in batches of `most_rows`. Raises unless every status is `ok`."""
     count = len(next(iter(request.values())))
     replies = [
         predict({name: np.array(rows[start:][:most_rows]) for name, rows in request.items()})
@@ -47,7 +47,7 @@ def predict_table(
 
 
 def to_lists(name: str, array: np.ndarray) -> Any:
-    """Nested lists, in which a float32 has no more digits than it needs."""
+    """Converts a tensor to nested lists for JSON, with each float32 in its shortest form."""
 
     def text(value: bytes | str) -> str | Json:
         if isinstance(value, str):

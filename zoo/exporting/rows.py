@@ -1,4 +1,4 @@
-"""Parts for signatures that give each row a status of its own."""
+"""Helpers for serving signatures that validate each row and return a status for it."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ Tensors = Mapping[str, Tensor]
 def specs(
     **row_shapes_and_types: tuple[tuple[int | None, ...], tf.DType],
 ) -> dict[str, tf.TensorSpec]:
-    """Named inputs, each with a batch axis before its row's shape."""
+    """Builds named input specs from `name=(row_shape, dtype)`, adding a leading batch axis."""
     return {
         name: tf.TensorSpec([None, *shape], dtype, name)
         for name, (shape, dtype) in row_shapes_and_types.items()
@@ -25,11 +25,11 @@ def row_by_row(
     inputs: Mapping[str, tf.TensorSpec],
     row_outputs: Mapping[str, tf.TensorSpec],
 ) -> Callable[[Tensors], Tensors]:
-    """A `tf.function` that answers each row alone, so none can depend on a neighbour.
+    """Builds a `tf.function` that calls `answer` on each row, so that rows are independent.
 
-    An output whose length varies has a `tf.RaggedTensorSpec`, and is padded with -1.
+    Give an output of varying length a `tf.RaggedTensorSpec`; it is padded with -1.
     """
-    # With a closure, TensorFlow would take all exports' first traces for one function's retracing.
+    # With a closure, TensorFlow would mistake the first traces of different exports for retracing.
     function = functools.partial(_answer_rows, answer, row_outputs)
     return tf.function(function, input_signature=[inputs], autograph=False)
 
@@ -44,7 +44,7 @@ def _answer_rows(
 
 
 def cut(row: Tensors, counted_by: Mapping[str, str]) -> tuple[Tensors, dict[str, Tensor]]:
-    """The row without its padding; and for `if_ok`, that each list is as long as its count."""
+    """Trims each list in a row to its count. Also returns `if_ok` checks that none is too short."""
     lists = {name: row[name][: row[count]] for name, count in counted_by.items()}
     checks = {
         f"{name} has fewer than {count} entries": tf.shape(row[name])[0] >= row[count]
@@ -54,7 +54,7 @@ def cut(row: Tensors, counted_by: Mapping[str, str]) -> tuple[Tensors, dict[str,
 
 
 def range_checks(row: Tensors, limits: Mapping[str, tuple[float, float]]) -> dict[str, Tensor]:
-    """For `if_ok`: that every entry of each named input is within its limits, and not NaN."""
+    """Returns `if_ok` checks that every entry of each named input is within limits and not NaN."""
     return {
         f"{name} must be from {low:g} to {high:g}": within(row[name], low, high)
         for name, (low, high) in limits.items()
@@ -70,7 +70,7 @@ def if_ok(
     answer: Callable[[], Tensors],
     refusal: Callable[[Tensor], Tensors],
 ) -> Tensors:
-    """The answer if all checks hold; else the refusal, given the first failed check's text."""
+    """Returns `answer()` if all checks hold, or else `refusal` of the first failed check's text."""
     failed = ~tf.stack(list(checks.values()))
     reply: Tensors = tf.cond(
         tf.reduce_any(failed),
@@ -81,7 +81,7 @@ def if_ok(
 
 
 def statuses(checks: Mapping[str, Tensor]) -> Tensor:
-    """For a whole batch at once: each row's first failed check, or "ok"."""
+    """Returns the text of each row's first failed check, or "ok", for a whole batch at once."""
     status = tf.constant("ok")
     for complaint, holds in reversed(list(checks.items())):
         status = tf.where(holds, status, complaint)

@@ -1,4 +1,4 @@
-"""One version of an export, run as TF Serving runs it: a bare graph, fed by tensor names."""
+"""Running one version of an export as TF Serving does: as a graph in a session, fed by name."""
 
 import weakref
 from collections.abc import Iterator, Mapping
@@ -15,14 +15,14 @@ from zoo.exporting.layout import DEFAULT_SIGNATURE, EXTRA_FOLDER, WARMUP_FILE
 from zoo.exporting.statuses import ServingError
 
 TIMEOUT_SECONDS = 30.0
-"""TF Serving's default. A request's loops are cancelled when it is up."""
+"""TF Serving's default timeout. A request that exceeds it is cancelled."""
 
-# The loader that TensorFlow recommends instead does not run a graph as TF Serving does.
+# Hide the loader's deprecation warning: its replacement does not run graphs as TF Serving does.
 tf.get_logger().addFilter(lambda record: "saved_model.loader_impl" not in record.getMessage())
 
 
 class Servable:
-    """Safe to call from many threads. It is unloaded when the last of them lets go of it."""
+    """A loaded SavedModel. It is thread-safe, and unloads when its last reference is dropped."""
 
     def __init__(self, folder: Path):
         self.folder = folder
@@ -34,7 +34,7 @@ class Servable:
         self.signatures: dict[str, meta_graph_pb2.SignatureDef] = dict(loaded.signature_def)
 
     def predict(self, name: str, request: Arrays, timeout: float = TIMEOUT_SECONDS) -> Arrays:
-        """Strings come back as bytes."""
+        """Runs the signature `name` on a request. String outputs are returned as bytes."""
         signature = self.signatures[name]
         for key, tensor in signature.inputs.items():
             declared = tf.TensorShape(tensor.tensor_shape)
@@ -52,7 +52,7 @@ class Servable:
     def answer(
         self, request: predict_pb2.PredictRequest, max_values: int, timeout: float = TIMEOUT_SECONDS
     ) -> Arrays:
-        """As `predict`, for a gRPC request."""
+        """Validates a gRPC request, runs it, and returns the outputs that it asks for."""
         name = request.model_spec.signature_name or DEFAULT_SIGNATURE
         if name not in self.signatures:
             raise ServingError("FAILED_PRECONDITION", f'Serving signature key "{name}" not found.')
@@ -66,7 +66,7 @@ class Servable:
         for key in request.output_filter:
             if key not in outputs:
                 raise ServingError.invalid(f"output tensor alias not found in signature: {key}")
-        # One value may stand for a whole tensor, so a small message can ask for any memory.
+        # A TensorProto can fill any shape from one value, so a small message can be huge unpacked.
         if sum(map(_size, request.inputs.values())) > max_values:
             raise ServingError("RESOURCE_EXHAUSTED", "The request's tensors are too large")
         arrays = {key: _to_array(key, request.inputs[key], inputs[key].dtype) for key in inputs}
@@ -82,7 +82,7 @@ class Servable:
 
 
 def write_warmup(endpoints: Mapping[str, Endpoint], path: Path) -> None:
-    """One record per signature, of its example."""
+    """Writes TF Serving's warm-up file, with each signature's example request as one record."""
     with tf.io.TFRecordWriter(str(path)) as writer:
         for name, endpoint in endpoints.items():
             log = prediction_log_pb2.PredictionLog()
@@ -101,7 +101,7 @@ def _warmup_requests(path: Path) -> Iterator[predict_pb2.PredictRequest]:
 
 
 def _size(tensor: tf.compat.v1.TensorInfo) -> float:
-    """How many values it unpacks to, where a string counts by its length."""
+    """Returns the unpacked size of a tensor: its values, plus the bytes of a repeated string."""
     values = np.prod([float(max(axis.size, 1)) for axis in tensor.tensor_shape.dim])
     filler = len(tensor.string_val[-1]) if tensor.string_val else 0
     return float(values + max(values - len(tensor.string_val), 0) * filler)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.model import Model
+from zoo.core.model import TrainedModel
 from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting.layout import RECORD_SIGNATURE
@@ -15,12 +15,15 @@ from zoo.exporting.rows import Tensors
 from zoo.files.records import FORMAT_VERSION
 
 
-def signatures_of(model: Model) -> dict[str, Endpoint]:
-    endpoints = {**model.problem.endpoints(model.network), RECORD_SIGNATURE: _describe(model)}
+def signatures_of(model: TrainedModel) -> dict[str, Endpoint]:
+    endpoints = {
+        **model.problem.load_task().endpoints(model.network),
+        RECORD_SIGNATURE: _describe(model),
+    }
     return {name: _guarded(endpoint) for name, endpoint in endpoints.items()}
 
 
-def _describe(model: Model) -> Endpoint:
+def _describe(model: TrainedModel) -> Endpoint:
     """No server hands out `assets.extra`, and a client must know the model's apps or columns."""
     public = dataclasses.replace(model.record, imports=[], facts={})
     record = json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(public)})

@@ -1,4 +1,4 @@
-"""A refused request, in the terms of both of TF Serving's APIs."""
+"""The error for a refused request, with its gRPC status code and its HTTP status."""
 
 from zoo.errors import ZooError
 
@@ -26,7 +26,7 @@ class ServingError(ZooError):
 
     @classmethod
     def from_tensorflow(cls, number: int, message: str) -> "ServingError":
-        """Drops the stack traces that TensorFlow's Python side puts around the cause."""
+        """Converts a TensorFlow error, dropping the Python stack traces around its cause."""
         import grpc
 
         code = next(code for code in grpc.StatusCode if code.value[0] == number)

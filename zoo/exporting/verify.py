@@ -47,7 +47,7 @@ def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
             raise ZooError(f"The export's '{output}' of '{name}' lacks the leading batch axis.")
         if not _same(reply[output], live.numpy()):
             raise ZooError(f"The export's '{output}' of '{name}' differs from the live model's.")
-    # The last row alone has lost both its neighbours and its position.
+    # Sent alone, the last row has no neighbours and a new position, yet its answer must not change.
     for output, alone in servable.predict(name, _last_row(example)).items():
         unpadded = (slice(-1, None), *map(slice, np.shape(alone)[1:]))
         if not _same(alone, reply[output][unpadded]):
@@ -55,7 +55,7 @@ def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
 
 
 def describe_signatures(folder: Path) -> dict[str, str]:
-    """The type and shape of each `signature/input/name` and `signature/output/name`."""
+    """Returns the type and shape of each `signature/input/name` and `signature/output/name`."""
     return {
         f"{name}/{side}/{key}": f"{tf.as_dtype(t.dtype).name}{tf.TensorShape(t.tensor_shape)}"
         for name, signature in _meta_graph(folder).signature_def.items()
@@ -76,7 +76,7 @@ def _meta_graph(folder: Path) -> meta_graph_pb2.MetaGraphDef:
 
 
 def _check_ops(meta_graph: meta_graph_pb2.MetaGraphDef) -> None:
-    """Graph mode here has a Python interpreter and XLA at hand; the server has neither."""
+    """Rejects Python ops and forced XLA, which run in this process but not in TF Serving."""
     functions = meta_graph.graph_def.library.function
     nodes = [*meta_graph.graph_def.node, *(node for f in functions for node in f.node_def)]
     if any(node.op in _PYTHON_OPS for node in nodes):

@@ -1,1 +1,1 @@
-"""Tolerant reading and atomic writing."""
+"""Reading users' files in their many formats, and writing files atomically."""

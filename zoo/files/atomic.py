@@ -1,4 +1,4 @@
-"""Writing files so that a reader, or a crash, never meets half of one."""
+"""Atomic writes, so that neither a concurrent reader nor a crash sees a partly written file."""
 
 import contextlib
 import errno
@@ -16,7 +16,10 @@ FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextlib.contextmanager
 def naming_a_full_disk(target: object, advice: str = "") -> Iterator[None]:
-    """Python, Arrow, HDF5 and TensorFlow each have their own error for it, but the same words."""
+    """Turns a full-disk error into a `ZooError` that names `target`.
+
+    Python, Arrow, HDF5 and TensorFlow raise different types, so it is recognised by its message.
+    """
     try:
         yield
     except Exception as error:
@@ -29,7 +32,7 @@ def naming_a_full_disk(target: object, advice: str = "") -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path with the same ending, which becomes `path` if the block succeeds."""
+    """Yields a temporary path with the same suffix, which replaces `path` on success."""
     with naming_a_full_disk(path):
         if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
             yield path
@@ -55,7 +58,7 @@ def write_json(path: Path, content: object) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Refuses an output path before any work is spent on its content."""
+    """Raises `UserError` unless `path` can be written. Call it before any slow work."""
     require(not path.is_dir(), f"{path} is a folder. Name a file to write.")
     require(path.parent.is_dir(), f"{path}: the folder {path.parent} does not exist. Create it.")
     writable = os.access(path if path.exists() else path.parent, os.W_OK)

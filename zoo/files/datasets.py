@@ -11,7 +11,7 @@ from zoo.errors import require
 SUFFIXES = (".csv", ".tsv", ".gz", ".parquet", ".xlsx")
 
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")
-# These formats keep deleted and replaced rows in their files, and say so only in their logs.
+# The transaction logs of formats whose data files still hold deleted and replaced rows.
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _PART_NAME = re.compile(r"part[-._]\d.*|(data_\d+|0\d{4,}|[-0-9a-f]{32,}\b.*)\.parquet")
 _PARTITION = re.compile(r"(\w[^=]*)=(.*)")
@@ -19,14 +19,14 @@ _NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 def natural_key(name: object) -> tuple[list[Any], str]:
-    """Sorts `t2` before `t10`."""
+    """Returns a sort key that compares digits as numbers, so that `t2` comes before `t10`."""
     parts: list[Any] = re.split(r"([0-9]{1,18})", str(name))
     parts[1::2] = map(int, parts[1::2])
     return parts, str(name)
 
 
 def files_in(folder: Path, suffixes: Sequence[str], hidden: str = ".") -> list[Path]:
-    """The files with these endings at any depth, but for names that start with one of `hidden`."""
+    """Lists files with these suffixes recursively, except names that start with a `hidden` mark."""
     found = (
         file
         for file in folder.rglob("*")
@@ -38,12 +38,12 @@ def files_in(folder: Path, suffixes: Sequence[str], hidden: str = ".") -> list[P
 
 
 def parts_of(source: Path) -> list[Path]:
-    """The files of a dataset in order, or the file itself."""
+    """Returns the part files of a dataset folder in order, or `[source]` for a single file."""
     return files_in(source, SUFFIXES, hidden="._") if source.is_dir() else [source]
 
 
 def is_dataset(folder: Path) -> bool:
-    """Whether the folder's name, its marker files or its files' names show it to be one table."""
+    """Returns True if the folder's name, marker files or file names show that it is one table."""
     if not (parts := [part.relative_to(folder) for part in parts_of(folder)]):
         return False
     return (
@@ -63,7 +63,7 @@ def refuse_logged_formats(folder: Path) -> None:
 
 
 def partition_values(folder: Path, part: Path) -> dict[str, str]:
-    """The columns that are stored in the names of folders, such as `region=north`."""
+    """Returns the partition columns that a part's folder names encode, such as `region=north`."""
     matches = map(_PARTITION.fullmatch, part.relative_to(folder).parts[:-1])
     pairs = (map(urllib.parse.unquote, found.groups()) for found in matches if found)
     return {name: "" if value in _NULL_PARTITIONS else value for name, value in pairs}

@@ -1,8 +1,8 @@
-"""Turning a file's bytes into text.
+"""Decoding a file's bytes to text.
 
-A file is Unicode unless the user names its encoding. The one exception is Windows-1252, alone or
-mixed with UTF-8, which Excel writes in the West and which every release has read. No codec or
-detection library reads that mixture.
+A file is read as Unicode unless the user names its encoding. The one fallback is Windows-1252,
+which Excel writes in Western locales, alone or mixed with UTF-8. No codec or detection library
+reads that mixture.
 """
 
 import codecs
@@ -40,18 +40,22 @@ def check_encoding(encoding: str | None) -> None:
         ) from None
 
 
+def marked_encoding(start: bytes) -> str | None:
+    """Returns the encoding that a file's byte order mark names, if it has one."""
+    return next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+
+
 class Decoder:
-    """Decodes one file, block after block.
+    """An incremental decoder for one file.
 
     Args:
-        source: The file's name, for the warning.
-        start: Its first bytes. A byte order mark there overrides `encoding`.
+        source: The file's name, for the warning about the fallback.
+        start: The file's first bytes. A byte order mark in them overrides `encoding`.
         encoding: The value of `--encoding`.
     """
 
     def __init__(self, source: object, start: bytes, encoding: str | None):
-        marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-        self._source, self._name = source, marked or encoding or "utf-8"
+        self._source, self._name = source, marked_encoding(start) or encoding or "utf-8"
         self._may_be_windows = encoding is None and self._name == "utf-8"
         self._decoder = codecs.getincrementaldecoder(self._name)()
 
@@ -71,4 +75,4 @@ class Decoder:
             self._decoder.errors = "zoo.cp1252"
             text = self._decoder.decode(block, final)
         require("\0" not in text, _NOT_TEXT)
-        return text.replace("\ufeff", "")  # Joined files have byte order marks in their middle.
+        return text.replace("\ufeff", "")  # Concatenated files have byte order marks inside.

@@ -1,4 +1,4 @@
-"""Saving plots, without a display."""
+"""Drawing and saving Matplotlib figures in a common style, without a display."""
 
 import contextlib
 import itertools
@@ -20,14 +20,14 @@ _STYLE = {
     "axes.spines.right": False,
     "figure.titlesize": 12,
     "legend.frameon": False,
-    "text.parse_math": False,  # Users' names stay text, even with $ signs.
+    "text.parse_math": False,  # A $ in a user's label must not start math text.
 }
 # Where installed, these draw the Chinese, Japanese and Korean that Matplotlib's own font lacks.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Hiragino Sans", "Arial Unicode MS")
 
 
 def check_path(path: Path, may_be_gif: bool = False) -> None:
-    """Refuses a plot's path before any work is spent on it."""
+    """Raises `UserError` unless a plot can be saved at `path`. Call it before any slow work."""
     suffixes = [".png", ".svg", ".pdf", *([".gif"] if may_be_gif else [])]
     require(
         path.suffix.lower() in suffixes, f"{path}: a plot's name must end in {either(suffixes)}."
@@ -37,7 +37,12 @@ def check_path(path: Path, may_be_gif: bool = False) -> None:
 
 @contextlib.contextmanager
 def drawing(path: Path) -> Iterator["Figure"]:
-    """Yields an empty figure, and saves it to `path`."""
+    """Yields an empty figure, and saves it atomically to `path` when the block ends.
+
+    Example:
+        with figures.drawing(Path("loss.png")) as figure:
+            figure.subplots().plot(losses)
+    """
     with _new_figure() as figure:
         yield figure
         with atomic.replacing(path) as scratch:
@@ -45,14 +50,19 @@ def drawing(path: Path) -> Iterator["Figure"]:
 
 
 def film(path: Path, animate: Callable[["Figure"], Iterator[None]]) -> None:
-    """Saves a GIF, with a frame for each time that `animate` yields."""
+    """Saves an animated GIF at 12 frames per second.
+
+    Args:
+        path: The file to write.
+        animate: A generator function that draws on the figure and yields after each frame.
+    """
     from matplotlib.animation import PillowWriter
 
     writer = PillowWriter(fps=12)
     with _new_figure() as figure, atomic.replacing(path) as scratch:
         frames = animate(figure)
         next(frames)
-        # Laid out once, so that the frames do not wobble and are quick to draw.
+        # The layout is computed once, so that frames do not jitter and are quick to draw.
         figure.draw_without_rendering()
         figure.set_layout_engine("none")
         with writer.saving(figure, scratch, dpi=80):
@@ -75,19 +85,22 @@ def _new_figure() -> Iterator["Figure"]:
 
 
 def use_log_scale(axes: "Axes") -> None:
-    """On the y axis, after plotting. Matplotlib's own labels need the maths that is off here."""
+    """Makes the y axis logarithmic, with plain numbers as labels. Call it after plotting.
+
+    Matplotlib's own logarithmic labels need math text, which this module turns off.
+    """
     from matplotlib.ticker import AutoLocator, NullLocator
 
     axes.set_yscale("log")
     low, high = axes.get_ylim()
-    if high < 5 * low:  # Logarithmic ticks would leave all from 1 to 2 without a label.
+    if high < 5 * low:  # Logarithmic ticks would leave the range from 1 to 2 unlabelled.
         axes.yaxis.set(major_locator=AutoLocator(), minor_locator=NullLocator())
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("{x:g}" if high < 20 * low else "")
 
 
 def use_whole_ticks(*along: "Axis") -> None:
-    """For axes that count things."""
+    """Puts ticks only at integers on the given axes, such as `axes.xaxis`."""
     from matplotlib.ticker import MaxNLocator
 
     for axis in along:
@@ -97,15 +110,15 @@ def use_whole_ticks(*along: "Axis") -> None:
 
 
 def set_title(figure: "Figure", answer: Mapping[str, Any], result: str) -> None:
-    """Every picture of an answer says which method gave it, and what came of it."""
+    """Sets the standard title of an answer's plot: the name of its method, then `result`."""
     figure.suptitle(f"{answer['method']}: {result}")
 
 
 def colours(count: int) -> list[Any]:
-    """Distinct colours for up to 60 things; they repeat after that."""
+    """Returns `count` colours. The first 60 are distinct, and then they repeat."""
     from matplotlib import colormaps
 
-    # The first map pairs each strong colour with a pale one, and the strong ones go first.
+    # tab20 alternates strong and pale colours. The strong ones are used first.
     palette = [colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
     palette += [colormaps[name](n) for name in ("tab20b", "tab20c") for n in range(20)]
     return [palette[n % len(palette)] for n in range(count)]

@@ -1,6 +1,7 @@
-"""Checking parsed JSON, or the plain Python objects that stand for it.
+"""Checks of single values in parsed JSON, or in the equivalent Python and NumPy objects.
 
-Each function takes the `name` by which its messages call the content.
+The `name` argument is what an error message calls the value. To validate a whole input, declare
+it with `zoo.files.schema`, which builds on these checks.
 """
 
 import functools
@@ -15,12 +16,13 @@ import numpy as np
 from zoo.errors import UserError, require, suggest, warn_once
 
 _REMARK = re.compile(r"[$_].*|name|(comment|description|note|remark)s?")
+_NOT_NUMBERS = bool, np.bool_, np.complexfloating
 
 
 def is_list(content: Any) -> bool:
     if isinstance(content, np.ndarray):
         return content.ndim > 0
-    return isinstance(content, list | tuple | range)
+    return isinstance(content, (list, tuple, range))
 
 
 def mismatch(content: Any, name: str, wanted: str) -> UserError:
@@ -30,7 +32,7 @@ def mismatch(content: Any, name: str, wanted: str) -> UserError:
 
 @functools.lru_cache(maxsize=256)
 def bare_key(key: object) -> str:
-    """The same for `max_replicas`, `Max Replicas` and `maxReplicas`."""
+    """Normalises a key, so that `max_replicas`, `Max Replicas` and `maxReplicas` are equal."""
     return re.sub(r"(?<=.)[\s_-]", "", str(key).strip().lower())
 
 
@@ -42,12 +44,22 @@ def fields(
     *,
     example: str | None = None,
     warn_of: str | None = None,
-    keep_nulls: bool = True,
 ) -> dict[str, Any]:
-    """An object's values, by key as `required` and `optional` spell it.
+    """Checks the keys of a JSON object, ignoring their case, spaces, hyphens and underscores.
 
-    Remarks, such as `comment` or `$schema`, are dropped. Any other unknown key is refused, since
-    what it asks for would go undone. With `warn_of`, as in "a task", it only draws a warning.
+    Remarks, such as `comment` or `$schema`, are dropped. Any other unknown key is an error, because
+    it may state a constraint that would be ignored.
+
+    Args:
+        content: The object to check.
+        name: What error messages call the object, such as "the job".
+        required: The keys that must be present.
+        optional: The other keys that are allowed.
+        example: A valid object for error messages to show.
+        warn_of: If given, as in "a task", an unknown key draws a warning instead of an error.
+
+    Returns:
+        The values, including nulls, under the keys as `required` and `optional` spell them.
     """
     example, keys = example or json.dumps(dict.fromkeys(required, "...")), (*required, *optional)
     if not isinstance(content, Mapping):
@@ -57,7 +69,8 @@ def fields(
     unknown = []
     for written, value in content.items():
         if key := known.get(bare_key(written)):
-            require(key not in found, f"{name} has '{key}' twice, spelt two ways. Keep one.")
+            if key in found:
+                raise UserError(f"{name} has '{key}' twice, spelt two ways. Keep one.")
             found[key] = value
         elif not _REMARK.fullmatch(bare_key(written)):
             unknown.append(str(written)[:40])
@@ -66,22 +79,15 @@ def fields(
         raise UserError(f"{name} has the unknown key '{unknown[0]}'. {hint}")
     for key in unknown:
         warn_once(f"The key '{key}' of {warn_of} is ignored.")
-    found = {key: value for key, value in found.items() if keep_nulls or value is not None}
     for key in required:
         require(key in found, f"{name} has no '{key}'. Write it as in {example}.")
     return found
 
 
-def listed(content: Any, name: str, example: str) -> Sequence[Any]:
-    if not is_list(content):
-        raise mismatch(content, name, f"a list such as {example}")
-    return content
-
-
 def to_float(value: Any) -> float | None:
-    """A number of any type, or in text. True and false are none."""
+    """Converts a number of any type, or in text. Returns None for anything else, even a boolean."""
     try:
-        return None if isinstance(value, bool | np.bool_ | np.complexfloating) else float(value)
+        return None if isinstance(value, _NOT_NUMBERS) else float(value)
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -98,26 +104,20 @@ def whole(value: Any, name: str, least: int, most: int, kind: str = "a whole num
     return int(read)
 
 
-def identifier(value: Any, name: str) -> str | int:
-    if isinstance(value, str):
-        return str(value)
-    if (read := to_float(value)) is None or not read.is_integer():
-        raise mismatch(value, name, "text or a whole number")
-    return int(value)
-
-
 def rows(content: Any, name: str, example: str) -> np.ndarray:
-    """Equally long rows of numbers, with NaN for null."""
+    """Converts equally long rows of numbers to a float array, in which null becomes NaN."""
     if hasattr(content, "__array__"):
         content = np.asarray(content)
-    for index, row in enumerate(listed(content, name, example)):
+    if not is_list(content):
+        raise mismatch(content, name, f"a list such as {example}")
+    for index, row in enumerate(content):
         if not is_list(row):
             raise mismatch(row, f"{name}[{index}]", f"a list, as in {example}")
         require(
             len(row) == len(content[0]),
             f"{name}[{index}] has {len(row):,} numbers, and the first {len(content[0]):,}.",
         )
-        # A look at every cell would take minutes for the largest matrices.
+        # Converting every cell in Python would take minutes for the largest matrices.
         if not _are_plain_numbers(row):
             for column, value in enumerate(row):
                 if value is not None and to_float(value) is None:

@@ -6,8 +6,8 @@ from typing import Any
 from zoo.errors import require
 from zoo.files import atomic, text
 
-FORMAT_VERSION = 1
-"""Raise it, and migrate in `parse_record`, when anything stored changes its meaning or layout."""
+FORMAT_VERSION = 2
+"""Raise it, and migrate in `zoo.compat`, when anything stored changes its meaning or layout."""
 
 
 def write_record(path: Path, content: dict[str, Any]) -> None:
@@ -20,7 +20,7 @@ def read_record(path: Path, *keys: str) -> dict[str, Any]:
 
 
 def parse_record(written: str, *keys: str) -> dict[str, Any]:
-    """The record's values for `keys`. Refuses one that a later release wrote."""
+    """Returns the record's values for `keys`, and refuses a record that a later release wrote."""
     content = text.parse_json(written)
     version = content.get("format_version") if isinstance(content, dict) else None
     require(isinstance(version, int), "this file was not written by zoo.")

@@ -1,4 +1,9 @@
-"""Reading text and JSON as people really save them."""
+"""Reading text and JSON files, with errors that tell the user what to fix.
+
+Example:
+    with text.naming(path):
+        content = text.parse_json(text.read_text(path, max_bytes=1 << 20))
+"""
 
 import contextlib
 import functools
@@ -12,7 +17,7 @@ from zoo.errors import UserError, either, require
 from zoo.files import datasets, plain
 from zoo.files.decoding import Decoder
 
-# By the text at which parsing stopped.
+# Advice for common JSON mistakes, keyed by a pattern for the text at which parsing stopped.
 _JSON_FIXES = {
     "//|/\\*|#": "Remove the comment.",
     "```": "Remove the ``` lines.",
@@ -23,7 +28,7 @@ _JSON_FIXES = {
 
 @contextlib.contextmanager
 def naming(source: object) -> Iterator[None]:
-    """Puts a file's name, unless that is None, before any user error raised inside."""
+    """Prefixes any `UserError` raised in the block with `source`, unless that is None."""
     try:
         yield
     except UserError as error:
@@ -33,7 +38,17 @@ def naming(source: object) -> Iterator[None]:
 
 
 def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
-    """The file's text with `\\n` line ends. It is Unicode, unless `encoding` names another."""
+    """Returns a file's text, with line endings converted to `\\n`.
+
+    Args:
+        path: The file to read.
+        max_bytes: The largest file size to accept.
+        encoding: The file's encoding. By default it is read as Unicode, with Windows-1252 as the
+            fallback.
+
+    Raises:
+        UserError: The file is unreadable, too large, empty or not text.
+    """
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
@@ -46,7 +61,10 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
 
 
 def numbered_lines(content: str, first: int = 1) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, trimmed; one by one, so that a limit can stop them early."""
+    """Yields the number and the stripped text of each non-blank line, counting from `first`.
+
+    Lines are found lazily, so a caller that enforces a limit can stop early.
+    """
     number, position = first, 0
     for found in re.finditer(r"\S.*", content):
         number += content.count("\n", position, found.start())
@@ -55,12 +73,12 @@ def numbered_lines(content: str, first: int = 1) -> Iterator[tuple[int, str]]:
 
 
 def is_json(path: Path, content: str) -> bool:
-    """Whether the file's name or its first character says so."""
+    """Returns True if the file's name ends in .json, or its text starts with `{` or `[`."""
     return path.suffix.lower() == ".json" or bool(re.match(r"\s*[{\[]", content))
 
 
 def parse_json(text: str) -> Any:
-    """As `json.loads`, but a repeated key is an error rather than a silent loss."""
+    """Parses JSON. Raises `UserError` for a syntax error, and also for a duplicate key."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content: dict[str, Any] = {}
@@ -95,7 +113,7 @@ fields, is_list = plain.fields, plain.is_list
 
 
 def to_json(content: Any) -> str:
-    """As `json.dumps`, but arrays, NumPy's numbers and dataclasses are written too."""
+    """Serialises to JSON, with support for NumPy arrays, NumPy scalars and dataclasses."""
     return json.dumps(content, default=lambda x: x.tolist() if hasattr(x, "tolist") else vars(x))
 
 
@@ -103,9 +121,10 @@ natural_key = datasets.natural_key
 
 
 def list_inputs(path: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The file itself, or the files with one of the endings anywhere in the folder.
+    """Lists the inputs at `path`: the file itself, or a folder's matching files at any depth.
 
-    Where tables are wanted, a folder that holds one table in parts counts as one input.
+    If `suffixes` includes ".parquet", the caller reads tables, so a folder that holds one table in
+    several parts is listed as a single input.
     """
     require(path.exists(), f"{path}: no such file or folder.")
     if not path.is_dir():

@@ -1,7 +1,7 @@
-"""A choice among many items as a stack of small choices, over a tree of summaries.
+"""A hierarchical policy, which chooses among many items by descending a tree of summaries.
 
-Each level picks a group within the last one, down to an item. Choosing, and changing one item,
-touch only one path of the tree.
+Each level picks one group within the group that the level above picked, down to a single item.
+Both choosing an item and changing one touch only one path of the tree.
 """
 
 import dataclasses
@@ -13,53 +13,69 @@ import tensorflow as tf
 
 from zoo.core import loops, noise
 from zoo.core.policy import ILLEGAL_LOGIT
-from zoo.core.types import Tensor
+from zoo.core.types import Json, Shape, Tensor
+from zoo.layers.mlp import dense, inherited
 
 
 class Summary(NamedTuple):
-    """What is known of an item, or of a group of them. Groups lie along the last axis but one."""
+    """The features of items, or of groups of items, as `[..., items, features]`."""
 
     best: Tensor
-    """A group holds the maximum over its items. `ILLEGAL_LOGIT` stands for none."""
+    """Features of which a group keeps the maximum. `ILLEGAL_LOGIT` marks an illegal item."""
     total: Tensor
-    """A group holds the sum. The first entry counts the items, so it is 0 for padding."""
+    """Features of which a group keeps the sum. The first counts the items, and is 0 for padding."""
 
 
 Tree: TypeAlias = tuple[Summary, ...]
-"""From the top down, each level's candidates: `[..., parents, children, features]`."""
+"""The candidates of each level from the top down, as `[..., parents, children, features]`."""
 
 
+@keras.saving.register_keras_serializable(package="zoo")
 class Level(keras.layers.Layer):
-    """Corrects each candidate's prior logit, by nothing at first. Candidates share the weights."""
+    """Scores each candidate against a query, with the same weights for all. It starts at zero.
+
+    Args:
+        summary_size: The number of features of a candidate.
+        query_size: The number of features of the query.
+        width: The size of the hidden layer.
+    """
 
     def __init__(self, summary_size: int, query_size: int, width: int, **kwargs: Any):
         super().__init__(**kwargs)
-        self.candidate = keras.layers.Dense(width)
-        self.query = keras.layers.Dense(width, use_bias=False)
-        self.logit = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
-        for layer, size in (
-            (self.candidate, summary_size),
-            (self.query, query_size),
-            (self.logit, width),
-        ):
-            layer.build((None, size))
+        self.summary_size, self.query_size, self.width = summary_size, query_size, width
+        plain = {"use_bias": False, **inherited(self)}
+        self.candidate = dense(summary_size, width, name="candidate", **inherited(self))
+        self.query = dense(query_size, width, name="query", **plain)
+        self.logit = dense(width, 1, name="logit", kernel_initializer="zeros", **plain)
         self.built = True
 
-    def correction(self, candidates: Tensor, query: Tensor) -> Tensor:
+    def call(self, candidates: Tensor, query: Tensor) -> Tensor:
+        """Maps candidates `[..., C, summary_size]` and query `[..., query_size]` to `[..., C]`."""
         hidden = self.candidate(candidates) + self.query(query)[..., None, :]
         return self.logit(tf.tanh(hidden))[..., 0]
 
+    def compute_output_shape(self, candidates_shape: Shape) -> Shape:
+        return candidates_shape[:-1]
 
+    def get_config(self) -> Json:
+        names = "summary_size", "query_size", "width"
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+@keras.saving.register_keras_serializable(package="zoo")
 class PolicyStack(keras.layers.Layer):
-    """`depth` levels of `branching` candidates each, but for the top, which takes all there are.
+    """Chooses one of many items through `depth` small choices.
+
+    Calling the layer gives the probability of every item. A policy that must not visit every item
+    keeps a tree instead, with `build_tree` and `update`, and asks for its `distribution`.
 
     Args:
-        branching: Candidates of a level.
-        depth: Levels.
-        summary_size: Features of a candidate: those that `select` gives beside the prior logit,
-            and those of `Summary.total` beside the count.
-        query_size: Features of what is being placed.
-        width: Of each level's network. With 0 there is none, and levels follow the prior logits.
+        branching: The number of candidates at each level. The top level takes all that remain.
+        depth: The number of levels.
+        summary_size: The number of features of a candidate. They are those of `Summary.best` after
+            its prior logit, and those of `Summary.total` after its count.
+        query_size: The number of features of whatever is being placed.
+        width: The hidden size of each level's network. With 0, levels follow the prior logits.
     """
 
     def __init__(
@@ -71,13 +87,41 @@ class PolicyStack(keras.layers.Layer):
         width: int,
         **kwargs: Any,
     ):
-        super().__init__(**kwargs)
-        self.branching, self.depth = branching, depth
-        self.levels = [Level(summary_size, query_size, width) for _ in range(depth * (width > 0))]
+        # Inputs stay float32, since float16 cannot hold ILLEGAL_LOGIT.
+        super().__init__(**{"autocast": False, **kwargs})
+        self.branching, self.depth, self.width = branching, depth, width
+        self.summary_size, self.query_size = summary_size, query_size
+        self.levels = [
+            Level(summary_size, query_size, width, name=f"level_{index}", **inherited(self))
+            for index in range(depth if width else 0)
+        ]
         self.built = True
 
+    def call(self, best: Tensor, total: Tensor, query: Tensor) -> Tensor:
+        """Returns the log-probability of each item, `[B, N]`.
+
+        Args:
+            best: Each item's prior logit, then the features to take the maximum of; `[B, N, F]`.
+            total: A 1 for each item, and then the features to take the mean of; `[B, N, G]`.
+            query: `[B, query_size]`.
+        """
+        best, total, query = (tf.cast(x, tf.float32) for x in (best, total, query))
+        log_probs = tf.zeros_like(query[:, :1])
+        for depth, level in enumerate(self.build_tree(Summary(best, total))):
+            logits = self._logits(depth, level, query[:, None], tf.identity)
+            log_probs = log_probs[:, : tf.shape(logits)[1], None] + tf.nn.log_softmax(logits)
+            log_probs = tf.reshape(log_probs, [tf.shape(query)[0], -1])
+        return tf.ensure_shape(log_probs[:, : tf.shape(best)[1]], best.shape[:-1])
+
+    def compute_output_shape(self, best_shape: Shape) -> Shape:
+        return best_shape[:-1]
+
+    def get_config(self) -> Json:
+        names = "branching", "depth", "summary_size", "query_size", "width"
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
     def build_tree(self, items: Summary) -> Tree:
-        """The tree over items `[..., N, features]`."""
+        """Returns the tree over items `[..., N, features]`."""
         levels = []
         for _ in range(self.depth - 1):
             levels.append(Summary(*map(self._group, items, (ILLEGAL_LOGIT, 0.0))))
@@ -85,7 +129,7 @@ class PolicyStack(keras.layers.Layer):
         return (Summary(*(x[..., None, :, :] for x in items)), *reversed(levels))
 
     def update(self, tree: Tree, index: Tensor, item: Summary) -> Tree:
-        """The tree with the item `index` `[B, R]` replaced."""
+        """Returns the tree with one item of each rollout replaced. `index` is `[B, R]`."""
         levels = []
         for level in reversed(tree):
             levels.append(Summary(*loops.replace_at(level, index, item)))
@@ -94,32 +138,35 @@ class PolicyStack(keras.layers.Layer):
                 item = _pool(_children(levels[-1], index))
         return tuple(reversed(levels))
 
-    def choice(
+    def distribution(
         self, tree: Tree, query: Tensor, select: Callable[[Tensor], Tensor]
     ) -> "HierarchicalCategorical":
-        """The distribution over items.
+        """Returns the distribution over items, which scores only the paths that it is asked about.
 
         Args:
-            tree: From `build_tree` or `update`.
+            tree: What `build_tree` or `update` returned.
             query: `[..., query_size]`.
-            select: From `best` of some candidates, `[..., children, features]`, their prior logit
-                and then any other features that concern this query.
+            select: Takes `Summary.best` of some candidates, `[..., children, features]`, and
+                returns their prior logit followed by any other features that concern this query.
         """
 
         def logits(depth: int, parent: Tensor) -> Tensor:
-            candidates = _children(tree[depth], parent)
-            selected = select(candidates.best)
-            prior = selected[..., 0]
-            if not self.levels:
-                return prior
-            legal = prior > ILLEGAL_LOGIT / 2
-            means = tf.math.divide_no_nan(candidates.total[..., 1:], candidates.total[..., :1])
-            features = tf.concat([tf.where(legal[..., None], selected[..., 1:], 0.0), means], -1)
-            return prior + self.levels[depth].correction(features, query)
+            return self._logits(depth, _children(tree[depth], parent), query, select)
 
-        return HierarchicalCategorical(
-            logits, self.branching, self.depth, tf.zeros_like(query[..., 0], tf.int32)
-        )
+        root = tf.zeros_like(query[..., 0], tf.int32)
+        return HierarchicalCategorical(logits, self.branching, self.depth, root)
+
+    def _logits(
+        self, depth: int, candidates: Summary, query: Tensor, select: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        selected = select(candidates.best)
+        prior = selected[..., 0]
+        if not self.levels:
+            return prior
+        legal = prior > ILLEGAL_LOGIT / 2
+        means = tf.math.divide_no_nan(candidates.total[..., 1:], candidates.total[..., :1])
+        features = tf.concat([tf.where(legal[..., None], selected[..., 1:], 0.0), means], -1)
+        return prior + tf.cast(self.levels[depth](features, query), prior.dtype)
 
     def _group(self, items: Tensor, filler: float) -> Tensor:
         shape = tf.shape(items)
@@ -131,17 +178,17 @@ class PolicyStack(keras.layers.Layer):
 
 @dataclasses.dataclass(frozen=True)
 class HierarchicalCategorical:
-    """A distribution over items, with the methods of TFP's that policies need."""
+    """A distribution over the items of a tree, with the TFP methods that policies need."""
 
     logits: Callable[[int, Tensor], Tensor]
-    """From a level's number and the group chosen above it, the logits of its candidates."""
+    """Takes a level's number and the group chosen above it, and returns its candidates' logits."""
     branching: int
     depth: int
     root: Tensor
     """Zeros, in the batch's shape."""
 
     def mode(self) -> Tensor:
-        """The item reached by each level's likeliest choice."""
+        """Returns the item reached by each level's likeliest choice."""
         return self.descend(lambda _, logits: logits)
 
     def log_prob(self, item: Tensor) -> Tensor:
@@ -153,7 +200,7 @@ class HierarchicalCategorical:
         )
 
     def entropy(self, item: Tensor | None = None) -> Tensor:
-        """Summed over the choices on the way to an item, by default the mode.
+        """Returns the summed entropy of the choices on the way to an item, by default the mode.
 
         For a sampled item this is an unbiased estimate of the whole distribution's entropy.
         """

@@ -1,1 +1,1 @@
-"""SavedModel export, its verification, servers and their client."""
+"""Serving exported models over TF Serving's REST and gRPC APIs, and a client for them."""

@@ -30,7 +30,7 @@ def run(bases: Mapping[str, Path], listening: Listening) -> None:
     catalog.refresh()
     for name, base in bases.items():
         require(catalog.is_live(name), f"{base} holds no version that can be loaded.")
-    # Walking TensorFlow's objects at every full collection would stall requests.
+    # Otherwise every full garbage collection would scan TensorFlow's objects and stall requests.
     gc.freeze()
     with ThreadPoolExecutor(_WORKERS) as workers:
         asyncio.run(_serve(catalog, workers, listening))

@@ -26,12 +26,12 @@ class Version(NamedTuple):
 class _Failure(NamedTuple):
     message: str
     files: object
-    """What the folder held. A change means that it may be whole now."""
+    """The folder's listing at the time. If it changes, loading is retried at once."""
     time: float
 
 
 class Catalog:
-    """One thread refreshes it while others read. Each change is a single assignment."""
+    """The loaded models. Other threads read during a refresh, so each change is one assignment."""
 
     def __init__(self, bases: Mapping[str, Path]):
         self.bases = dict(bases)
@@ -40,7 +40,7 @@ class Catalog:
         self._failures: dict[Path, _Failure] = {}
 
     def refresh(self) -> None:
-        """The live version stays until its successor is loaded and warm."""
+        """Loads the newest version of each model. The old one serves until the new one is warm."""
         for name, base in self.bases.items():
             for folder in reversed(layout.versions(base)):
                 is_live = name in self._live and self._live[name].servable.folder == folder
@@ -93,7 +93,8 @@ class Catalog:
         try:
             servable = Servable(folder)
             servable.warm_up()
-        except Exception as error:  # A damaged SavedModel fails in many ways; none may stop us.
+        # A damaged SavedModel can raise any error, and must not stop the server.
+        except Exception as error:
             message = (str(error).strip() or repr(error)).splitlines()[0]
             if not failed or failed.message != message:
                 _log.warning("%s cannot be loaded, and is passed over: %s", folder, message)
@@ -116,5 +117,5 @@ def _listing(folder: Path) -> object:
         return sorted(
             (path, path.stat().st_size, path.stat().st_mtime) for path in folder.rglob("*")
         )
-    except OSError:  # It is changing under us.
+    except OSError:  # The folder changed while it was being listed.
         return None

@@ -1,19 +1,15 @@
-"""A model behind a server's REST API, as `solve` uses it. This does not import TensorFlow."""
+"""A client of TF Serving's REST API, for `solve --server`. It does not import TensorFlow."""
 
-import dataclasses
 import http.client
 import json
 import re
 import urllib.error
 import urllib.request
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from zoo.core import registry
-from zoo.core.model import Model, Record, load
-from zoo.core.problem import Method
+from zoo.core.model import RECORD_KEYS, Record
 from zoo.core.types import Arrays, Json
 from zoo.errors import UserError, ZooError, require
 from zoo.exporting import layout
@@ -22,53 +18,35 @@ from zoo.files import records, text
 
 # Longer than a server's own limit, so that its message arrives.
 _TIMEOUT_SECONDS = 120
-_METHODS = ("export", "best")  # The default, best, is whatever the server does.
 
 
-class ServedModel(Model):
-    """Keeps to the version that it first met, so that one answer never mixes two.
+class Client:
+    """Talks to one model on a server.
 
-    `name` is the served name. For a problem of your own, give the run directory instead: the
-    modules that define the problem are never taken from a server's word.
+    It keeps to the version that it first met, so that one answer never mixes two versions.
     """
 
     def __init__(self, server: str, name: str):
-        imports = []
-        if name in registry.shipped_models() or (Path(name) / "run.json").is_file():
-            local = load(name)
-            name, imports = local.served_name, local.record.imports
         layout.check_name(name, "Give --model the name under which it is served.")
-        self._server = (server if "://" in server else f"http://{server}").rstrip("/")
+        self.server = (server if "://" in server else f"http://{server}").rstrip("/")
         require(
-            bool(re.fullmatch(r"https?://[!-~]+", self._server)),
+            bool(re.fullmatch(r"https?://[!-~]+", self.server)),
             f"--server={server} must be the REST address, such as http://localhost:8501.",
         )
-        self.name, self._path = name, f"/v1/models/{name}"
+        self._path = f"/v1/models/{name}"
         states = self._exchange("", None, "model_version_status")
         ready = [int(each["version"]) for each in states if each["state"] == "AVAILABLE"]
-        require(bool(ready), f"{self._server} has no version of '{name}' ready. See its log.")
+        require(bool(ready), f"{self.server} has no version of '{name}' ready. See its log.")
         self._path += f"/versions/{max(ready)}"
+
+    def record(self) -> Record:
+        """Returns the record that the export gives of itself."""
         request = {"signature_name": layout.RECORD_SIGNATURE, "inputs": {"wanted": [True]}}
         (described,) = self._exchange(":predict", request, "outputs")
-        with text.naming(self._server + self._path):
-            keys = (field.name for field in dataclasses.fields(Record))
-            self.record = Record(**records.parse_record(described, *keys))
-        self.problem = registry.find_problem(self.record.problem, imports)
+        with text.naming(self.server + self._path):
+            return Record(**records.parse_record(described, *RECORD_KEYS))
 
-    def __repr__(self) -> str:
-        return f"zoo.load({self.name!r}, server={self._server!r})"
-
-    def check_method(self, name: str) -> None:
-        require(name in _METHODS, f"A server has only the method 'export', not '{name}'.")
-
-    def method(self, name: str) -> Method:
-        self.check_method(name)
-        return self.problem.served(self.record.arguments, self._predict)
-
-    def answer(self, instance: Any, method: str, *arguments: Any) -> Json:
-        return super().answer(instance, "export" if method in _METHODS else method, *arguments)
-
-    def _predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
+    def predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
         inputs = {name: to_lists(name, rows) for name, rows in request.items()}
         outputs = self._exchange(
             ":predict", {"signature_name": signature, "inputs": inputs}, "outputs"
@@ -76,7 +54,7 @@ class ServedModel(Model):
         return {name: np.array(rows) for name, rows in outputs.items()}
 
     def _exchange(self, action: str, content: Json | None, key: str) -> Any:
-        url = self._server + self._path + action
+        url = self.server + self._path + action
         body = None if content is None else json.dumps(content).encode()
         try:
             request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
@@ -87,7 +65,7 @@ class ServedModel(Model):
         except OSError as error:
             cause = getattr(error, "reason", error)
             raise UserError(
-                f"{self._server} does not answer ({cause}). Is a server running on that port?"
+                f"{self.server} does not answer ({cause}). Is a server running on that port?"
             ) from None
         except (ValueError, KeyError, TypeError, http.client.HTTPException):
             raise UserError(

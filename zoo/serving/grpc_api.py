@@ -74,7 +74,7 @@ _FIELDS = {
 
 
 def _fill(proto: Any, tensor: tf.Tensor) -> None:
-    """In the typed fields, as TF Serving does: clients read `float_val` and the like."""
+    """Fills the typed fields that clients read, such as `float_val`, as TF Serving does."""
     proto.CopyFrom(tf.make_tensor_proto(tensor.numpy(), tensor.dtype))
     if proto.tensor_content and tensor.dtype.name in _FIELDS:
         proto.ClearField("tensor_content")

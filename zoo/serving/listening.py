@@ -1,4 +1,4 @@
-"""Where a server listens."""
+"""The host, ports and request size limit of a server."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ class Listening:
         return self.max_request_mib << 20
 
     def checked(self) -> "Listening":
-        """With a free port for each 0. Refuses one that is taken, before any model is loaded."""
+        """Returns a copy with a free port for each 0. Raises `UserError` if a port is taken."""
         family, ports = socket.AF_INET6 if ":" in self.host else socket.AF_INET, {}
         with contextlib.ExitStack() as held:
             for flag in ("rest_api_port", "port"):

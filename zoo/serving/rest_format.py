@@ -39,7 +39,7 @@ def parse_body(body: bytes) -> Json:
 
 
 def read_inputs(content: Json, dtypes: Mapping[str, np.dtype[Any]]) -> Arrays:
-    """The signature's inputs, from a parsed body."""
+    """Returns the signature's input arrays from a parsed request body."""
     if "instances" in content:
         columns = _stack(content["instances"], list(dtypes))
     elif _is_named(content["inputs"]):
@@ -58,7 +58,7 @@ def read_inputs(content: Json, dtypes: Mapping[str, np.dtype[Any]]) -> Arrays:
 
 
 def write_outputs(outputs: Arrays, as_rows: bool) -> Json:
-    """A lone output loses its name."""
+    """Returns the reply's body. As in TF Serving, a single output is given without its name."""
     columns = {name: to_lists(name, array) for name, array in outputs.items()}
     lone = next(iter(columns.values())) if len(columns) == 1 else None
     if not as_rows:

@@ -4,9 +4,11 @@ import contextlib
 import inspect
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import gin
+
+from zoo import compat
 
 # These modules register the parts that every gin file may name.
 from zoo.algorithms import (
@@ -19,10 +21,12 @@ from zoo.algorithms import (
     rollout_baseline,  # noqa: F401
     sources,  # noqa: F401
 )
-from zoo.errors import UserError, own_frame, suggest
+from zoo.errors import UserError, own_frame, require, suggest
 from zoo.training.config import GIN_PARAM, Binding, Config
 
 _log = logging.getLogger(__name__)
+# Text in quotes comes first, so that an @ inside it is passed over.
+_REFERENCE = re.compile(r"""'[^']*'|"[^"]*"|(@(?:\w+/)*)([\w.]+)""")
 
 
 @contextlib.contextmanager
@@ -32,7 +36,7 @@ def bound(config: Config) -> Iterator[None]:
     try:
         gin.parse_config([f"import {module}" for module in config.imports])
         for key, binding in config.bindings.items():
-            _bind(key, binding)
+            _bind(key, binding, config.imports)
         yield
     except (TypeError, ValueError, AttributeError) as error:
         # Gin adds several lines on where the failing call came from.
@@ -50,13 +54,13 @@ def bound(config: Config) -> Iterator[None]:
 
 
 def operative_config(config: Config) -> str:
-    """Every value that was used, defaults included. Warns of overrides that changed nothing."""
+    """Returns every value that was used, and warns of overrides that changed nothing."""
     operative: str = gin.operative_config_str()
     for key, binding in config.bindings.items():
-        *scopes, spelled = key.split("/")
+        *scopes, spelled = compat.current_gin(key).split("/")
         name = ".".join(spelled.split(".")[-2:])  # A module may stand before the class.
         used = re.search(rf"(^|[/.]){re.escape(name)} = ", operative, re.MULTILINE)
-        overridden = not scopes and f"{name} = {binding.value}" not in operative
+        overridden = not scopes and f"{name} = {compat.current_gin(binding.value)}" not in operative
         shadowed = overridden and any(
             re.search(rf"/(.*\.)?{re.escape(name)}$", other) for other in config.bindings
         )
@@ -65,24 +69,33 @@ def operative_config(config: Config) -> str:
     return operative
 
 
-def _bind(key: str, binding: Binding) -> None:
-    selector, _, parameter = key.split("/")[-1].rpartition(".")
-    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", binding.value)
-    referenced = re.findall(r"@(?:\w+/)*([\w.]+)", unquoted)
-    for name in [selector, *referenced] if selector else referenced:
-        try:
-            gin.get_configurable(name)
-        except (ValueError, KeyError):
-            raise UserError(
-                f"{binding.origin}: gin knows no single '{name}'. {suggest(name, _known_names())}"
-            ) from None
-    # Gin lets any name through to a constructor that takes **kwargs, as Keras classes do.
-    if selector and parameter not in (known := _parameters(gin.get_configurable(selector))):
+def _bind(key: str, binding: Binding, imports: Sequence[str]) -> None:
+    def resolve(name: str) -> str:
+        """A user's class may share its name with one of ours. Each then means their own."""
+        homes = [*imports, "zoo"] if binding.is_own else ["zoo"]
+        for candidate in (name, compat.gin_name(name), *(f"{home}.{name}" for home in homes)):
+            with contextlib.suppress(ValueError, KeyError):
+                gin.get_configurable(candidate)
+                return candidate
         raise UserError(
-            f"{binding.origin}: {selector} has no parameter '{parameter}'. "
-            f"{suggest(parameter, known)}"
+            f"{binding.origin}: gin knows no single '{name}'. {suggest(name, _known_names())}"
         )
-    gin.parse_config(f"{key} = {binding.value}")
+
+    *scopes, name = key.split("/")
+    selector, _, parameter = name.rpartition(".")
+    if selector:
+        # Gin lets any name through to a constructor that takes **kwargs, as Keras classes do.
+        known = _parameters(gin.get_configurable(selector := resolve(selector)))
+        if parameter not in known:
+            require(
+                compat.gin_parameter(parameter) in known,
+                f"{binding.origin}: {selector} has no parameter '{parameter}'. "
+                f"{suggest(parameter, known)}",
+            )
+            parameter = compat.gin_parameter(parameter)
+        name = f"{selector}.{parameter}"
+    value = _REFERENCE.sub(lambda m: m[1] + resolve(m[2]) if m[1] else m[0], binding.value)
+    gin.parse_config(f"{'/'.join([*scopes, name])} = {value}")
 
 
 def _parameters(configurable: object) -> list[str]:
@@ -92,6 +105,6 @@ def _parameters(configurable: object) -> list[str]:
 
 
 def _known_names() -> set[str]:
-    # Gin has no public list of what is registered.
+    # Gin has no public list of what is registered. Its version is bounded, and a test checks this.
     selectors = (selector for selector, _ in gin.config._REGISTRY.items())
     return {name.rpartition(".")[2] for name in selectors if not name.startswith("gin.")}

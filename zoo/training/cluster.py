@@ -1,4 +1,4 @@
-"""The processes and devices that train together, and how the processes agree."""
+"""Distributed training: setting up workers and devices, and communication between workers."""
 
 import contextlib
 import io
@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 class Cluster:
-    """One process by itself is a cluster too, and its own chief."""
+    """The workers that train together. A single process is a cluster of one, and its own chief."""
 
     def __init__(
         self, strategy: tf.distribute.Strategy | None = None, size: int = 1, rank: int = 0
@@ -32,7 +32,7 @@ class Cluster:
 
     @classmethod
     def join(cls, devices: int | None) -> "Cluster":
-        """Of the workers in TF_CONFIG, if it names several, and of this machine's devices."""
+        """Builds the cluster of TF_CONFIG's workers, if it names several, and the local devices."""
         size, rank = workers.place_in_cluster()
         try:
             names = _set_up_devices(devices)
@@ -48,14 +48,14 @@ class Cluster:
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """What is built inside is replicated."""
+        """Enters the strategy's scope, so that variables created inside are replicated."""
         is_plain = self.strategy is tf.distribute.get_strategy()
         with contextlib.nullcontext() if is_plain else self.strategy.scope():
             yield
 
     @contextlib.contextmanager
     def naming_lost_workers(self) -> Iterator[None]:
-        """TensorFlow's heartbeats notice a lost worker, and fail the others' next exchange."""
+        """Turns the failure of a collective op, which signals a lost worker, into a `ZooError`."""
         try:
             yield
         except tf.errors.OpError as error:
@@ -66,12 +66,12 @@ class Cluster:
             ) from error
 
     def exchange(self, arrays: Arrays) -> list[dict[str, np.ndarray]]:
-        """Every worker's arrays, the chief's first. All must call this at the same point."""
+        """Returns every worker's arrays, the chief's first. All workers must call it together."""
         if self.size == 1:
             return [dict(arrays)]
         file = io.BytesIO()
         np.savez(file, allow_pickle=False, **arrays)
-        # Collective ops carry no bytes, so these travel as int32, after their count.
+        # Collective ops cannot carry bytes, so the data is sent as int32, prefixed by its length.
         words = np.frombuffer(file.getvalue() + bytes(-file.tell() % 4), np.int32)
         joined, found = self._gather(np.r_[len(words), words].astype(np.int32)).numpy(), []
         while len(joined):
@@ -84,7 +84,7 @@ class Cluster:
         return self.exchange(arrays if self.is_chief else {})[0]
 
     def agree(self, seconds: float, wants_to_stop: bool) -> tuple[float, bool]:
-        """The chief's clock, and whether any worker has been told to stop."""
+        """Returns the chief's elapsed seconds, and whether any worker has been told to stop."""
         if self.size == 1:
             return seconds, wants_to_stop
         own = np.array([10 * seconds, wants_to_stop], np.int32)
@@ -92,9 +92,9 @@ class Cluster:
         return float(tenths[0] / 10), bool(wishes.any())
 
     def part(self) -> None:
-        """Waits for all, so that the others learn whether the chief got through its export."""
+        """Waits for all workers before exit, so that they learn if the chief's export failed."""
         self.exchange({})
-        # One that leaves as soon as it has heard the others may not have been heard itself.
+        # A second barrier keeps a worker from exiting before the others have received its message.
         with contextlib.suppress(tf.errors.OpError):
             self.exchange({})
 
@@ -114,7 +114,7 @@ class Cluster:
 
 
 def _set_up_devices(count: int | None) -> list[str]:
-    """All GPUs or the first `count`; without any, the CPU, split into `count` devices."""
+    """Sets up and names the first `count` GPUs (all if None), or else `count` logical CPUs."""
     if gpus := tf.config.list_physical_devices("GPU"):
         require((count or 1) <= len(gpus), f"--devices is {count}, but there are {len(gpus)} GPUs.")
         if count:

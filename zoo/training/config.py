@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import tokenize
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gin import config_parser
@@ -22,9 +22,11 @@ _PACKAGED = _PACKAGE / "gin" if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent
 @dataclasses.dataclass(frozen=True)
 class Binding:
     value: str
-    """In gin's syntax."""
+    """The value in gin's syntax."""
     origin: str
     """The file and line, for messages."""
+    is_own: bool = True
+    """Whether the user wrote it, rather than a packaged file."""
 
 
 @dataclasses.dataclass
@@ -35,6 +37,8 @@ class Config:
     imports: list[str] = dataclasses.field(default_factory=list)
     references: set[str] = dataclasses.field(default_factory=set)
     """Every `@name` and `%MACRO` that was written, even in a binding that a later one replaced."""
+    packaged_files: list[str] = dataclasses.field(default_factory=list)
+    """The packaged files that the user named or included, without those that these include."""
 
     @property
     def problem(self) -> str:
@@ -47,7 +51,8 @@ class Config:
         return str(ast.literal_eval(named[-1]))
 
     def values(self) -> dict[str, str]:
-        return {key: binding.value for key, binding in sorted(self.bindings.items())}
+        """Returns the bindings in order. Of two spellings of one key, the later wins."""
+        return {key: binding.value for key, binding in self.bindings.items()}
 
 
 def packaged_names() -> list[str]:
@@ -56,7 +61,7 @@ def packaged_names() -> list[str]:
 
 
 def find_gin_file(name: PathLike, beside: Path = Path()) -> Path:
-    """A path, or a packaged name such as `problem/default`."""
+    """Returns the file for a path, or for a packaged name such as `problem/default`."""
     short = Path(name).as_posix().removeprefix("gin/").removesuffix(".gin")
     for path in (beside / name, Path(name), _PACKAGED / f"{short}.gin"):
         if path.is_file():
@@ -69,10 +74,32 @@ def read_config(files: Sequence[PathLike], params: Iterable[str] = ()) -> Config
     config = Config()
     for name in files:
         _add_file(config, find_gin_file(name), ())
-    for param in params:
-        _add_text(config, param, None, ())
+    add_params(config, params)
     _check_scopes_and_macros(config)
     return config
+
+
+def add_params(config: Config, params: Iterable[str]) -> None:
+    for param in params:
+        _add_text(config, param, None, ())
+
+
+def add_bindings(
+    config: Config, values: Mapping[str, str], own: Container[str], origin: str
+) -> None:
+    """Adds stored bindings, of which the user wrote those whose keys are in `own`."""
+    for key, value in values.items():
+        _set(config, key, Binding(value, origin, key in own))
+
+
+def _set(config: Config, key: str, binding: Binding) -> None:
+    # Moved to the end, since zoo.Stage.steps and Stage.steps are the same and the last must win.
+    config.bindings.pop(key, None)
+    config.bindings[key] = binding
+
+
+def _is_packaged(path: Path | None) -> bool:
+    return path is not None and path.resolve().is_relative_to(_PACKAGED.resolve())
 
 
 class _Verbatim(str):
@@ -99,6 +126,8 @@ class _References(config_parser.ParserDelegate):
 
 def _add_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
     require(path.resolve() not in including, f"{path} includes itself.")
+    if _is_packaged(path) and not any(map(_is_packaged, including)):
+        config.packaged_files.append(path.resolve().relative_to(_PACKAGED.resolve()).as_posix())
     with text.naming(path):
         source = text.read_text(path, max_bytes=1 << 20)
     _add_text(config, source, path, (*including, path.resolve()))
@@ -129,9 +158,8 @@ def _add_text(config: Config, source: str, path: Path | None, including: tuple[P
             scope, selector, parameter, value, location = statement
             name = f"{selector}.{parameter}" if parameter else selector
             key = f"{scope}/{name}" if scope else name
-            # Moved to the end, since zoo.Stage.steps and Stage.steps are one and the last must win.
-            config.bindings.pop(key, None)
-            config.bindings[key] = Binding(repr(value), origin(location.line_num))
+            is_own = not _is_packaged(path)
+            _set(config, key, Binding(repr(value), origin(location.line_num), is_own))
 
 
 def _check_scopes_and_macros(config: Config) -> None:

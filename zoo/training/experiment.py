@@ -1,6 +1,7 @@
 """A run from start to end: build from gin, train, report, export."""
 
 import dataclasses
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,23 +11,26 @@ import gin
 import keras
 import numpy as np
 
-from zoo.core import model as stored
 from zoo.core import registry
 from zoo.core.judge import GENERATED
 from zoo.core.learning import Setup, TrainingData
-from zoo.core.model import Model
+from zoo.core.model import EVALUATION_FILE, MODEL_FOLDER, RECORD_FILE, WEIGHTS_FILE, Record
+from zoo.core.network import own_arguments
 from zoo.core.options import stored_options
 from zoo.core.problem import Budget, Problem
 from zoo.errors import require
 from zoo.evaluation.comparison import compare
 from zoo.exporting import layout, publish
-from zoo.files import atomic
+from zoo.files import atomic, records
+from zoo.models import Model
 from zoo.training import bindings
 from zoo.training.checkpoints import Checkpoints
 from zoo.training.cluster import Cluster
-from zoo.training.config import Config
+from zoo.training.config import Binding, Config
+from zoo.training.identity import Identity
 from zoo.training.monitor import Monitor
-from zoo.training.run_directory import Identity, RunDirectory
+from zoo.training.resuming import StoredRun
+from zoo.training.run_directory import RunDirectory
 from zoo.training.stages import BuiltStage, Run
 from zoo.training.trainer import Trainer
 from zoo.training.workers import RERUN
@@ -45,7 +49,7 @@ class Parts:
 
 
 def build(setup: Setup) -> Parts:
-    """Call it inside `bindings.bound`."""
+    """Builds the data, the network and the stages. Call it inside `bindings.bound`."""
     keras.utils.set_random_seed(setup.seed)
     run, start = gin.get_configurable(Run)(), setup.start
     data = run.data(setup)
@@ -65,45 +69,70 @@ def run_experiment(
     identity: Identity,
     directory: RunDirectory | None,
     devices: int | None = None,
+    stored: StoredRun | None = None,
 ) -> Model | None:
-    """Only the chief has a directory, and gets a model."""
+    """Trains, reports and exports. Only the chief has a directory, and only it gets a model."""
     cluster = Cluster.join(devices)
-    problem.register_parts()
+    problem.load_task()
     registry.import_modules(identity.imports)
     with cluster.naming_lost_workers():
         cluster.require_same(vars(identity))
         is_new = cluster.from_chief({"is_new": np.array(bool(directory and directory.is_new))})
+        if not is_new["is_new"]:
+            _log.info("The run resumes with the settings that it started with.")
+            config = _config_of_chief(stored, cluster)
         with bindings.bound(config), cluster.scope():
             parts = build(Setup(instances, identity.options, identity.seed, start))
             for stage in parts.stages if is_new["is_new"] else []:
                 stage.rehearse()
             operative_config = bindings.operative_config(config)
-        record = _make_record(problem, parts.network, parts.data, identity)
+        record = _make_record(
+            problem, parts.network, parts.data, stored.identity if stored else identity
+        )
         model = None
         if directory is None:
             Trainer(parts.network, parts.stages, identity.seed, cluster=cluster).run()
         else:
             from_data = parts.data.model_arguments.keys() & record.arguments.keys()
             directory.require_same_reading({name: record.arguments[name] for name in from_data})
-            with atomic.naming_a_full_disk(directory.path, RERUN), directory.start():
-                atomic.write_text(directory.path / stored.CONFIG_FILE, operative_config)
+            with (
+                atomic.naming_a_full_disk(directory.path, RERUN),
+                directory.start(operative_config, start),
+            ):
                 model = _lead(parts, record, directory.path, cluster)
         cluster.part()
     return model
 
 
-def _lead(parts: Parts, record: stored.Record, path: Path, cluster: Cluster) -> Model:
-    network, data, folder = parts.network, parts.data, path / stored.MODEL_FOLDER
+def save_model(network: keras.Model, record: Record, folder: Path) -> None:
+    """Stores a network. The record is written last, because it marks the folder as a model."""
+    folder.mkdir(exist_ok=True)
+    with atomic.replacing(folder / WEIGHTS_FILE) as scratch:
+        network.save_weights(scratch)
+    records.write_record(folder / RECORD_FILE, dataclasses.asdict(record))
 
-    def save_model() -> None:
+
+def _config_of_chief(stored: StoredRun | None, cluster: Cluster) -> Config:
+    """Returns the stored run's settings, which a worker on another machine cannot read itself."""
+    own = stored.config() if stored else Config()
+    bindings = {key: vars(binding) for key, binding in own.bindings.items()}
+    sent = cluster.from_chief({"json": np.array(json.dumps([bindings, own.imports]))})
+    bindings, imports = json.loads(sent["json"].item())
+    return Config({key: Binding(**fields) for key, fields in bindings.items()}, imports)
+
+
+def _lead(parts: Parts, record: Record, path: Path, cluster: Cluster) -> Model:
+    network, data, folder = parts.network, parts.data, path / MODEL_FOLDER
+
+    def save_best() -> None:
         data.calibrate(network)
-        stored.save(network, dataclasses.replace(record, facts=dict(data.facts)), folder)
+        save_model(network, dataclasses.replace(record, facts=dict(data.facts)), folder)
 
     replicas = cluster.strategy.num_replicas_in_sync
     shared = f", on {replicas} replicas" if replicas > 1 else ""
     _log.info("Training %s weights in %s%s.", f"{network.count_params():,}", path, shared)
     checkpoints, monitor = Checkpoints(path / "checkpoints"), Monitor(path, parts.stages)
-    Trainer(network, parts.stages, record.seed, checkpoints, monitor, save_model, cluster).run()
+    Trainer(network, parts.stages, record.seed, checkpoints, monitor, save_best, cluster).run()
     # Read back from disk, so that what is reported and exported is what was stored.
     model = Model(str(path), folder)
     _report_and_export(model, parts.run, data, path)
@@ -112,17 +141,17 @@ def _lead(parts: Parts, record: stored.Record, path: Path, cluster: Cluster) -> 
 
 def _make_record(
     problem: Problem, network: keras.Model, data: TrainingData, identity: Identity
-) -> stored.Record:
+) -> Record:
     name = keras.saving.get_registered_name(type(network))
     require(
         keras.saving.get_registered_object(name) is not None,
         f"{name} could not be loaded again. Decorate it with "
         "@keras.saving.register_keras_serializable().",
     )
-    return stored.Record(
+    return Record(
         problem=problem.name,
         network=name,
-        arguments=network.get_config(),
+        arguments=own_arguments(network),
         imports=identity.imports,
         options=stored_options(problem.options, identity.options),
         recipe=identity.recipe(),
@@ -133,15 +162,15 @@ def _make_record(
 
 def _report_and_export(model: Model, run: Run, data: TrainingData, path: Path) -> None:
     """Does whichever of the two an earlier start of this run has not."""
-    if not (path / stored.EVALUATION_FILE).exists():
+    if not (path / EVALUATION_FILE).exists():
         problem, options = model.problem, model.options({})
         instances = data.test or problem.generate(run.report_instances, 0, options)
         judge = problem.judge([model], instances, data.test_description or GENERATED, options)
         report = compare([model], judge, Budget(iterations=run.report_iterations))
-        if page := problem.page(report):
+        if judge.page and (page := judge.page(report)):
             atomic.write_text(path / "report.html", page)
             _log.info("The report is %s.", path / "report.html")
-        atomic.write_json(path / stored.EVALUATION_FILE, report)
+        atomic.write_json(path / EVALUATION_FILE, report)
     if not layout.versions(path / "export"):
         publish.export(model, path / "export")
     _log.info("The verified SavedModel is %s.", layout.versions(path / "export")[-1])

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 class Silent:
-    """What the trainer reports to. Workers other than the chief report to nothing more."""
+    """The trainer's progress callbacks as no-ops, for workers other than the chief."""
 
     def watching(self, position: Position) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -34,7 +34,7 @@ class Silent:
 
 
 class Monitor(Silent):
-    """Files are rebuilt from the checkpoint's history, so a resumed run has no gap or repeat."""
+    """Reports progress. It rebuilds its files from the checkpoint, so resuming leaves no gaps."""
 
     def __init__(self, folder: Path, stages: Sequence[BuiltStage]):
         self._folder, self._stages = folder, stages

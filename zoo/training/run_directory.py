@@ -1,13 +1,12 @@
-"""A run's folder: who may write to it, and whether it belongs to this configuration and data."""
+"""Writing to a run's folder, which only one process may do, and only for the run that owns it."""
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,40 +16,11 @@ from zoo.core import model
 from zoo.core.types import Json
 from zoo.errors import UserError, require
 from zoo.files import atomic, records, text
+from zoo.models import Model
+from zoo.training.identity import Identity, Origin
+from zoo.training.resuming import INIT_FOLDER, RUN_FILE, StoredRun
 
-_RECORD_FILE, _LOCK_FILE = "run.json", ".lock"
-
-
-@dataclasses.dataclass(frozen=True)
-class Identity:
-    """All that decides a run's result. A run resumes only if none of it has changed."""
-
-    bindings: dict[str, str]
-    imports: list[str]
-    options: Json
-    data: str | None
-    """A digest of the input files' contents."""
-    init: str | None
-    """A digest of the starting weights."""
-    seed: int
-
-    def recipe(self) -> str:
-        """A digest of everything but the seed."""
-        described = json.dumps({**vars(self), "seed": None}, sort_keys=True)
-        return hashlib.sha256(described.encode()).hexdigest()[:16]
-
-    def changes_from(self, old: "Identity") -> list[str]:
-        changes = _changes(old.bindings, self.bindings)
-        changes += _changes(old._flags(), self._flags())
-        if old.data != self.data:
-            changes.append("the --input data differ")
-        if old.init != self.init:
-            changes.append("the --init weights differ")
-        return changes
-
-    def _flags(self) -> Json:
-        flags = {f"--{name}": value for name, value in self.options.items()}
-        return {**flags, "--seed": self.seed, "the list of imports": self.imports}
+_LOCK_FILE = ".lock"
 
 
 class RunDirectory:
@@ -59,24 +29,30 @@ class RunDirectory:
     Nothing is written until `start`, so a refused or faulty command leaves no trace.
     """
 
-    def __init__(self, path: Path, identity: Identity):
-        self.path, self._identity = path, identity
-        self.is_new = not (path / _RECORD_FILE).is_file()
+    def __init__(self, path: Path, identity: Identity, origin: Origin):
+        self.path, self._identity, self._origin = path, identity, origin
+        self.is_new = not (path / RUN_FILE).is_file()
         self._check_identity()
         if (self.path / _LOCK_FILE).exists():
             with self._locked():
                 pass
 
     @contextlib.contextmanager
-    def start(self) -> Iterator[None]:
-        """Holds the folder for this process alone. The lock ends with the process."""
+    def start(self, operative_config: str, init: Model | None) -> Iterator[None]:
+        """Holds the folder for this process alone, and stores what a new run starts from."""
         self.path.mkdir(parents=True, exist_ok=True)
         with self._locked():
             self._check_identity()
             # Deepest first, since a half-written export may hold a half-written file.
             for leftover in sorted(self.path.rglob(f"{atomic.PARTIAL_PREFIX}*"), reverse=True):
                 (shutil.rmtree if leftover.is_dir() else os.unlink)(leftover)
-            records.write_record(self.path / _RECORD_FILE, dataclasses.asdict(self._identity))
+            if not (self.path / RUN_FILE).is_file():
+                origin = {"origin": dataclasses.asdict(self._origin)}
+                records.write_record(self.path / RUN_FILE, vars(self._identity) | origin)
+            if not (self.path / model.CONFIG_FILE).is_file():
+                if init is not None:
+                    self._keep_copy(init)
+                atomic.write_text(self.path / model.CONFIG_FILE, operative_config)
             yield
 
     def require_same_reading(self, arguments: Json) -> None:
@@ -97,7 +73,7 @@ class RunDirectory:
         )
 
     def _check_identity(self) -> None:
-        record = self.path / _RECORD_FILE
+        record = self.path / RUN_FILE
         if not record.is_file():
             require(not self.path.is_file(), f"{self.path} is a file. Choose another --run_dir.")
             require(
@@ -105,13 +81,17 @@ class RunDirectory:
                 f"{self.path} holds files but is not a run directory. Choose a new --run_dir.",
             )
             return
-        keys = (field.name for field in dataclasses.fields(Identity))
-        changes = self._identity.changes_from(Identity(**records.read_record(record, *keys)))
+        stored = StoredRun.find(self.path)
         require(
-            not changes,
-            f"{self.path} was made with another configuration or other data: {'; '.join(changes)}. "
-            f"Use a new --run_dir. To fine-tune from this run as well, add --init={self.path}.",
+            stored and stored.identity == self._identity,
+            f"Another run has just begun in {self.path}. Use another --run_dir.",
         )
+
+    def _keep_copy(self, init: Model) -> None:
+        (self.path / INIT_FOLDER).mkdir(exist_ok=True)
+        for name in (model.WEIGHTS_FILE, model.RECORD_FILE):
+            with atomic.replacing(self.path / INIT_FOLDER / name) as scratch:
+                shutil.copyfile(init.folder / name, scratch)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -128,16 +108,8 @@ class RunDirectory:
             lock.release()
 
 
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
-        for key in sorted({*old, *new})
-        if old.get(key) != new.get(key)
-    ]
-
-
 def _agrees(old: Any, new: Any) -> bool:
-    """Whether JSON is equal, but for what was not recorded and another machine's rounding."""
+    """Compares JSON, allowing for what was not recorded and for another machine's rounding."""
     if isinstance(old, dict) and isinstance(new, dict):
         return all(_agrees(value, new.get(key)) for key, value in old.items())
     if isinstance(old, list) and isinstance(new, list):

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM."""
+"""Handling Ctrl-C (SIGINT) and SIGTERM during training."""
 
 import contextlib
 import signal
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def handling_stops(handle: Callable[[], None]) -> Iterator[None]:
-    """Calls `handle` for either signal. Only the main thread can receive them."""
+    """Calls `handle` on SIGINT or SIGTERM within the block. It works only on the main thread."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     signals = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
     previous = {number: signal.signal(number, lambda *_: handle()) for number in signals}
@@ -21,7 +21,7 @@ def handling_stops(handle: Callable[[], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def deferred_stop() -> Iterator[threading.Event]:
-    """Turns the first signal into a request, so that a step is never cut in half."""
+    """Yields an event that the first signal sets, so a step can finish. A second one interrupts."""
     stop = threading.Event()
 
     def request() -> None:
@@ -36,5 +36,5 @@ def deferred_stop() -> Iterator[threading.Event]:
 
 
 def stop_now() -> None:
-    """For `handling_stops`: SIGTERM then cleans up on its way out, as Ctrl-C does."""
+    """Raises `KeyboardInterrupt`. As a handler, it makes SIGTERM clean up as Ctrl-C does."""
     raise KeyboardInterrupt("Stopped. The same command goes on from what was saved.")

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import gin
@@ -13,14 +14,14 @@ from zoo.algorithms.optimizers import Adam
 from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core.learner import Learner, Update
 from zoo.core.learning import Draw, Objective, Setup, Source, TrainingData, Validation
-from zoo.core.precision import TYPES as PRECISIONS
+from zoo.core.network import PRECISIONS, get_values, named_variables, set_values
 from zoo.errors import require, require_choice, require_counts
 
 
 @gin.register(module="zoo")
 @dataclasses.dataclass
 class Stage:
-    """One way of learning, kept up for a number of steps. It ends on its best weights.
+    """A part of a run that learns in one way for a number of steps, and ends on its best weights.
 
     Parts are given as `@Class`, without `()`, and are built in the stage's gin scope. That scope
     is also the stage's name. docs/training.md explains each field.
@@ -52,7 +53,7 @@ class Stage:
             self.jit_compile in (True, False, "collect", "gradients"),
             "Stage.jit_compile must be True, False, 'collect' or 'gradients'.",
         )
-        require_choice("Stage.precision", self.precision, PRECISIONS)
+        require_choice("Stage.precision", self.precision, list(PRECISIONS))
         for name in ("max_gradient_norm", "max_seconds"):
             value = getattr(self, name)
             require(value is None or value > 0, f"Stage.{name} must be above 0, or None.")
@@ -99,7 +100,7 @@ class BuiltStage:
     """A stage's parts, bound to a model and its data."""
 
     def __init__(self, spec: Stage, model: keras.Model, data: TrainingData):
-        self.spec, self._model = spec, model
+        self.spec, self._variables = spec, named_variables(model)
         with gin.config_scope(spec.scope):
             data = spec.data(model, data) if spec.data else data
             self._source, self._objective = spec.source(model, data), spec.objective(model)
@@ -111,6 +112,7 @@ class BuiltStage:
                 spec.max_gradient_norm,
                 spec.jit_compile,
                 spec.precision,
+                model,
             )
             self.learner = learner
             self._optimizer = spec.optimizer()
@@ -128,36 +130,37 @@ class BuiltStage:
 
     def rehearse(self) -> None:
         """Takes a step and undoes it, so that a faulty stage fails before the run has begun."""
-        weights, state = get_values(self._model.variables), copy.deepcopy(self.get_state())
+        weights, state = get_values(self._variables), copy.deepcopy(self.get_state())
         self.step((0, 0), 0)
-        set_values(self._model.variables, weights)
+        set_values(self._variables, weights)
         self.set_state(state)
 
     def get_state(self) -> dict[str, dict[str, np.ndarray]]:
         return {
-            "optimizer": get_values(self._optimizer.variables),
-            "objective": get_values(self._objective.variables),
+            "optimizer": get_values(self.optimizer_variables()),
+            "objective": get_values(self._objective_variables()),
             "source": self._source.get_state(),
             "loss_scale": self.learner.loss_scale.get_state(),
         }
 
     def set_state(self, state: Mapping[str, Mapping[str, np.ndarray]]) -> None:
-        set_values(self._optimizer.variables, state["optimizer"])
-        set_values(self._objective.variables, state.get("objective", {}))
+        set_values(self.optimizer_variables(), state["optimizer"])
+        set_values(self._objective_variables(), state.get("objective", {}))
         self._source.set_state(state.get("source", {}))
         self.learner.loss_scale.set_state(state.get("loss_scale", {}))
 
+    def optimizer_variables(self) -> dict[str, keras.Variable]:
+        """Returns the optimiser's variables by name, such as `momentum/actor/dense.0/kernel`."""
+        names = {id(variable): name for name, variable in self._variables.items()}
+        weights = [names[id(weight)] for weight in self.learner.weights]
+        # Keras ends a slot's name with its kind, and creates slots in the order of the weights.
+        kinds = [variable.name.rpartition("_")[2] for variable in self._optimizer.variables]
+        named, counts, seen = {}, Counter(kinds), Counter[str]()
+        for kind, variable in zip(kinds, self._optimizer.variables, strict=True):
+            owner = weights[seen[kind]] if counts[kind] == len(weights) else seen[kind]
+            named[f"{kind}/{owner}"] = variable
+            seen[kind] += 1
+        return named
 
-def get_values(variables: Sequence[keras.Variable]) -> dict[str, np.ndarray]:
-    """Values by position, because Keras's own names depend on what was built before."""
-    return {str(index): np.array(variable.numpy()) for index, variable in enumerate(variables)}
-
-
-def set_values(variables: Sequence[keras.Variable], values: Mapping[str, np.ndarray]) -> None:
-    require(
-        [tuple(variable.shape) for variable in variables] == [v.shape for v in values.values()],
-        "The checkpoint does not fit the network or its optimiser: their code has changed since "
-        "the run began. Use a new --run_dir.",
-    )
-    for variable, value in zip(variables, values.values(), strict=True):
-        variable.assign(value)
+    def _objective_variables(self) -> dict[str, keras.Variable]:
+        return {str(index): variable for index, variable in enumerate(self._objective.variables)}

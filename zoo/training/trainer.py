@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 import keras
 import numpy as np
 
+from zoo import compat
 from zoo.core.learner import mean_metrics
+from zoo.core.network import get_values, named_variables, set_values
 from zoo.errors import ZooError
 from zoo.training.checkpoints import Checkpoints, Position, flatten, unflatten
 from zoo.training.cluster import Cluster
 from zoo.training.monitor import Silent
 from zoo.training.signals import deferred_stop
-from zoo.training.stages import BuiltStage, get_values, set_values
+from zoo.training.stages import BuiltStage
 
 
 class Trainer:
@@ -34,6 +36,7 @@ class Trainer:
         cluster: Cluster | None = None,
     ):
         self._model, self._stages, self._seed = model, stages, seed
+        self._variables = named_variables(model)
         self._checkpoints, self._monitor = checkpoints, monitor or Silent()
         self._save_model, self._cluster = save_model, cluster or Cluster()
         self._position = Position()
@@ -45,7 +48,7 @@ class Trainer:
         with deferred_stop() as stop, self._monitor.watching(self._position):
             while self._position.stage < len(self._stages):
                 self._run_stage(self._stages[self._position.stage], stop)
-                set_values(self._model.variables, self._best)
+                set_values(self._variables, self._best)
                 self._position = Position(self._position.stage + 1, history=self._position.history)
                 self._checkpoint()
 
@@ -88,7 +91,7 @@ class Trainer:
         improved = best is None or sign * score > sign * best
         position.validations_since_best = 0 if improved else position.validations_since_best + 1
         if improved:
-            position.best_score, self._best = score, get_values(self._model.variables)
+            position.best_score, self._best = score, get_values(self._variables)
         low, high = np.percentile(scores, [25, 75]).tolist()
         position.history.append(
             {
@@ -106,12 +109,12 @@ class Trainer:
         if improved:
             self._save_model()
         if self._cluster.size > 1:  # Validating and saving may have set some of its variables.
-            chiefs = self._cluster.from_chief(get_values(self._model.variables))
-            set_values(self._model.variables, chiefs)
+            chiefs = self._cluster.from_chief(get_values(self._variables))
+            set_values(self._variables, chiefs)
         self._monitor.validated(position)
 
     def _checkpoint(self) -> None:
-        arrays = {"model": get_values(self._model.variables), "best": self._best}
+        arrays = {"model": get_values(self._variables), "best": self._best}
         if self._position.best_score is not None:
             arrays |= self._stages[self._position.stage].get_state()
             sources = self._cluster.exchange(arrays["source"])
@@ -125,10 +128,12 @@ class Trainer:
         if not flat:
             return
         self._position, arrays = unflatten(flat)
+        stage = self._stages[self._position.stage] if "optimizer" in arrays else None
+        arrays = compat.name_checkpoint(arrays, self._model, stage)
         self._best = arrays["best"]
         # A crash may have come between the checkpoint and the stored model.
-        set_values(self._model.variables, self._best)
+        set_values(self._variables, self._best)
         self._save_model()
-        set_values(self._model.variables, arrays["model"])
-        if self._position.best_score is not None:
-            self._stages[self._position.stage].set_state(arrays)
+        set_values(self._variables, arrays["model"])
+        if stage is not None:
+            stage.set_state(arrays)

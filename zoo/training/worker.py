@@ -1,4 +1,4 @@
-"""The life of one process that `zoo.training.workers` has started."""
+"""The entry point of a worker process that `zoo.training.workers` starts."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ from zoo.errors import ZooError
 
 
 def work() -> None:
-    """The job comes on standard input, and a known failure leaves on output."""
+    """Runs the pickled job from stdin, and pickles any expected error to stdout."""
     reports = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     job, port, level = pickle.load(sys.stdin.buffer)
@@ -28,7 +28,7 @@ def work() -> None:
         pickle.dump(error, reports)
         reports.flush()
         os._exit(1)
-    # TensorFlow's own shutdown would wait for workers that have already gone.
+    # Skip TensorFlow's shutdown, which would wait for workers that have already exited.
     os._exit(0)
 
 
@@ -38,7 +38,10 @@ def _end_with_parent() -> None:
 
 
 def _keep_to_loopback(port: int) -> None:
-    """TensorFlow listens on every interface, with no password, and has no setting against it."""
+    """Restricts the worker's port to the loopback interface, once TensorFlow has opened it.
+
+    TensorFlow listens on every interface without authentication, and has no setting to prevent it.
+    """
     while True:
         for descriptor in filter(_is_socket, map(int, os.listdir("/dev/fd"))):
             with contextlib.suppress(OSError), socket.fromfd(descriptor, socket.AF_INET6, 0) as own:

@@ -17,12 +17,12 @@ from zoo.training.signals import handling_stops
 
 MAX_WORKERS = 256
 RERUN = "The last checkpoint is intact, and the same command resumes from it."
-# After one worker has ended, the others get this long to end by themselves.
+# After a worker reports an interrupt, the chief gets this long to save and exit.
 _GRACE_SECONDS = 20
 
 
 def place_in_cluster() -> tuple[int, int]:
-    """How many workers TF_CONFIG names, and this one's number. The chief is number 0."""
+    """Returns the number of workers in TF_CONFIG, and this one's rank. The chief has rank 0."""
     written = os.environ.get("TF_CONFIG", "").strip()
     if written in ("", "{}"):
         return 1, 0
@@ -41,7 +41,7 @@ def place_in_cluster() -> tuple[int, int]:
 
 
 def run_on_workers(count: int, job: Callable[[], object]) -> None:
-    """Runs the job in `count` new processes, and raises whatever stopped the first to fail."""
+    """Runs the job in `count` new processes, and raises the error of the first one that fails."""
     require(place_in_cluster()[0] == 1, "Pass --workers or set TF_CONFIG, not both.")
     with contextlib.ExitStack() as stack:
         free = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
@@ -74,7 +74,7 @@ def _start(addresses: Sequence[str], rank: int) -> "subprocess.Popen[bytes]":
         **dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"), threads),
         **os.environ,
         "TF_CONFIG": json.dumps(config),
-        # One process drives all of a machine's GPUs; several would fight over them.
+        # Local workers use the CPU, since several processes would compete for the same GPUs.
         "CUDA_VISIBLE_DEVICES": "",
         "no_grpc_proxy": "127.0.0.1",
     }
@@ -82,7 +82,7 @@ def _start(addresses: Sequence[str], rank: int) -> "subprocess.Popen[bytes]":
         "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
         "from zoo.training import worker; worker.work()"
     )
-    # In a session of its own, Ctrl-C reaches a worker only by way of this process.
+    # Each worker gets its own process session, so Ctrl-C reaches it only through this process.
     return subprocess.Popen(
         [sys.executable, "-c", program],
         stdin=subprocess.PIPE,
@@ -97,7 +97,7 @@ def _watch(processes: Sequence["subprocess.Popen[bytes]"]) -> None:
         if None not in codes:
             return
         time.sleep(0.05)
-    # A worker that was killed is the cause of whatever the others report.
+    # Report a worker that was killed by a signal first, since it caused the others' errors.
     rank = min(range(len(codes)), key=lambda n: (not codes[n], (codes[n] or 0) > 0))
     output = processes[rank].stdout
     assert output is not None

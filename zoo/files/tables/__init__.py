@@ -1,4 +1,10 @@
-"""Opening a table, from a file of any common kind or from Python, to read it chunk by chunk."""
+"""Reading tables chunk by chunk, from CSV, TSV, Parquet and xlsx files or from Python objects.
+
+Example:
+    table = tables.open_table(Path("jobs.csv"))
+    for cells in table.chunks():  # Or load all rows with `tables.read_whole([table])`.
+        sizes = cells.numbers("size").values
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +29,7 @@ _CHUNK_ROWS, _CHUNK_CELLS = typed.CHUNK_ROWS, 1 << 24
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """A table whose header has been read. Its rows are read anew on each pass."""
+    """A lazily read table. Only the header is held; each pass reads the rows from the source."""
 
     name: str
     columns: Sequence[str]
@@ -33,12 +39,15 @@ class Table:
     has_more_rows: Callable[[int], bool] = lambda _: False
     """Returns True if the file's metadata or line count already shows more rows than a limit."""
     header_in_doubt: bool = False
-    """Whether the names are numbers in a file that might have had no header."""
+    """True if the header is optional and the first row is numeric, so that it may be data."""
     titles: Sequence[str] = ()
     """The lines above the header."""
 
     def chunks(self) -> Iterator[Cells]:
-        """The rows in order, without blank ones and repeated headers; at least one chunk."""
+        """Yields the rows in order, in at least one chunk, which may be empty.
+
+        Blank rows and repeated headers in text files and workbooks are skipped.
+        """
         locale, first_row = self.locale, 1
         for rows in self._batches():
             if locale.decimal is None:
@@ -48,7 +57,7 @@ class Table:
             first_row += len(rows)
 
     def only(self, is_wanted: Callable[[str], bool]) -> "Table":
-        """The table without its other columns."""
+        """Returns a table with only the columns whose names satisfy `is_wanted`."""
         kept = [index for index, name in enumerate(self.columns) if is_wanted(name)]
         return dataclasses.replace(
             self,
@@ -78,9 +87,20 @@ def open_table(
     may_lack_header: bool = False,
     encoding: str | None = None,
 ) -> Table:
-    """CSV or TSV (also gzipped), Parquet or xlsx, whichever the content is; or a folder of parts.
+    """Opens a table file and reads its header. The format is detected from the content.
 
-    With `may_lack_header`, a first row of numbers is data, unless they just count the columns.
+    Args:
+        path: A CSV or TSV file (which may be gzipped), a Parquet file, an xlsx workbook, or a
+            folder that holds one table in several parts.
+        locale: The decimal mark and the date order, for cells that are ambiguous.
+        sheet: The worksheet to read. The default is the visible one with the most rows, counting up
+            to 200.
+        may_lack_header: If True, a first row of numbers is read as data, unless it just numbers the
+            columns (0, 1, 2, ...).
+        encoding: The encoding of a text file that is not Unicode.
+
+    Raises:
+        UserError: The file is missing or is not a readable table.
     """
     if path.is_dir():
         return _open_dataset(
@@ -118,7 +138,7 @@ def open_table(
 
 
 def from_python(content: Any, locale: Locale = Locale(), name: str = "the table") -> Table:
-    """A pandas or Polars DataFrame, an Arrow table, or a dict of columns."""
+    """Wraps a pandas or Polars DataFrame, an Arrow table or a dict of columns as a `Table`."""
     rows = typed.from_content(content)
 
     def read() -> Iterator[pa.Table]:
@@ -132,16 +152,21 @@ def to_arrow(content: Any) -> pa.Table:
 
 
 def digest(content: Any) -> bytes:
-    """Bytes that change when a table from Python does."""
+    """Serialises an in-memory table to bytes, from which a change of content can be detected."""
     rows = to_arrow(content).combine_chunks()
     return b"".join([rows.schema.serialize(), *(b.serialize() for b in rows.to_batches())])
 
 
 def read_whole(tables: Sequence[Table], max_rows: int = MAX_CELLS_IN_MEMORY) -> Cells:
-    """All rows of tables that have the same columns."""
+    """Loads all rows of one or more tables with the same columns into memory.
+
+    Raises:
+        UserError: The tables differ in their columns or decimal marks, or together exceed
+            `max_rows` rows or `MAX_CELLS_IN_MEMORY` cells.
+    """
     parts: list[Cells] = []
     most, limit = max_rows, f"{max_rows:,} rows"
-    # Line ends only estimate the rows, so they are trusted where parsing would take gigabytes.
+    # A line count only estimates the rows, so it is used only if parsing would take gigabytes.
     if is_wide := max_rows * len(tables[0].columns) >= MAX_CELLS_IN_MEMORY:
         most = MAX_CELLS_IN_MEMORY // len(tables[0].columns)
         limit = f"{MAX_CELLS_IN_MEMORY:,} cells. Take a sample"
@@ -171,7 +196,7 @@ def require_same_columns(first: Table, other: Table) -> None:
 
 
 def _open_dataset(folder: Path, open_part: Callable[[Path], Table]) -> Table:
-    """The parts' rows in order, with the partitions' columns after their own."""
+    """Opens a folder of part files as one table, with the partition columns last."""
     datasets.refuse_logged_formats(folder)
     parts = []
     for file in datasets.parts_of(folder):
@@ -192,7 +217,7 @@ def _open_dataset(folder: Path, open_part: Callable[[Path], Table]) -> Table:
 
 
 def _with_values(table: Table, values: dict[str, str]) -> Table:
-    """Adds a column for each of the values that the table does not hold itself."""
+    """Adds a constant column for each entry of `values`, unless the table has that column."""
     own = set(map(column_key, table.columns))
     new = {name: value for name, value in values.items() if column_key(name) not in own}
 

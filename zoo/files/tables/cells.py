@@ -1,4 +1,4 @@
-"""What the cells of a table mean: numbers in any locale, dates, text and gaps."""
+"""Parsing table cells as numbers in any locale, dates, text or missing values ("gaps")."""
 
 import contextlib
 import dataclasses
@@ -15,13 +15,13 @@ from zoo.errors import UserError, first_few, require
 from zoo.files.tables import dates
 
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat")
-"""In any letter case, these mean that a value is missing."""
-# Among numbers or dates, so do these. Among categories, "none" may be a real one.
+"""The words, in any letter case, that mean a missing value."""
+# Numbers and dates have more such words. In a category column, "none" may be a real value.
 _NUMBER_GAPS = (*GAPS, "none", "-", "--", "\u2013", "\u2014", ".", "?", "n.a.", "missing", "\\n")
 _MAX_MAGNITUDE = 1e30
 _EXACT, _LARGE_OFFSET = pa.decimal256(60, 20), 1e8
 _POINTS = {b"zoo.decimal": b"."}
-"""The metadata of a column of text that was spelt from typed numbers."""
+"""Arrow metadata for a text column made from typed numbers, whose decimal mark is a point."""
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -42,7 +42,7 @@ _TIDYING = (
 
 @dataclasses.dataclass(frozen=True)
 class Locale:
-    """How to read what could be read two ways. Cells that allow one reading need neither."""
+    """The decimal mark and the date order. They are used only for cells that are ambiguous."""
 
     decimal: str | None = None
     date_order: str | None = None
@@ -65,13 +65,13 @@ class Categories(NamedTuple):
 
 
 def column_key(name: str) -> str:
-    """Names that differ only in letter case, spaces or underscores are the same column."""
+    """Normalises a column name, so that letter case and spaces versus underscores do not matter."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name.strip())).casefold()
 
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
-    """Rows in memory. Columns may be typed, or text as a file had them."""
+    """Rows of a table in memory, with methods that parse a column. Columns are typed or text."""
 
     rows: pa.Table
     source: str
@@ -87,7 +87,7 @@ class Cells:
         return dataclasses.replace(self, rows=self.rows.filter(chosen))
 
     def find(self, name: str, flag: str | None = None) -> str:
-        """The column's name as the table spells it. `flag` is how the user can name another."""
+        """Returns the table's spelling of a column name, or raises an error that names `flag`."""
         columns = self.rows.column_names
         if name in columns:
             return name
@@ -103,7 +103,7 @@ class Cells:
         )
 
     def strings(self, name: str) -> pa.ChunkedArray:
-        """The cells as text, with "" for none."""
+        """Returns a column as text, with "" for nulls."""
         column = self.rows[self.find(name)]
         try:
             return column.cast(pa.string()).fill_null("")
@@ -113,12 +113,12 @@ class Cells:
 
     def categories(self, name: str) -> Categories:
         encoded = pc.utf8_trim_whitespace(self.strings(name)).combine_chunks().dictionary_encode()
-        # Some systems write an accent apart from its letter.
+        # Some systems store an accent as a separate combining character.
         texts = [unicodedata.normalize("NFC", text) for text in encoded.dictionary.to_pylist()]
         return Categories(texts, encoded.indices.to_numpy())
 
     def numbers(self, name: str) -> Parsed:
-        """Reads signs, thousands marks, currency symbols and percentages; durations as seconds."""
+        """Parses numbers with signs, thousands marks, currencies or %. Durations become seconds."""
         column = self.rows[self.find(name)]
         if pa.types.is_duration(column.type):
             return _finite(column.to_numpy() / np.timedelta64(1, "s"))
@@ -142,9 +142,9 @@ class Cells:
         return Parsed(parsed.values, parsed.unreadable | np.isnan(values))
 
     def offsets(self, name: str, values: np.ndarray) -> np.ndarray:
-        """Each of the column's `values` less the least, worked out from all the cells' digits.
+        """Returns the column's parsed `values` minus their minimum, without losing precision.
 
-        A float64 holds only 16 digits, and a Unix time in nanoseconds has 19.
+        It subtracts the cells as decimals: a float64 has 16 digits, and Unix nanoseconds need 19.
         """
         kind = self.rows[self.find(name)].type
         if np.abs(values).max() > _LARGE_OFFSET and not pa.types.is_floating(kind):
@@ -158,22 +158,22 @@ class Cells:
         return shifted
 
     def days(self, name: str, order: str | None = None) -> tuple[Parsed, str | None]:
-        """Whole days since 1970; and the order of their parts, if the dates needed one.
+        """Parses dates as days since 1970. Also returns the date order, if that mattered.
 
-        `order` settles what neither the cells nor the locale do.
+        `order` is the fallback when neither the cells nor the locale determine the date order.
         """
         cells = pc.replace_substring_regex(self._date_texts(name), dates.TIME_OF_DAY, "")
         encoded = cells.combine_chunks().dictionary_encode()
         texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         stated = self.locale.date_order
-        # Dots mean day first, unless the user says otherwise.
+        # Dates with dots are read day first, unless the user says otherwise.
         spelled = [text.replace(".", "/") for text in texts] if stated == "mdy" else texts
         readings = {
             each: np.array([dates.to_days(text, each) for text in spelled], float)
             for each in dates.ORDERS
         }
         order = stated or order
-        # Nearly any 25/03/04 also reads year first, so one typing error must not decide that.
+        # Most dates like 25/03/04 also parse year first, so one typo must not select that order.
         rivals = {each: readings[each] for each in (["ymd"] if order == "ymd" else ["dmy", "mdy"])}
         doubt = "could be day first or month first. Pass --date_order=dmy or mdy"
         order = self._settle(name, rivals, codes, order, doubt)
@@ -187,7 +187,7 @@ class Cells:
         return Parsed(values, np.isnan(values) & ~gaps), order if is_needed else None
 
     def moments(self, name: str) -> Parsed:
-        """Timestamps, or times of one day, as seconds since the first day began."""
+        """Parses timestamps or times of day, as seconds since the start of the first day."""
         texts = self._date_texts(name).to_pylist()
         seconds = np.array([dates.to_seconds_of_day(text) for text in texts])
         is_bare = np.array(list(map(dates.is_bare_time, texts)))
@@ -201,7 +201,7 @@ class Cells:
     def strictly(
         self, name: str, parsed: Parsed, kind: str, known_gaps: Collection[str] = ()
     ) -> np.ndarray:
-        """The values, unless a cell is neither readable nor a gap."""
+        """Returns the parsed values, or raises `UserError` for an unreadable cell. Gaps are NaN."""
         if parsed.unreadable.any():
             texts, codes = self.categories(name)
             known = np.array([text.lower() in known_gaps for text in texts])[codes]
@@ -210,7 +210,7 @@ class Cells:
         return parsed.values
 
     def complete(self, name: str, values: np.ndarray, kind: str) -> np.ndarray:
-        """The values, unless one is missing or unreadable."""
+        """Returns `values`, or raises `UserError` for the first missing or unreadable cell."""
         if (odd := np.flatnonzero(np.isnan(values))).size:
             raise self.fault(name, odd[0], f"is not {kind}. Correct it, or remove the row")
         return values
@@ -237,7 +237,7 @@ class Cells:
         stated: str | None,
         doubt: str,
     ) -> str:
-        """The convention under which the most cells can be read, or in a tie the stated one."""
+        """Returns the convention that parses the most cells. A tie goes to `stated`."""
         failures = {each: np.isnan(values).sum() for each, values in readings.items()}
         fitting = [each for each, count in failures.items() if count == min(failures.values())]
         if stated in fitting:
@@ -248,7 +248,7 @@ class Cells:
 
 
 def joined(parts: Sequence[Cells], names: Sequence[str]) -> pa.Table:
-    """These columns of all the parts. A column whose types differ becomes text."""
+    """Concatenates the named columns of all parts. A column with mixed types becomes text."""
     columns, spelled = {}, []
     for name in names:
         pieces = [part.rows[part.find(name)] for part in parts]
@@ -264,18 +264,18 @@ def joined(parts: Sequence[Cells], names: Sequence[str]) -> pa.Table:
 
 
 def with_decimal_points(rows: pa.Table, names: Collection[str]) -> pa.Table:
-    """Marks columns that hold typed numbers as text, so that 1.234 is never taken for 1234."""
+    """Marks text columns that were made from typed numbers, so that 1.234 is not read as 1234."""
     fields = [x.with_metadata(_POINTS) if x.name in names else x for x in rows.schema]
     return pa.table(rows.columns, schema=pa.schema(fields)) if names else rows
 
 
 def look_like_data(names: Sequence[str]) -> bool:
-    """Whether at least half of a header's names are numbers, dates or times."""
+    """Returns True if at least half of a header's names are numbers, dates or times."""
     return 2 * sum(bool(re.fullmatch(r"[-+$]?\d[-+\d.,:/ TZeE]*", x)) for x in names) >= len(names)
 
 
 def are_numbers(texts: Sequence[str]) -> bool:
-    """Whether there are numbers, and beside them only gaps."""
+    """Returns True if at least one text is a number, and all others are numbers or missing."""
     cells = pa.array([text.strip().lower() for text in texts], pa.string())
     cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(GAPS))))
     unread = np.isnan(_read_numbers(cells, ".")) & np.isnan(_read_numbers(cells, ","))
@@ -283,7 +283,7 @@ def are_numbers(texts: Sequence[str]) -> bool:
 
 
 def guess_decimal(rows: pa.Table) -> str | None:
-    """The decimal mark, if the first rows' numbers show one and only one."""
+    """Infers the decimal mark from the first rows. Returns None if they show neither or both."""
     shown = set()
     for column in rows.slice(0, 2_000).columns:
         if pa.types.is_string(column.type):
@@ -311,7 +311,7 @@ def _read_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
 
 
 def _plain_numbers(cells: pa.Array, decimal: str) -> pa.Array:
-    """The cells spelt as Python would, with null for those that are not numbers."""
+    """Rewrites the cells in Python's number syntax, with null for those that are not numbers."""
     if not pc.all(pc.match_substring_regex(cells, r"^[-\d.,e]*\d$"), min_count=0).as_py():
         for pattern, replacement in _TIDYING:
             cells = pc.replace_substring_regex(cells, pattern, replacement)
@@ -322,23 +322,23 @@ def _plain_numbers(cells: pa.Array, decimal: str) -> pa.Array:
 
 
 def _differ(readings: list[np.ndarray]) -> np.ndarray:
-    """Which cells the readings do not agree on."""
+    """Returns a mask of the cells on which the readings disagree."""
     values = np.nan_to_num(readings, nan=np.inf, posinf=np.inf)
     return (values != values[0]).any(axis=0)
 
 
 def _lie_closer(texts: list[str], days: np.ndarray, other_days: np.ndarray) -> bool:
-    """Whether dates such as 25/03/04 lie much closer together in one reading than in the other."""
+    """Returns True if dates like 25/03/04 span far less time in `days` than in `other_days`."""
     short = [n for n, text in enumerate(texts) if re.fullmatch(r"\d\d[-/]\d\d[-/]\d\d", text)]
     return len(short) > 1 and bool(3 * np.ptp(days[short]) < np.ptp(other_days[short]))
 
 
 def _midnights(seconds: np.ndarray) -> np.ndarray:
-    """Each row's day, counted from the first row's, in a log of times that runs in order."""
+    """Returns each row's day relative to the first row, by counting midnights in a log of times."""
     steps = np.diff(seconds, prepend=seconds[0]) / 3_600
     if not (steps < 0).any() or ((steps < -1) & (steps >= -12)).any():
         return np.zeros(len(steps))
-    # Back over midnight go a row that was logged late, and a log with its newest row first.
+    # Time also steps back over midnight, for a row logged late or in a log sorted newest first.
     return np.cumsum(steps < -12) - np.cumsum(steps > 23)
 
 

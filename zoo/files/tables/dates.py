@@ -1,4 +1,4 @@
-"""Dates as people write them. A general parser would guess where these must not."""
+"""Parsing dates and times. A general-purpose parser would silently guess at ambiguous ones."""
 
 import datetime
 import functools
@@ -8,11 +8,11 @@ import re
 ORDERS = ("dmy", "mdy", "ymd")
 
 _TIME = r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.? ?m\.?)?"
-# A zone's name alone, such as CST, could be one of several. After an offset it adds nothing.
+# A zone name such as CST is ambiguous, so it is accepted only after an offset, and is ignored.
 _ZONE = r"(?:z|utc|gmt)?(?:([-+])(\d\d?)(?::?(\d\d))?(?: [a-z]+| \(.*\))?)?"
 _CLOCK = re.compile(f"{_TIME} ?{_ZONE}$")
 TIME_OF_DAY = f",?[ t]+{_CLOCK.pattern}"
-# English, then German, French, Spanish, Italian and Dutch where they differ. Any start will do.
+# Month names in English, German, French, Spanish, Italian and Dutch. A unique prefix also matches.
 _MONTHS = (
     "january januar jänner janvier enero gennaio januari",
     "february februar février febrero febbraio februari",
@@ -28,12 +28,12 @@ _MONTHS = (
     "december dezember décembre diciembre dicembre",
 )
 WEB_LOG = r"^\[?(\d+/[a-z]{3}/\d{4}):([^\]]*)\]?$"
-"""A web server's [10/oct/2024:13:55:36 -0700], as its date and its time."""
+"""Matches a web log's [10/oct/2024:13:55:36 -0700]. The groups are the date and the time."""
 CTIME = (
     r"^\[?((?:[a-z]{3} )?[a-z]{3} +\d\d?) (\d\d?:[\d:.]+(?: [ap]m)?)( \S+)? (\d{4})( [-+]\d+)?\]?$"
 )
-"""C's mon mar 3 08:15:00 2025, as its day, time, zone, year, and the zone as Git places it."""
-# 20240131, to which pandas adds .0 in a column with gaps; and Stata's and SAS's 31jan2024.
+"""Matches C's mon mar 3 08:15:00 2025. The groups are day, time, zone, year and Git's zone."""
+# Matches 20240131 (pandas adds .0 in a column with gaps), and Stata's and SAS's 31jan2024.
 _COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)(?:\.0)?|(\d\d?)([a-z]{3})(\d{4})")
 _EPOCH = datetime.date(1970, 1, 1)
 _PART = r"([0-9]{1,4})(?:st|nd|rd|th)?|([a-zäéû]{3,10})"
@@ -43,14 +43,14 @@ _DATE = re.compile(f"(?:{_WEEKDAY})?" + r"[-/., ]+".join([f"(?:{_PART})"] * 3))
 
 @functools.lru_cache(maxsize=1 << 16)  # Each chunk of a long table repeats the same dates.
 def to_days(text: str, order: str) -> float:
-    """Days since 1970 of a lower-case date, or NaN. `order` settles dates like 01/02/2024."""
+    """Parses a lower-case date as days since 1970, or NaN. `order` disambiguates 01/02/2024."""
     match = _COMPACT.fullmatch(text) or _DATE.fullmatch(text)
     if not match:
         return math.nan
     first, second, third = filter(None, match.groups())
     if first.isdigit() and (len(first) == 4 or order == "ymd"):
         year, month, day = first, second, third
-    # Those who write 1.2.2024 put the day first.
+    # Dates with dots, such as 1.2.2024, have the day first.
     elif first.isalpha() or (order == "mdy" and second.isdigit() and "." not in text):
         month, day, year = first, second, third
     else:
@@ -66,7 +66,10 @@ def to_days(text: str, order: str) -> float:
 
 
 def to_seconds_of_day(text: str) -> float:
-    """Of a lower-case time that ends a text, in UTC if it has a zone; 0 if there is none."""
+    """Parses the time at the end of lower-case text as seconds since midnight, or 0 if absent.
+
+    A time with a zone is converted to UTC, and an impossible time gives NaN.
+    """
     match = _CLOCK.search(text)
     if not match:
         return 0.0

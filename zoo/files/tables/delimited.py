@@ -26,7 +26,7 @@ _JSON_START = re.compile(r'\s*(\[\s*)?{\s*"[^"]*"\s*:|\s*\[\s*\[')
 
 
 class DelimitedFile:
-    """Every cell is read as text; `zoo.files.tables.cells` says what it means."""
+    """A CSV or TSV file whose cells are read as text. `zoo.files.tables.cells` parses them."""
 
     def __init__(self, path: Path, encoding: str | None = None):
         self._path = path
@@ -53,7 +53,7 @@ class DelimitedFile:
         self._lines_per_row = ends[-1] / sum(map(any, rows))
 
     def has_more_rows(self, limit: int) -> bool:
-        """Judged by the line ends, which are counted far faster than rows are parsed."""
+        """Returns True if the line count, which is cheap to get, implies over `limit` rows."""
         lines = itertools.accumulate(block.count(b"\n") for block in self._blocks())
         return any(count > (limit + SAMPLE_ROWS) * self._lines_per_row for count in lines)
 
@@ -104,7 +104,7 @@ class DelimitedFile:
                 raise UserError(f"cannot be read as a table: {error}") from None
 
     def _require_closed_quotes(self, cells: pa.Array) -> None:
-        """In the last column, an open quote swallows rows without leaving an uneven one."""
+        """Checks the last column for an unclosed quote, which swallows rows with no parse error."""
         mark = f"[{self.separator}]"
         cell = rf"[^{self.separator}\r\n]*"
         row = cell + (mark + cell) * (self._width - 1)
@@ -141,7 +141,7 @@ def _header_index(rows: Sequence[list[str]], width: int) -> int:
     least = width if any(row[-1].strip() for row in rows if len(row) == width > 0) else width - 1
 
     def may_be_header(row: list[str]) -> bool:
-        """A title with separators in it is still not as wide as the table."""
+        """Rejects comments, `sep=` lines and titles, which have fewer cells than the table."""
         is_comment = row[:1] == ["#"] and len(row) > width
         return len(row) >= least and row[:1] != ["sep="] and not is_comment
 

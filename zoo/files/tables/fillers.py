@@ -1,4 +1,4 @@
-"""Leaving out the rows that are no data: blank ones, units, repeated headers and a total."""
+"""Dropping rows that are not data: blank rows, units, repeated headers and a final total."""
 
 import functools
 import re
@@ -20,7 +20,7 @@ _UNIT = re.compile(
 
 
 def data_rows(chunks: Iterator[pa.Table], header: Sequence[str], name: str) -> Iterator[pa.Table]:
-    """Holds one chunk back, since only the last can end in a total."""
+    """Yields only the data rows. It reads one chunk ahead, since the last may end in a total."""
     dropped, last, is_whole = 0, None, True
     for rows in chunks:
         kept = _without_fillers(rows, header)
@@ -49,7 +49,10 @@ def _without_units(rows: pa.Table, name: str) -> pa.Table:
 
 
 def _without_total(rows: pa.Table, is_whole: bool, name: str) -> pa.Table:
-    """Total may also be a name, so most of its numbers must add up, as far as these rows show."""
+    """Drops a last row labelled "Total" if most of its numbers are sums, since it may be a name.
+
+    Unless `rows` is the whole table (`is_whole`), a total need only be at least their sum.
+    """
     label = next((cell for column in rows.columns if (cell := column[-1].as_py().strip())), "")
     if not _TOTAL.fullmatch(label):
         return rows
@@ -70,7 +73,7 @@ def _without_fillers(rows: pa.Table, header: Sequence[str]) -> pa.Table:
         matches = (pc.equal(pc.utf8_trim_whitespace(cells), t.strip()) for cells, t in pairs)
         return functools.reduce(pc.and_, matches)
 
-    # Most chunks hold no such row, which their first column shows at once.
+    # Most chunks have no blank row or repeated header, which the first column shows cheaply.
     firsts = pc.utf8_trim_whitespace(rows.column(0))
     # With one column, an empty cell is a gap rather than a blank row.
     if len(header) == 1 or not pc.any(pc.is_in(firsts, pa.array(["", header[0].strip()]))).as_py():

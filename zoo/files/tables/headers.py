@@ -15,11 +15,11 @@ _HEADER_ROWS = 20
 
 
 def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is about as full as the table's rows are, which passes over titles."""
+    """Returns the index of the first row over half as full as the fullest, which skips titles."""
     filled = [[bool(cell.strip()) for cell in row] for row in rows]
     most = max(map(sum, filled), default=0)
     require(most, "the table is empty.")
-    # pandas and R give their index no name, which leaves a single column half a header.
+    # pandas and R leave the index unnamed, so a one-column table's header is only half full.
     indexed = [False, True] if max(map(len, rows)) == 2 else None
     return next(n for n, row in enumerate(filled) if 2 * sum(row) > most or row == indexed)
 
@@ -36,7 +36,7 @@ def name_columns(header: Sequence[str], most: int = MAX_COLUMNS) -> list[str]:
 
 
 def is_data(first_row: Sequence[str]) -> bool:
-    """Numbers that count the columns, or that stand beside an empty corner, are names."""
+    """Returns True if the first row is numeric, unless it counts the columns or starts blank."""
     cells = [cell.strip() for cell in first_row]
     filled = list(filter(None, cells))
     counts = [[str(first + n) for n in range(len(filled))] for first in (0, 1)]
@@ -44,12 +44,12 @@ def is_data(first_row: Sequence[str]) -> bool:
 
 
 def under_header(cells: Cells, *needed: str) -> Cells:
-    """The table from the first row that names most of these columns, below notes or groups."""
+    """Uses as the header the first row that names most `needed` columns, dropping rows above."""
     keys, above = set(map(column_key, needed)), cells.rows.column_names
     first = dataclasses.replace(cells, rows=cells.rows.slice(0, _HEADER_ROWS))
     headers = [above]
     for row in zip(*(first.strings(name).to_pylist() for name in above), strict=True):
-        # A name may stand in the upper row alone, as yfinance's Close does.
+        # In a header of several rows, a name may be only in the top one, like yfinance's Close.
         headers.append([cell or name for cell, name in zip(row, above, strict=True)])
     index = int(np.argmax([len(keys & set(map(column_key, header))) for header in headers]))
     rows = cells.rows.slice(index).rename_columns(name_columns(headers[index]))
@@ -57,5 +57,5 @@ def under_header(cells: Cells, *needed: str) -> Cells:
 
 
 def is_nameless(column: str) -> bool:
-    """Whether the header had no name for it, when this table was read or when pandas read it."""
+    """Returns True for the placeholder name that this reader or pandas gives an unnamed column."""
     return bool(re.fullmatch(r"column \d+|Unnamed: [\d.]+", column))

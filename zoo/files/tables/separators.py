@@ -1,7 +1,7 @@
-"""Finding what separates the cells of delimited text.
+"""Detecting the separator of delimited text.
 
-CleverCSV and `csv.Sniffer` go by the cells' looks. They split a column of addresses at its commas
-and a column of tags at its bars, where it is the header that shows the separator.
+CleverCSV and `csv.Sniffer` judge by what the cells look like. They split a column of addresses at
+its commas and a column of tags at its bars, even when the header shows the true separator.
 """
 
 import contextlib
@@ -17,15 +17,15 @@ _SPACED_NUMBERS = re.compile(r"[-+\d.eE]+( [-+\d.eE]+)+")
 
 
 def find_separator(sample: str, ragged: bool = False) -> str:
-    """The mark that splits the most rows evenly.
+    """Returns the separator that splits the most rows into the same number of cells.
 
-    With `ragged`, rows may differ in length, and text that no mark splits is separated by spaces.
+    With `ragged`, rows may differ in length, and the result is a space if nothing else splits them.
     """
     first, *others = lines = sample.strip().splitlines()[:SAMPLE_ROWS] or [""]
-    # NumPy's savetxt. The sample may end inside its last line.
+    # NumPy's savetxt separates with spaces. The sample's last line may be incomplete.
     if " " in first and all(map(_SPACED_NUMBERS.fullmatch, others[:-1] or others or [first])):
         return " "
-    # Without a header, as in 0,5;1,5, only their places give decimal commas away.
+    # Commas that occur only between digits, as in a headerless 0,5;1,5, may be decimal marks.
     may_be_decimal = not re.search(r"\D,|,\D", sample)
 
     def score(separator: str) -> tuple[int, int]:
@@ -43,7 +43,7 @@ def find_separator(sample: str, ragged: bool = False) -> str:
 
 
 def parse_rows(sample: str, separator: str) -> tuple[list[list[str]], list[int]]:
-    """The first rows, and the number of lines up to the end of each."""
+    """Returns the first rows of the sample, and the line number on which each ends."""
     reader = csv.reader(io.StringIO(sample, newline=""), delimiter=separator)
     rows, ends = [], []
     with contextlib.suppress(csv.Error):

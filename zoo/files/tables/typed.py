@@ -1,4 +1,4 @@
-"""Tables whose columns have types: those of Parquet files and those from Python."""
+"""Reading tables with typed columns: Parquet files, and in-memory tables such as DataFrames."""
 
 import contextlib
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class ParquetFile:
             yield without_views(self._empty.select(self.header))
         with self._open() as file:
             for batch in file.iter_batches(CHUNK_ROWS, columns=self.header, use_threads=False):
-                batch.validate(full=True)  # Else text that is not UTF-8 fails much later.
+                batch.validate(full=True)  # Otherwise invalid UTF-8 would fail much later.
                 yield without_views(pa.Table.from_batches([batch]))
 
     @contextlib.contextmanager
@@ -45,7 +45,7 @@ class ParquetFile:
 
 
 def convert(content: Any) -> tuple[pa.Table, list[str]]:
-    """The content as an Arrow table, and the columns whose floats had to become text."""
+    """Converts to an Arrow table. Also returns the mixed columns whose floats became text."""
     spelled = []
 
     def column(name: str, values: Any) -> pa.Array:
@@ -75,7 +75,7 @@ def from_content(content: Any) -> pa.Table:
 
 
 def without_views(rows: pa.Table) -> pa.Table:
-    """Polars stores text as views, which Arrow cannot filter or take from."""
+    """Casts the view types that Polars uses to plain ones, since Arrow cannot filter views."""
     for index, field in enumerate(rows.schema):
         if (kind := _without_views(field.type)) != field.type:
             rows = rows.set_column(index, field.name, rows.column(index).cast(kind))

@@ -29,7 +29,7 @@ class _Fraction(str):
 
 
 class Worksheet:
-    """Cells become the text that a CSV export would hold, so that both are read alike."""
+    """One sheet of a workbook. Cells are read as CSV text, so that both formats parse alike."""
 
     def __init__(self, path: Path, sheet: str | None):
         self._path = path
@@ -41,7 +41,7 @@ class Worksheet:
             shown = [each.title for each in book.worksheets if each.sheet_state == "visible"]
         sizes = {name: sum(map(any, samples[name])) for name in shown}
         if len(samples) == 1:
-            sheet = None  # A name that was stored with a model may be another workbook's.
+            sheet = None  # A sheet name stored with a model may come from another workbook.
         self._sheet = sheet or max(sizes, key=sizes.__getitem__, default="")
         require(
             self._sheet in samples, f"there is no sheet '{sheet}'. {suggest(self._sheet, samples)}"
@@ -73,12 +73,12 @@ class Worksheet:
                     unpacked <= _MAX_UNPACKED_BYTES,
                     "the workbook unpacks to over the limit of 2 GiB. Save it as CSV.",
                 )
-                with warnings.catch_warnings(action="ignore"):  # They concern styles.
+                with warnings.catch_warnings(action="ignore"):  # The warnings are about styles.
                     book = openpyxl.load_workbook(file, read_only=True, data_only=True)
                 yield book
         except UserError:
             raise
-        except Exception as error:  # openpyxl passes on whatever a damaged part makes it raise.
+        except Exception as error:  # openpyxl can raise any type of error for a damaged file.
             raise UserError(
                 f"this is not a whole xlsx workbook ({' '.join(str(error).split())}). "
                 "Save it again as xlsx, or if it is a zip archive, unpack it."

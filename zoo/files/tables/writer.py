@@ -23,7 +23,7 @@ _EXCEL_ROWS = 1_048_575
 
 
 def write_table(chunks: Iterator[pa.Table], path: Path | None) -> None:
-    """CSV, TSV (also .gz), Parquet or xlsx; CSV on standard output. A failure writes nothing."""
+    """Writes CSV, TSV (also .gz), Parquet or xlsx atomically; with no path, CSV to stdout."""
     if path is None:
         with tempfile.TemporaryDirectory() as folder:
             write_table(chunks, spooled := Path(folder, "table.csv"))
@@ -55,7 +55,7 @@ def _write_delimited(chunks: Iterator[pa.Table], name: str, path: Path) -> None:
 
 
 def _defused(cells: pa.Array) -> pa.Array:
-    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
+    """Prefixes an apostrophe to cells that a spreadsheet would otherwise run as formulas."""
     if not pa.types.is_string(cells.type):
         return cells
     risky = pc.match_substring_regex(cells, _FORMULA)
@@ -85,7 +85,7 @@ def _write_workbook(chunks: Iterator[pa.Table], names: list[str], path: Path) ->
         if not isinstance(value, str) or not value:
             return None if value == "" else value
         made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("", value))
-        made.data_type = "s"  # Never a formula.
+        made.data_type = "s"  # Store it as a string, never as a formula.
         return made
 
     try:
@@ -96,7 +96,7 @@ def _write_workbook(chunks: Iterator[pa.Table], names: list[str], path: Path) ->
             for row in zip(*(c.to_pylist() for c in _numbers_or_text(chunk)), strict=True):
                 sheet.append([cell(value) for value in row])
     finally:
-        # To memory, since a zip file that meets a full disk fails again when it is collected.
+        # Save to memory: a zip file that hits a full disk raises again when garbage-collected.
         book.save(content := io.BytesIO())  # This also removes openpyxl's own scratch file.
     path.write_bytes(content.getbuffer())
 

@@ -1,4 +1,4 @@
-"""Which server takes each arriving job. See docs/balancing.md."""
+"""Load balancing: choosing a server for each arriving job. See docs/balancing.md."""
 
 from zoo.problems.balancing.problem import Balancing
 

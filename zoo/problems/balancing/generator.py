@@ -1,4 +1,4 @@
-"""Made-up traces: the published settings, and a wide mix of fleets and workloads."""
+"""Synthetic traces: the published settings, and a wide mix of fleets and workloads."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def draw_setting(setting: Setting, jobs: int, rng: np.random.Generator) -> Trace
 
 
 def with_noise(trace: Trace, noise: float, rng: np.random.Generator) -> Trace:
-    """Estimates that are off by a log-normal factor of mean 1, whose log has this deviation."""
+    """Multiplies size estimates by log-normal noise of mean 1, whose log has deviation `noise`."""
     factors = rng.lognormal(-(noise**2) / 2, noise, len(trace))
     return dataclasses.replace(trace, estimate=trace.size * factors)
 
@@ -27,15 +27,15 @@ def with_noise(trace: Trace, noise: float, rng: np.random.Generator) -> Trace:
 @gin.register(module="zoo.balancing")
 @dataclasses.dataclass(frozen=True)
 class TraceMix:
-    """What generated traces look like."""
+    """The distribution of generated traces."""
 
     fleets: Sequence[tuple[int, int]] = ((2, 2), (3, 10), (3, 10), (3, 10), (11, 24))
-    """A batch takes one of these ranges of server counts, and is padded to its end."""
+    """Ranges of server counts. Each batch uses one, and is padded to its upper bound."""
     load: tuple[float, float] = (0.55, 0.97)
     published_share: float = 0.5
-    """Of traces, those from a published setting, where one has a fitting number of servers."""
+    """The fraction of traces from a published setting, if one fits the range of server counts."""
     bursty_share: float = 0.3
-    """Of the others, as is the next."""
+    """The fraction of the other traces with bursty arrivals. `noisy_share` is also of those."""
     noisy_share: float = 0.15
 
     def __post_init__(self) -> None:
@@ -48,7 +48,7 @@ class TraceMix:
     def trace(
         self, fleet: tuple[int, int], rates: np.ndarray | None, jobs: int, rng: np.random.Generator
     ) -> Trace:
-        """With the given rates, or else with made-up ones for a fleet of that size."""
+        """Generates a trace with the given rates, or else for a random fleet in that size range."""
         if rates is None:
             fitting = [s for s in SETTINGS.values() if fleet[0] <= len(s.rates) <= fleet[1]]
             if fitting and rng.random() < self.published_share:
@@ -66,12 +66,12 @@ class TraceMix:
 def flagged_trace(
     mix: TraceMix, fleet: tuple[int, int], jobs: int, options: Options, rng: np.random.Generator
 ) -> Trace:
-    """Of `--setting`, or else of the mix; on `--rates` if they are given."""
+    """Generates a trace from `--setting` or else from the mix, using `--rates` if given."""
     rates = options.server_rates()
     if options.setting and rates is not None:
         trace = draw_setting(SETTINGS[options.setting], jobs, rng)
         return dataclasses.replace(trace, rates=rates, floors=options.rules == "published")
-    # Made-up sizes are near 1, where rounding down would erase them.
+    # The mix's sizes are near 1, so durations are never rounded down: many would become 0.
     return mix.trace(fleet, rates, jobs, rng)
 
 
@@ -86,7 +86,7 @@ def _rates(servers: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _sizes(jobs: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-    """Some sizes, and their distribution's mean."""
+    """Draws job sizes from a random distribution, and returns them with its mean."""
     least, shape, spread = rng.uniform(0.02, 0.6), rng.uniform(1.4, 3), rng.uniform(0.3, 1.4)
     kinds = (
         (rng.uniform(least, 1, jobs), (least + 1) / 2),

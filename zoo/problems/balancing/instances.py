@@ -12,17 +12,17 @@ from zoo.errors import require, require_choice
 
 MAX_SERVERS, MAX_JOBS = 256, 5_000_000
 MAX_VALUE = 1e30
-"""Of a size, a time or a rate. A rate is also at least its inverse."""
+"""The upper limit on a size, a time or a rate. A rate must also be at least 1 / MAX_VALUE."""
 STATE_SIZE = 6
-"""The numbers that the policy keeps about earlier jobs."""
+"""The number of running statistics that the policy keeps about earlier jobs."""
 OVERDUE = 1e-3
-"""A busy server whose estimates have run out shows this share of the arriving job as backlog."""
+"""The backlog shown for a server that is busy beyond its estimates, as a share of the new job."""
 RULE_SETS = ("strict", "published")
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """Sizes are uniform from 100 to 1000, or Pareto of shape 1.5 from 100."""
+    """A published workload. Sizes are uniform from 100 to 1000, or Pareto(1.5) from 100."""
 
     rates: Sequence[float]
     is_pareto: bool
@@ -76,7 +76,7 @@ class Options(DatedTableOptions):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trace:
-    """Jobs in order of arrival. All arrays but `rates` are by job."""
+    """Jobs in order of arrival, and the servers. Every array but `rates` has one entry per job."""
 
     arrival: np.ndarray
     size: np.ndarray
@@ -98,13 +98,13 @@ class Trace:
 
     @property
     def load(self) -> float:
-        """The work, as a share of what the servers can do between the first and the last job."""
+        """The offered load: total work over the servers' capacity, from first to last arrival."""
         capacity = self.rates.sum() * (self.arrival[-1] - self.arrival[0])
         return float(self.size[:-1].sum() / capacity) if capacity else np.inf
 
     @property
     def typical_duration(self) -> float:
-        """Of a job of the geometric mean size, on a server of the mean rate."""
+        """The duration of a job of the geometric mean size on a server of the mean rate."""
         logs = np.log(self.size[self.size > 0])
         return float(np.exp(logs.mean()) / self.rates.mean()) if logs.size else 1.0
 
@@ -113,6 +113,6 @@ class Trace:
         return np.floor(durations) if self.floors else durations
 
     def part(self, start: int, stop: int) -> "Trace":
-        """Some consecutive jobs, which find the servers empty."""
+        """Returns the jobs from `start` to `stop` as a trace that begins with empty servers."""
         cut = {name: getattr(self, name)[start:stop] for name in ("arrival", "size", "estimate")}
         return dataclasses.replace(self, rows=None, **cut)

@@ -7,14 +7,17 @@ import numpy as np
 from zoo.core.judge import Judge
 from zoo.core.types import Json
 from zoo.evaluation.report import policy_verdict
+from zoo.problems.balancing import solution
 from zoo.problems.balancing.instances import Trace
-from zoo.problems.balancing.solvers import rules
 
 _FEWEST_CLUSTERS = 10
 
 
 class BalancingJudge(Judge):
-    """Neighbouring jobs share their luck, so intervals count whole traces, or long runs of jobs."""
+    """Scores job completion times.
+
+    Neighbouring jobs are correlated, so intervals are clustered by trace or by long block of jobs.
+    """
 
     unit, exact_scores = "jobs", False
     skipped = ("best", "untrained export")
@@ -33,7 +36,7 @@ class BalancingJudge(Judge):
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
         times = np.concatenate(
             [
-                rules.completion_times(trace, rules.in_arrival_order(trace, answer))
+                solution.completion_times(trace, solution.in_arrival_order(trace, answer))
                 for trace, answer in zip(self.instances, answers, strict=True)
             ]
         )

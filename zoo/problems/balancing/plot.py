@@ -1,4 +1,4 @@
-"""The picture of a dispatched trace: which sizes went where, and how long jobs took."""
+"""Plotting a dispatched trace: job sizes by server, and completion times."""
 
 from typing import TYPE_CHECKING
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
+from zoo.problems.balancing import solution
 from zoo.problems.balancing.instances import Trace
-from zoo.problems.balancing.solvers import rules
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,8 +16,8 @@ _MOST_POINTS = 5_000
 
 
 def draw_dispatch(trace: Trace, answer: Json, figure: "Figure") -> None:
-    servers = rules.in_arrival_order(trace, answer)
-    times, rng = rules.completion_times(trace, servers), np.random.default_rng(0)
+    servers = solution.in_arrival_order(trace, answer)
+    times, rng = solution.completion_times(trace, servers), np.random.default_rng(0)
     shown = rng.permutation(len(trace))[:_MOST_POINTS]
     style = {"c": servers[shown], "cmap": "viridis", "s": 7, "vmin": 0, "linewidths": 0}
     where, when = figure.subplots(1, 2, width_ratios=[2, 3])

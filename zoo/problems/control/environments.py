@@ -1,4 +1,4 @@
-"""Making Gymnasium environments, and playing them side by side."""
+"""Creating Gymnasium environments, and stepping many of them together."""
 
 import contextlib
 import math
@@ -14,7 +14,7 @@ from zoo.problems.control.instances import Episodes, Options, Spaces
 
 Env = gymnasium.Env[Any, Any]
 Act = Callable[[np.ndarray], np.ndarray]
-"""From a batch of observations to their actions."""
+"""A function that maps a batch of observations to their actions."""
 
 _USUAL_STEPS, _MAX_SIZE = 1_000, 10_000
 _SIDE_BY_SIDE = 128
@@ -25,7 +25,7 @@ _CONTRACTS = {
 
 
 def make(options: Options) -> Env:
-    """With a time limit, since an episode without one may never end."""
+    """Creates the environment, and adds a time limit if it has none, so that episodes end."""
     try:
         env = gymnasium.make(
             options.env, max_episode_steps=options.max_steps, disable_env_checker=True
@@ -75,7 +75,7 @@ def spaces_of(env: Env, name: str) -> Spaces:
 
 
 def _as_input(env: Env, observation: Any) -> np.ndarray:
-    """A copy, since some environments reuse their array."""
+    """Returns the observation as a float32 copy, since some environments reuse their array."""
     values, shape = np.array(observation, np.float32, ndmin=1), env.observation_space.shape or (1,)
     if values.size != math.prod(shape):
         raise ValueError(f"the observation has the shape {values.shape}, and its space {shape}")
@@ -83,7 +83,7 @@ def _as_input(env: Env, observation: Any) -> np.ndarray:
 
 
 def step(env: Env, action: Any) -> tuple[np.ndarray, float, bool, bool]:
-    """The observation, the reward, and whether the episode terminated or was truncated."""
+    """Steps the environment, and returns (observation, reward, terminated, truncated)."""
     array = np.asarray(action, env.action_space.dtype)
     typed = array if array.ndim else int(array)
     try:
@@ -96,7 +96,7 @@ def step(env: Env, action: Any) -> tuple[np.ndarray, float, bool, bool]:
 def reset(env: Env, seed: int | None) -> np.ndarray:
     try:
         result = env.reset(seed=seed)
-        # An observation of two entries would unpack as well.
+        # Check the types, since a bare observation of two entries would also unpack as a pair.
         if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
             raise ValueError(f"it returned {' '.join(repr(result).split())[:80]}")
         observation, info = result
@@ -112,7 +112,7 @@ def _is_info(content: Any) -> bool:
 
 
 def _failure(call: str, error: Exception) -> UserError:
-    """Names the line in the user's environment that failed, or else the rule that it broke."""
+    """Builds an error that names the user's failing line, or else Gymnasium's API contract."""
     cause = f"{type(error).__name__}: {' '.join(str(error).split())}"
     if frame := own_frame(error):
         return UserError(
@@ -123,7 +123,7 @@ def _failure(call: str, error: Exception) -> UserError:
 
 
 def play(episodes: Episodes, act: Act) -> np.ndarray:
-    """Each episode's return."""
+    """Plays one episode per seed, and returns their total rewards."""
     returns = np.zeros(len(episodes.seeds))
     with opened(episodes.options, min(len(returns), _SIDE_BY_SIDE)) as envs:
         for first in range(0, len(returns), len(envs)):
@@ -139,7 +139,7 @@ def play(episodes: Episodes, act: Act) -> np.ndarray:
 
 
 def wander(env: Env, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """The observations and rewards of seeded random play."""
+    """Takes seeded random actions, and returns the observations and rewards."""
     env.action_space.seed(0)
     observations, rewards = [reset(env, 0)], []
     for _ in range(steps):

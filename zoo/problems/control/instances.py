@@ -1,4 +1,4 @@
-"""What a control model is asked: to play episodes, or to act on a table of observations."""
+"""The flags and inputs of the control problem: episodes to play, or observations to act on."""
 
 import dataclasses
 import math
@@ -14,7 +14,7 @@ from zoo.errors import require, require_whole
 
 MAX_ROWS = 1_000_000
 SEEDS = 2**31
-"""No more, since many environments pass theirs on to `numpy.random.seed`."""
+"""The bound on seeds, since many environments pass theirs on to `numpy.random.seed`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,15 +38,15 @@ class Options(TableOptions):
 
 @dataclasses.dataclass(frozen=True)
 class Spaces:
-    """An environment's observations and actions, as a model stores them."""
+    """An environment's observation and action spaces, in the form that a model stores."""
 
     observation_shape: Sequence[int]
     states: Sequence[int] | None
-    """For discrete observations, the first and how many; they have the shape [1]."""
+    """The first value and the count of discrete observations, whose shape is [1]; else None."""
     choices: Sequence[int] | None
-    """The same for discrete actions."""
+    """The first value and the count of discrete actions; None for continuous ones."""
     low: Sequence[float | None] = ()
-    """For continuous actions, as is `high`; None where there is no bound."""
+    """The lower bounds of continuous actions. Here and in `high`, None means unbounded."""
     high: Sequence[float | None] = ()
 
     @classmethod
@@ -60,7 +60,7 @@ class Spaces:
 
 @dataclasses.dataclass(frozen=True)
 class Episodes:
-    """One episode in real Gymnasium per seed."""
+    """Episodes to play in Gymnasium itself, one per seed."""
 
     options: Options
     seeds: Sequence[int]

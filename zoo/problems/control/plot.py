@@ -1,4 +1,4 @@
-"""The picture of an answer: each row's observation, and the action taken."""
+"""Plotting an answer: each row's observation, and the action taken."""
 
 from typing import TYPE_CHECKING
 

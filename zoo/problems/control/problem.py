@@ -1,13 +1,15 @@
-"""Control, as the commands see it."""
+"""The `Problem` for control, which ties its readers, solvers and plot together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zoo.core.formats import JsonLines
 from zoo.core.judge import GENERATED, Judge
-from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
+from zoo.core.model import ModelInfo, TrainedModel
+from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
@@ -21,8 +23,6 @@ from zoo.problems.control.readers import files
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from zoo.core.model import Model
-    from zoo.problems.control.learning.network import ControlPolicy
 
 _TEST_STREAM = 7_031
 
@@ -31,10 +31,9 @@ class Control(Problem):
     name = "control"
     summary = "which action to take in a Gymnasium environment"
     options = Options
-    suffixes = tables.SUFFIXES
+    format = JsonLines(tables.SUFFIXES)
     metric, higher_is_better = "return", True
     positional = ("spaces",)
-    parts = ("data", "model", "sources")
 
     def read(self, path: Path, options: Options) -> np.ndarray:
         return files.read_observations(options.open_table(path, may_lack_header=True), options.env)
@@ -44,31 +43,21 @@ class Control(Problem):
             return files.read_observations(options.table_from(content), options.env)
         return files.parse_observations(content)
 
-    def bind(self, instance: np.ndarray, model: "Model") -> np.ndarray:
+    def bind(self, instance: np.ndarray, model: ModelInfo) -> np.ndarray:
         return files.shaped(instance, Spaces.of(model.record.arguments))
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Episodes]:
         return [Episodes.drawn(options, count, _TEST_STREAM, seed)]
 
-    def baselines(self, model: "Model") -> Methods:
+    def solvers(self, model: TrainedModel) -> Methods:
         return {"random": lambda: solvers.at_random(Spaces.of(model.record.arguments))}
-
-    def learned(self, network: "ControlPolicy") -> Methods:
-        """All are the same: the likeliest action."""
-        method = requests.by_export(self.endpoints(network)["serving_default"].predict)
-        return dict.fromkeys(self.learned_methods, lambda: method)
-
-    def endpoints(self, network: "ControlPolicy") -> Mapping[str, Endpoint]:
-        from zoo.problems.control.learning.export import make_endpoint
-
-        return {"serving_default": make_endpoint(network)}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         return requests.by_export(predict)
 
     def judge(
         self,
-        models: Sequence["Model"],
+        models: Sequence[TrainedModel],
         instances: Sequence[Any],
         description: str,
         options: Options,

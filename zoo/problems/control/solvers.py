@@ -1,4 +1,4 @@
-"""The one baseline: acting at random."""
+"""The only classical rule for control: acting at random."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Which tasks of an app's graph to offload to an edge server. See docs/offloading.md."""
+"""Chooses which tasks of an app's task graph run on an edge server. See docs/offloading.md."""
 
 from zoo.problems.offloading.generator import generate_graph
 from zoo.problems.offloading.instances import TaskGraph

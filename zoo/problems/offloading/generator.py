@@ -20,16 +20,19 @@ def generate_graph(
     ccr: float = 0.4,
     seed: int | np.random.Generator = 0,
 ) -> TaskGraph:
-    """A layered random graph in the manner of daggen, with results of 5 to 50 MiB.
+    """Generates a layered random task graph like daggen's, with results of 5 to 50 MiB.
 
     Args:
         tasks: The number of tasks. Their ids are 1 to `tasks`.
         fat: From 0 (a chain) to 1 (one level): a level holds about `tasks ** fat` tasks.
         density: From 0 to 1: the largest share of the level above that a task depends on.
-        regular: From 0 to 1: how alike the levels' widths are.
-        jump: How many levels up a parent may be.
-        ccr: A task's result size over its own size.
-        seed: The same arguments and seed give the same graph.
+        regular: From 0 to 1: how similar the levels are in width.
+        jump: The largest number of levels that an edge may span.
+        ccr: The communication-to-computation ratio: a task's result size divided by its own size.
+        seed: A seed or a NumPy generator. The same arguments and seed give the same graph.
+
+    Returns:
+        A `TaskGraph`, which `write_graph` can save to a file.
     """
     require(1 <= tasks <= MAX_TASKS, f"tasks must be from 1 to {MAX_TASKS}, not {tasks}.")
     for name, share in {"fat": fat, "density": density, "regular": regular}.items():
@@ -56,7 +59,7 @@ def generate_graph(
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    """Graphs of one shape on one platform: one task, in the sense of meta-learning."""
+    """A distribution of graphs of one shape on one platform. Meta-learning treats it as a task."""
 
     platform: Platform
     fat: float
@@ -65,7 +68,7 @@ class Family:
     jump: int = 1
     ccrs: tuple[float, ...] = (0.3, 0.4, 0.5)
     scatter: float = 0.0
-    """The deviation of the log-normal factors that each size and result size is multiplied by."""
+    """Sigma of the log-normal noise on task sizes. Result sizes get weaker, correlated noise."""
 
     def graph(self, tasks: int, rng: np.random.Generator) -> TaskGraph:
         graph = generate_graph(
@@ -86,16 +89,16 @@ class Family:
 @gin.register(module="zoo.offloading")
 @dataclasses.dataclass(frozen=True)
 class GraphMix:
-    """What generated training instances look like.
+    """The distribution of generated training instances.
 
     Attributes:
-        sizes: Ranges of task counts. A batch comes from one range and is padded to its top, so
-            each range is compiled once. Repeat a range to draw it more often.
-        mbps: The range of link rates.
-        rules: The rule sets to draw from.
+        sizes: (fewest, most) ranges of task counts. A batch comes from one range and is padded to
+            its upper end, so each range is compiled once. Repeat a range to draw it more often.
+        mbps: The range of link rates, in 2^20 bits a second. Rates are drawn log-uniformly.
+        rules: The timing rule sets to draw from, "strict" and "published".
         energy_share: The share of instances with an energy weight above 0.
-        unusual_share: The share that leaves the published setting: far wider and unequal link
-            rates, other CPU speeds, uneven sizes, and edges that skip levels.
+        unusual_share: The share of instances outside the published setting, with far wider and
+            unequal link rates, other CPU speeds, uneven task sizes, and edges that skip levels.
     """
 
     sizes: Sequence[tuple[int, int]] = ((6, 14), (15, 24), (15, 24), (25, 48))
@@ -124,7 +127,7 @@ class GraphMix:
         shape = rng.uniform(0.1, 0.9), rng.uniform(0.3, 1.0), rng.uniform(0.3, 0.9)
         if rng.random() >= self.unusual_share:
             return Family(platform, *shape)
-        # Only ratios of speeds matter, so the device keeps its own.
+        # Only the ratios of speeds matter, so the device's speed stays at its default.
         uplink = rate * log_uniform(1 / 6, 12)
         platform = dataclasses.replace(
             platform,

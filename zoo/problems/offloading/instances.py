@@ -1,10 +1,11 @@
 """A task graph, the platform that it runs on, and what each task costs there."""
 
+import contextlib
 import dataclasses
 import functools
+import graphlib
 import heapq
 import itertools
-from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -32,7 +33,7 @@ LEAST_RANK_SHARE = 1e-12
 
 @dataclasses.dataclass(frozen=True)
 class Platform(TextOptions):
-    """The device, the server, the links between them, and what a good plan is."""
+    """The speeds of the device, the server and the links between them, and the objective."""
 
     uplink_mbps: float = option(7.0, "Upload rate, in 2^20 bits a second.")
     downlink_mbps: float = option(7.0, "Download rate, in 2^20 bits a second.")
@@ -58,7 +59,7 @@ PLATFORM_FLAGS = (*RATES, "rules", "energy_weight")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TaskGraph:
-    """Tasks, numbered by their place in `ids`, and which must finish before which."""
+    """A directed acyclic graph of tasks, which are numbered by their position in `ids`."""
 
     ids: tuple[TaskId, ...]
     size: np.ndarray
@@ -86,31 +87,35 @@ class TaskGraph:
 
     @functools.cached_property
     def index_order(self) -> list[int]:
-        """Lowest number first, but never a task before its parents. Refuses a cycle."""
-        waiting = [len(parents) for parents in self.parents]
-        ready = [task for task, count in enumerate(waiting) if not count]
-        order = []
+        """The topological order that takes the lowest number first. A cycle is a `UserError`."""
+        if (self.edges[:, 0] < self.edges[:, 1]).all():
+            return list(range(len(self)))
+        sorter = graphlib.TopologicalSorter(dict(enumerate(self.parents)))
+        with contextlib.suppress(graphlib.CycleError):  # The tasks before a cycle still come out.
+            sorter.prepare()
+        ready, order = sorted(sorter.get_ready()), []
         while ready:
             order.append(heapq.heappop(ready))
-            for child in self.children[order[-1]]:
-                waiting[child] -= 1
-                if not waiting[child]:
-                    heapq.heappush(ready, child)
-        if len(order) < len(self):
-            raise UserError(
-                f"the tasks form a cycle, {self._cycle(waiting)}. Remove one of these edges."
-            )
+            sorter.done(order[-1])
+            for task in sorter.get_ready():
+                heapq.heappush(ready, task)
+        if blocked := set(range(len(self))).difference(order):
+            self._refuse_cycle(blocked)
         return order
 
-    def _cycle(self, waiting: Sequence[int]) -> str:
-        # Every task that still waits has a parent that does, so walking up must close a loop.
-        task = next(task for task, count in enumerate(waiting) if count)
-        walked: dict[int, int] = {}
-        while task not in walked:
-            walked[task] = len(walked)
-            task = next(parent for parent in self.parents[task] if waiting[parent])
-        names = [str(self.ids[t]) for t in (task, *reversed(list(walked)[walked[task] :]))]
-        return " -> ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
+    def _refuse_cycle(self, blocked: set[int]) -> None:
+        """Names the cycle that is reached by going up from the lowest-numbered blocked task."""
+        upward = graphlib.TopologicalSorter[int](dict.fromkeys(sorted(blocked), ()))
+        for task in blocked:
+            upward.add(next(parent for parent in self.parents[task] if parent in blocked), task)
+        try:
+            upward.prepare()
+        except graphlib.CycleError as error:
+            names = [str(self.ids[task]) for task in reversed(error.args[1])]
+            cycle = " -> ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
+            raise UserError(
+                f"the tasks form a cycle, {cycle}. Remove one of these edges."
+            ) from None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -143,7 +148,7 @@ class Instance:
 
     @functools.cached_property
     def tolls(self) -> np.ndarray:
-        """What that energy adds to the cost, in seconds; `[N, 2]`.
+        """Each task's energy term in the cost, in seconds, if kept and if offloaded; `[N, 2]`.
 
         cost = (1 - w) * latency + w * energy / DEVICE_WATTS. That is the all-local latency times
         (1 - QoE), and the plain latency when w is 0.
@@ -152,7 +157,7 @@ class Instance:
 
     @functools.cached_property
     def rank_order(self) -> list[int]:
-        """The order of decisions: longest remaining path first, then the higher number."""
+        """Tasks in decision order: longest remaining path first, with ties to the higher number."""
         local, upload, server, download = self.seconds.T
         own = np.minimum(local, upload + server + download)
         own = np.maximum(own, LEAST_RANK_SHARE * (own.sum() or 1.0))

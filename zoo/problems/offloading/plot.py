@@ -15,7 +15,7 @@ _CHARACTERS = 140
 
 
 def draw_schedule(answer: Json, figure: "Figure") -> None:
-    """One row per resource. A task keeps its colour from upload to download."""
+    """Draws one row per resource. A task keeps its colour from upload to download."""
     from matplotlib import colormaps
 
     axes = figure.subplots()
@@ -54,7 +54,7 @@ def draw_schedule(answer: Json, figure: "Figure") -> None:
 
 
 def _lanes(spans: Sequence[Sequence[float]]) -> list[int]:
-    """Puts transfers that overlap, as they may under the published rules, side by side."""
+    """Assigns lanes so that overlapping transfers (published rules only) are drawn side by side."""
     lanes = [0] * len(spans)
     free_at: list[float] = []
     for index in sorted(range(len(spans)), key=lambda index: spans[index][0]):

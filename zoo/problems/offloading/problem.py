@@ -1,13 +1,15 @@
-"""Offloading, as the commands see it."""
+"""The `Problem` for offloading, which ties its readers, solvers and plot together."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.core.problem import Budget, Endpoint, Method, Methods, Predict, Problem
+from zoo.core.formats import JsonLines
+from zoo.core.model import TrainedModel
+from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.problems.offloading.generator import GraphMix
 from zoo.problems.offloading.instances import Instance, Platform
@@ -20,8 +22,6 @@ from zoo.problems.offloading.solvers import rules
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from zoo.core.model import Model
-    from zoo.core.policy import Policy
 
 _TEST_STREAM = 7_002
 
@@ -30,10 +30,9 @@ class Offloading(Problem):
     name = "offloading"
     summary = "which tasks of an app's graph to run on an edge server"
     options = Platform
-    suffixes = (".gv", ".dot", ".json")
+    format = JsonLines((".gv", ".dot", ".json"))
     metric = "cost"
     searches = ("exact",)
-    parts = ("data", "model")
 
     def read(self, path: Path, options: Platform) -> Instance:
         return Instance(files.read_graph(path, options.encoding), options)
@@ -42,26 +41,16 @@ class Offloading(Problem):
         return Instance(files.parse_graph(content), options)
 
     def generate(self, count: int, seed: int, options: Platform) -> Sequence[Instance]:
-        """Graphs of 10 to 30 tasks, with the shapes and sizes of the published sets."""
+        """Draws graphs of 10 to 30 tasks, with the shapes and sizes of the published sets."""
         rng, mix = np.random.default_rng([seed, _TEST_STREAM]), GraphMix(unusual_share=0)
         return [
             Instance(mix.family(rng).graph(int(rng.integers(10, 31)), rng), options)
             for _ in range(count)
         ]
 
-    def baselines(self, model: "Model") -> Methods:
+    def solvers(self, model: TrainedModel) -> Methods:
         by_rule = {name: functools.partial(_by_rule, rule) for name, rule in rules.RULES.items()}
         return {**by_rule, "exact": _exact}
-
-    def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.offloading.learning.task import OffloadingMethods
-
-        return OffloadingMethods(network).by_name()
-
-    def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
-        from zoo.problems.offloading.learning.export import make_endpoint
-
-        return {"serving_default": make_endpoint(network)}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         return requests.by_export(predict)

@@ -21,11 +21,11 @@ class Plan(NamedTuple):
     order: Sequence[int]
     offload: Sequence[bool]
     optimal: bool = False
-    """Proved to have the lowest cost of all plans in rank order."""
+    """True if the plan is proved to have the lowest cost of all plans in rank order."""
 
 
 class Timeline:
-    """A schedule that grows by one task at a time. Nothing is put into earlier idle time."""
+    """A schedule built one task at a time. A task is never inserted into earlier idle time."""
 
     def __init__(self, instance: Instance, roots_hold_uplink: bool = False):
         self._strict = instance.platform.rules == "strict"
@@ -37,7 +37,7 @@ class Timeline:
         self.done: dict[int, float] = {}
 
     def preview(self, task: int, offload: bool) -> Spans:
-        """Where the task would go if it were added now."""
+        """Returns the spans that the task would get if it were added now, without adding it."""
         local, upload, server, download = self._seconds[task]
         parents, free = self._parents[task], self._free
         if not offload:
@@ -63,12 +63,12 @@ class Timeline:
 
 
 def finish(spans: Spans) -> float:
-    """When the result is on the device."""
+    """Returns the time at which a task's result is on the device."""
     return max(end for _, end in spans.values())
 
 
 def describe(instance: Instance, plan: Plan) -> Json:
-    """The answer for a plan, in the user's ids."""
+    """Builds the JSON answer for a plan, naming tasks by the user's ids."""
     ids, timeline = instance.graph.ids, Timeline(instance)
     decisions = [(task, bool(bit)) for task, bit in zip(plan.order, plan.offload, strict=True)]
     schedule = []

@@ -17,7 +17,7 @@ def scattered(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def rooms(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """Square rooms, with a door in most walls."""
+    """Generates a map of square rooms, with a door in most walls."""
     pitch, free = int(rng.choice([4, 4, 5, 6, 8])), np.ones((height + 8, width + 8), bool)
     free[::pitch] = free[:, ::pitch] = False
     doors = rng.uniform(0.7, 1)
@@ -30,7 +30,7 @@ def rooms(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def maze(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """A random tree of corridors, with some walls opened into loops."""
+    """Generates a maze: a random spanning tree of corridors, plus extra ones that form loops."""
     from scipy.sparse import coo_array, csgraph
 
     pitch = int(rng.integers(2, 5))
@@ -49,7 +49,7 @@ def maze(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def aisles(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows of shelves, with open floor at both ends."""
+    """Generates a warehouse: rows of shelves, with open floor at both ends."""
     depth, length, aisle = rng.integers(1, 3), rng.integers(3, 13), rng.choice([1, 1, 1, 2])
     y, x = np.ogrid[:height, :width]
     margin = rng.integers(1, width // 5 + 2)
@@ -62,7 +62,8 @@ def caves(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     return relief >= np.quantile(relief, rng.uniform(0.2, 0.45))
 
 
-# Each with how often it is drawn, its usual share of free cells, and how crowded it may be.
+# Each kind of map is (generator, probability, typical share of free cells, factor applied to the
+# robot density).
 _KINDS: list[tuple[Callable[..., np.ndarray], float, float, float]] = [
     (scattered, 0.36, 0.87, 1.0),
     (rooms, 0.24, 0.7, 1.0),
@@ -73,7 +74,10 @@ _KINDS: list[tuple[Callable[..., np.ndarray], float, float, float]] = [
 
 
 def generate_scenario(robots: int, side: int, density: float, rng: np.random.Generator) -> Scenario:
-    """On a map of at most `side` a side, with about `density` robots a free cell or fewer."""
+    """Generates a scenario with up to `side` cells per side and about `density` robots per cell.
+
+    Density counts only free cells, and maps with narrow passages get a lower one.
+    """
     while True:
         draw_map, _, free_share, crowding = _KINDS[rng.choice(5, p=[kind[1] for kind in _KINDS])]
         area, aspect = robots / (density * crowding * free_share), 2 ** rng.uniform(-1, 1)
@@ -84,7 +88,7 @@ def generate_scenario(robots: int, side: int, density: float, rng: np.random.Gen
 
 
 def largest_area(free: np.ndarray) -> np.ndarray:
-    """Without the cells that cannot be reached from most others."""
+    """Returns the map with only its largest connected area left free."""
     areas, count = ndimage.label(free)
     return areas == 1 + np.bincount(areas.ravel(), minlength=count + 2)[1:].argmax()
 
@@ -95,7 +99,7 @@ def place_robots(free: np.ndarray, robots: int, rng: np.random.Generator) -> Sce
 
 
 def flagged_scenario(options: Options, rng: np.random.Generator) -> Scenario:
-    """With the flags' number of robots, and on their map if they name one."""
+    """Generates a scenario with `--agents` robots, on the `--map` file if one is given."""
     robots = options.agents or 48
     if options.map is None:
         scenario = generate_scenario(robots, 8 + 8 * int(robots**0.5), rng.uniform(0.05, 0.25), rng)

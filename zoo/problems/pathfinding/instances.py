@@ -1,4 +1,4 @@
-"""A scenario: a grid, and each robot's start and goal. A cell is `y * width + x`."""
+"""A scenario: a grid, and each robot's start and goal. Cells are numbered `y * width + x`."""
 
 import dataclasses
 import functools
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from zoo.problems.pathfinding.solvers.flooding import Flood
 
 MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
-"""Wait, right, down, left and up, as rows and columns."""
+"""The moves wait, right, down, left and up, as (row, column) offsets."""
 MAX_ROBOTS, MAX_CELLS, MAX_STEPS = 10_000, 2_000_000, 20_000
 MAX_ROBOTS_TIMES_CELLS = 300_000_000
 UNREACHABLE = 32_767
 GOAL_TOLL = 3
-"""The extra steps that another robot's goal counts for, in the second of a robot's distances."""
+"""The extra steps charged for crossing another robot's goal, in the "tolled" distances."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,14 +41,14 @@ class Options(TextOptions):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scenario:
     free: np.ndarray
-    """By row and column."""
+    """True for each free cell; `[height, width]`."""
     starts: np.ndarray
     goals: np.ndarray
     max_steps: int | None = None
 
     @functools.cached_property
     def moves(self) -> np.ndarray:
-        """The cell that each move leads to, which is the same one if it is blocked; `[C, 5]`."""
+        """The cell that each move leads to from each cell; `[C, 5]`. A blocked move stays put."""
         (height, width), cells = self.free.shape, np.arange(self.free.size, dtype=np.int32)
         walled = np.pad(self.free, 1)
         is_open = [walled[1 + y :, 1 + x :][:height, :width].ravel() for y, x in MOVES]
@@ -57,14 +57,14 @@ class Scenario:
 
     @functools.cached_property
     def flood(self) -> "Flood":
-        """The work behind `distances`, for a search that must count it against a time limit."""
+        """The resumable computation of `distances`, for solvers that run it under a time limit."""
         from zoo.problems.pathfinding.solvers.flooding import Flood
 
         return Flood(self.free, self.goals)
 
     @functools.cached_property
     def distances(self) -> np.ndarray:
-        """From each cell to each robot's goal, plain and with `GOAL_TOLL`; int16 `[A, C, 2]`."""
+        """Plain and tolled distances from each cell to each robot's goal; int16 `[A, C, 2]`."""
         self.flood.run(itertools.count())
         tables = self.flood.tables
         require(
@@ -83,7 +83,7 @@ class Scenario:
         return self.max_steps or int(np.clip(5 * self.shortest.max(), 500, MAX_STEPS))
 
     def points(self, cells: np.ndarray) -> np.ndarray:
-        """`[x, y]` on a new last axis."""
+        """Converts cell numbers to `[x, y]` coordinates, on a new last axis."""
         return np.stack(np.divmod(cells, self.free.shape[1])[::-1], axis=-1)
 
 

@@ -11,7 +11,7 @@ UNSOLVED_RATIO = 5.0
 
 
 class PathfindingJudge(Judge):
-    skipped = ("export", "untrained export")  # They play the same plan as `policy`.
+    skipped = ("export", "untrained export")  # These would give the same plan as `policy`.
     columns: Mapping[str, str] = {"solved": "solved"}
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:

@@ -1,4 +1,4 @@
-"""Pictures of a plan: all paths at once, or a film of the robots."""
+"""Plots a plan: all the paths at once, or an animation of the robots."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ def draw_paths(scenario: Scenario, answer: Json, figure: "Figure") -> None:
 
     axes, colours, size = _draw_map(scenario, answer, figure)
     paths = np.array(answer["paths"], float)
-    # Each robot keeps a little to one side, so that shared corridors show all their users.
+    # Offset each path slightly, so that all the robots that share a corridor stay visible.
     lanes = paths + np.random.default_rng(0).uniform(-0.25, 0.25, (len(paths), 1, 2))
     axes.add_collection(
         LineCollection(list(lanes), colors=colours, linewidths=size / 12, alpha=0.7)
@@ -33,7 +33,7 @@ def draw_paths(scenario: Scenario, answer: Json, figure: "Figure") -> None:
 
 
 def animate(scenario: Scenario, answer: Json, figure: "Figure") -> Iterator[None]:
-    """Yields once for each frame. A short plan gets frames between its steps."""
+    """Draws each frame and then yields. A short plan gets interpolated frames between steps."""
     axes, colours, size = _draw_map(scenario, answer, figure)
     paths = np.array(answer["paths"], float)
     last = paths.shape[1] - 1
@@ -50,7 +50,7 @@ def animate(scenario: Scenario, answer: Json, figure: "Figure") -> Iterator[None
 def _draw_map(
     scenario: Scenario, answer: Json, figure: "Figure"
 ) -> tuple["Axes", list[Any], float]:
-    """Returns the axes, the robots' colours and about a cell's side in points."""
+    """Draws the map and goals. Returns the axes, robot colours and rough cell size in points."""
     (height, width), robots = scenario.free.shape, len(scenario.starts)
     cell_inches = min(8.2 / width, 6 / height, 0.8)
     figure.set_size_inches(max(width * cell_inches + 0.8, 6), height * cell_inches + 1)

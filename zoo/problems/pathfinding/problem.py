@@ -1,14 +1,16 @@
-"""Path finding, as the commands see it."""
+"""The `Problem` for path finding, which ties its readers, solvers and plot together."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
-from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
+from zoo.core.model import TrainedModel
+from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files import atomic
@@ -27,8 +29,6 @@ from zoo.problems.pathfinding.solution import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from zoo.core.model import Model
-    from zoo.core.policy import Policy
 
 _TEST_STREAM = 7_041
 _WHY_UNSOLVED = {
@@ -38,16 +38,31 @@ _WHY_UNSOLVED = {
 }
 
 
+class _Plans(JsonLines):
+    def write(self, answers: Iterable[Json], output: Path | None) -> None:
+        """Writes JSON lines, or the visualizer's text if the output ends in `.txt`."""
+        if output is None or output.suffix.lower() != ".txt":
+            super().write(map(_warn_if_unsolved, answers), output)
+            return
+        first, *others = answers
+        require(not others, f"{output} can hold one plan. For several, name a .jsonl file.")
+        require(
+            first["solved"],
+            f"{first['input']} is not solved ({first['status']}), which the visualizer's text "
+            "cannot say. Name a .json file to get the paths so far.",
+        )
+        atomic.write_text(output, as_visualizer_text(first))
+
+
 class Pathfinding(Problem):
     name = "pathfinding"
     summary = "how a fleet of robots crosses a grid without collisions"
     options = Options
-    suffixes = (".scen", ".json")
+    format = _Plans((".scen", ".json"))
     metric = "sum_of_costs"
     searches = ("lacam", "prioritized", "lns")
     generated_instances = 30
     animates = True
-    parts = ("data", "model")
 
     def read(self, path: Path, options: Options) -> Scenario:
         return files.read_scenario(path, options)
@@ -56,31 +71,21 @@ class Pathfinding(Problem):
         return files.parse_scenario(content, options)
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Scenario]:
-        """Of `--agents` robots, or else 48, on 5 to 25% of the free cells of any kind of map."""
+        """Puts `--agents` robots, or else 48, on 5 to 25% of the free cells of random maps."""
         from zoo.problems.pathfinding.generator import flagged_scenario
 
         rng = np.random.default_rng([seed, _TEST_STREAM])
         return [flagged_scenario(options, rng) for _ in range(count)]
 
-    def baselines(self, model: "Model") -> Methods:
-        return {name: functools.partial(_baseline, name) for name in ("pibt", *self.searches)}
-
-    def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.pathfinding.learning.task import PathfindingMethods
-
-        return PathfindingMethods(network).by_name()
-
-    def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
-        from zoo.problems.pathfinding.learning.export import make_endpoints
-
-        return make_endpoints(network)
+    def solvers(self, model: TrainedModel) -> Methods:
+        return {name: functools.partial(_solver, name) for name in ("pibt", *self.searches)}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         return requests.by_export(predict)
 
     def judge(
         self,
-        models: Sequence["Model"],
+        models: Sequence[TrainedModel],
         instances: Sequence[Scenario],
         description: str,
         options: Options,
@@ -93,20 +98,6 @@ class Pathfinding(Problem):
     def animate(self, instance: Scenario, answer: Json, figure: "Figure") -> Iterator[None]:
         return plot.animate(instance, answer, figure)
 
-    def write_answers(self, answers: Iterable[Json], output: Path | None) -> None:
-        """An output that ends in `.txt` gets the visualizer's text."""
-        if output is None or output.suffix.lower() != ".txt":
-            super().write_answers(map(_warn_if_unsolved, answers), output)
-            return
-        first, *others = answers
-        require(not others, f"{output} can hold one plan. For several, name a .jsonl file.")
-        require(
-            first["solved"],
-            f"{first['input']} is not solved ({first['status']}), which the visualizer's text "
-            "cannot say. Name a .json file to get the paths so far.",
-        )
-        atomic.write_text(output, as_visualizer_text(first))
-
 
 def _warn_if_unsolved(answer: Json) -> Json:
     if why := _WHY_UNSOLVED.get(answer["status"]):
@@ -114,7 +105,7 @@ def _warn_if_unsolved(answer: Json) -> Json:
     return answer
 
 
-def _baseline(name: str) -> Method:
+def _solver(name: str) -> Method:
     from zoo.problems.pathfinding.solvers import rules, search
 
     search.compile_kernels()

@@ -1,4 +1,4 @@
-"""From a plan to an answer. Every plan is checked here, by code that no planner shares."""
+"""Turns a plan into an answer. Every plan is checked here, by code that no planner shares."""
 
 import gc
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Plan(NamedTuple):
     paths: np.ndarray
     """Each robot's cell at each step, from its start; `[A, T]`."""
     failure: str = OUT_OF_TIME
-    """Why not all robots end at their goals, if they do not."""
+    """The status to report if some robot does not end at its goal."""
     proved: bool = False
     """Whether a search has ruled out every cheaper plan."""
 
@@ -31,19 +31,19 @@ def is_solved(scenario: Scenario, plan: Plan) -> bool:
 
 
 def arrivals(scenario: Scenario, plan: Plan) -> np.ndarray:
-    """When each robot reaches its goal for the last time."""
+    """Returns the step at which each robot reaches its goal for the last time."""
     is_away = plan.paths != scenario.goals[:, None]
     return (is_away * np.arange(1, is_away.shape[1] + 1)).max(axis=1)
 
 
 def describe_unplanned(scenario: Scenario) -> Json:
-    """The answer when time runs out before all distances are known. Walls are then ignored."""
+    """Builds the answer for a timeout before distances are known. Its bound ignores walls."""
     ways = np.abs(scenario.points(scenario.starts) - scenario.points(scenario.goals)).sum(axis=1)
     return _describe(scenario, Plan(scenario.starts[:, None]), int(ways.sum()))
 
 
 def describe(scenario: Scenario, plan: Plan) -> Json:
-    """An unsolved instance has no costs. Its paths are safe as far as they go."""
+    """Builds the answer for a plan. An unsolved one has no costs, but is still collision-free."""
     return _describe(scenario, plan, int(scenario.shortest.sum()))
 
 
@@ -65,7 +65,7 @@ def _describe(scenario: Scenario, plan: Plan, bound: int) -> Json:
 
 
 def _as_lists(paths: np.ndarray) -> list[list[list[int]]]:
-    """Making a million small lists sets the garbage collector off for longer than it takes."""
+    """Converts paths to lists with garbage collection paused, since it would dominate the time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -76,7 +76,7 @@ def _as_lists(paths: np.ndarray) -> list[list[list[int]]]:
 
 
 def find_fault(free: np.ndarray, starts: np.ndarray, paths: np.ndarray) -> str | None:
-    """The first rule that paths `[A, T, 2]` of x and y break."""
+    """Describes the first rule broken by `paths`, `[A, T, 2]` of x and y, or returns None."""
     x, y = paths[..., 0], paths[..., 1]
     if (paths[:, 0] != starts).any():
         return "a robot does not begin at its start"
@@ -95,6 +95,6 @@ def find_fault(free: np.ndarray, starts: np.ndarray, paths: np.ndarray) -> str |
 
 
 def as_visualizer_text(answer: Json) -> str:
-    """One line a step, as Kei18/mapf-visualizer reads it."""
+    """Formats an answer for Kei18/mapf-visualizer, with one line per step."""
     steps = enumerate(zip(*answer["paths"], strict=True))
     return "".join(f"{t}:{''.join(f'({x},{y}),' for x, y in cells)}\n" for t, cells in steps)

@@ -1,4 +1,4 @@
-"""Made-up profiles and batches."""
+"""Generates synthetic throughput profiles and batches of containers."""
 
 import dataclasses
 import math
@@ -16,10 +16,20 @@ _RESOURCES = 4
 def generate_profile(
     apps: int = 7, slots: int = 8, rows: int = 2_000, seed: int = 0
 ) -> dict[str, np.ndarray]:
-    """The columns of a profile of imaginary apps, measured with 2% noise.
+    """Generates a throughput profile of synthetic apps, with 2% measurement noise.
 
-    Apps compete for four resources, and slow down with the load that others put on those they
-    need. One in five runs faster beside a partner, as a server does beside its cache.
+    Apps compete for four resources, and each slows down as others load the resources that it needs.
+    One app in five runs faster beside a partner, as a server does beside its cache.
+
+    Args:
+        apps: The number of apps, which are named app0, app1, and so on.
+        slots: The most containers that a node can hold.
+        rows: The number of mixes to measure. A mix is one node's count of containers per app.
+        seed: The same arguments and seed give the same profile.
+
+    Returns:
+        Two columns per app: `n_APP`, its number of containers, and `t_APP`, the throughput of each
+        as a share of its solo rate. The throughput is NaN where the app is absent.
     """
     require_counts("generate_profile", apps=apps, slots=slots, rows=rows)
     require(
@@ -52,16 +62,22 @@ def generate_profile(
 @gin.register(module="zoo.placement")
 @dataclasses.dataclass(frozen=True)
 class BatchMix:
-    """What generated clusters look like. A crowded one has fewer nodes, so episodes stay short."""
+    """The distribution of generated clusters, each with a batch of containers to place.
+
+    Attributes:
+        nodes: The largest number of nodes. A crowded cluster gets fewer, so episodes stay short.
+        containers: The largest number of containers to place.
+        fill: The range of the share of slots that are in use once the batch is placed.
+        skewed_share: The share of clusters in which some apps are far more common than others.
+        occupied_share: The share of clusters that already run some containers.
+        constrained_share: The share of clusters that may get replica limits, allowed nodes,
+            smaller nodes or a throughput floor.
+    """
 
     nodes: int = 48
-    """At most."""
     containers: int = 112
-    """At most, in the batch."""
     fill: tuple[float, float] = (0.1, 0.9)
-    """The share of the slots that are in use afterwards."""
     skewed_share: float = 0.3
-    """Of clusters, those where some apps are far more common than others."""
     occupied_share: float = 0.15
     constrained_share: float = 0.15
 
@@ -70,7 +86,7 @@ class BatchMix:
         require(0 < self.fill[0] <= self.fill[1] <= 1, "BatchMix.fill must rise from above 0 to 1.")
 
     def cluster(self, apps: Sequence[str], slots: int, rng: np.random.Generator) -> Cluster:
-        """Its constraints may be too tight to be met."""
+        """Generates a cluster and its batch. The constraints may be too tight to be met."""
         per_node = rng.uniform(*self.fill) * slots
         running_share = rng.uniform(0.1, 0.7) * (rng.random() < self.occupied_share)
         nodes = min(self.nodes, math.ceil(self.containers / (per_node * (1 - running_share))))
@@ -87,7 +103,7 @@ class BatchMix:
 
 
 def _constrain(cluster: Cluster, rng: np.random.Generator) -> Cluster:
-    """Adds some of the four kinds of constraint, in a way that the running containers keep."""
+    """Adds a random subset of the four kinds of constraint, which running containers satisfy."""
     nodes, apps = cluster.running.shape
     totals = cluster.containers + cluster.running.sum(axis=0)
     kinds = rng.random(4) < [0.5, 0.4, 0.3, 0.3]

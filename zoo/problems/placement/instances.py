@@ -1,4 +1,4 @@
-"""A batch as the user describes it, and the same as arrays over one model's apps."""
+"""A batch of containers as the user describes it, and as arrays indexed by a model's apps."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ NodeId = str | int
 
 @dataclasses.dataclass(frozen=True)
 class Options(TableOptions):
-    """A batch's own keys override the first two."""
+    """Default constraints. A batch's own `max_replicas` and `min_throughput` override them."""
 
     max_replicas: int | None = option(None, "The most containers of one app on a node.", int)
     min_throughput: float = option(0.0, "A floor for every container, as a share of its solo rate.")
@@ -39,34 +39,34 @@ class Node:
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """What a file says. Its apps have not been matched with a model's yet."""
+    """A batch as read from a file, before its app names are matched with a model's."""
 
     nodes: Sequence[Node]
     containers: Mapping[str, int]
     default_max_replicas: int | None
     max_replicas: Mapping[str, int]
     allowed_nodes: Mapping[str, Sequence[int]]
-    """By position in `nodes`."""
+    """For each restricted app, the nodes that it may run on, as indices into `nodes`."""
     min_throughput: float
     source: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cluster:
-    """One question for a method. N counts nodes and A apps."""
+    """A placement instance as arrays, with N nodes and A apps."""
 
     apps: Sequence[str]
     names: Sequence[NodeId]
     slots: np.ndarray
-    """`[N]`."""
+    """The number of containers that each node can hold; `[N]`."""
     running: np.ndarray
-    """`[N, A]`; these containers stay where they are."""
+    """The containers that already run on each node, and are never moved; `[N, A]`."""
     containers: np.ndarray
-    """`[A]`, to be placed."""
+    """The number of containers of each app to place; `[A]`."""
     max_replicas: np.ndarray
-    """`[A]`."""
+    """The most containers of each app that one node may run; `[A]`."""
     allowed: np.ndarray
-    """`[N, A]`."""
+    """Whether each node may run each app; `[N, A]`."""
     min_throughput: float = 0.0
     source: str | None = None
 
@@ -78,7 +78,7 @@ class Cluster:
 
     @property
     def app_order(self) -> np.ndarray:
-        """The profile's order, except that apps with less room go first, while there is some."""
+        """The order of placement: apps with the least room go first, then the profile's order."""
         return np.argsort(self.limits.sum(axis=0), kind="stable")
 
     def label(self, node: int) -> str:
@@ -86,7 +86,7 @@ class Cluster:
 
 
 def empty_cluster(apps: Sequence[str], slots: int, nodes: int, containers: np.ndarray) -> Cluster:
-    """Identical empty nodes, and no constraint but their slots."""
+    """Builds a cluster of identical empty nodes, with no constraint other than their slots."""
     shape = nodes, len(apps)
     return Cluster(
         apps,
@@ -100,7 +100,7 @@ def empty_cluster(apps: Sequence[str], slots: int, nodes: int, containers: np.nd
 
 
 def bind(batch: Batch, apps: Sequence[str], slots: int) -> Cluster:
-    """The batch in terms of a model that knows these apps, on nodes of up to this many slots."""
+    """Converts a batch to a `Cluster`, for a model with these `apps` and up to `slots` per node."""
     positions = {column_key(app): position for position, app in enumerate(apps)}
 
     def position_of(app: str, place: str) -> int:

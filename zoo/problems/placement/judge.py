@@ -1,11 +1,11 @@
-"""Scoring placements under one throughput model, whichever model made them."""
+"""Scores all placements under one throughput model, whichever model produced them."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from zoo.core.judge import Judge
-from zoo.core.model import Model
+from zoo.core.model import TrainedModel
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.problems.placement.instances import Cluster
@@ -15,15 +15,17 @@ _ERROR = "cross_validated_error"
 
 
 class PlacementJudge(Judge):
-    """The first model's throughput is the truth, unless another's is clearly more accurate.
+    """Scores with the first model's throughput predictions, unless another's are clearly better.
 
-    A stuck pass scores only what it placed itself.
+    A one-pass method that got stuck is scored only on the containers that it placed itself.
     """
 
     unit = "batches"
     columns: Mapping[str, str] = {"worst_throughput": "worst", "stuck_percent": "stuck %"}
 
-    def __init__(self, models: Sequence[Model], clusters: Sequence[Cluster], description: str):
+    def __init__(
+        self, models: Sequence[TrainedModel], clusters: Sequence[Cluster], description: str
+    ):
         super().__init__("throughput", clusters, description)
         first = models[0]
         for other in models:
@@ -33,7 +35,8 @@ class PlacementJudge(Judge):
                 f"{other.name} and {first.name} differ in their apps, the apps' order or the "
                 "slots. Evaluate them apart.",
             )
-        # Else a model fitted to a spoiled profile would win by its own account.
+        # Prefer an accurate referee, or a model fitted to a bad profile would win by its own
+        # errors.
         self._models, surest = models, min(models, key=_error)
         self._referee = surest if _error(first) > 1.5 * _error(surest) + 0.01 else first
         self._rates = self._referee.network.throughput.on_host()
@@ -49,7 +52,7 @@ class PlacementJudge(Judge):
         }
 
     def proved(self, answers: Sequence[Json]) -> np.ndarray:
-        """A proof under another model's throughput says nothing here."""
+        """Marks the answers proved optimal. A proof under another throughput model is ignored."""
 
         def holds(cluster: Cluster, answer: Json) -> bool:
             if not answer["optimal"]:
@@ -68,11 +71,11 @@ class PlacementJudge(Judge):
         return {_ERROR: self._referee.record.facts.get(_ERROR), "further_notes": notes}
 
 
-def _error(model: Model) -> float:
+def _error(model: TrainedModel) -> float:
     return float(model.record.facts.get(_ERROR, 0.0))
 
 
-def _accuracy(model: Model) -> str:
+def _accuracy(model: TrainedModel) -> str:
     facts = model.record.facts
     if _ERROR not in facts:
         return f"The profile of {model.name} lists every mix, and is used as it is."

@@ -1,4 +1,4 @@
-"""The picture of a placement: what each node runs, and how fast each app is."""
+"""Plots a placement: what each node runs, and each app's throughput."""
 
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ _MOST_NAMES = 40
 
 
 def draw_placement(cluster: Cluster, answer: Json, figure: "Figure") -> None:
-    """Nodes too many to name are sorted by mix. Containers that already ran are paler."""
+    """Draws a bar per node, sorted by mix if too many to label. Running containers are paler."""
     apps = list(answer["app_throughput"])
     columns = [list(cluster.apps).index(app) for app in apps]
     counts = counts_of(cluster, answer)[:, columns]

@@ -1,4 +1,4 @@
-"""Placement, as the commands see it."""
+"""The `Problem` for placement, which ties its readers, solvers and plot together."""
 
 import dataclasses
 import functools
@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
-from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
+from zoo.core.model import ModelInfo, TrainedModel
+from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables, text
@@ -24,8 +26,6 @@ from zoo.problems.placement.solvers import rules
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from zoo.core.model import Model
-    from zoo.problems.placement.learning.network import PlacementPolicy
 
 _TEST_STREAM = 7_012
 _GENERATED = "A generated batch (give your own with --input)"
@@ -39,7 +39,7 @@ class _RandomBatch:
     options: Options
 
     def draw(self, apps: Sequence[str], slots: int) -> Batch:
-        """Even shares of the apps, on 27 to 81 empty nodes of which they fill 20 to 80%."""
+        """Draws even shares of the apps that fill 20 to 80% of 27 to 81 empty nodes."""
         rng = np.random.default_rng(self.stream)
         nodes = int(rng.integers(27, 82))
         size = round(nodes * slots * rng.uniform(0.2, 0.8))
@@ -48,18 +48,23 @@ class _RandomBatch:
         return dataclasses.replace(files.parse_batch(content, self.options), source=_GENERATED)
 
 
+def _is_profile(content: Any) -> bool:
+    if isinstance(content, Mapping):
+        return any(column_key(str(key)).startswith("n_") for key in content)
+    return hasattr(content, "columns")
+
+
 class Placement(Problem):
     name = "placement"
     summary = "which node each container of a batch should go to"
     options = Options
-    suffixes = (".json", *tables.SUFFIXES)
+    format = JsonLines((".json", *tables.SUFFIXES), is_table=_is_profile)
     metric, higher_is_better = "throughput", True
     positional = ("apps",)
     searches = ("exact", "greedy_search")
-    parts = ("data", "fitting", "model")
 
     def read(self, path: Path, options: Options) -> Batch | tables.Table:
-        """A batch to place, or a profile to train on."""
+        """Returns a batch to place, or a profile to train on."""
         if path.suffix.lower() in tables.SUFFIXES or path.is_dir():
             return options.open_table(path)
         return files.read_batch(path, options)
@@ -69,10 +74,7 @@ class Placement(Problem):
             return options.table_from(content, "the profile")
         return files.parse_batch(content, options)
 
-    def digest(self, content: Any) -> bytes:
-        return tables.digest(content) if _is_profile(content) else super().digest(content)
-
-    def bind(self, instance: Batch | tables.Table | _RandomBatch, model: "Model") -> Cluster:
+    def bind(self, instance: Batch | tables.Table | _RandomBatch, model: ModelInfo) -> Cluster:
         from zoo.problems.placement.solvers import capacity
 
         apps, slots = model.record.arguments["apps"], model.record.arguments["slots"]
@@ -90,7 +92,7 @@ class Placement(Problem):
     def generate(self, count: int, seed: int, options: Options) -> Sequence[_RandomBatch]:
         return [_RandomBatch((seed, _TEST_STREAM, n), options) for n in range(count)]
 
-    def baselines(self, model: "Model") -> Methods:
+    def solvers(self, model: TrainedModel) -> Methods:
         rates = functools.cache(lambda: model.network.throughput.on_host())
 
         def method(name: str) -> Method:
@@ -109,27 +111,12 @@ class Placement(Problem):
         names = [*rules.RULES, *self.searches[::-1]]
         return {name: functools.partial(method, name) for name in names}
 
-    def learned(self, network: "PlacementPolicy") -> Methods:
-        from zoo.problems.placement.learning.task import PlacementMethods
-
-        return PlacementMethods(network).by_name()
-
-    def untrained(self, model: "Model", seed: int) -> "PlacementPolicy":
-        network: PlacementPolicy = model.untrained_network(seed)
-        network.throughput.set_weights(model.network.throughput.get_weights())
-        return network
-
-    def endpoints(self, network: "PlacementPolicy") -> Mapping[str, Endpoint]:
-        from zoo.problems.placement.learning.export import make_endpoint
-
-        return {"serving_default": make_endpoint(network)}
-
     def served(self, arguments: Json, predict: Predict) -> Method:
         return requests.by_server(predict)
 
     def judge(
         self,
-        models: Sequence["Model"],
+        models: Sequence[TrainedModel],
         instances: Sequence[Any],
         description: str,
         options: Options,
@@ -142,9 +129,3 @@ class Placement(Problem):
 
     def plot(self, instance: Cluster, answer: Json, figure: "Figure") -> None:
         draw_placement(instance, answer, figure)
-
-
-def _is_profile(content: Any) -> bool:
-    if isinstance(content, Mapping):
-        return any(column_key(str(key)).startswith("n_") for key in content)
-    return hasattr(content, "columns")

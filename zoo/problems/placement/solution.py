@@ -1,4 +1,4 @@
-"""Checking a placement and describing it, in plain NumPy that shares no code with any method."""
+"""Checks and describes a placement, in plain NumPy that shares no code with any method."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from zoo.problems.placement.solvers.rates import Rates
 
 
 def broken_node(cluster: Cluster, counts: np.ndarray, rates: Rates | None) -> str | None:
-    """How the first node that breaks a constraint does so. The floor needs `rates`."""
+    """Describes the first broken constraint, or returns None. Checking the floor needs `rates`."""
     apps, used = cluster.apps, counts.sum(axis=1)
     for node in np.flatnonzero(used > cluster.slots).tolist():
         return (
@@ -33,13 +33,13 @@ def broken_node(cluster: Cluster, counts: np.ndarray, rates: Rates | None) -> st
 
 
 def count_unplaced(cluster: Cluster, counts: np.ndarray) -> np.ndarray:
-    """By app."""
+    """Returns the number of containers of each app that `counts` leaves unplaced."""
     unplaced: np.ndarray = cluster.containers - (counts - cluster.running).sum(axis=0)
     return unplaced
 
 
 def is_valid(cluster: Cluster, counts: np.ndarray, rates: Rates) -> bool:
-    """Whether the whole batch is placed, nothing was moved, and every constraint is kept."""
+    """Returns True if the whole batch is placed, nothing was moved, and all constraints hold."""
     return (
         bool((counts >= cluster.running).all())
         and not count_unplaced(cluster, counts).any()
@@ -48,13 +48,13 @@ def is_valid(cluster: Cluster, counts: np.ndarray, rates: Rates) -> bool:
 
 
 def mean_throughput(cluster: Cluster, counts: np.ndarray, rates: Rates) -> float:
-    """Over all containers, old and new. One that found no place counts as 0."""
+    """Returns the mean throughput of all containers, running and new. Unplaced ones count as 0."""
     containers = cluster.containers.sum() + cluster.running.sum()
     return float((counts * rates(counts)).sum() / max(containers, 1))
 
 
 def describe(cluster: Cluster, counts: np.ndarray, rates: Rates) -> Json:
-    """The answer for the nodes' final mixes `[N, A]`."""
+    """Builds the JSON answer from the nodes' final mixes, `[N, A]`."""
     rate, present = rates(counts), counts > 0
     worst = rate[present].min() if present.any() else 0.0
     app_means = (counts * rate).sum(axis=0) / counts.sum(axis=0).clip(1)
@@ -62,12 +62,12 @@ def describe(cluster: Cluster, counts: np.ndarray, rates: Rates) -> Json:
 
 
 def counts_of(cluster: Cluster, answer: Json) -> np.ndarray:
-    """The mixes `[N, A]` that an answer describes."""
+    """Returns the nodes' mixes, `[N, A]`, that an answer describes."""
     return np.array([[node.get(app, 0) for app in cluster.apps] for node in answer["nodes"]], int)
 
 
 def lay_out(cluster: Cluster, counts: np.ndarray, mean: Any, worst: Any, app_means: Any) -> Json:
-    """As `describe`, with throughputs that are known already."""
+    """Builds the same answer as `describe`, from throughputs that are already known."""
 
     def by_app(rows: np.ndarray) -> list[dict[str, int]]:
         return [

@@ -1,4 +1,4 @@
-"""Which vehicle visits which place, and in what order. See docs/routing.md."""
+"""Chooses which vehicle visits which place, and in what order. See docs/routing.md."""
 
 from zoo.problems.routing.problem import Routing
 

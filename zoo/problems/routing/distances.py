@@ -1,4 +1,4 @@
-"""The metrics: each turns `P` points and `Q` targets into the distances between them, `[P, Q]`.
+"""Distance metrics. Each maps `P` points and `Q` targets to their distances, `[P, Q]`.
 
 All of them are symmetric.
 """
@@ -10,7 +10,7 @@ import numpy as np
 EUCLIDEAN, GREAT_CIRCLE, MATRIX = "euclidean", "great_circle_km", "matrix"
 EUCLIDEAN_3D = "euclidean_3d"
 ROUNDED = {EUCLIDEAN: "EUC_2D", EUCLIDEAN_3D: "EUC_3D"}
-"""What `--rounded` turns a metric into."""
+"""The TSPLIB metric that `--rounded` substitutes for each Euclidean metric."""
 EARTH_RADIUS_KM = 6371.0088
 _BLOCK_CELLS = 1 << 16
 
@@ -22,7 +22,7 @@ def row_blocks(size: int) -> Iterator[slice]:
 
 
 def pairwise(metric: str, points: np.ndarray) -> np.ndarray:
-    """The distances between all the points."""
+    """Returns the matrix of distances between all pairs of points."""
     between, points = np.empty((len(points), len(points))), np.asfortranarray(points)
     if metric == GREAT_CIRCLE:
         points = _on_unit_sphere(points)
@@ -36,19 +36,22 @@ def _euclidean(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _on_unit_sphere(points: np.ndarray) -> np.ndarray:
-    """Points are longitude and latitude, in degrees."""
+    """Converts longitude and latitude, in degrees, to 3D points on the unit sphere."""
     longitude, latitude = np.radians(points).T
     ring = np.cos(latitude)
     return np.stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)]).T
 
 
 def _great_circle(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Points are on the unit sphere. Chords keep short distances exact."""
+    """Returns kilometres between points on the unit sphere. Chords keep short distances precise."""
     return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(_euclidean(points, targets) / 2, 1))
 
 
 def _tsplib_geo(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Points are longitude and latitude as degrees.minutes, on TSPLIB's Earth with its pi."""
+    """Returns TSPLIB's GEO distances, using its Earth radius and its rounded value of pi.
+
+    Points are longitude and latitude, written as degrees.minutes.
+    """
     (longitude, latitude), (to_longitude, to_latitude) = (
         (3.141592 * (np.trunc(each) + 5 * (each - np.trunc(each)) / 3) / 180).T
         for each in (points, targets)
@@ -60,7 +63,7 @@ def _tsplib_geo(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _offsets(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Along each axis; `[axes, P, Q]`."""
+    """Returns the coordinate differences along each axis; `[axes, P, Q]`."""
     return points.T[:, :, None] - targets.T[:, None]
 
 
@@ -70,7 +73,7 @@ def _squares(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _nearest_whole(values: np.ndarray) -> np.ndarray:
-    """TSPLIB rounds halves up, where np.round would take them to the even number."""
+    """Rounds halves up, as TSPLIB does. np.round would round them to the even number."""
     return np.floor(values + 0.5)
 
 

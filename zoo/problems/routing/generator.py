@@ -12,12 +12,12 @@ from zoo.problems.routing.instances import NO_END, Mission, Options, Places, fro
 
 
 def depot_mission(points: np.ndarray, speeds: np.ndarray, returns: bool = True) -> Mission:
-    """The first point is the depot."""
+    """Builds a mission whose depot is the first point, and whose tasks are the other points."""
     return from_depot(Places(range(len(points)), EUCLIDEAN, points), 0, speeds, returns)
 
 
 def fleet_mission(tasks: np.ndarray, starts: np.ndarray, speeds: np.ndarray) -> Mission:
-    """Each vehicle has its own start, and does not return."""
+    """Builds a mission in which each vehicle has its own start and does not return."""
     points = np.concatenate([tasks, starts])
     own = np.arange(len(tasks), len(points))
     places = Places(range(len(points)), EUCLIDEAN, points)
@@ -27,14 +27,16 @@ def fleet_mission(tasks: np.ndarray, starts: np.ndarray, speeds: np.ndarray) -> 
 @gin.register(module="zoo.routing")
 @dataclasses.dataclass(frozen=True)
 class MissionMix:
-    """What generated missions look like.
+    """The distribution of generated missions.
 
     Attributes:
-        sizes: The most tasks and vehicles of a batch. Each pair is one shape to compile.
-        depot_share: Of missions with one depot, equal speeds and closed routes.
-        fleet_share: Of missions with own starts, open routes and speeds of 1 or 0.5. The rest
-            mix depots, ends and speeds freely.
-        uniform_share: Of missions on a uniform square. The rest are clustered or stretched.
+        sizes: (tasks, vehicles) pairs, each giving the largest mission of a batch. Each pair is
+            compiled once.
+        depot_share: The share of missions with one depot, equal speeds and closed routes.
+        fleet_share: The share of missions with a start per vehicle, open routes and speeds of 1 or
+            0.5. Missions in neither share mix depots, ends and speeds freely.
+        uniform_share: The share of missions whose points are uniform on a square. The others are
+            clustered or stretched.
     """
 
     sizes: Sequence[tuple[int, int]] = ((50, 7),)
@@ -53,7 +55,7 @@ class MissionMix:
         vehicles = int(np.ceil(size[1] * np.sqrt(1 - rng.random())))
         points, kind = self.points(tasks + 2 * vehicles, rng), rng.random()
         if kind < self.depot_share:
-            # From a depot in the middle, the work rather than the reach binds.
+            # With a central depot, the total work limits the longest route, not the farthest task.
             if rng.random() < 0.2:
                 points[0] = points.mean(axis=0)
             return depot_mission(points[: tasks + 1], np.ones(vehicles))
@@ -84,7 +86,7 @@ class MissionMix:
 def flagged_mission(
     mix: MissionMix, size: tuple[int, int], options: Options, rng: np.random.Generator
 ) -> Mission:
-    """With the fleet that the flags describe, if they do."""
+    """Generates a mission with the fleet that the flags describe, or else a random fleet."""
     speeds = options.fleet_speeds()
     if speeds is None:
         return mix.mission(size, rng)

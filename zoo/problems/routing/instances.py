@@ -1,4 +1,4 @@
-"""A mission: places, the tasks among them, and the vehicles."""
+"""A routing instance, called a mission: the places, which of them are tasks, and the vehicles."""
 
 import dataclasses
 import functools
@@ -14,14 +14,14 @@ from zoo.problems.routing import distances
 
 MAX_TASKS, MAX_VEHICLES = 5_000, 200
 MAX_VALUE = 1e15
-"""Of a coordinate or a distance."""
+"""The largest allowed coordinate or distance."""
 SPEED_RANGE = 1e-9, 1e9
 NO_END = -1
-"""The end of a vehicle that stops at its last task."""
+"""The value in `Mission.ends` for a vehicle that stops at its last task."""
 _TRANSPOSED_ROWS = 64
 
 Routes: TypeAlias = Sequence[Sequence[int]]
-"""For each vehicle, its tasks' positions in `Mission.tasks`."""
+"""One route per vehicle, each listing its tasks as indices into `Mission.tasks`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Options(TableOptions):
         self.fleet_speeds()
 
     def fleet_speeds(self) -> np.ndarray | None:
-        """One speed per vehicle, if the flags say how many there are."""
+        """Returns one speed per vehicle, or None if the flags do not give the fleet's size."""
         speeds = np.ones(1) if self.speeds is None else split_numbers("speeds", self.speeds)
         check_speeds(speeds)
         if self.vehicles is None:
@@ -58,18 +58,18 @@ class Options(TableOptions):
 
 @dataclasses.dataclass(frozen=True)
 class Places:
-    """Where tasks and vehicles are, and how far apart."""
+    """The locations of tasks and vehicles, and the distances between them."""
 
     ids: Sequence[int | str]
     metric: str
     points: np.ndarray | None = None
-    """x and y, or longitude and latitude. Beside a matrix they serve only to draw."""
+    """x and y, or longitude and latitude. If there is a matrix, they are used only for plots."""
     matrix: np.ndarray | None = None
-    """From the row's place to the column's."""
+    """Explicit distances, from the row's place to the column's place."""
     ignored: Sequence[str] = ()
-    """The input's columns, keywords and sections that routes take no account of."""
+    """The input's columns, keywords and sections that the solvers ignore."""
     labels: Sequence[str] = ()
-    """Names that cannot be the ids because some repeat. `--depot` may still use one."""
+    """Place names that cannot serve as ids because some repeat. `--depot` may still use one."""
 
     def distances(self, chosen: np.ndarray) -> np.ndarray:
         if self.matrix is not None:
@@ -83,7 +83,7 @@ class Places:
 
 @dataclasses.dataclass(frozen=True)
 class Mission:
-    """`tasks`, `starts` and `ends` are positions in `places`."""
+    """The tasks to visit and the fleet. `tasks`, `starts` and `ends` are indices into `places`."""
 
     places: Places
     tasks: np.ndarray
@@ -98,12 +98,12 @@ class Mission:
             f"there must be from 1 to {MAX_VEHICLES} vehicles, not {len(self.speeds):,}.",
         )
         check_speeds(self.speeds)
-        # Working out the legs now keeps them out of every time limit.
+        # This also computes and caches `legs`, so that no solver's time limit includes that work.
         self._check_legs()
 
     @property
     def size(self) -> tuple[int, int]:
-        """How many tasks and vehicles there are."""
+        """The number of tasks and the number of vehicles."""
         return len(self.tasks), len(self.speeds)
 
     @property
@@ -112,22 +112,22 @@ class Mission:
 
     @property
     def nodes(self) -> np.ndarray:
-        """The place of each task, then of each start, then of each end."""
+        """The place index of every node: the tasks, then the vehicles' starts, then their ends."""
         ends = np.where(self.has_end, self.ends, self.starts)
         return np.concatenate([self.tasks, self.starts, ends])
 
     @functools.cached_property
     def legs(self) -> np.ndarray:
-        """Distances between the `nodes`. A leg to an end that is none has no length."""
+        """The distances between the `nodes`. The leg to the end of an open route has length 0."""
         legs = self.places.distances(self.nodes)
         legs[:, sum(self.size) + np.flatnonzero(~self.has_end)] = 0
         return legs
 
     @functools.cached_property
     def legs_back(self) -> np.ndarray:
-        """The tasks' part of `legs`, transposed, since rows are quicker to read than columns.
+        """The task-to-task part of `legs`, transposed, since rows are faster to read than columns.
 
-        It may be larger than that part: only the tasks' rows and columns have a meaning.
+        The array is as large as `legs`, but only the tasks' rows and columns are meaningful.
         """
         if self.places.matrix is None:
             return self.legs
@@ -138,7 +138,7 @@ class Mission:
         return back
 
     def _check_legs(self) -> None:
-        """Only a matrix can fail this. Legs that no route can have are set to 0."""
+        """Zeroes the legs that no route can use, and rejects missing or out-of-range distances."""
         (tasks, vehicles), legs = self.size, self.legs
         direct = legs[tasks : tasks + vehicles, tasks + vehicles :]
         direct[~np.eye(vehicles, dtype=bool)] = 0
@@ -160,7 +160,7 @@ class Mission:
 
 
 def from_depot(places: Places, depot: int, speeds: np.ndarray, returns: bool = True) -> Mission:
-    """All vehicles start at one place, and every other place is a task."""
+    """Builds a mission in which all vehicles start at `depot` and every other place is a task."""
     starts = np.full(len(speeds), depot)
     ends = starts if returns else np.full(len(speeds), NO_END)
     return Mission(places, np.delete(np.arange(len(places.ids)), depot), starts, ends, speeds)

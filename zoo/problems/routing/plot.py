@@ -1,4 +1,4 @@
-"""The picture of an answer: the routes on the map, and each vehicle's time."""
+"""Plots an answer: the routes on a map, and each vehicle's time."""
 
 from typing import TYPE_CHECKING
 
@@ -43,7 +43,7 @@ def draw_routes(mission: Mission, answer: Json, figure: "Figure") -> None:
 
 
 def _lay_out(mission: Mission, axes: "Axes") -> np.ndarray:
-    """A point for each node, with the axes set to match."""
+    """Returns a 2D point for each node, and sets the axes' labels and aspect ratio to match."""
     places = mission.places
     if places.points is None:
         axes.set(xlabel="a sketch from the matrix", xticks=[], yticks=[], aspect="equal")
@@ -53,7 +53,7 @@ def _lay_out(mission: Mission, axes: "Axes") -> np.ndarray:
         axes.set(xlabel="x", ylabel="y")
         axes.set_aspect("equal", "datalim")
         return points
-    # Across the date line, the map stays in one piece.
+    # Unwrap longitudes, so that a map that crosses the date line stays in one piece.
     points[:, 0] = (points[:, 0] - points[0, 0] + 180) % 360 - 180 + points[0, 0]
     axes.set(xlabel="longitude", ylabel="latitude")
     axes.set_aspect(1 / max(np.cos(np.radians(points[:, 1].mean())), 0.1), "datalim")
@@ -61,7 +61,7 @@ def _lay_out(mission: Mission, axes: "Axes") -> np.ndarray:
 
 
 def _sketch(distances: np.ndarray) -> np.ndarray:
-    """Points whose distances are about these: classical multidimensional scaling."""
+    """Returns 2D points with roughly these distances, by classical multidimensional scaling."""
     from scipy.linalg import eigh
 
     squares = np.square(np.nan_to_num(np.fmin(distances, distances.T), posinf=0))

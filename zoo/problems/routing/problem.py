@@ -1,15 +1,16 @@
-"""Routing, as the commands see it."""
+"""The `Problem` for routing, which ties its readers, solvers and plot together."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.core.problem import Endpoint, Method, Methods, Predict, Problem
+from zoo.core.formats import JsonLines
+from zoo.core.model import TrainedModel
+from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
-from zoo.files import tables
 from zoo.problems.routing.generator import MissionMix, flagged_mission
 from zoo.problems.routing.instances import Mission, Options, Routes
 from zoo.problems.routing.learning import requests
@@ -21,8 +22,6 @@ from zoo.problems.routing.solvers import rules
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from zoo.core.model import Model
-    from zoo.core.policy import Policy
 
 _TEST_STREAM = 7_031
 
@@ -31,10 +30,9 @@ class Routing(Problem):
     name = "routing"
     summary = "which vehicle visits which place, and in what order"
     options = Options
-    suffixes = files.SUFFIXES
+    format = JsonLines(files.SUFFIXES, is_table=lambda content: hasattr(content, "columns"))
     metric = "longest"
     searches = ("search",)
-    parts = ("data", "model")
 
     def read(self, path: Path, options: Options) -> Mission:
         return files.read_mission(path, options)
@@ -42,27 +40,14 @@ class Routing(Problem):
     def parse(self, content: Any, options: Options) -> Mission:
         return files.parse_mission(content, options)
 
-    def digest(self, content: Any) -> bytes:
-        return tables.digest(content) if hasattr(content, "columns") else super().digest(content)
-
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Mission]:
-        """Of up to 50 tasks in the unit square, for the flags' fleet or for up to 7 vehicles."""
+        """Draws up to 50 tasks in the unit square, for the flags' fleet or up to 7 vehicles."""
         rng, mix = np.random.default_rng([seed, _TEST_STREAM]), MissionMix()
         return [flagged_mission(mix, (50, 7), options, rng) for _ in range(count)]
 
-    def baselines(self, model: "Model") -> Methods:
+    def solvers(self, model: TrainedModel) -> Methods:
         by_rule = {name: functools.partial(_by_rule, rule) for name, rule in rules.RULES.items()}
         return {**by_rule, "search": _search}
-
-    def learned(self, network: "Policy") -> Methods:
-        from zoo.problems.routing.learning.task import RoutingMethods
-
-        return RoutingMethods(network).by_name()
-
-    def endpoints(self, network: "Policy") -> Mapping[str, Endpoint]:
-        from zoo.problems.routing.learning.export import make_endpoints
-
-        return make_endpoints(network)
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         return requests.by_export(predict)

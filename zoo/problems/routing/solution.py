@@ -1,4 +1,4 @@
-"""From routes to an answer: checked, timed in float64, and set beside a lower bound."""
+"""Turns routes into an answer: checks them, times them in float64, and adds a lower bound."""
 
 import numpy as np
 
@@ -8,10 +8,10 @@ from zoo.problems.routing.distances import EUCLIDEAN, EUCLIDEAN_3D, GREAT_CIRCLE
 from zoo.problems.routing.instances import Mission, Routes
 
 TOLERANCE = 1e-9
-"""Times this close, relatively, differ by rounding alone."""
+"""Times within this relative tolerance differ only by rounding, and count as equal."""
 _KEEP_THE_TRIANGLE_INEQUALITY = (EUCLIDEAN, EUCLIDEAN_3D, GREAT_CIRCLE, "CEIL_2D", "CEIL_3D", "ATT")
 _MAX_DIJKSTRA_WORK = 30_000_000
-"""Of distinct starts, or ends, times the square of the tasks."""
+"""The limit on the number of distinct starts (or ends) times the squared number of tasks."""
 
 
 def describe(mission: Mission, routes: Routes, bound: float | None = None) -> Json:
@@ -31,14 +31,19 @@ def describe(mission: Mission, routes: Routes, bound: float | None = None) -> Js
 
 
 def durations(mission: Mission, routes: Routes) -> np.ndarray:
-    """Each vehicle's time from its start to its end, which an unused one must reach too."""
+    """Returns each vehicle's time from start to end. An unused vehicle still travels to its end."""
     tasks, vehicles = mission.size
     paths = ([tasks + v, *route, tasks + vehicles + v] for v, route in enumerate(routes))
     return np.array([mission.legs[path[:-1], path[1:]].sum() for path in paths]) / mission.speeds
 
 
 def lower_bound(mission: Mission) -> float:
-    """The most that one task, one vehicle's way to its end, or all the work together must take."""
+    """Returns a lower bound on the longest route's time.
+
+    It is the largest of three bounds: the time to visit the hardest task alone, the time for any
+    vehicle to reach its end, and a minimum spanning tree's length divided by the fleet's total
+    speed.
+    """
     (tasks, vehicles), legs = mission.size, mission.legs
     starts, ends = slice(tasks, tasks + vehicles), slice(tasks + vehicles, None)
     there, back, direct = legs[starts, :tasks], legs[:tasks, ends].T, legs[starts, ends].diagonal()
@@ -52,7 +57,10 @@ def lower_bound(mission: Mission) -> float:
 
 
 def _spanning_length(onward: np.ndarray, backward: np.ndarray, from_starts: np.ndarray) -> float:
-    """Prim's tree, with the starts as one node. Routes less their last legs are such a tree."""
+    """Returns the length of a minimum spanning tree (Prim), with all starts merged into one node.
+
+    Routes without their last legs form such a spanning tree, so they cannot be shorter.
+    """
     gap, joined, total = from_starts.copy(), np.zeros(len(onward)), 0.0
     for _ in range(len(onward)):
         task = (gap + joined).argmin()
@@ -63,9 +71,10 @@ def _spanning_length(onward: np.ndarray, backward: np.ndarray, from_starts: np.n
 
 
 def _shortest_ways(between: np.ndarray, first_legs: np.ndarray) -> np.ndarray:
-    """Dijkstra from each row of `first_legs` at once, since a way through others may be shorter.
+    """Runs Dijkstra from every row of `first_legs`, since an indirect path may be shorter.
 
-    Where that would take too long, all rows get the way from the nearest, which is no longer.
+    If that would take too long, every row gets the distances from the nearest source, which are
+    still lower bounds.
     """
     distinct: dict[bytes, int] = {}
     sources = [distinct.setdefault(row.tobytes(), len(distinct)) for row in first_legs]

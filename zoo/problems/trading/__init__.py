@@ -1,4 +1,4 @@
-"""Whether to hold one asset, day by day. See docs/trading.md."""
+"""Trading: deciding each day whether to hold one asset. See docs/trading.md."""
 
 from zoo.problems.trading.generator import generate_prices
 from zoo.problems.trading.problem import Trading

@@ -1,4 +1,4 @@
-"""Made-up prices."""
+"""Generating synthetic prices."""
 
 import numpy as np
 
@@ -6,9 +6,9 @@ import numpy as np
 def generate_prices(
     years: int = 8, pattern: float = 0.3, seed: int = 0, first_year: int = 2001
 ) -> dict[str, np.ndarray]:
-    """The columns of a price table, with daily returns of about 1% either way.
+    """Generates the columns of a price table, whose daily returns have a deviation of about 1%.
 
-    Each return repeats the share `pattern` of the one two days before, which is early enough to
+    Each return includes `pattern` times the return of two days before, which is early enough to
     trade on. With 0, the price is a random walk.
     """
     days = np.arange(str(first_year), str(first_year + years), dtype="datetime64[D]")

@@ -1,4 +1,4 @@
-"""A table of daily closes."""
+"""The trading problem's flags, and its instance: a series of daily closing prices."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from zoo.files.tables.cells import Cells
 
 MAX_DAYS = 100_000
 WINDOW = 201
-"""The closes that a decision may look at."""
+"""The number of recent closes that a decision may look at."""
 LAG = 2
 """The position on day t is decided at close t - 2, and traded at close t - 1."""
 
@@ -30,10 +30,10 @@ class Options(DatedTableOptions):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prices:
-    """Oldest first."""
+    """The daily closing prices of one asset, oldest first."""
 
     days: np.ndarray
-    """Since 1970."""
+    """The dates, as days since 1970."""
     closes: np.ndarray
     cost: float
     table: Cells
@@ -66,7 +66,7 @@ def iso(day: float) -> str:
 
 
 def follow(prices: Prices, wanted: Sequence[np.ndarray]) -> np.ndarray:
-    """The decision at each close, from what is `wanted` there when in cash and when holding."""
+    """Returns each day's decision, given the `wanted` position when in cash and when holding."""
     decisions, held, first = np.zeros(len(prices), int), 0, prices.start - LAG
     for day, by_held in enumerate(np.transpose(wanted)[first:].tolist(), start=first):
         held = decisions[day] = by_held[held]

@@ -1,11 +1,11 @@
-"""Scoring traders day by day, on days that none of them knew."""
+"""Scoring trading methods day by day, on days that no model was trained on."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from zoo.core.judge import Judge
-from zoo.core.model import Model
+from zoo.core.model import TrainedModel
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.problems.trading import solution
@@ -15,7 +15,7 @@ _DAYS_A_CLUSTER = 63
 
 
 class TradingJudge(Judge):
-    """The export has no row, since its network has seen every test year."""
+    """Scores daily log returns. It skips the export, whose network has seen every test year."""
 
     unit, exact_scores, reference = "days", False, "buy_and_hold"
     skipped = ("export", "best", "untrained policy", "untrained export")
@@ -26,7 +26,7 @@ class TradingJudge(Judge):
         "trades": "trades",
     }
 
-    def __init__(self, models: Sequence[Model], tables: Sequence[Prices], description: str):
+    def __init__(self, models: Sequence[TrainedModel], tables: Sequence[Prices], description: str):
         require(len(tables) == 1, "Trading is judged on one asset. Give one --input.")
         first = max(model.record.arguments["periods"][0] for model in models)
         prices = tables[0].from_day(first)

@@ -1,4 +1,4 @@
-"""The equity curve beside the rules'."""
+"""Plotting an answer's equity curve beside those of the rules."""
 
 from typing import TYPE_CHECKING
 

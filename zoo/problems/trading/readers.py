@@ -1,4 +1,4 @@
-"""Prices from tables, and tables with positions."""
+"""Reading prices from a table, and adding positions to it."""
 
 import re
 from collections.abc import Sequence
@@ -12,13 +12,13 @@ from zoo.files.tables import headers
 from zoo.files.tables.cells import Cells, are_numbers, column_key
 from zoo.problems.trading.instances import LAG, MAX_DAYS, WINDOW, Options, Prices, iso
 
-# Excel's serial days from 1930, and Unix seconds to nanoseconds from 1973; all until 2100.
+# Accepted ranges, up to 2100: Excel serial days from 1930, and Unix times (s to ns) from 1973.
 _SERIAL_DAYS, _SERIAL_1970, _UNIX_SECONDS = (10_959, 73_051), 25_569, (1e8, 4.1e9)
 _ASSET_COLUMNS = ("symbol", "ticker", "asset", "instrument", "isin", "pair", "stock", "coin")
 
 
 def read_prices(table: tables.Table, options: Options) -> Prices:
-    """In any order. Rows without a close, as on holidays, are passed over."""
+    """Reads prices from rows in any order. Rows without a close, such as holidays, are skipped."""
     cells = tables.read_whole([table], max_rows=MAX_DAYS)
     cells = headers.under_header(cells, options.date, options.close)
     require(len(cells) > 0, "the table has no rows.")
@@ -45,7 +45,7 @@ def read_prices(table: tables.Table, options: Options) -> Prices:
 
 
 def _date_column(cells: Cells, name: str) -> str:
-    """Lacking that column, the dates that pandas and R write as an index without a name."""
+    """Returns the date column's name, falling back to an unnamed pandas or R index of dates."""
     first, *others = cells.rows.column_names
     is_missing = name == "date" and name not in map(column_key, others)
     holds_dates = re.match(r"\d{4}-\d\d-\d\d", cells.strings(first)[0].as_py())
@@ -55,13 +55,13 @@ def _date_column(cells: Cells, name: str) -> str:
 
 
 def _days(cells: Cells, column: str) -> np.ndarray:
-    """Dates; or else numbers, whose size tells what they count."""
+    """Parses dates, Excel serial days or Unix times (told apart by size) as days since 1970."""
     days = cells.days(column)[0].values
     if np.isnan(days).all():
         numbers = cells.numbers(column).values
         if not ((numbers < _SERIAL_DAYS[0]) | (numbers > _SERIAL_DAYS[1])).any():
             days = numbers // 1 - _SERIAL_1970
-        # Row by row, since some exchanges changed their unit in the middle of their history.
+        # The unit is detected per row, since some exchanges changed it partway through their data.
         for seconds in (numbers / per_second for per_second in (1, 1e3, 1e6, 1e9)):
             fits = (seconds >= _UNIX_SECONDS[0]) & (seconds <= _UNIX_SECONDS[1])
             days = np.where(fits, seconds // 86_400, days)
@@ -110,7 +110,7 @@ def _warn_of_oddities(prices: Prices, options: Options) -> None:
 
 
 def with_columns(prices: Prices, by_day: dict[str, np.ndarray]) -> pa.Table:
-    """The user's rows in their order. An input column of the same name gets the prefix input_."""
+    """Adds columns to the user's rows, in their order. A clashing name gets the prefix `input_`."""
     table = prices.table.rows
     for name, values in by_day.items():
         taken = re.compile(f"(input_)*{name}")

@@ -1,10 +1,13 @@
-"""What a series of decisions earns. Plain NumPy.
+"""The returns and statistics of a series of decisions, in plain NumPy.
 
 A decision is made at a day's close, from the closes so far: 1 to hold the asset, 0 for cash.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
+from zoo.core.problem import Method
 from zoo.core.types import Json
 from zoo.problems.trading.instances import LAG, Prices
 
@@ -12,14 +15,14 @@ DAYS_A_YEAR = 252
 
 
 def positions(prices: Prices, decisions: np.ndarray) -> np.ndarray:
-    """What is held over each day."""
+    """Returns the position held during each day, which is the decision of `LAG` days before."""
     held = np.zeros(len(prices), int)
     held[prices.start :] = decisions[prices.start - LAG : -LAG]
     return held
 
 
 def daily_growth(prices: Prices, decisions: np.ndarray) -> np.ndarray:
-    """The factor by which each day from the start multiplies the net worth."""
+    """Returns each day's growth factor of the net worth, after costs, from `prices.start` on."""
     held = positions(prices, decisions)
     growth = (1 - prices.cost * np.abs(np.diff(held, prepend=0))) * (1 + held * prices.changes)
     factors: np.ndarray = growth[prices.start :]
@@ -36,3 +39,7 @@ def summarize(prices: Prices, decisions: np.ndarray) -> Json:
         "drawdown_percent": float(100 * (1 - worth / np.maximum.accumulate(worth)).max()),
         "trades": int(np.abs(np.diff(positions(prices, decisions))).sum()),
     }
+
+
+def as_method(decide: Callable[[Prices], np.ndarray]) -> Method:
+    return lambda prices, _: {"prices": prices, "decisions": decide(prices)}

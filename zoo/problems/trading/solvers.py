@@ -1,4 +1,4 @@
-"""The classical rules: from prices to each day's decision."""
+"""The classical rules, each of which maps prices to one decision per day."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Whom to give which offer, learned from an experiment's table. See docs/uplift.md."""
+"""Uplift modelling: learning from an experiment who should get which offer. See docs/uplift.md."""
 
 from zoo.problems.uplift.problem import Uplift
 

@@ -1,4 +1,4 @@
-"""Offers: a made-up experiment with four arms, whose true effects are known."""
+"""Offers, a synthetic experiment with four arms whose true effects are known."""
 
 from typing import NamedTuple
 

@@ -17,7 +17,7 @@ from zoo.files.tables.cells import Cells
 
 FOLDS = 5
 TEST = -1
-"""The fold of rows that nothing is fitted or chosen on."""
+"""The fold number of test rows, which are used for neither fitting nor model selection."""
 
 _TEST_ONE_IN = 5
 _SPLIT_STREAM = 7_003
@@ -88,25 +88,25 @@ class Trial:
 
     @property
     def weights(self) -> np.ndarray:
-        """What makes the rows look plainly randomised; all 1 if they were."""
+        """Stabilised inverse propensity weights. They are all 1 under simple randomisation."""
         return self.shares[self.arm] / self.propensity
 
     def take(self, rows: np.ndarray) -> "Trial":
-        """The rows with these rising indices."""
+        """Returns the rows at these indices, which must be increasing."""
         group = None if self.group is None else self.group[rows]
         per_row = self.arm[rows], self.outcome[rows], self.propensity[rows], group
         return Trial(self.cells.take(rows), self.labels, *per_row, self.notes)
 
     def digest(self, rows: int) -> str:
-        """Recognises the first rows and their roles again, in any file format."""
+        """Hashes the arms, outcomes and folds of the first rows, whatever the file format."""
         parts = self.arm[:rows], self.outcome[:rows], self.folds()[:rows]
         return hashlib.sha256(np.array(parts, "<f4").tobytes()).hexdigest()[:16]
 
     def folds(self) -> np.ndarray:
-        """`TEST` for one unit in five of each arm, and else a fold from 0 to `FOLDS` - 1.
+        """Returns each row's fold: `TEST` for a fifth of each arm's units, else 0 to `FOLDS` - 1.
 
-        Groups stay whole. A unit's fold depends only on those before it, so a table that has
-        grown keeps its old rows in their roles.
+        A unit is a group, or a row if there are no groups. Its fold depends only on the units
+        before it, so appending rows to a table does not change the folds of the old ones.
         """
         unit = np.arange(len(self)) if self.group is None else self.group
         unit_arm = self.arm[np.unique(unit, return_index=True)[1]]
@@ -125,7 +125,7 @@ def _is_finite(value: object) -> bool:
 
 
 def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
-    """A name with a comma in it goes in double quotes, as in CSV."""
+    """Parses a list of column names. A name with a comma goes in double quotes, as in CSV."""
     if isinstance(given, str):
         given = next(csv.reader([given], skipinitialspace=True), [])
     return tuple(str(name).strip() for name in given or () if str(name).strip())

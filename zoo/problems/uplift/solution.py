@@ -1,4 +1,4 @@
-"""An answer to a table: its rows in order, with the arm and the gains, made chunk by chunk."""
+"""The answer to a table: its rows in order with each one's arm and gains, computed in chunks."""
 
 import dataclasses
 import logging
@@ -13,24 +13,24 @@ from zoo.files.tables.cells import Cells, column_key
 _log = logging.getLogger(__name__)
 
 Decide = Callable[[Cells], tuple[np.ndarray, np.ndarray | None]]
-"""Each row's arm, and the gains `[N, K]` if the method estimates any."""
+"""A function that returns each row's arm, and the gains `[N, K]` if the method estimates any."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Decisions:
-    """Nothing is computed until it is read, so memory does not grow with the table."""
+    """A method's decisions on a table, computed lazily so that memory does not grow with it."""
 
     table: Table
     arms: Sequence[str]
     decide: Decide
 
     def collect(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """The arms and the gains of all rows."""
+        """Returns the arms and the gains of all rows."""
         arms, gains = zip(*map(self.decide, self.table.chunks()), strict=True)
         return np.concatenate(arms), None if gains[0] is None else np.concatenate(gains)
 
     def counts(self) -> np.ndarray:
-        """How many rows get each arm."""
+        """Returns the number of rows that get each arm."""
         chosen = (self.decide(cells)[0] for cells in self.table.chunks())
         return np.sum([np.bincount(arm, minlength=len(self.arms)) for arm in chosen], axis=0)
 
@@ -49,7 +49,7 @@ class Decisions:
         return ["arm", *(f"gain_{label}" for label in self.arms)]
 
     def input_names(self, names: Sequence[str]) -> list[str]:
-        """The input's column names, moved out of the way of the new ones."""
+        """Returns the input's column names, with `input_` before any that clash with new ones."""
         new, taken = set(map(column_key, self.new_names)), set(map(column_key, names))
         kept = []
         for name in names:
@@ -63,7 +63,7 @@ class Decisions:
 
 
 def joined_rows(answers: Iterable[Decisions]) -> Iterator[pa.Table]:
-    """The answers to tables with the same columns, as chunks of one table."""
+    """Yields the answers to tables with the same columns, as chunks of one table."""
     first, *others = answers
     for other in others:
         require_same_columns(first.table, other.table)

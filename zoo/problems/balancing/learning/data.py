@@ -1,4 +1,4 @@
-"""What a balancing run learns from: generated traces, or the earlier part of the user's."""
+"""Training data for load balancing: generated traces, or the earlier part of the user's."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.options import make_options
 from zoo.core.policy import Policy
 from zoo.errors import require, require_counts
+from zoo.problems.balancing import solution
 from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
 from zoo.problems.balancing.instances import Options, Trace
 from zoo.problems.balancing.learning.decoding import Dispatcher
@@ -18,7 +19,7 @@ from zoo.problems.balancing.solvers import rules
 
 _VALIDATION_STREAM = 7_020
 _FEWEST_JOBS = 200
-# Of each trace, in order of arrival: training, then validation, then the report.
+# Each trace is split by arrival time into training, validation and test, at these fractions.
 _TRAINING_END, _VALIDATION_END = 0.55, 0.7
 
 
@@ -27,14 +28,14 @@ class BalancingData(TrainingData):
     """Episodes of consecutive jobs, on servers that start empty.
 
     Args:
-        setup: Without traces, `--setting` or `--rates` narrows what is generated.
-        mix: What generated traces look like otherwise.
-        jobs: In a training episode.
-        validation_traces: How many to generate for validation.
-        tail_weight: Adds this times the square of each completion time to its cost, in typical
-            durations. It buys a lower 99th percentile with a higher mean.
-        stretch: The user's gaps are scaled by up to this factor either way, and half of the
-            episodes get shuffled sizes, so that a short trace is not learned by heart.
+        setup: The user's traces. Without any, `--setting` or `--rates` narrows what is generated.
+        mix: The distribution of generated traces.
+        jobs: The number of jobs in a training episode.
+        validation_traces: The number of traces to generate for validation.
+        tail_weight: The weight in the cost of the squared completion time, measured in typical
+            durations. It lowers the 99th percentile at the price of a higher mean.
+        stretch: The user's inter-arrival times are scaled by up to this factor either way. Half of
+            the episodes also get shuffled sizes, so that a short trace is not memorised.
     """
 
     def __init__(
@@ -89,7 +90,7 @@ class BalancingData(TrainingData):
         )
 
     def _cost(self, trace: Trace, servers: np.ndarray) -> float:
-        times = rules.completion_times(trace, servers) / trace.typical_duration
+        times = solution.completion_times(trace, servers) / trace.typical_duration
         return float((times + self._tail_weight * times**2).mean())
 
     def _fleets(self) -> Sequence[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""The policy on whole traces, compiled for pieces of one length."""
+"""Running the policy on whole traces, in fixed-length pieces so that XLA need not recompile."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _SIMULATOR = BalancingSimulator()
 
 
 def likeliest_server(decision: Decision, rates: Tensor) -> Tensor:
-    """Ties go to the fastest server, as in the rules, so that the servers' order never matters."""
+    """Returns the most likely server. As in the rules, ties go to the fastest, not the first."""
     logits = decision.distribution.logits_parameter()
     is_best = logits >= tf.reduce_max(logits, axis=-1, keepdims=True)
     return tf.argmax(tf.where(is_best, rates, -tf.ones_like(rates)), -1, tf.int32)

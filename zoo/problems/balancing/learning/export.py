@@ -1,4 +1,4 @@
-"""The export's signature: backlogs, rates and one job's size in, its server out."""
+"""The export's signature, which maps backlogs, rates and one job's size to a server."""
 
 import numpy as np
 import tensorflow as tf
@@ -46,7 +46,7 @@ def make_endpoint(policy: Policy) -> Endpoint:
         }
         status = rows.statuses(checks)
         is_ok = status == "ok"
-        # A faulty row is computed as an empty job on one idle server, and its answer is dropped.
+        # An invalid row is computed as an empty job on one idle server, and the result is dropped.
         real &= is_ok[:, None]
         zero, lone = tf.zeros([], tf.float64), tf.one_hot(0, width, dtype=tf.float64)
         kept = tf.where(tf.math.is_finite(state), state, zero)

@@ -1,7 +1,7 @@
-"""What the policy sees of a job and the servers. Training, solving and serving all use this.
+"""The policy's features for a job and the servers, shared by training, solving and serving.
 
-Every scale comes from the jobs so far, which a few running means sum up, so units do not matter
-and no decision depends on a later job.
+Features are normalised by running means over the jobs so far, so units do not matter and no
+decision depends on a later job.
 """
 
 from typing import NamedTuple
@@ -11,15 +11,15 @@ import tensorflow as tf
 from zoo.core.types import Tensor
 
 SERVER_SIZE, SHARED_SIZE = 10, 10
-# The means forget at this rate, in jobs, so that they follow a workload that drifts.
+# The running means span about this many jobs, so that they follow a workload that drifts.
 _MEMORY = 500.0
 
 
 class View(NamedTuple):
-    """float32, after any leading axes. K counts servers."""
+    """The policy's float32 observation of K servers. The shapes below omit leading axes."""
 
     servers: Tensor
-    """`[K, SERVER_SIZE]`. The first is the backlog above the least, which `lwl` goes by."""
+    """`[K, SERVER_SIZE]`. Feature 0 is the backlog above the smallest, which `lwl` minimises."""
     shared: Tensor
     """`[SHARED_SIZE]`."""
     real: Tensor
@@ -27,7 +27,7 @@ class View(NamedTuple):
 
 
 class _History(NamedTuple):
-    """The state's parts, each `[..., 1]`: how many jobs count, and running means over them."""
+    """The fields of the state, each `[..., 1]`: a capped job count, then running means."""
 
     jobs: Tensor
     log_size: Tensor
@@ -38,29 +38,29 @@ class _History(NamedTuple):
 
 
 class _Fleet:
-    """The servers as a job arrives. Totals keep a last axis of 1, so that they broadcast."""
+    """The servers when a job arrives. Totals keep a last axis of 1, so that they broadcast."""
 
     def __init__(self, backlog: Tensor, rates: Tensor):
         self.backlog, self.rates, self.real = backlog, rates, rates > 0
         self.capacity, self.count = _total(rates), _total(tf.cast(self.real, tf.float64))
         self.shares = rates / self.capacity
         self.busy = _total(self.shares * tf.cast(backlog > 0, tf.float64))
-        """The share of the capacity that is at work."""
+        """The fraction of the total capacity that is busy."""
         self.work = _total(backlog * rates) / self.count
-        """What a server has left to do on average, in units of size."""
+        """The mean remaining work per server, in units of size."""
 
     def least(self, values: Tensor) -> Tensor:
         return tf.reduce_min(tf.where(self.real, values, tf.float64.max), axis=-1, keepdims=True)
 
 
 def observe(backlog: Tensor, rates: Tensor, size: Tensor, state: Tensor) -> tuple[View, Tensor]:
-    """The view, and the state after this job.
+    """Returns the policy's observation, and the state updated with this job.
 
-    All are float64: `backlog` in units of time and `rates` are `[..., K]`, `size` is `[...]`, and
-    `state` is `[..., STATE_SIZE]`, with zeros before the first job.
+    All inputs are float64: `backlog` (in units of time) and `rates` are `[..., K]`, `size` is
+    `[...]`, and `state` is `[..., STATE_SIZE]`, with zeros before the first job.
     """
     fleet, size = _Fleet(backlog, rates), size[..., None]
-    # Jobs of size 0 have no logarithm, and teach nothing about scale.
+    # A job of size 0 has no logarithm and says nothing about scale, so it leaves the means alone.
     log_size = tf.where(size > 0, tf.math.log(size), state[..., 1:2])
     latest = tf.concat([log_size, log_size**2, size, fleet.busy, fleet.work], axis=-1)
     state = _remember(state, latest, weight=tf.cast(size > 0, tf.float64))
@@ -93,7 +93,7 @@ def _of_each_server(fleet: _Fleet, size: Tensor, unit: Tensor) -> Tensor:
 
 
 def _of_the_load(fleet: _Fleet, history: _History, size: Tensor, unit: Tensor) -> Tensor:
-    """The shortest wait; and the work now, the usual work and this job, in typical jobs."""
+    """Returns the shortest wait, current work, mean work and job size, in typical jobs."""
     typical = tf.exp(history.log_size)
     amounts = (amount / typical for amount in (fleet.work, history.work, size))
     ratios = tf.concat([fleet.least(fleet.backlog / unit), *amounts], axis=-1)
@@ -101,7 +101,7 @@ def _of_the_load(fleet: _Fleet, history: _History, size: Tensor, unit: Tensor) -
 
 
 def _of_the_workload(fleet: _Fleet, history: _History, log_size: Tensor) -> Tensor:
-    """The constants bring each feature's usual range to about -1 to 1."""
+    """Returns features of job sizes, utilisation and fleet size, scaled to about -1 to 1."""
     variance = tf.maximum(history.squared_log_size - history.log_size**2, 0.0)
     spread = _single(tf.sqrt(variance + 1e-4))
     skew = _single(history.size / tf.exp(history.log_size))
@@ -121,7 +121,7 @@ def _total(by_server: Tensor) -> Tensor:
 
 
 def _single(ratio: Tensor) -> Tensor:
-    """Only once the units have cancelled is float32 enough."""
+    """Casts to float32, which is precise enough only after the units have cancelled."""
     return tf.cast(ratio, tf.float32)
 
 
@@ -130,6 +130,6 @@ def _squash(ratio: Tensor) -> Tensor:
 
 
 def _place(values: Tensor, shares: Tensor) -> Tensor:
-    """From -2 to 2: the capacity of the servers with a lower value, less that of the higher."""
+    """Ranks servers from -2 to 2, by the capacity with a lower value minus that with a higher."""
     order = tf.sign(values[..., None] - values[..., None, :])
     return 2 * tf.reduce_sum(order * shares[..., None, :], axis=-1)

@@ -1,5 +1,6 @@
 """The dispatcher: one small network scores every server, so it serves any fleet."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gin
@@ -10,22 +11,24 @@ from zoo.core.policy import Decision, MaskedCategorical, MemorylessPolicy
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.mlp import MLP
-from zoo.problems.balancing.learning.features import SERVER_SIZE, SHARED_SIZE, View
+from zoo.problems.balancing.learning.features import SERVER_SIZE, SHARED_SIZE, View, observe
 
 _LOGIT_SCALE, _VALUE_SCALE = 6.0, 20.0
 
 
 class ServerScorer(keras.layers.Layer):
-    """A number per server, from its own features and, if it `pools`, the fleet's mean of them."""
+    """Scores each server from its own features and, with `pools`, from the fleet's mean."""
 
     def __init__(self, width: int, pools: bool, **kwargs: Any):
         super().__init__(**kwargs)
-        self.server, self.shared = MLP(SERVER_SIZE, width), MLP(SHARED_SIZE, width)
-        self.mix, self.head = MLP(width, width), MLP(width, 1, starts_at_zero=True)
-        self.fleet = MLP(width, width) if pools else None
+        self.server = MLP(SERVER_SIZE, width, name="server")
+        self.shared = MLP(SHARED_SIZE, width, name="shared")
+        self.mix = MLP(width, width, name="mix")
+        self.head = MLP(width, 1, starts_at_zero=True, name="head")
+        self.fleet = MLP(width, width, name="fleet") if pools else None
         self.built = True
 
-    def scores(self, view: View) -> Tensor:
+    def call(self, view: View) -> Tensor:
         hidden = tf.nn.relu(self.server(view.servers) + self.shared(view.shared)[..., None, :])
         mixed = self.mix(hidden)
         if self.fleet is not None:
@@ -36,35 +39,55 @@ class ServerScorer(keras.layers.Layer):
 @gin.register(module="zoo.balancing")
 @keras.saving.register_keras_serializable(package="zoo")
 class BalancingPolicy(MemorylessPolicy):
-    """An actor, and a critic that shares no weights with it.
+    """Picks a server for each job. It has an actor, and a critic that shares no weights with it.
 
     Args:
-        width: Of the actor's two hidden layers.
-        critic_width: Of the critic's; 0 for no critic.
+        width: The size of the actor's two hidden layers.
+        critic_width: The size of the critic's hidden layers, or 0 for no critic.
         pools: Whether a server's score also sees the mean of all servers' hidden features.
         rule_prior: The weight of least work left. With 1, the untrained policy is that rule.
     """
 
     def __init__(
-        self, width: int = 32, critic_width: int = 16, pools: bool = True, rule_prior: float = 1.0
+        self,
+        width: int = 32,
+        critic_width: int = 16,
+        pools: bool = True,
+        rule_prior: float = 1.0,
+        **kwargs: Any,
     ):
-        super().__init__()
+        super().__init__(**kwargs)
         require_counts("BalancingPolicy", width=width)
         require(critic_width >= 0, "BalancingPolicy.critic_width must be 0 or more.")
         self.width, self.critic_width = width, critic_width
         self.pools, self.rule_prior = pools, rule_prior
-        self.actor = ServerScorer(width, pools)
-        self.critic = ServerScorer(critic_width, True) if critic_width else None
-        self.built = True
+        self.actor = ServerScorer(width, pools, name="actor")
+        self.critic = ServerScorer(critic_width, True, name="critic") if critic_width else None
+        self.finish_building()
 
     def get_config(self) -> Json:
-        return {key: getattr(self, key) for key in ("width", "critic_width", "pools", "rule_prior")}
+        names = "width", "critic_width", "pools", "rule_prior"
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+    def call(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Scores the servers for one job in each row.
+
+        Args:
+            inputs: `backlog` and `rates` `[B, K]`, `size` `[B]` and `state` `[B, 6]`, as the export
+                takes them. A server with the rate 0 is padding.
+
+        Returns:
+            The `logits` of the servers, `[B, K]`, and the `next_state` to pass with the next job.
+        """
+        names = "backlog", "rates", "size", "state"
+        view, state = observe(*(tf.cast(inputs[name], tf.float64) for name in names))
+        return {"logits": self.step((), view, ())[0].distribution.logits, "next_state": state}
 
     def step(self, encoding: Nest, observation: View, memory: Nest) -> tuple[Decision, Nest]:
-        logits = self.actor.scores(observation) - self.rule_prior * observation.servers[..., 0]
+        logits = self.actor(observation) - self.rule_prior * observation.servers[..., 0]
         value = tf.zeros_like(logits[..., 0])
         if self.critic is not None:
-            by_server = self.critic.scores(observation)[..., None]
+            by_server = self.critic(observation)[..., None]
             value = _VALUE_SCALE * _mean_over_servers(by_server, observation.real)[..., 0]
         return Decision(MaskedCategorical(_LOGIT_SCALE * logits, observation.real), value), memory
 

@@ -1,4 +1,4 @@
-"""A trace through the export, job by job, as a live dispatcher would ask. No TensorFlow here."""
+"""Dispatching a trace through the export job by job, as a live client would. No TensorFlow."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from zoo.core.problem import Budget, Method, Predict
 from zoo.core.types import Json
 from zoo.exporting.requests import only_row
 from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
-from zoo.problems.balancing.solvers.rules import describe
+from zoo.problems.balancing.solution import describe
 
 
 def by_export(predict: Predict) -> Method:

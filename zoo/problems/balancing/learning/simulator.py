@@ -17,29 +17,29 @@ class Traces(NamedTuple):
     """B traces of T jobs on K servers, in float64."""
 
     gaps: Tensor
-    """The time from each job to the next; `[B, T]`, as are the next three."""
+    """The time from each job to the next, `[B, T]`. The next three fields have the same shape."""
     size: Tensor
     estimate: Tensor
     real: Tensor
     rates: Tensor
     """`[B, K]`; 0 for padding."""
     floors: Tensor
-    """`[B]`, as is `unit`."""
+    """Whether durations are rounded down, `[B]`."""
     unit: Tensor
-    """A typical duration. It scales rewards, and the policy never sees it."""
+    """A typical job duration, `[B]`. It scales rewards, and the policy never sees it."""
 
     def part(self, start: int, stop: int) -> "Traces":
-        """Some consecutive jobs of each."""
+        """Returns the jobs from `start` to `stop` of every trace."""
         by_job = "gaps", "size", "estimate", "real"
         return self._replace(**{name: getattr(self, name)[:, start:stop] for name in by_job})
 
 
 class State(NamedTuple):
-    """As the job numbered `time` arrives."""
+    """The state of the queues when the job with index `time` arrives."""
 
     time: Tensor
     backlog: Tensor
-    """`[B, R, K]`, as is `believed`, the backlog by the estimates."""
+    """Each server's true backlog, `[B, R, K]`. `believed` is the backlog by the size estimates."""
     believed: Tensor
     history: Tensor
     """The policy's running means over earlier jobs."""
@@ -58,9 +58,9 @@ def stack(traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
 
 
 class BalancingSimulator(Simulator):
-    """An action is a server. A job is charged its whole completion time when it is dispatched.
+    """An action is a server. A job's whole completion time is charged when it is dispatched.
 
-    With x that time in typical durations, the reward is -(x + `tail_weight` x^2).
+    The reward is -(x + `tail_weight` x^2), where x is that time in typical durations.
     """
 
     def __init__(self, tail_weight: float = 0.0):

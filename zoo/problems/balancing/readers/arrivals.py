@@ -11,7 +11,7 @@ from zoo.files.tables.cells import Cells, column_key
 from zoo.problems.balancing.instances import Trace
 
 _WANTED = "a number or a timestamp such as 2025-03-04 09:59:59"
-# Read as a number, 202503041000 would come 41 minutes after 202503040959.
+# Matches timestamps such as 202503041000, which as a number is 41 after 202503040959.
 _PACKED_TIME = re.compile(r"20\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d(\d{3}|\.\d+)?)?)?")
 _SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d{1,7})?[eE]\+?\d+")
 _DAY_NAME = re.compile(r"(.*_)?(date|day|weekday|dt|datum|fecha|jour)")
@@ -21,7 +21,7 @@ _MOST_TIES = 0.1
 
 
 def read_arrivals(cells: Cells, column: str) -> np.ndarray:
-    """Each row's time since the first arrival; in seconds, unless the cells are plain numbers."""
+    """Returns each row's time since the first arrival, in seconds unless the cells are numbers."""
     sample = _sample(cells)
     if all(map(_is_packed_time, _texts(sample, column))):
         raise cells.fault(column, 0, "looks like a timestamp. Write it as 2025-03-04 09:59:59")
@@ -39,7 +39,7 @@ def read_arrivals(cells: Cells, column: str) -> np.ndarray:
 
 
 def warn_if_rounded(cells: Cells, column: str, trace: Trace) -> None:
-    """Times that were rounded put jobs in batches, and so make queues that never existed."""
+    """Warns if arrival times look rounded, which bunches jobs and creates spurious queues."""
     gaps, sample = trace.gaps[1:], _sample(cells)
     if np.count_nonzero(gaps == 0) <= _MOST_TIES * len(gaps):
         return
@@ -60,7 +60,7 @@ def warn_if_rounded(cells: Cells, column: str, trace: Trace) -> None:
 
 
 def _other_half(sample: Cells, column: str) -> str | None:
-    """The column of dates beside times of day, or of times of day beside dates."""
+    """Finds the date column that goes with a column of times of day, or the reverse."""
     if _holds_times(sample, column):
         fits, usual_name = _holds_dates, _DAY_NAME
     elif _holds_dates(sample, column):
@@ -91,7 +91,7 @@ def _joined_moments(cells: Cells, day: str, time: str) -> np.ndarray:
 
 
 def _warn_if_days_overlap(cells: Cells, column: str, arrival: np.ndarray) -> None:
-    """If arrivals start anew each day, sorting by them mixes the days up."""
+    """Warns if arrival times restart each day, since sorting would then interleave the days."""
     for name in cells.rows.column_names:
         if name != column and _DAY_NAME.fullmatch(column_key(name)):
             days, codes = cells.categories(name)
@@ -121,7 +121,7 @@ def _holds_times(sample: Cells, column: str) -> bool:
 
 
 def _holds_dates(sample: Cells, column: str) -> bool:
-    """Dates alone, or at midnight, which is how pandas stores them."""
+    """Returns True if most cells are dates, alone or at midnight as pandas stores them."""
 
     def is_date(text: str) -> bool:
         day = re.sub(r"[ t]0?0:00(:00(\.0+)?)?$", "", text)

@@ -1,4 +1,4 @@
-"""Traces from tables."""
+"""Reading job traces from tables."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _FEWEST_FOR_LOAD = 20
 
 
 def read_trace(table: tables.Table, options: Options) -> Trace:
-    """Sorts the jobs by arrival. Those that arrive together keep the table's order."""
+    """Reads a trace, sorted by arrival. Simultaneous jobs keep the table's order."""
     rates = options.server_rates()
     if rates is None:
         raise UserError("the servers are unknown. Give their rates, as in --rates=2,2,4.5.")

@@ -1,4 +1,4 @@
-"""The queues job by job, compiled. This shares no code with the TensorFlow simulator."""
+"""A compiled job-by-job queue simulation. It shares no code with the TensorFlow simulator."""
 
 import numpy as np
 
@@ -19,16 +19,17 @@ def dispatch(
     servers: np.ndarray,
     seen_work: np.ndarray,
 ) -> np.ndarray:
-    """Returns each job's finish. The rule with the least score wins, and the first on a tie.
+    """Returns each job's finish time. A job goes to the first server with the rule's least score.
 
-    `servers` is read under `GIVEN`, and filled otherwise. `seen_work` gets the queued work before
-    each job, for as many jobs as it has rows.
+    `servers` is an input if `rule` is `GIVEN`, and an output otherwise. `seen_work` is filled with
+    each server's queued work before each job, for as many jobs as it has rows.
     """
     jobs, count = len(arrival), len(rates)
     start, finish = np.zeros(jobs), np.zeros(jobs)
     free_at, believed_free_at, last_sent = np.zeros(count), np.zeros(count), np.full(count, -1.0)
     work, unfinished = np.zeros(count), np.zeros(count)
-    # Each server's jobs form a linked list, with a pointer to the first unstarted and unfinished.
+    # Each server's jobs form a linked list, with pointers to the first unstarted and unfinished
+    # job.
     after, last = np.full(jobs, -1), np.full(count, -1)
     waiting, running = np.full(count, -1), np.full(count, -1)
     for job in range(jobs):

@@ -1,4 +1,4 @@
-"""The classical rules, and the completion times and answer that follow from any choices."""
+"""The classical dispatching rules. Each returns the server of every job in a trace."""
 
 import dataclasses
 import functools
@@ -6,31 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zoo.core.types import Json
 from zoo.problems.balancing.instances import Trace
 
 Rule = Callable[[Trace], np.ndarray]
 
 _BY_SCORE = ("queued_work", "queued_time", "jsq", "sed", "ect", "lwl")
-
-
-def completion_times(trace: Trace, servers: np.ndarray) -> np.ndarray:
-    times: np.ndarray = _run("given", trace, servers.astype(np.int64)) - trace.arrival
-    return times
-
-
-def describe(trace: Trace, servers: np.ndarray) -> Json:
-    times = completion_times(trace, servers)
-    return {
-        "mean_jct": float(times.mean()),
-        "p99_jct": float(np.percentile(times, 99)),
-        "servers": (servers if trace.rows is None else servers[np.argsort(trace.rows)]).tolist(),
-    }
-
-
-def in_arrival_order(trace: Trace, answer: Json) -> np.ndarray:
-    servers = np.array(answer["servers"])
-    return servers if trace.rows is None else servers[trace.rows]
 
 
 def round_robin(trace: Trace) -> np.ndarray:
@@ -55,11 +35,12 @@ def sita_e(trace: Trace) -> np.ndarray:
 
 def _by_score(rule: str, trace: Trace) -> np.ndarray:
     servers = np.zeros(len(trace), np.int64)
-    _run(rule, trace, servers)
+    run_queues(rule, trace, servers)
     return servers
 
 
-def _run(rule: str, trace: Trace, servers: np.ndarray) -> np.ndarray:
+def run_queues(rule: str, trace: Trace, servers: np.ndarray) -> np.ndarray:
+    """Returns each job's finish. `servers` is read under the rule "given", and else filled."""
     from zoo.problems.balancing.solvers import kernels
 
     given = trace.arrival, trace.size, trace.estimate, trace.rates

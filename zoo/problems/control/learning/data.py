@@ -1,4 +1,4 @@
-"""What a control run learns from: a task in TensorFlow if there is one, else Gymnasium itself."""
+"""Training data for control: a TensorFlow version of the task if there is one, else Gymnasium."""
 
 import logging
 
@@ -20,20 +20,21 @@ _log = logging.getLogger(__name__)
 
 _VALIDATION_STREAM = 7_030
 _WANDERING_STEPS = 2_000
-# Rewards are scaled so that this many typical ones make 1.
+# Rewards are scaled so that this many typical rewards sum to 1.
 _STEPS_PER_UNIT = 20
 
 
 @gin.register(module="zoo.control")
 class ControlData(TrainingData):
-    """Random play first sets the scales of observations and rewards, which then stay fixed.
+    """A Gymnasium environment to train in. Random play first fixes observation and reward scales.
 
     Args:
         setup: Its `env` flag names the environment.
-        steps: That each copy of the environment takes for one batch.
+        steps: The number of steps that each copy of the environment takes per batch.
         simulate: Whether to use the TensorFlow version of a task that has one.
-        anywhere_share: There, the share of copies that start anywhere, so that a far goal is found.
-        validation_episodes: Always played in real Gymnasium.
+        anywhere_share: In the TensorFlow version, the fraction of episodes that start from a random
+            state, which helps the policy find distant goals.
+        validation_episodes: The number of validation episodes, always played in Gymnasium itself.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The export's signature: an observation in, the likeliest action out."""
+"""The export's signature, which maps an observation to the most likely action."""
 
 import numpy as np
 import tensorflow as tf

@@ -1,5 +1,7 @@
 """The control policy: an actor and a separate critic, on normalised observations."""
 
+from typing import Any
+
 import gin
 import keras
 import numpy as np
@@ -16,30 +18,47 @@ from zoo.problems.control.instances import Spaces
 @gin.register(module="zoo.control")
 @keras.saving.register_keras_serializable(package="zoo")
 class ControlPolicy(MemorylessPolicy):
-    """A continuous action is normal, in units where its bounds are -1 and 1.
+    """Acts in a Gymnasium environment.
+
+    A continuous action is drawn from a normal distribution, in units where its bounds are -1 and 1.
 
     Args:
-        spaces: The fields of `Spaces`, from the environment.
-        width: Of each network's two hidden layers.
+        spaces: The fields of `Spaces`, which describe the environment.
+        width: The size of the two hidden layers, in the actor and in the critic.
     """
 
-    def __init__(self, spaces: Json, width: int = 64):
-        super().__init__()
+    def __init__(self, spaces: Json, width: int = 64, **kwargs: Any):
+        super().__init__(**kwargs)
         require_counts("ControlPolicy", width=width)
         self.spaces, self.width = Spaces(**spaces), width
         size = self.spaces.observation_size
         states, choices = self.spaces.states, self.spaces.choices
         inputs = states[1] if states else size
         outputs = choices[1] if choices else len(self.spaces.low)
-        self.centre = self.add_weight((size,), "zeros", trainable=False)
-        self.spread = self.add_weight((size,), "ones", trainable=False)
-        self.actor = MLP(inputs, width, width, outputs, starts_at_zero=True)
-        self.critic = MLP(inputs, width, width, 1, starts_at_zero=True)
-        self.log_deviation = None if choices else self.add_weight((outputs,), "zeros")
-        self.built = True
+        self.centre = self.add_weight((size,), "zeros", trainable=False, name="centre")
+        self.spread = self.add_weight((size,), "ones", trainable=False, name="spread")
+        self.actor = MLP(inputs, width, width, outputs, starts_at_zero=True, name="actor")
+        self.critic = MLP(inputs, width, width, 1, starts_at_zero=True, name="critic")
+        self.log_deviation = (
+            None if choices else self.add_weight((outputs,), "zeros", name="log_deviation")
+        )
+        self.finish_building()
 
     def get_config(self) -> Json:
-        return {"spaces": dict(vars(self.spaces)), "width": self.width}
+        return super().get_config() | {"spaces": dict(vars(self.spaces)), "width": self.width}
+
+    def call(self, observations: Tensor) -> Tensor:
+        """Maps raw observations `[B, ...]` to the logits of discrete actions, `[B, actions]`.
+
+        For continuous actions it returns the likeliest ones, in the environment's own units.
+        """
+        flat = tf.reshape(tf.cast(observations, tf.float32), [-1, self.spaces.observation_size])
+        distribution = self.step((), flat, ())[0].distribution
+        return (
+            distribution.logits
+            if self.spaces.choices
+            else self.for_environment(distribution.mode())
+        )
 
     def normalize_like(self, observations: np.ndarray) -> None:
         flat = observations.reshape(len(observations), -1).astype(float)
@@ -47,7 +66,7 @@ class ControlPolicy(MemorylessPolicy):
         self.spread.assign(np.where(flat.std(axis=0) > 1e-8, flat.std(axis=0), 1.0))
 
     def step(self, encoding: Nest, observation: Tensor, memory: Nest) -> tuple[Decision, Nest]:
-        """`observation` is flattened: `[..., size]`."""
+        """Takes flattened observations, `[..., size]`."""
         if states := self.spaces.states:
             features = tf.one_hot(tf.cast(observation[..., 0], tf.int32) - states[0], states[1])
         else:
@@ -61,7 +80,7 @@ class ControlPolicy(MemorylessPolicy):
         return Decision(noise.distributions().Independent(normal, 1), value), memory
 
     def for_environment(self, action: Tensor) -> Tensor:
-        """A sampled action in the environment's own units, and within its bounds."""
+        """Converts a sampled action to the environment's own units, and clips it to its bounds."""
         if self.spaces.choices:
             return action + self.spaces.choices[0]
         low, high = (

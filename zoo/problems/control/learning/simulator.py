@@ -13,16 +13,16 @@ from zoo.core.types import Tensor
 
 
 class Task(abc.ABC):
-    """A physical state is `[..., D]`."""
+    """The physics of one classic control task. A state is `[..., D]`."""
 
     start: Sequence[tuple[float, float]]
-    """The range of each part of the state, as an episode begins."""
+    """The range of each state variable at the start of an episode."""
     anywhere: Sequence[tuple[float, float]]
-    """Wider ranges, from which the goal is sometimes reached by chance."""
+    """Wider start ranges for exploration, from which random play sometimes reaches the goal."""
 
     @abc.abstractmethod
     def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The next state, the reward and whether the episode terminated. `action` is a float."""
+        """Returns the next state, the reward and `terminated`. `action` is a float."""
 
     def observe(self, state: Tensor) -> Tensor:
         return state
@@ -68,7 +68,7 @@ class Acrobot(Task):
     start, anywhere = ((-0.1, 0.1),) * 4, ((-1.0, 1.0), (-2.0, 2.0), (-2.0, 2.0), (-4.0, 4.0))
 
     def move(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One fourth-order Runge-Kutta step of 0.2 s."""
+        """Takes one fourth-order Runge-Kutta step of 0.2 s."""
         slopes = [self._slope(state, action - 1)]
         for seconds in (0.1, 0.1, 0.2):
             slopes.append(self._slope(state + seconds * slopes[-1], action - 1))
@@ -112,7 +112,7 @@ class State(NamedTuple):
 class ControlSimulator(Simulator):
     """Plays a fixed number of steps, and begins a new episode whenever one terminates.
 
-    An instance `[B]` says whether its episodes start anywhere.
+    An instance is a boolean, `[B]`: True if its episodes start in the `Task.anywhere` ranges.
     """
 
     def __init__(self, task: Task, steps: int, reward_scale: float):

@@ -1,4 +1,4 @@
-"""Batches of play, in TensorFlow or in Gymnasium."""
+"""Sources of rollouts, from the TensorFlow simulator or from Gymnasium."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -24,14 +24,17 @@ from zoo.problems.control.learning.network import ControlPolicy
 def play(
     model: ControlPolicy, data: ControlData, batch_size: int = 16, rollouts: int = 2
 ) -> Source:
-    """`batch_size` groups of `rollouts` copies of the environment. A baseline compares a group."""
+    """Builds a source that plays `batch_size` groups of `rollouts` copies of the environment.
+
+    A leave-one-out baseline compares the copies within a group.
+    """
     require_counts("play", batch_size=batch_size, rollouts=rollouts)
     return (Rollouts if data.task else GymnasiumRollouts)(model, data, batch_size, rollouts)
 
 
 @dataclasses.dataclass
 class _Copy:
-    """One environment, with what it takes to play its present episode again."""
+    """One environment, with the seed and the actions needed to replay its current episode."""
 
     env: environments.Env
     seed: int = 0
@@ -50,7 +53,7 @@ class _Copy:
 
 
 class GymnasiumRollouts(Source):
-    """Episodes run on from batch to batch. Each is reset by hand, the moment that it ends.
+    """Rollouts in Gymnasium. Episodes continue across batches, and are reset as soon as they end.
 
     A checkpoint holds each episode's seed and actions, so resuming needs no pickled environment.
     """
@@ -87,7 +90,7 @@ class GymnasiumRollouts(Source):
     def collect(self, fetched: Nest) -> Trajectory:
         seen, action, executed, following, reward, terminated, truncated = fetched
         scores = self.policy.score((), seen, action, ())
-        # A cut episode's value comes from its true last observation, not from the next reset.
+        # A truncated episode bootstraps from its final observation, not from the next reset.
         next_value = self.policy.step((), following, ())[0].value
         is_last = tf.range(self.data.steps) == self.data.steps - 1
         return Trajectory(
@@ -115,7 +118,7 @@ class GymnasiumRollouts(Source):
         self._copies, self._saved = {}, dict(state)
 
     def _open(self, number: int, rng: np.random.Generator) -> None:
-        """Only on first use, since a saved episode may belong to another worker."""
+        """Creates a copy and replays its saved episode, lazily since some are other workers'."""
         name = next((name for name in self._saved if name.startswith(f"{number}_")), None)
         copy = self._copies[number] = _Copy(environments.make(self.data.options))
         copy.begin(int(rng.integers(SEEDS) if name is None else name.partition("_")[2]))

@@ -24,7 +24,7 @@ _ENTRIES = {
 
 
 def in_observation_order(names: Sequence[str], env: str, source: str) -> Sequence[str]:
-    """Sorts columns that are numbered, or named as the environment's entries; warns of others."""
+    """Orders columns by their numbers or the environment's entry names, and warns if it cannot."""
     if len(names) == 1 or all(map(is_nameless, names)):
         return names
     keys = [re.sub(r"[\W_]", "", name).lower() for name in names]
@@ -42,7 +42,7 @@ def in_observation_order(names: Sequence[str], env: str, source: str) -> Sequenc
 
 
 def _by_number(keys: Sequence[str]) -> list[int] | None:
-    """For names such as obs2, obs0, obs1, which count from 0 or from 1."""
+    """Returns the order of names such as obs2, obs0, obs1 that count from 0 or 1, or else None."""
     stem = keys[0].rstrip("0123456789")
     digits = [key.removeprefix(stem) for key in keys]
     if not all(map(str.isdecimal, digits)):

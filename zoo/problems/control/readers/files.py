@@ -1,4 +1,4 @@
-"""Observations from a table or an array."""
+"""Reading observations from a table or an array."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from zoo.problems.control.readers.columns import in_observation_order
 
 
 def read_observations(table: tables.Table, env: str) -> np.ndarray:
-    """Every column is one entry of an observation."""
+    """Reads one observation per row, with one entry per column."""
     cells = tables.read_whole([table], max_rows=MAX_ROWS)
     require(len(cells) > 0, "the table has no rows.")
     names = _value_columns(cells)
@@ -32,7 +32,7 @@ def read_observations(table: tables.Table, env: str) -> np.ndarray:
 
 
 def _value_columns(cells: Cells) -> list[str]:
-    """Without the nameless ones that are empty, or that pandas and R put first as an index."""
+    """Returns the column names, except unnamed ones that are empty or a pandas or R index."""
     columns = cells.rows.column_names
     names = [n for n in columns if not headers.is_nameless(n) or cells.categories(n).texts != [""]]
     if not all(map(headers.is_nameless, names)):

@@ -1,4 +1,4 @@
-"""What an offloading run learns from: generated graphs, or the user's own."""
+"""Training data for offloading: generated task graphs, or the user's own."""
 
 import dataclasses
 import functools
@@ -25,7 +25,7 @@ from zoo.problems.offloading.solvers import rules, search
 
 _log = logging.getLogger(__name__)
 
-# The memory of a step grows with the square of the task count.
+# The memory of a training step grows with the square of the task count.
 MAX_TRAINING_TASKS = 500
 _FEWEST_TO_SPLIT = 10
 _HELD_OUT_SHARE = 0.15
@@ -35,14 +35,14 @@ _VALIDATION_ROUNDS = 3
 
 @gin.register(module="zoo.offloading")
 class OffloadingData(TrainingData):
-    """Fresh graphs from `mix`, or the user's, split into training, validation and test.
+    """Generates graphs from `mix`, or splits the user's into training, validation and test sets.
 
     Args:
-        setup: Its platform flags hold for every generated graph too. The seed plays no part in
-            what is held out, so that runs compare.
-        mix: What generated instances look like.
-        validation_graphs: How many to generate for validation.
-        expert_rounds: Rounds of search behind each demonstration.
+        setup: The run's instances and options. Its platform flags also apply to every generated
+            graph. The held-out graphs do not depend on the seed, so that runs are comparable.
+        mix: The distribution of generated instances.
+        validation_graphs: The number of graphs to generate for validation.
+        expert_rounds: The number of search rounds that produce each demonstration.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class OffloadingData(TrainingData):
 
     @functools.cached_property
     def _validation_set(self) -> tuple[list[Json], np.ndarray, np.ndarray]:
-        """Batched requests; and per graph, the cost that search reaches and that EFT does."""
+        """Returns the batched requests, and each graph's cost by search and by the EFT rule."""
         requests, best, by_rule = [], [], []
         for tasks, group in _by_padded_size(self._held_out).items():
             size = max(1, 2**20 // tasks**2)
@@ -115,9 +115,10 @@ class OffloadingData(TrainingData):
         return requests, np.array(best), np.array(by_rule)
 
     def _pick(self, draw: Draw) -> tuple[list[Instance], int]:
-        """A batch of similar sizes, and the size to pad it to.
+        """Returns a batch of instances of similar size, and the task count to pad them to.
 
-        A meta-learning task is one family of generated graphs, or one size of the user's.
+        In meta-learning, a task is one family of generated graphs, or the user's graphs of one
+        padded size.
         """
 
         def task_rng(otherwise: np.random.Generator) -> np.random.Generator:
@@ -141,7 +142,7 @@ class OffloadingData(TrainingData):
     def _split(
         self, instances: Sequence[Instance], rng: np.random.Generator
     ) -> tuple[list[Instance], list[Instance]]:
-        """Sets the test graphs aside, and returns those for training and validation."""
+        """Stores the test graphs in `self.test`, and returns the training and validation graphs."""
         if len(instances) < _FEWEST_TO_SPLIT:
             _log.warning(
                 "With fewer than %d graphs none is held out, so the report says nothing about "
@@ -157,7 +158,7 @@ class OffloadingData(TrainingData):
 
 
 def _padded_size(instance: Instance) -> int:
-    """The next of 10, 15, 20, 30, 40, 60, ..., which wastes at most a third."""
+    """Rounds the size up to 10, 15, 20, 30, 40, 60, ...; above 10, under a third is padding."""
     sizes = (base << doubling for doubling in range(8) for base in (10, 15))
     return next(size for size in sizes if size >= len(instance.graph))
 

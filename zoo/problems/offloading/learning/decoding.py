@@ -1,4 +1,4 @@
-"""Turning the policy into plans inside the graph: one pass, or beam search and flips."""
+"""Decodes plans in the TensorFlow graph: greedily, or by beam search and then local search."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from zoo.problems.offloading.learning.tensors import REQUEST_SPEC, Graphs, arran
 
 _SIMULATOR = OffloadingSimulator()
 
-# Search shrinks as graphs grow, so that the work for one graph stays bounded.
+# The beam and the local search shrink as task graphs grow, which bounds the work per graph.
 _BEAM_WIDTH, _BEAM_DECISIONS = 128, 6_400
 _FLIP_SPAN, _FLIP_WORK, _FLIP_ROUNDS = 8, 2_000_000, 3
 
@@ -22,14 +22,14 @@ class Decoded(NamedTuple):
     """One finished plan for each instance."""
 
     offloaded: Tensor
-    """By position in rank order; `[B, N]`."""
+    """Whether each task is offloaded, by position in rank order; `[B, N]`."""
     cost: Tensor
     latency: Tensor
     energy: Tensor
 
 
 def compile_one_pass(policy: Policy) -> Callable[[Mapping[str, Tensor]], dict[str, Tensor]]:
-    """A function from a request to the fields of `Decoded`: the likeliest action at each step."""
+    """Returns a function that decodes a request greedily into the fields of `Decoded`."""
 
     @tf.function(input_signature=[REQUEST_SPEC], autograph=False)
     def one_pass(request: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -41,7 +41,10 @@ def compile_one_pass(policy: Policy) -> Callable[[Mapping[str, Tensor]], dict[st
 
 
 def search_in_graph(policy: Policy, graph: Graphs) -> Decoded:
-    """The best plan of a beam and EFT, improved by flips. `graph` is an unpadded batch of 1."""
+    """Returns the best plan from beam search and the EFT rule, improved by local search.
+
+    `graph` must be an unpadded batch of one instance.
+    """
     tasks = _SIMULATOR.horizon(graph)
     width = tf.clip_by_value(_BEAM_DECISIONS // tasks, 2, _BEAM_WIDTH)
     beams = beam.beam_search(policy, _SIMULATOR, graph, _keys(graph, width))
@@ -51,7 +54,7 @@ def search_in_graph(policy: Policy, graph: Graphs) -> Decoded:
 
 
 def _flip_while_better(graph: Graphs, start: Decoded) -> Decoded:
-    """Steepest descent over flips of one task, or of two that are near in rank order."""
+    """Runs steepest descent; a move flips one task's decision, or two close in rank order."""
     tasks = _SIMULATOR.horizon(graph)
     span = tf.minimum(_FLIP_WORK // tasks // tasks // tasks, tf.minimum(_FLIP_SPAN, tasks))
     moves = tf.range(span * tasks)
@@ -90,5 +93,5 @@ def _cheapest(graphs: Graphs, state: State) -> Decoded:
 
 
 def _keys(graphs: Graphs, rollouts: Tensor) -> Tensor:
-    """Nothing here is random; the keys only give the batch's shape."""
+    """Returns all-zero random keys. Decoding is deterministic, so only their shape is used."""
     return tf.zeros([tf.shape(graphs.real)[0], rollouts], tf.uint64)

@@ -1,4 +1,4 @@
-"""The export's signature: raw sizes and edges in, the plan and its latency out."""
+"""The export's signature, which maps raw task sizes and edges to a plan and its latency."""
 
 import tensorflow as tf
 
@@ -39,7 +39,7 @@ def make_endpoint(policy: Policy) -> Endpoint:
 
 
 def _plan_row(policy: Policy, row: Tensors) -> Tensors:
-    """A faulty row gets a `status` that says why, rather than failing the server's whole batch."""
+    """Plans one row. An invalid row gets an error `status` and does not fail the whole batch."""
     width = tf.size(row["size"])
     cut, long_enough = rows.cut(row, _COUNTED_BY)
 

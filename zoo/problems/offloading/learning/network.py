@@ -10,6 +10,7 @@ from zoo.core.policy import Decision, MaskedCategorical, Policy, Scores
 from zoo.core.types import Json, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.attention import UNRELATED, Memory, RelationalAttention, RelationalBlock
+from zoo.layers.mlp import dense
 from zoo.problems.offloading.instances import DEVICE_WATTS
 from zoo.problems.offloading.learning.simulator import FEATURES, WINDOW, Observation, scaled
 from zoo.problems.offloading.learning.tensors import Graphs
@@ -31,7 +32,7 @@ class Encoding(NamedTuple):
     """`[B, N, width]`."""
     memory: Memory | None
     relation: Tensor
-    """From each task to itself and the later ones; `[B, N, N]`."""
+    """The relation of each task to itself and to the later tasks, `[B, N, N]`."""
 
 
 @gin.register(module="zoo.offloading")
@@ -67,26 +68,32 @@ class OffloadingPolicy(Policy):
         self.width, self.encoder_width, self.memory_size = width, encoder_width, memory_size
         self.attend, self.rule_prior = attend, rule_prior
 
-        self.embed = _dense(_TASK_FEATURES, encoder_width)
+        self.embed = dense(_TASK_FEATURES, encoder_width, name="embed")
         self.blocks = [
-            RelationalBlock(encoder_width, _HEADS, _RELATIONS) for _ in range(encoder_layers)
+            RelationalBlock(encoder_width, _HEADS, _RELATIONS, name=f"block_{n}")
+            for n in range(encoder_layers)
         ]
-        self.from_task = _dense(encoder_width + _TASK_FEATURES, width)
-        self.from_clocks = _dense(FEATURES, width)
-        self.summarize = _dense(width, memory_size)
-        self.recurrence = keras.layers.GRU(memory_size, return_sequences=True)
+        self.from_task = dense(encoder_width + _TASK_FEATURES, width, name="from_task")
+        self.from_clocks = dense(FEATURES, width, name="from_clocks")
+        self.summarize = dense(width, memory_size, name="summarize")
+        self.recurrence = keras.layers.GRU(memory_size, return_sequences=True, name="recurrence")
         self.recurrence.build((None, None, memory_size))
         if attend:
-            self.to_items = _dense(encoder_width, memory_size, "relu")
-            self.attention = RelationalAttention(memory_size, 2, _CONTEXT // 2, _RELATIONS)
-        self.hidden = _dense(width + memory_size + _CONTEXT * attend, width, "relu")
-        self.deeper = _dense(width, width // 2, "relu")
-        self.head = _dense(width // 2, 2, kernel_initializer="zeros")
-        self.built = True
+            self.to_items = dense(encoder_width, memory_size, "relu", name="to_items")
+            self.attention = RelationalAttention(
+                memory_size, 2, _CONTEXT // 2, _RELATIONS, name="attention"
+            )
+        self.hidden = dense(width + memory_size + _CONTEXT * attend, width, "relu", name="hidden")
+        self.deeper = dense(width, width // 2, "relu", name="deeper")
+        self.head = dense(width // 2, 2, kernel_initializer="zeros", name="head")
+        self.finish_building()
 
     def get_config(self) -> Json:
         names = "width", "encoder_width", "memory_size", "attend", "rule_prior"
-        return {"encoder_layers": len(self.blocks), **{n: getattr(self, n) for n in names}}
+        return super().get_config() | {
+            "encoder_layers": len(self.blocks),
+            **{n: getattr(self, n) for n in names},
+        }
 
     def encode(self, instance: Graphs) -> Encoding:
         features = _task_features(instance)
@@ -96,7 +103,7 @@ class OffloadingPolicy(Policy):
             tasks = block(tasks, relation)
         return Encoding(
             self.from_task(tf.concat([tasks, features], axis=-1)),
-            self.attention.remember(self.to_items(tasks)) if self.attend else None,
+            self.attention.project(self.to_items(tasks)) if self.attend else None,
             tf.where(ahead, relation, UNRELATED),
         )
 
@@ -119,7 +126,7 @@ class OffloadingPolicy(Policy):
     def _decode(
         self, encoding: Encoding, observations: Observation, memory: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The logit of offloading, the value and the memory, at each of `[B, R, T]` steps."""
+        """Returns the logit of offloading, the value and the memory, each `[B, R, T, ...]`."""
         positions = tf.minimum(observations.position[:, 0], tf.shape(encoding.tasks)[1] - 1)
         task = tf.gather(encoding.tasks, positions, batch_dims=1)[:, None]
         situation = tf.nn.relu(task + self.from_clocks(observations.features))
@@ -143,19 +150,13 @@ class OffloadingPolicy(Policy):
         return tf.reshape(memories, [shape[0], shape[1], shape[2], self.memory_size])
 
 
-def _dense(inputs: int, outputs: int, activation: str | None = None, **kwargs: Any) -> keras.Layer:
-    layer = keras.layers.Dense(outputs, activation, **kwargs)
-    layer.build((None, inputs))
-    return layer
-
-
 def _decision(logit: Tensor, value: Tensor) -> Decision:
     logits = tf.stack([tf.zeros_like(logit), logit], axis=-1)
     return Decision(MaskedCategorical(logits), value)
 
 
 def _relations(graphs: Graphs) -> tuple[Tensor, Tensor]:
-    """The kind of each pair of tasks `[B, N, N]`, and whether the second is not yet placed."""
+    """Returns each pair's relation, `[B, N, N]`, and whether its second task is yet to come."""
     positions = tf.range(tf.shape(graphs.real)[1])
     offset = positions - positions[:, None]
     linked = graphs.children | tf.transpose(graphs.children, [0, 2, 1])
@@ -165,7 +166,7 @@ def _relations(graphs: Graphs) -> tuple[Tensor, Tensor]:
 
 
 def _task_features(graphs: Graphs) -> Tensor:
-    """What is known of each task before any is placed; `[B, N, _TASK_FEATURES]`."""
+    """Returns what is known of each task before any is placed, `[B, N, _TASK_FEATURES]`."""
     unit = graphs.unit[:, None, None]
     weight = graphs.energy_weight[:, None]
     saving = weight * (graphs.joules[..., 0] - graphs.joules[..., 1]) / DEVICE_WATTS

@@ -1,4 +1,4 @@
-"""Instances as the export's inputs, and its replies as answers. This needs no TensorFlow."""
+"""Converts instances to export requests, and replies to answers, without TensorFlow."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ PLATFORM_NUMBERS = (*RATES, "energy_weight")
 
 
 def make_request(batch: Sequence[Instance], tasks: int = 0) -> dict[str, np.ndarray]:
-    """Padded to at least `tasks` tasks."""
+    """Builds the export's inputs for a batch of instances, padded to at least `tasks` tasks."""
     graphs = [instance.graph for instance in batch]
     platforms = [instance.platform for instance in batch]
     return {

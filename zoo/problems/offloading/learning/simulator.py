@@ -10,30 +10,30 @@ from zoo.problems.offloading.instances import DEVICE_WATTS
 from zoo.problems.offloading.learning.tensors import Graphs
 
 WINDOW = 6
-"""How many coming tasks the observation describes."""
+"""The number of upcoming tasks that the observation describes."""
 FEATURES = 2 * (9 + 2 * WINDOW)
 
 
 class Clocks(NamedTuple):
-    """When each resource is next free, and the totals so far."""
+    """The time at which each resource is next free, and the latency bound and energy so far."""
 
     device: Tensor
     uplink: Tensor
     server: Tensor
     downlink: Tensor
     bound: Tensor
-    """No plan from here ends earlier; after the last task, the latency."""
+    """A lower bound on the final latency. After the last task, it equals the latency."""
     energy: Tensor
 
 
 class State(NamedTuple):
     position: Tensor
-    """The task to place next. All rollouts of an instance move in step."""
+    """The position of the next task to place. It is the same in all rollouts of an instance."""
     clocks: Clocks
     may_run: Tensor
-    """When the placed parents of each task have their results on the device; `[B, R, N]`."""
+    """The time when each task's placed parents all have results on the device; `[B, R, N]`."""
     may_upload: Tensor
-    """When they have all been sent; `[B, R, N]`."""
+    """The time when each task's placed parents have all been uploaded or run; `[B, R, N]`."""
     offloaded: Tensor
     """The plan so far; `[B, R, N]`."""
 
@@ -41,13 +41,13 @@ class State(NamedTuple):
 class Observation(NamedTuple):
     position: Tensor
     features: Tensor
-    """What keeping and offloading the task would each do at once; `[B, R, FEATURES]`."""
+    """The immediate effects of keeping the task and of offloading it; `[B, R, FEATURES]`."""
     margin: Tensor
-    """How much the EFT rule favours offloading."""
+    """How strongly the earliest-finish-time (EFT) rule favours offloading."""
 
 
 class _Outcomes(NamedTuple):
-    """The results of both actions, on a last axis of (keep, offload)."""
+    """The results of both actions. Each tensor's last axis is (keep, offload)."""
 
     clocks: Clocks
     idle: Tensor
@@ -58,8 +58,9 @@ class _Outcomes(NamedTuple):
 class OffloadingSimulator(Simulator):
     """Action 0 keeps the task on the device and 1 offloads it. Both are always legal.
 
-    The reward is minus the rise of the cost's lower bound, in units of a typical task. Rewards
-    therefore sum to a constant minus the cost, yet charge idle time when it is caused.
+    The reward is minus the increase in a lower bound on the cost, in units of a typical task's
+    time. Rewards therefore sum to a constant minus the cost, and idle time is charged to the step
+    that causes it.
     """
 
     def horizon(self, instance: Graphs) -> Tensor:
@@ -89,7 +90,7 @@ class OffloadingSimulator(Simulator):
             clocks.bound - now - work_left,
         ]
 
-        # How long each coming task would leave the device or the uplink waiting.
+        # Measure how long each upcoming task would leave the device or the uplink waiting.
         coming = position + 1 + tf.range(WINDOW)
         inside = tf.minimum(coming, self.horizon(instance) - 1)
         exists = ((coming == inside) & _at(instance.real, inside))[:, None, None]
@@ -150,11 +151,11 @@ class OffloadingSimulator(Simulator):
         )
 
     def cost(self, instance: Graphs, state: State) -> Tensor:
-        """The cost in seconds of finished plans; `[B, R]`."""
+        """Returns the cost of finished plans, in seconds; `[B, R]`."""
         return _blend(instance.energy_weight[:, None], state.clocks.bound, state.clocks.energy)
 
     def earliest_finish(self, instance: Graphs, state: State) -> Tensor:
-        """The action of the EFT rule."""
+        """Returns the action that the earliest-finish-time (EFT) rule would take."""
         outcomes = self._outcomes(instance, state)
         return tf.cast(self._margin(instance, outcomes.done, outcomes.clocks.energy) >= 0, tf.int32)
 
@@ -204,7 +205,7 @@ class OffloadingSimulator(Simulator):
 
 
 def scaled(seconds: Tensor, unit: Tensor) -> Tensor:
-    """Times as float32 features: linear near a typical task's time, logarithmic far beyond it."""
+    """Scales times to float32 features: linear up to about `unit`, logarithmic far beyond it."""
     ratio = tf.cast(seconds / unit, tf.float32)
     return 2 * tf.sign(ratio) * tf.math.log(1 + tf.minimum(tf.abs(ratio), 1e4))
 

@@ -1,13 +1,24 @@
-"""The ways to answer an instance with the network."""
+"""Offloading's learned methods and its export."""
 
-from zoo.core import interruptible
-from zoo.core.policy import Policy
-from zoo.core.problem import Budget, LearnedMethods, Method
-from zoo.core.types import Json
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from zoo.core import interruptible, rollout
+from zoo.core.problem import Budget, Endpoint, Method, Methods
+from zoo.core.task import LearnedMethods, Task
+from zoo.core.types import Json, Nest
 from zoo.problems.offloading.generator import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform
-from zoo.problems.offloading.learning import decoding, export
+from zoo.problems.offloading.learning import (
+    data,  # noqa: F401
+    decoding,
+    export,
+)
+from zoo.problems.offloading.learning.network import OffloadingPolicy
 from zoo.problems.offloading.learning.requests import by_export, make_request
+from zoo.problems.offloading.learning.simulator import OffloadingSimulator
+from zoo.problems.offloading.learning.tensors import arrange
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import rules, search
 
@@ -16,7 +27,7 @@ _NETWORK_SHARE, _SECONDS_PER_TASK, _SECONDS_PER_TASK_AND_EDGE = 0.5, 1.4e-3, 5e-
 
 
 class OffloadingMethods(LearnedMethods):
-    def __init__(self, network: Policy):
+    def __init__(self, network: OffloadingPolicy):
         self._network = network
         self._one_pass = decoding.compile_one_pass(network)
 
@@ -47,3 +58,18 @@ class OffloadingMethods(LearnedMethods):
 def _compiled(method: Method) -> Method:
     method(Instance(generate_graph(2), Platform()), Budget(iterations=0))
     return method
+
+
+class OffloadingTask(Task):
+    def methods(self, network: OffloadingPolicy) -> Methods:
+        return OffloadingMethods(network).by_name()
+
+    def endpoints(self, network: OffloadingPolicy) -> Mapping[str, Endpoint]:
+        return {"serving_default": export.make_endpoint(network)}
+
+    def network_inputs(self, network: OffloadingPolicy, instance: Instance) -> Nest:
+        request = {name: tf.constant(rows) for name, rows in make_request([instance]).items()}
+        return rollout.first_inputs(OffloadingSimulator(), arrange(request))
+
+
+TASK = OffloadingTask()

@@ -1,4 +1,4 @@
-"""From raw sizes and edges to tensors in rank order. Training, solving and serving all use this."""
+"""Converts raw sizes and edges to tensors in rank order, for training, solving and serving."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from zoo.problems.offloading import instances
 from zoo.problems.offloading.instances import MIB
 from zoo.problems.offloading.learning.requests import PLATFORM_NUMBERS
 
-# Counts rather than masks, because TF Serving pads a tensor with its first element.
+# Requests carry counts instead of masks, because TF Serving pads a tensor with its first element.
 REQUEST_SPEC = rows.specs(
     task_count=((), tf.int32),
     size=((None,), tf.float64),
@@ -28,23 +28,23 @@ class Graphs(NamedTuple):
     """A batch of instances. Tasks are in rank order, followed by padding that costs nothing."""
 
     order: Tensor
-    """The request's number of the task at each position; `[B, N]`."""
+    """The index in the request of the task at each position; `[B, N]`."""
     real: Tensor
     """False for padding; `[B, N]`."""
     seconds: Tensor
-    """Time on the device, the uplink, the server and the downlink; float64 `[B, N, 4]`."""
+    """Each task's time on the device, uplink, server and downlink; float64 `[B, N, 4]`."""
     joules: Tensor
-    """Energy if kept and if offloaded; `[B, N, 2]`."""
+    """The device's energy for each task, if kept and if offloaded; `[B, N, 2]`."""
     children: Tensor
-    """True at `[b, parent, child]`."""
+    """The adjacency matrix, which is True at `[b, parent, child]` for each edge; `[B, N, N]`."""
     holds_uplink: Tensor
     """Whether the task's upload makes later ones wait; `[B, N]`."""
     path_after: Tensor
-    """The least time that the task's descendants need once it is sent; `[B, N]`."""
+    """A lower bound on the time its descendants need once a task is uploaded or run; `[B, N]`."""
     work_left: Tensor
-    """The time that this and all later tasks need if device and uplink never idle; `[B, N + 1]`."""
+    """The time this task and all later ones need if device and uplink never idle; `[B, N + 1]`."""
     device_share: Tensor
-    """The share of work that the device takes in that ideal; `[B]`."""
+    """The device's share of the work when neither it nor the uplink ever idles; `[B]`."""
     unit: Tensor
     """A typical task's time, by which features and rewards are scaled; `[B]`."""
     strict: Tensor
@@ -54,7 +54,7 @@ class Graphs(NamedTuple):
 
 @tf.function(input_signature=[REQUEST_SPEC], autograph=False)
 def arrange(request: Mapping[str, Tensor]) -> Graphs:
-    """Works out costs and the rank order. Counts and edge ends must be within range."""
+    """Computes the tasks' costs and rank order. Counts and edge endpoints must be in range."""
     batch, tasks = tf.unstack(tf.shape(request["size"]))
     real = tf.sequence_mask(request["task_count"], tasks)
     seconds = tf.where(real[..., None], _seconds(request), 0.0)
@@ -67,7 +67,8 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
     own = tf.minimum(local, upload + server + download)
     total = tf.reduce_sum(own, axis=1, keepdims=True)
     own = tf.maximum(own, instances.LEAST_RANK_SHARE * tf.where(total > 0, total, 1.0))
-    # A child may upload as soon as its parent is sent, so only that much is certain to add up.
+    # A child's upload may start as soon as its parent's ends, so a path's lower bound counts only
+    # the shorter of each task's local run and upload.
     lengths = tf.stack([own, tf.minimum(local, upload)], axis=-1)
     after, acyclic = _longest_paths_after(lengths, row * tasks + parent, row * tasks + child)
     rank = tf.where(real, own + after[..., 0], -1.0)
@@ -123,9 +124,10 @@ def _seconds(request: Mapping[str, Tensor]) -> Tensor:
 
 
 def _longest_paths_after(lengths: Tensor, parent: Tensor, child: Tensor) -> tuple[Tensor, Tensor]:
-    """The longest path below each task, for `lengths[B, N, K]` and edges between flat indices.
+    """Returns the longest path below each task, and whether each graph is acyclic.
 
-    Paths settle within N rounds unless there is a cycle, so this also says which rows have none.
+    `lengths` is `[B, N, K]`, and `parent` and `child` index its flattened first two axes. Path
+    lengths converge within N rounds unless there is a cycle.
     """
     shape = tf.shape(lengths)
     flat = tf.reshape(lengths, [-1, lengths.shape[-1]])

@@ -35,23 +35,23 @@ class Attribute(NamedTuple):
 
 
 Attributes = dict[str, Attribute]
-"""By `bare_key`."""
+"""Attributes, keyed by the `bare_key` of their names."""
 
 
 @dataclasses.dataclass
 class Digraph:
     nodes: dict[str, Attributes] = dataclasses.field(default_factory=dict)
     lines: dict[str, int] = dataclasses.field(default_factory=dict)
-    """Where each node is first named."""
+    """The line on which each node first appears."""
     edges: list[tuple[str, str, Attributes]] = dataclasses.field(default_factory=list)
     overwritten: list[tuple[str, str, Attribute, Attribute]] = dataclasses.field(
         default_factory=list
     )
-    """Each time a node's own attribute is given again: the node, the key, and both values."""
+    """The node, key, old value and new value of every node attribute that was set twice."""
     ports: dict[str, dict[str, None]] = dataclasses.field(default_factory=dict)
-    """The ports that are named of each node, in order."""
+    """The ports that the file uses on each node, in order of appearance."""
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)
-    """How the file writes each attribute's key, the graph's own among them."""
+    """The file's own spelling of every attribute name, including the graph's attributes."""
 
 
 def parse_dot(text: str, max_nodes: int, max_edges: int) -> Digraph:
@@ -77,7 +77,7 @@ def _tokens(text: str) -> Iterator[_Token]:
             kind = word.lower() if word.lower() in _KEYWORDS else "id"
         elif group == "quoted":
             kind, word = "id", word[1:-1].replace("\\\n", "").replace('\\"', '"')
-        # Only as a value may HTML begin like a backward arrow.
+        # `<-` starts an HTML string only after `=`. Elsewhere it is a mistaken arrow.
         elif word[0] == "<" and (kind == "=" or not word.startswith("<-")):
             end = _end_of_html(text, start, line)
             kind, word = "id", text[start + 1 : end - 1]
@@ -108,7 +108,7 @@ class _Scope:
     defaults: dict[str, Attributes] = dataclasses.field(default_factory=dict)
     nodes: dict[str, None] = dataclasses.field(default_factory=dict)
     subgraphs: dict[str, "_Scope"] = dataclasses.field(default_factory=dict)
-    """A subgraph's name holds only within the block that it stands in."""
+    """The named subgraphs of this block. Their names are local to it."""
 
 
 class _Parser:
@@ -185,7 +185,7 @@ class _Parser:
         edges.append((tail, head, whole))
 
     def _group(self, defaults: dict[str, Attributes], outer: _Scope, depth: int) -> Iterable[str]:
-        """A subgraph, or a list of nodes. A graph's `name = value` names none."""
+        """Parses a subgraph or a list of nodes. A graph attribute, `name = value`, has no nodes."""
         name = self._id() if self._accept("subgraph") and self._next.kind == "id" else None
         if self._next.kind == "{":
             scope = _Scope() if name is None else outer.subgraphs.setdefault(name, _Scope())

@@ -1,4 +1,4 @@
-"""The tasks and dependencies that a DOT graph stands for, with warnings where it may mislead."""
+"""Turns a parsed DOT graph into tasks and dependencies, and warns of likely mistakes in it."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _REMARKS = set(
     samplepoints shape shapefile showboxes sides skew sortv style target tooltip url vertices width
     xlabel xlp z alpha name description note category""".split()  # noqa: SIM905
 )
-"""Graphviz's attributes of a node, which only draw it, and the labels that generators add."""
+"""Node attributes that are ignored silently: Graphviz's drawing options and generators' labels."""
 
 
 class Task(NamedTuple):
@@ -38,7 +38,7 @@ def read_size(value: object, name: str) -> float:
 
 
 def only_result(sizes: list[float], place: str, source: object) -> float | None:
-    """A task's result size, from those given under each of the `RESULT_KEYS`."""
+    """Returns the first of the sizes given under `RESULT_KEYS`, and warns if they differ."""
     if len(set(sizes)) > 1:
         warn_once(
             f"{source}: {place} has a result_size of {sizes[0]:.15g} and an expect_size of "
@@ -48,7 +48,7 @@ def only_result(sizes: list[float], place: str, source: object) -> float | None:
 
 
 def read_tasks(graph: Digraph, source: object) -> tuple[list[Task], list[Edge]]:
-    """SimGrid's `root` and `end` are left out of the tasks, but their edges are kept."""
+    """Returns the tasks and edges. SimGrid's markers are left out, but edges to `end` are kept."""
     markers, tasks = _simgrid_markers(graph), []
     for name, attributes in graph.nodes.items():
         if name in markers:
@@ -75,7 +75,7 @@ def read_tasks(graph: Digraph, source: object) -> tuple[list[Task], list[Edge]]:
 
 
 def _simgrid_markers(graph: Digraph) -> list[str]:
-    """`root` if nothing leads to it, and `end` if nothing leaves it, when they have no sizes."""
+    """Finds SimGrid's markers: a sizeless `root` without parents or `end` without children."""
     return [
         name
         for name, side in (("root", 1), ("end", 0))
@@ -105,7 +105,7 @@ def _edge_size(attributes: Attributes, owner: str, is_simgrid: bool) -> float | 
 
 
 def _warn_of_merged_tasks(graph: Digraph, source: object) -> None:
-    """DOT takes a repeated name for the same node, and what follows a colon for a port of it."""
+    """Warns if DOT may have merged tasks, because a name is repeated or contains a colon."""
     changes = [
         f"the {_SIZE_KEYS[key]} of '{name}' is {old.text} on line {old.line} and {new.text} on "
         f"line {new.line}"

@@ -1,4 +1,4 @@
-"""Task graphs to and from DOT and JSON."""
+"""Reads and writes task graphs as DOT or JSON."""
 
 import json
 import logging
@@ -9,32 +9,16 @@ from typing import Any
 import numpy as np
 
 from zoo.core.types import Json, PathLike
-from zoo.errors import UserError, require, warn_once
-from zoo.files import atomic, plain, text
-from zoo.problems.offloading.instances import (
-    MAX_EDGES,
-    MAX_TASKS,
-    PLATFORM_FLAGS,
-    TaskGraph,
-    TaskId,
-)
+from zoo.errors import UserError, require
+from zoo.files import atomic, text
+from zoo.problems.offloading.instances import MAX_EDGES, MAX_TASKS, TaskGraph, TaskId
+from zoo.problems.offloading.readers import schema
 from zoo.problems.offloading.readers.dot import parse_dot
-from zoo.problems.offloading.readers.dot_tasks import (
-    RESULT_KEYS,
-    Edge,
-    Task,
-    only_result,
-    read_size,
-    read_tasks,
-)
+from zoo.problems.offloading.readers.dot_tasks import Edge, Task, only_result, read_tasks
 
 _log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 32 << 20
-_NODE_LINK_KEYS = ("nodes", "links", "directed", "multigraph", "graph")
-"""Of `networkx.node_link_data`."""
-_TASK = '{"id": "a", "size": 9000, "result_size": 40}'
-_EXAMPLE = f'{{"tasks": [{_TASK}], "edges": [["a", "b"]]}}'
 
 
 def read_graph(path: Path, encoding: str | None = None) -> TaskGraph:
@@ -42,7 +26,7 @@ def read_graph(path: Path, encoding: str | None = None) -> TaskGraph:
     if text.is_json(path, content):
         return parse_graph(text.parse_json(content), path)
     tasks, edges = read_tasks(parse_dot(content, MAX_TASKS, MAX_EDGES), path)
-    # What is sent to SimGrid's `end` is a result, though `end` is no task.
+    # An edge to SimGrid's `end` marker gives a result size, but it is not a dependency.
     names = {task.id for task in tasks}
     between = [edge for edge in edges if edge.child in names]
     return _assemble(_with_results(tasks, edges, path), between)
@@ -52,34 +36,11 @@ def parse_graph(content: Any, source: object = "The graph") -> TaskGraph:
     """Reads the JSON form, as plain Python objects."""
     if isinstance(content, TaskGraph):
         content = _as_json(content)
-    keys = ("tasks", "edges", *_NODE_LINK_KEYS, *PLATFORM_FLAGS)
-    given = plain.fields(
-        content, "the graph", optional=keys, warn_of="the graph", example=_EXAMPLE, keep_nulls=False
-    )
-    for flag in PLATFORM_FLAGS:
-        require(
-            flag not in given, f"'{flag}' is not read from the graph. Remove it, and pass --{flag}."
-        )
-    require(
-        given.get("directed") is not False,
-        "the graph is undirected. Save a DiGraph, with an edge from each task to the one that "
-        "needs it.",
-    )
-
-    def items(key: str, alias: str, example: str, limit: int) -> Sequence[Any]:
-        found = _either(given, key, alias, f"{source}:")
-        require(found is not None, f"the graph has no '{key}'. Write it as in {_EXAMPLE}.")
-        found = plain.listed(found, key, example)
-        require(len(found) <= limit, f"the graph is over the limit of {limit:,} {key}.")
-        return found
-
-    tasks = items("tasks", "nodes", f"[{_TASK}]", MAX_TASKS)
-    edges = items("edges", "links", '[["a", "b"]]', MAX_EDGES)
-    parsed = [_parse_task(task, index, source) for index, task in enumerate(tasks)]
-    return _assemble(
-        _with_results(parsed, [], source),
-        [_parse_edge(edge, index) for index, edge in enumerate(edges)],
-    )
+    given = schema.Graph.read(content, "the graph", source=source)
+    tasks = [_task(task, index, source) for index, task in enumerate(given.tasks)]
+    ends = (edge if isinstance(edge, tuple) else (edge.parent, edge.child) for edge in given.edges)
+    edges = [Edge(str(parent), str(child)) for parent, child in ends]
+    return _assemble(_with_results(tasks, [], source), edges)
 
 
 def write_graph(graph: TaskGraph, path: PathLike) -> None:
@@ -108,49 +69,16 @@ def _as_json(graph: TaskGraph) -> Json:
     }
 
 
-def _either(given: Json, key: str, alias: str, owner: str) -> Any:
-    """The value of a key that has two names."""
-    if key in given and alias in given and repr(given[key]) != repr(given[alias]):
-        warn_once(
-            f"{owner} '{key}' and '{alias}' mean the same but differ, so '{alias}' is ignored."
-        )
-    return given.get(key, given.get(alias))
-
-
-def _parse_task(content: Any, index: int, source: object) -> Task:
-    keys = ("id", "size", *RESULT_KEYS)
-    given = plain.fields(
-        content, f"tasks[{index}]", optional=keys, warn_of="a task", example=_TASK, keep_nulls=False
-    )
-    name = plain.identifier(given.get("id", index), f"the id of tasks[{index}]")
+def _task(given: schema.Task, index: int, source: object) -> Task:
+    name = index if given.id is None else given.id
     place = f"task '{name}'"
-    require("size" in given, f"{place} has no size. Give it one, in bytes.")
-    results = [read_size(given[key], f"{key} of {place}") for key in RESULT_KEYS if key in given]
-    size = read_size(given["size"], f"size of {place}")
-    return Task(name, size, only_result(results, place, source), place)
-
-
-def _parse_edge(content: Any, index: int) -> Edge:
-    # The general checks would take seconds on the largest graphs.
-    if type(content) is list and len(content) == 2 and {*map(type, content)} <= {int, str}:
-        return Edge(str(content[0]), str(content[1]))
-    place = f"edges[{index}]"
-    form, ends = '[parent, child] or {"from": parent, "to": child}', content
-    if not plain.is_list(content):
-        keys = ("from", "source", "to", "target")
-        given = plain.fields(
-            content, place, optional=keys, warn_of="an edge", example=form, keep_nulls=False
-        )
-        ends = [_either(given, *pair, "In an edge,") for pair in (keys[:2], keys[2:])]
-    if len(ends) != 2 or ends[0] is None or ends[1] is None:
-        raise plain.mismatch(content, place, form)
-    parent, child = (str(plain.identifier(end, f"each end of {place}")) for end in ends)
-    return Edge(parent, child)
+    results = [size for size in (given.result_size, given.expect_size) if size is not None]
+    return Task(name, given.size, only_result(results, place, source), place)
 
 
 def _assemble(tasks: Sequence[Task], edges: Sequence[Edge]) -> TaskGraph:
     require(bool(tasks), "the graph has no tasks.")
-    # Numbered by id, so that the order of statements cannot change an answer.
+    # Tasks are numbered in order of id, so that their order in the file cannot change an answer.
     tasks = sorted(tasks, key=lambda task: text.natural_key(task.id))
     number: dict[str, int] = {}
     for task in tasks:
@@ -169,12 +97,12 @@ def _assemble(tasks: Sequence[Task], edges: Sequence[Edge]) -> TaskGraph:
         np.array([task.result_size for task in tasks]),
         np.stack(np.divmod(pairs.astype(np.int64), len(tasks)), axis=1),
     )
-    _ = graph.index_order  # Refuses a cycle now, while the file's name is at hand.
+    _ = graph.index_order  # This refuses a cycle now, while the error can still name the file.
     return graph
 
 
 def _with_results(tasks: Sequence[Task], edges: Sequence[Edge], source: object) -> list[Task]:
-    """Stock daggen gives sizes to edges only. A task's result is then its largest edge."""
+    """Fills in each missing result size from the task's largest outgoing edge, as daggen needs."""
     sent: dict[str, float] = {}
     for edge in edges:
         if edge.size is not None:

@@ -1,4 +1,4 @@
-"""Compiled loops over single plans: scoring, annealing, and branch and bound.
+"""Numba kernels that work on one plan: scoring, simulated annealing, and branch and bound.
 
 A plan is scored into `rows`: row k + 1 holds the state after the task at position k, so a change
 at k recomputes only what follows it.
@@ -12,12 +12,12 @@ from zoo.core.kernels import kernel
 
 DEVICE, UPLINK, SERVER, DOWNLINK, LATEST, TOLL, SENT, DONE, BOUND = range(9)
 COLUMNS = 9
-# Costs this close, relatively, are the same plan quality with other rounding.
+# Costs within this relative tolerance differ only by rounding, and count as equal.
 TOLERANCE = 1e-12
 
 
 class Tables(NamedTuple):
-    """One instance, by position in rank order."""
+    """One instance as arrays, indexed by each task's position in rank order."""
 
     seconds: np.ndarray
     tolls: np.ndarray
@@ -27,10 +27,10 @@ class Tables(NamedTuple):
     strict: bool
     latency_weight: float
     path: np.ndarray
-    """The least time from a task's start to the end, if kept and if offloaded; `[N, 2]`."""
+    """A lower bound on the time from a task's start to the end, if kept or offloaded; `[N, 2]`."""
     least_toll_left: np.ndarray
     device_shares: np.ndarray
-    """Multipliers of the load bound; `[K]`."""
+    """The multipliers s of the load bounds, latency >= s * device + (1 - s) * uplink; `[K]`."""
     load_left: np.ndarray
     """The least that the tasks from each position on add to each load bound; `[N + 1, K]`."""
 
@@ -39,9 +39,9 @@ class Tables(NamedTuple):
 def fill_paths(
     seconds: np.ndarray, parent_starts: np.ndarray, parents: np.ndarray, path: np.ndarray
 ) -> None:
-    """Turns zeros into `Tables.path`, which supposes that no resource ever queues."""
+    """Fills the zeroed array `path` with `Tables.path`, assuming no resource ever has a queue."""
     for task in range(len(seconds) - 1, -1, -1):
-        # So far, the row holds the least time that follows the task's run or its upload.
+        # At this point, the row holds the least time needed after the task's run or upload.
         kept = seconds[task, 0] + path[task, 0]
         offloaded = seconds[task, 1] + max(path[task, 1], seconds[task, 2] + seconds[task, 3])
         path[task, 0], path[task, 1] = kept, offloaded
@@ -54,7 +54,7 @@ def fill_paths(
 
 @kernel
 def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
-    """Fills the row after `task`. Its BOUND is a cost that no completion beats."""
+    """Places `task` and fills row `task + 1`, whose BOUND is a lower bound on the final cost."""
     before, after = task, task + 1
     device, uplink = rows[before, DEVICE], rows[before, UPLINK]
     server, downlink = rows[before, SERVER], rows[before, DOWNLINK]
@@ -87,7 +87,7 @@ def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
 
 @kernel
 def score(tables: Tables, rows: np.ndarray, plan: np.ndarray) -> float:
-    """The plan's cost."""
+    """Fills `rows` for the whole plan, and returns the plan's cost."""
     for task in range(len(plan)):
         place(tables, rows, task, plan[task])
     return rows[len(plan), BOUND]
@@ -103,10 +103,11 @@ def anneal(
     moves: np.ndarray,
     allowances: np.ndarray,
 ) -> None:
-    """Tries each move on `plan`, and copies the best plan met to `best`.
+    """Tries each move on `plan`, and copies the best plan found to `best`.
 
-    A move lists up to three positions to flip, rising, padded with -1. It is kept if the bound
-    at `horizon` (at the last task, the cost) rises by no more than its allowance.
+    A move lists up to three positions to flip, padded with -1. It is accepted if it raises the
+    bound at `horizon` by no more than its allowance. If `horizon` is the number of tasks, that
+    bound is the plan's cost.
     """
     score(tables, rows, plan)
     current = lowest = rows[horizon, BOUND]
@@ -147,7 +148,7 @@ def branch(
     cost: float,
     nodes: int,
 ) -> tuple[int, float]:
-    """Goes on with a depth-first search for `nodes` nodes, keeping the best plan in `best`.
+    """Resumes depth-first branch and bound for `nodes` nodes, keeping the best plan in `best`.
 
     `rows`, `plan`, `tried` (branches taken per position) and `depth` are the search's stack.
     Returns the new depth, which is -1 once `best` is proved optimal, and the cost of `best`.

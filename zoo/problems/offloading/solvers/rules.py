@@ -15,18 +15,18 @@ def all_remote(instance: Instance) -> Plan:
 
 
 def eft(instance: Instance) -> Plan:
-    """Earliest finish time: in rank order, each task goes where it ends first."""
+    """Applies earliest finish time (EFT): in rank order, each task goes where it ends first."""
     return _earliest_finish(instance, instance.rank_order, Timeline(instance))
 
 
 def heft(instance: Instance) -> Plan:
-    """As `eft`, but planning as if every upload held the uplink, which is true under `strict`."""
+    """Plans like `eft`, but assumes that every upload blocks the uplink, as under `strict`."""
     timeline = Timeline(instance, roots_hold_uplink=True)
     return _earliest_finish(instance, instance.rank_order, timeline)
 
 
 def greedy(instance: Instance) -> Plan:
-    """As `heft`, but in the order of the tasks' ids."""
+    """Plans like `heft`, but takes the tasks in index order (parents first), not rank order."""
     timeline = Timeline(instance, roots_hold_uplink=True)
     return _earliest_finish(instance, instance.graph.index_order, timeline)
 

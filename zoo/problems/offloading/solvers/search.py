@@ -1,4 +1,4 @@
-"""Search on the host: branch and bound, which proves optimality, taking turns with annealing."""
+"""CPU search that alternates branch and bound, which can prove optimality, with annealing."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,17 +9,18 @@ from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.solution import Plan
 from zoo.problems.offloading.solvers import kernels
 
-# One round of either search takes a few milliseconds, so that time limits are kept.
+# A round of either search takes a few milliseconds, so that time limits can be met.
 _NODES_PER_ROUND = 150_000
 _MOVES_PER_ROUND = 12_000
-# Placing a task looks at each of its parents, so a round on a dense graph does fewer of both.
+# Placing a task visits each of its parents, so a round on a dense graph gets fewer nodes and moves.
 _PARENTS_PER_ROUND = 15_000_000
-# A large graph is annealed one stretch at a time, judged a little past the stretch's end.
+# A large graph is annealed in windows of up to _STRETCH tasks. Moves are scored _LOOK_PAST tasks
+# beyond the window's end.
 _STRETCH, _LOOK_PAST = 50, 20
 
 
 class Search:
-    """Improves a plan round by round. It never gets worse."""
+    """An anytime search that improves a plan round by round, and never makes it worse."""
 
     def __init__(self, tables: kernels.Tables, start: Sequence[bool], seed: int = 0):
         tasks = len(start)
@@ -37,8 +38,8 @@ class Search:
         return self._depth < 0
 
     def run_round(self) -> None:
-        """Branches, then anneals unless that proved the plan optimal."""
-        # A proof is out of reach for large graphs, so they get less of it.
+        """Runs a round of branch and bound, then anneals unless the plan was proved optimal."""
+        # A proof is out of reach for large graphs, so they get a tenth of the nodes.
         nodes = _NODES_PER_ROUND // (1 if len(self.plan) <= 2 * _STRETCH else 10)
         nodes = min(nodes, _PARENTS_PER_ROUND // self._most_parents)
         stack = self._stack_rows, self._stack_plan, self._tried, self._depth
@@ -54,7 +55,7 @@ class Search:
         horizon, starts = min(tasks, first + length + _LOOK_PAST), self._tables.parent_starts
         count = min(count, _PARENTS_PER_ROUND // int(starts[horizon] - starts[first] + 1))
 
-        # A lone flip unbalances device and uplink, so most moves flip a neighbour as well.
+        # A single flip unbalances the device and the uplink, so most moves also flip a neighbour.
         moves = rng.integers(length, size=(count, 1)) + rng.geometric(0.3, (count, 3)).cumsum(1)
         moves = first + moves % length
         moves[np.arange(3) >= rng.choice([1, 2, 2, 2, 3], (count, 1))] = -1
@@ -71,7 +72,7 @@ class Search:
 def improve(
     instance: Instance, starts: Sequence[Plan], rounds: Iterable[object], seed: int = 0
 ) -> Plan:
-    """Searches from the best of some plans in rank order, until a proof or the last round."""
+    """Improves the best of `starts` (plans in rank order) until it is optimal or `rounds` ends."""
     tables = make_tables(instance)
     search = min((Search(tables, plan.offload, seed) for plan in starts), key=lambda s: s.cost)
     for _ in rounds:
@@ -82,7 +83,7 @@ def improve(
 
 
 def make_tables(instance: Instance) -> kernels.Tables:
-    """The instance in rank order, with what the bounds need."""
+    """Builds the kernels' tables: the instance in rank order, and the terms of its lower bounds."""
     order = instance.rank_order
     position = np.argsort(order)
     seconds, tolls = instance.seconds[order], instance.tolls[order]
@@ -114,10 +115,11 @@ def make_tables(instance: Instance) -> kernels.Tables:
 def _load_bounds(
     seconds: np.ndarray, tolls: np.ndarray, holds_uplink: np.ndarray, latency_weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Multipliers s, and the terms still to come, of: latency >= s * device + (1 - s) * uplink.
+    """Returns the multipliers s of the load bounds, and what the remaining tasks add to each.
 
-    That holds for any s from 0 to 1, and each task then adds at least its cheaper side. The
-    bound is tightest at an end, or where a typical task costs the same on both sides.
+    The bound, latency >= s * device + (1 - s) * uplink, holds for any s from 0 to 1, and each task
+    adds at least the cheaper of its two terms. It is tightest at s = 0, at s = 1, or where a
+    typical task costs the same kept and offloaded.
     """
     local = latency_weight * seconds[:, :1]
     upload = latency_weight * (seconds[:, 1] * holds_uplink)[:, None]
@@ -126,7 +128,7 @@ def _load_bounds(
     total = (local + upload)[queued].sum()
     shares = np.unique([0.0, np.clip(even / total, 0, 1) if total else 1.0, 1.0])
     cheaper = np.minimum(shares * local + tolls[:, :1], (1 - shares) * upload + tolls[:, 1:])
-    # The last upload still has to run and come back, unless nothing is offloaded at all.
+    # The last uploaded task must still run and be downloaded, unless nothing is offloaded.
     tail = min(seconds[:, 2:].sum(axis=1).min(), seconds[:, 0].sum())
     return shares, _from_each_position(cheaper) + latency_weight * (1 - shares) * tail
 
@@ -137,7 +139,7 @@ def _from_each_position(values: np.ndarray) -> np.ndarray:
 
 
 def compile_kernels() -> None:
-    """Compiles, or loads from the cache, so that no time limit has to pay for it."""
+    """Compiles the kernels or loads them from the cache, so that no time limit includes this."""
     search = Search(make_tables(Instance(generate_graph(2), Platform())), [False, False])
     search.anneal()
     search.run_round()

@@ -1,4 +1,4 @@
-"""What a pathfinding run learns from: fresh starts and goals, on generated maps or the user's."""
+"""Training data for pathfinding: random starts and goals, on generated maps or the user's."""
 
 import copy
 import dataclasses
@@ -26,12 +26,12 @@ _MOST_DENSITY, _ROBOTS_WORTH_XLA = 0.5, 1_000
 @gin.register(module="zoo.pathfinding")
 @dataclasses.dataclass(frozen=True)
 class Level:
-    """One level of a curriculum. Each is one shape to compile.
+    """One difficulty level of a curriculum. Each level has its own shapes, and is compiled once.
 
     Attributes:
-        robots: On each map.
-        side: The most cells along either side of a map.
-        density: The least and the most robots a free cell, which decide a map's size.
+        robots: The number of robots on each map.
+        side: The largest height and width of a map, in cells.
+        density: The (lowest, highest) number of robots per free cell, which sets a map's size.
     """
 
     robots: int = 64
@@ -51,13 +51,18 @@ class Level:
 
 @gin.register(module="zoo.pathfinding")
 class PathfindingData(TrainingData):
-    """The user's scenarios lend their maps and densities, and are themselves only reported on.
+    """Draws random starts and goals on generated maps, or on the user's.
+
+    The user's scenarios supply only maps and densities for training. Their own starts and goals are
+    kept for the final report.
 
     Args:
-        setup: A map wider than the level's side is cropped at random.
-        level: For validation, and for the stages that have no `Curriculum`.
-        validation_scenarios: How many to validate on.
-        validation_steps: After these, a robot that is not home is charged its way home.
+        setup: The run's scenarios and options. A map larger than the level's side is cropped at
+            random.
+        level: The level for validation, and for every stage that does not use `curriculum`.
+        validation_scenarios: The number of scenarios to validate on.
+        validation_steps: The length of a validation episode. A robot that is not at its goal by
+            then is also charged its remaining distance.
     """
 
     def __init__(
@@ -94,7 +99,7 @@ class PathfindingData(TrainingData):
         actions = []
         for row, key in enumerate(draw.row_keys()):
             scenario = Scenario(scenes.free[row], scenes.robots.cell[row], scenes.goals[row])
-            # Its cached tables are those of the scene, since only the starts have changed.
+            # Reuse the scene's move and distance tables, since only the starts have changed.
             vars(scenario).update(moves=scenes.moves[row], distances=scenes.distances[row])
             paths = search.expert_paths(scenario, scenes.robots.rested[row], int(key) >> 33).T
             cells = paths[np.arange(MOST_STEPS + 1).clip(max=len(paths) - 1)]
@@ -105,7 +110,7 @@ class PathfindingData(TrainingData):
         scenes = stack(self._held_out)
         bounds = np.array([max(scenario.shortest.sum(), 1) for scenario in self._held_out])
 
-        # Compiling takes seconds, which only a large validation wins back.
+        # XLA compilation takes seconds, which pays off only for a large validation set.
         @tf.function(autograph=False, jit_compile=scenes.goals.size > _ROBOTS_WORTH_XLA)
         def costs(scenes: Scenes) -> Tensor:
             (fleet,) = tf.while_loop(
@@ -118,7 +123,7 @@ class PathfindingData(TrainingData):
         return Validation("sum of costs over its bound", lambda: costs(scenes).numpy() / bounds)
 
     def _scenario(self, level: Level, rng: np.random.Generator) -> Scenario:
-        """Walled in to the level's side."""
+        """Draws a scenario, and pads its map with walls to a square of the level's side."""
         if self.test:
             scenario = self._on_own_map(level, rng)
         else:
@@ -133,7 +138,7 @@ class PathfindingData(TrainingData):
         return Scenario(free, *ends)
 
     def _on_own_map(self, level: Level, rng: np.random.Generator) -> Scenario:
-        # As many robots as the thinnest input has on a piece of this size.
+        # Use as many robots as the sparsest input scenario has on a crop of this size.
         counts = [
             len(s.starts) * np.prod(np.minimum(level.side / np.array(s.free.shape), 1))
             for s in self.test
@@ -150,7 +155,13 @@ class PathfindingData(TrainingData):
 
 @gin.register(module="zoo.pathfinding")
 def curriculum(model: Policy, data: PathfindingData, levels: Sequence[Level]) -> PathfindingData:
-    """For `Stage.data`: the levels take turns, each for an equal share of the stage's steps."""
+    """Returns a copy of `data` that goes through `levels` in order, for use as `Stage.data`.
+
+    Args:
+        model: Unused. Every `Stage.data` function receives it.
+        data: The run's training data.
+        levels: The levels, each of which gets an equal share of the stage's steps.
+    """
     require(
         len(levels) > 0 and all(isinstance(level, Level) for level in levels),
         "curriculum.levels must list levels, as in [@easy/Level(), @hard/Level()].",

@@ -1,4 +1,4 @@
-"""Playing the policy for good, rather than to learn: with little noise, until all are home."""
+"""Runs the policy for inference, with little noise, until all robots are at their goals."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from zoo.problems.pathfinding.learning.tensors import SCENES_SPEC, Robots, Scene
 from zoo.problems.pathfinding.solution import OUT_OF_STEPS, OUT_OF_TIME, Plan
 
 _SIMULATOR = GridSimulator()
-# With no noise at all, robots could repeat a cycle for ever.
+# With no noise at all, robots could repeat a cycle forever, so sample at a low temperature.
 _TEMPERATURE = 0.2
 _ROBOT_STEPS_PER_ROUND = 400
 
@@ -53,7 +53,10 @@ def take_step(policy: Policy, scenes: Scenes, fleet: Fleet, seed: Tensor) -> Fle
 def play(
     policy: Policy, scenes: Scenes, fleet: Fleet, seed: Tensor, until: Tensor
 ) -> tuple[Fleet, Tensor]:
-    """Until all are home or the time is `until`. Also returns the first scene's cells, `[T, A]`."""
+    """Steps until all robots are at their goals, or the time reaches `until`.
+
+    Returns the final fleet, and the cells of the first scene's robots at each step, `[T, A]`.
+    """
 
     def is_running(fleet: Fleet, _: tf.TensorArray) -> Tensor:
         return (fleet.time < until) & ~tf.reduce_all(are_all_home(scenes, fleet.robots))
@@ -68,7 +71,7 @@ def play(
 
 
 def least_costs(scenes: Scenes, fleet: Fleet) -> Tensor:
-    """The sum of costs of each scene, if every robot could go straight home from here."""
+    """Returns each scene's sum of costs if every robot now took a shortest path to its goal."""
     floor = Floor(scenes, fleet.robots)
     costs = (
         tf.cast(fleet.time, tf.float32) - floor.robots.rested + floor.distances(floor.here)[:, 0]
@@ -77,7 +80,7 @@ def least_costs(scenes: Scenes, fleet: Fleet) -> Tensor:
 
 
 class Player:
-    """The policy on one scenario of any size, a few steps a call so that it can be stopped."""
+    """Runs the policy on one scenario of any size, a few steps at a time so it can be stopped."""
 
     def __init__(self, policy: Policy):
         self._policy = policy

@@ -1,4 +1,4 @@
-"""The export's signatures: a whole plan; one step; and the distances that a step can reuse."""
+"""The export's three signatures: a whole plan, a single step, and reusable distance tables."""
 
 import functools
 from collections.abc import Callable
@@ -25,7 +25,8 @@ from zoo.problems.pathfinding.learning.simulator import are_all_home
 from zoo.problems.pathfinding.learning.tensors import Robots, Scenes, setting_out
 
 MAX_ROBOTS_TIMES_CELLS = 100_000_000
-# A robot's state: its goal plus 1, the step's number, `Robots` without the cell, and its memory.
+# A robot's state vector holds its goal cell plus 1, the step number, the fields of `Robots` except
+# `cell`, and then its memory.
 _COUNTERS = 1 + len(Robots._fields)
 _LAST_STEP_NUMBER = 1 << 22
 
@@ -120,7 +121,7 @@ def _step(policy: Policy, row: Tensors) -> Tensors:
         goal, number, last_move, *counters = tf.unstack(state[None, :, :_COUNTERS], _COUNTERS, -1)
         marked_goals = tf.cast(scenes.goals + 1, tf.float32)
         known = Robots(scenes.robots.cell, tf.cast(last_move, tf.int32), *counters)
-        # A robot with a new goal sets out afresh.
+        # A robot whose goal has changed starts again from a fresh state.
         is_known = goal == marked_goals
         robots = (
             tf.where(is_known, *pair)[:, None] for pair in zip(known, scenes.robots, strict=True)
@@ -151,7 +152,7 @@ def _step(policy: Policy, row: Tensors) -> Tensors:
 
 def _distances(row: Tensors) -> Tensors:
     shape = tf.concat([tf.shape(row["goals"])[:1], tf.shape(row["grid"]), [2]], axis=0)
-    # Every row's output is as large as the batch's padding, so that counts too.
+    # Each row's output is padded like the batch, so the size limit applies to the padded shape.
     fits = tf.reduce_prod(tf.cast(shape[:3], tf.int64)) <= MAX_ROBOTS_TIMES_CELLS
     shape = tf.where(fits, shape, [1, 1, 1, 2])
 
@@ -175,7 +176,7 @@ def _with_scene(
     answer: Callable[[Scenes], Tensors],
     refusal: Callable[[Tensor], Tensors],
 ) -> Tensors:
-    """The answer for the robots that stand at `row[where]`, if the row describes a valid scene."""
+    """Calls `answer` on the scene with robots at `row[where]`, or `refusal` if it is invalid."""
     height, width, count = row["height"], row["width"], row["robot_count"]
     cut, long_enough = rows.cut(row, dict.fromkeys((where, "goals"), "robot_count"))
     free = row["grid"][:height, :width] == 0

@@ -1,4 +1,4 @@
-"""What a robot sees. Training and serving both call `observe`."""
+"""Each robot's observation. Training and serving both call `observe`."""
 
 from typing import NamedTuple
 
@@ -15,14 +15,15 @@ _OFFSETS = [
     for x in range(-RADIUS, RADIUS + 1)
     if abs(y) + abs(x) <= RADIUS
 ]
-# Both the channels of a cell and the robot's own numbers end with one entry for each direction.
+# The number of features per cell in view, and for the robot itself. Each group ends with one entry
+# per direction.
 _CHANNELS, _OWN = 13, 10
 SIZE = len(_OFFSETS) * _CHANNELS + _OWN
 
 
 class View(NamedTuple):
     features: Tensor
-    """The cells within `RADIUS` steps, then the robot itself; `[B, R, A, SIZE]`."""
+    """Features of the cells within `RADIUS` steps, then of the robot; `[B, R, A, SIZE]`."""
     gains: Tensor
     """How much nearer to the goal each action leads: 1, 0 or -1; `[B, R, A, 5]`."""
     legal: Tensor
@@ -46,16 +47,17 @@ def observe(floor: Floor) -> View:
 
 
 def _heading(floor: Floor, by_move: Tensor, gains: Tensor) -> Tensor:
-    """By direction: half for a shortest way, and half for the one with the least tolls."""
+    """Scores each direction: 0.5 if on a shortest path, plus 0.5 if best by tolled distance."""
     tolled = tf.where(floor.legal[:, 1:], by_move[:, 1:, 1], 1e9)
     is_clear = (tolled <= tf.reduce_min(tolled, axis=1, keepdims=True)) & ~floor.is_at_goal[:, None]
     return (tf.nn.relu(gains[:, 1:]) + tf.cast(is_clear, tf.float32)) / 2
 
 
 def _window(floor: Floor, own_distances: Tensor, traits: Tensor, urgency: Tensor) -> Tensor:
-    """`_CHANNELS` for each cell in view: the way to one's goal, and who stands or is awaited there.
+    """Returns `_CHANNELS` features for each cell in view: distances, walls, goals and occupants.
 
-    `traits` describe each robot to those who see it, and `urgency` marks its goal.
+    `traits` are the features that other robots see of each robot, and `urgency` is the value shown
+    at its goal cell.
     """
     _, height, width = tf.unstack(tf.shape(floor.scenes.free))
     dy, dx = np.array(_OFFSETS, np.int32).T
@@ -79,7 +81,7 @@ def _window(floor: Floor, own_distances: Tensor, traits: Tensor, urgency: Tensor
 
 
 def quarter_turn() -> np.ndarray:
-    """For each feature, the one that takes its place when the robot faces down, not right."""
+    """Returns the permutation of the features that turns the view from facing right to down."""
 
     def turned(size: int) -> np.ndarray:
         return np.r_[: size - 4, np.roll(np.arange(size - 4, size), -1)]

@@ -1,4 +1,4 @@
-"""Looking things up from where the robots stand. The features and the shield share this."""
+"""Map lookups from the robots' positions, shared by the features and the collision shield."""
 
 import tensorflow as tf
 
@@ -7,7 +7,7 @@ from zoo.problems.pathfinding.learning.tensors import Robots, Scenes
 
 
 class Floor:
-    """All N robots of all scenes and rollouts in one row. `cells` arguments are `[N, ...]`."""
+    """A flat view of the N robots of all scenes and rollouts. `cells` arguments are `[N, ...]`."""
 
     def __init__(self, scenes: Scenes, state: Robots):
         self.scenes, self.shape = scenes, tf.shape(state.cell)
@@ -27,15 +27,15 @@ class Floor:
         self.is_at_goal = self.here == self.goals
 
     def place(self, cells: Tensor) -> Tensor:
-        """A number for each cell that no other scene or rollout uses."""
+        """Converts cells to indices that are unique across all scenes and rollouts."""
         return _offset(self._world_start, cells)
 
     def mark(self, cells: Tensor, values: Tensor) -> Tensor:
-        """By `place`: each robot's value at one cell, and zeros elsewhere."""
+        """Returns an array indexed by `place`: each robot's value at its cell, and 0 elsewhere."""
         return tf.scatter_nd(self.place(cells)[:, None], values, [self.places])
 
     def occupant(self, cells: Tensor) -> Tensor:
-        """N for an empty cell."""
+        """Returns the index of the robot on each cell, or N if the cell is empty."""
         return tf.gather(self._occupants, self.place(cells))
 
     def moves(self, cells: Tensor) -> Tensor:
@@ -45,13 +45,16 @@ class Floor:
         return tf.gather(tf.reshape(self.scenes.free, [-1]), _offset(self._map_start, cells))
 
     def distances(self, cells: Tensor, robots: Tensor = None) -> Tensor:
-        """Plain and tolled, on a new last axis: to each robot's goal, or to those of `robots`."""
+        """Returns the distances from `cells` to each robot's goal, or to the goals of `robots`.
+
+        A new last axis holds the plain and the tolled distance.
+        """
         start = self._table_start
         index = _offset(start, cells) if robots is None else tf.gather(start, robots) + cells
         return tf.cast(tf.gather(tf.reshape(self.scenes.distances, [-1, 2]), index), tf.float32)
 
     def unflatten(self, values: Tensor) -> Tensor:
-        """From `[N, ...]` to `[B, R, A, ...]`."""
+        """Reshapes `[N, ...]` to `[B, R, A, ...]`."""
         return tf.reshape(values, [*tf.unstack(self.shape), *values.shape[1:]])
 
 

@@ -1,4 +1,4 @@
-"""Distances to the goals inside an export. `flooding.py` is its twin on the host."""
+"""Distances to the goals in TensorFlow, for the export. `solvers/flooding.py` uses Numba."""
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +10,7 @@ _WORD, _DISTANCE_BITS = 32, 15
 
 
 def moves_of(free: Tensor) -> Tensor:
-    """As `Scenario.moves`, for one map."""
+    """Computes `Scenario.moves` for one map."""
     height, width = tf.unstack(tf.shape(free))
     walled = tf.pad(free, [[1, 1], [1, 1]])
     is_open = [free & walled[1 + y :, 1 + x :][:height, :width] for y, x in MOVES.tolist()]
@@ -20,16 +20,16 @@ def moves_of(free: Tensor) -> Tensor:
 
 
 def flood(moves: Tensor, goals: Tensor) -> Tensor:
-    """As `Scenario.distances`, for one map: a breadth-first search with one bit a robot.
+    """Computes `Scenario.distances` for one map, by a breadth-first search with a bit per robot.
 
-    A distance is counted in Gray code, of which each step flips a single bit, so that a step
-    rewrites one plane of bits rather than the whole table.
+    Distances are counted in Gray code, where each increment flips a single bit. A step therefore
+    rewrites one bit plane instead of the whole table.
     """
     cells, robots = tf.shape(moves)[0], tf.size(goals)
     robot, words = tf.range(robots), (robots + _WORD - 1) // _WORD
     own_bit = tf.bitwise.left_shift(1, robot % _WORD)
     at_goal = tf.scatter_nd(tf.stack([goals, robot // _WORD], 1), own_bit, [cells, words])
-    # The second half of the words is the search with tolls, in which goals pass the wave on late.
+    # The second half of the words holds the tolled search, in which goal cells delay the wave.
     wave = tf.concat([at_goal, at_goal], axis=1)
     is_tolled = tf.reduce_any(at_goal != 0, axis=1, keepdims=True) & (tf.range(2 * words) >= words)
     tolled, neighbours = tf.where(is_tolled, -1, 0), tf.unstack(moves[:, 1:], axis=1)
@@ -58,7 +58,7 @@ def flood(moves: Tensor, goals: Tensor) -> Tensor:
 
 
 def _read_counters(planes: Nest, steps: Tensor, unsettled: Tensor, robots: Tensor) -> Tensor:
-    """From planes of Gray code, `[cells, 2 * words]` each, to int16 `[robots, cells, 2]`."""
+    """Decodes Gray-code bit planes, each `[cells, 2 * words]`, to int16 `[robots, cells, 2]`."""
     cells, words = tf.shape(unsettled)[0], tf.shape(unsettled)[1] // 2
 
     def unpacked(bits: Tensor) -> Tensor:

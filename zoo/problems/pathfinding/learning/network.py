@@ -1,5 +1,7 @@
 """The network that all robots share. It treats the four directions alike."""
 
+from typing import Any
+
 import gin
 import keras
 import numpy as np
@@ -19,12 +21,12 @@ from zoo.problems.pathfinding.learning.tensors import Scenes
 @gin.register(module="zoo.pathfinding")
 @keras.saving.register_keras_serializable(package="zoo")
 class PathfindingPolicy(Policy):
-    """Reads the view once facing each way, and keeps a memory with a GRU.
+    """Ranks a robot's five moves. It reads the robot's view once facing each way, and has a GRU.
 
     Args:
-        width: Of the hidden layers, for each direction.
-        memory_size: Of the GRU's state.
-        remembers: Without this, the GRU starts from zeros at every step.
+        width: The size of the hidden layers, for each direction.
+        memory_size: The size of the GRU's state.
+        remembers: If False, the GRU starts from zeros at every step.
         rule_prior: The logit of a step towards the goal. Above 0, the untrained policy is PIBT.
     """
 
@@ -34,26 +36,29 @@ class PathfindingPolicy(Policy):
         memory_size: int = 24,
         remembers: bool = True,
         rule_prior: float = 3.0,
+        **kwargs: Any,
     ):
-        super().__init__()
+        super().__init__(**kwargs)
         require_counts("PathfindingPolicy", width=width, memory_size=memory_size)
         require(rule_prior >= 0, "PathfindingPolicy.rule_prior must be 0 or more.")
         self.width, self.memory_size = width, memory_size
         self.remembers, self.rule_prior = remembers, rule_prior
-        self.look = RotationDense(features.quarter_turn(), width)
-        self.compare = RotationDense(np.roll(np.arange(4 * width), -width), width)
-        self.cell = keras.layers.GRUCell(memory_size)
+        self.view_encoder = RotationDense(features.quarter_turn(), width, name="view_encoder")
+        self.direction_mixer = RotationDense(
+            np.roll(np.arange(4 * width), -width), width, name="direction_mixer"
+        )
+        self.cell = keras.layers.GRUCell(memory_size, name="cell")
         self.cell.build((None, width))
-        self.recall = MLP(memory_size, width)
-        self.move_head = MLP(width, width // 2 + 1, 1, starts_at_zero=True)
-        self.wait_head = MLP(width + memory_size, width, 1, starts_at_zero=True)
-        self.value_head = MLP(width + memory_size, width, 1, starts_at_zero=True)
-        self.validity_head = MLP(width, 1)
-        self.built = True
+        self.from_memory = MLP(memory_size, width, name="from_memory")
+        self.move_head = MLP(width, width // 2 + 1, 1, starts_at_zero=True, name="move_head")
+        self.wait_head = MLP(width + memory_size, width, 1, starts_at_zero=True, name="wait_head")
+        self.value_head = MLP(width + memory_size, width, 1, starts_at_zero=True, name="value_head")
+        self.validity_head = MLP(width, 1, name="validity_head")
+        self.finish_building()
 
     def get_config(self) -> Json:
         names = "width", "memory_size", "remembers", "rule_prior"
-        return {name: getattr(self, name) for name in names}
+        return super().get_config() | {name: getattr(self, name) for name in names}
 
     def first_memory(self, encoding: Scenes, keys: Tensor) -> Tensor:
         return tf.zeros(
@@ -91,9 +96,9 @@ class PathfindingPolicy(Policy):
         )
 
     def _perceive(self, view: View) -> tuple[Tensor, Tensor]:
-        """Features `[..., 4, width]` of each direction, and their mean."""
-        seen = tf.nn.relu(self.look(view.features))
-        both = seen + tf.nn.relu(self.compare(seen))
+        """Returns the features `[..., 4, width]` of each direction, and their mean."""
+        seen = tf.nn.relu(self.view_encoder(view.features))
+        both = seen + tf.nn.relu(self.direction_mixer(seen))
         parts = tf.split(both, 4, axis=-1)
         return tf.stack(parts, axis=-2), tf.add_n(parts) / 4
 
@@ -105,9 +110,9 @@ class PathfindingPolicy(Policy):
     def _decide(
         self, view: View, by_direction: Tensor, summary: Tensor, memory: Tensor
     ) -> tuple[Decision, Tensor]:
-        """The decision, and its logits before the mask."""
+        """Returns the decision, and its logits before the mask."""
         whole = tf.concat([summary, memory], axis=-1)
-        moves = self.move_head(by_direction + self.recall(memory)[..., None, :])[..., 0]
+        moves = self.move_head(by_direction + self.from_memory(memory)[..., None, :])[..., 0]
         logits = tf.concat([self.wait_head(whole), moves], axis=-1) + self.rule_prior * view.gains
         # The critic starts late, after imitation, and must not undo what that taught.
         value = self.value_head(tf.stop_gradient(whole))[..., 0]

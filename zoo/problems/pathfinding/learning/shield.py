@@ -1,6 +1,7 @@
-"""The shield: PIBT on the policy's preferences, so that no weights can cause a collision.
+"""The collision shield: runs PIBT on the policy's preferences, so robots can never collide.
 
-This is CS-PIBT (Veerapaneni et al., 2024) with the swap rule. `pibt.py` is its twin on the host.
+This is CS-PIBT (Veerapaneni et al., 2024) with the swap rule. PIBT is priority inheritance with
+backtracking, and `solvers/pibt.py` has the Numba version.
 """
 
 import tensorflow as tf
@@ -11,12 +12,12 @@ from zoo.problems.pathfinding.learning.floor import Floor
 
 _UNDECIDED, _NOBODY, _DONE = -1, -2, -1
 _LONGEST_CORRIDOR = 256
-# In stalled steps: when the policy begins to fade out, and when the noise goes up.
+# The numbers of stalled steps after which the policy starts to fade out, and the noise increases.
 _PATIENCE, _DESPAIR = 4.0, 100.0
 
 
 def safe_cells(floor: Floor, preferences: Tensor, keys: Tensor) -> Tensor:
-    """Each robot's next cell, given its `preferences[N, 5]` for the actions."""
+    """Returns each robot's collision-free next cell, given its action `preferences[N, 5]`."""
     preferences = _losing_patience(
         floor, tf.where(tf.math.is_nan(preferences), 0.0, preferences), keys
     )
@@ -26,17 +27,17 @@ def safe_cells(floor: Floor, preferences: Tensor, keys: Tensor) -> Tensor:
     # A robot that must let another pass backs away from its goal, and the other follows it.
     retreat = floor.distances(floor.options)[..., 0] + 0.4 * tf.nn.softsign(preferences / 10)
     preferences = tf.where((partner < floor.count)[:, None] & floor.legal, retreat, preferences)
-    # A blocked move is one more way to stay, and comes last.
+    # A blocked move leaves the robot in place, and is ranked last.
     ranked = tf.gather(floor.options, tf.math.top_k(preferences, 5).indices, batch_dims=1)
     return _inherit_priorities(floor, ranked, partner)
 
 
 def _losing_patience(floor: Floor, preferences: Tensor, keys: Tensor) -> Tensor:
-    """Robots that wait for each other would wait for ever, so a stalled one turns into PIBT."""
+    """Blends a stalled robot's preferences into plain PIBT's, which breaks deadlocks."""
     stalled, distances = floor.robots.stalled[:, None], floor.distances(floor.options)[..., 0]
     gains = distances[:, :1] - distances
     luck = tf.reshape(noise.gumbel(noise.split(noise.split(keys, floor.shape[2]), 5)), [-1, 5])
-    # PIBT can go round in circles too, which more noise breaks.
+    # PIBT can also cycle, so a long stall gets more noise.
     by_rule = 3 * gains + tf.where(stalled < _DESPAIR, 0.2, 1.0) * luck
     share = tf.clip_by_value((stalled - _PATIENCE) / (2 * _PATIENCE), 0.0, 1.0)
     insisting = (
@@ -46,10 +47,10 @@ def _losing_patience(floor: Floor, preferences: Tensor, keys: Tensor) -> Tensor:
 
 
 def _inherit_priorities(floor: Floor, ranked: Tensor, partner: Tensor) -> Tensor:
-    """One loop over turns: a robot's own, or its partner's right after it."""
+    """Runs PIBT as a single loop over turns. Each robot's turn is followed by its partner's."""
     count, here, first = floor.count, floor.here[:, None], ranked[:, :1]
     follower = tf.where(partner < count, partner, floor.index)
-    # Each turn lists cells to try, and last the one to stay on if all are refused.
+    # Each turn lists the cells to try, followed by the cell to stay on if all are refused.
     own = tf.concat([first, ranked, here], axis=1)
     following = tf.concat([here, tf.gather(own[:, 1:], follower)], axis=1)
     robots = tf.concat([floor.index, follower], axis=0)
@@ -58,9 +59,9 @@ def _inherit_priorities(floor: Floor, ranked: Tensor, partner: Tensor) -> Tensor
     occupants = tf.where(occupants == robots[:, None], count, occupants)
     is_last = tf.range(7) == 6
 
-    # Two shortcuts spare most turns. A robot resting at its goal needs one only when it is pushed.
+    # Two shortcuts skip most turns. First, a robot resting at its goal needs one only if pushed.
     is_resting = floor.is_at_goal & (ranked[:, 0] == floor.here)
-    # And an empty cell with just one robot beside it cannot be contested.
+    # Second, an empty cell with only one robot next to it cannot be contested.
     around = floor.moves(ranked[:, 0])
     is_beside = (floor.occupant(around) < count) & (around != first)
     is_sure = tf.reduce_sum(tf.cast(is_beside, tf.int32), axis=1) == 1
@@ -70,7 +71,7 @@ def _inherit_priorities(floor: Floor, ranked: Tensor, partner: Tensor) -> Tensor
     by_priority = tf.argsort(floor.robots.priority, direction="DESCENDING", stable=True)
     turns = tf.reshape(tf.stack([by_priority, count + by_priority], axis=1), [-1])
     needs_turn = tf.concat([tf.where(is_resting, count, floor.index), partner], axis=0)
-    # Two made-up robots follow the real ones: nobody, and one whose turn ends the loop.
+    # Two sentinels follow the real robots: one means "no robot", and the other ends the loop.
     queue = tf.concat([tf.gather(needs_turn, turns), [count + 1]], axis=0)
     turns = tf.concat([turns, [_DONE]], axis=0)
 
@@ -102,7 +103,10 @@ def _inherit_priorities(floor: Floor, ranked: Tensor, partner: Tensor) -> Tensor
 
 
 def _partners(floor: Floor, wanted: Tensor) -> Tensor:
-    """For each robot, a neighbour that it can pass only at a junction behind it; N for none."""
+    """Returns each robot's swap partner, or N if it has none.
+
+    A partner is a neighbour that the robot can pass only by backing up to a junction.
+    """
     sides, here, own = floor.options[:, 1:], floor.here[:, None], floor.index[:, None]
     neighbours, is_ahead = floor.occupant(sides), sides == wanted[:, None]
     gains = floor.distances(wanted)[:, :1] < floor.distances(floor.here)[:, :1]
@@ -116,7 +120,7 @@ def _partners(floor: Floor, wanted: Tensor) -> Tensor:
         return floor.distances(cell, robot)[..., 0] < floor.distances(last, robot)[..., 0]
 
     def walk(last: Tensor, cell: Tensor, walking: Tensor, goes_on: Nest) -> Nest:
-        """Along corridors. Returns the last two cells, and whether the walk met a junction."""
+        """Follows corridors. Returns the last two cells, and whether a junction was reached."""
 
         def advance(last: Tensor, cell: Tensor, walking: Tensor, met: Tensor) -> Nest:
             onward = floor.moves(cell)[..., 1:]

@@ -73,7 +73,7 @@ class GridSimulator(Simulator):
 
         state = Robots(*map(floor.unflatten, moved))
         terminated = are_all_home(instance, state)[..., None] | ~was_running
-        # The last step bootstraps from `next_value` whether or not it is marked as cut.
+        # The state has no clock, so it is the rollout that marks an episode as cut at the horizon.
         return state, Transition(
             state.last_move, reward, was_running, terminated, tf.zeros_like(terminated)
         )

@@ -11,22 +11,22 @@ from zoo.problems.pathfinding.instances import Scenario
 
 
 class Robots(NamedTuple):
-    """Each is `[B, A]` in a `Scenes`, and `[B, R, A]` as a simulator's state."""
+    """The robots' state. Fields are `[B, A]` in `Scenes`, and `[B, R, A]` in the simulator."""
 
     cell: Tensor
     last_move: Tensor
     priority: Tensor
-    """The steps since it was last at its goal, plus a fraction that breaks ties."""
+    """The steps since the robot was last at its goal, plus a fraction that breaks ties."""
     rested: Tensor
-    """The steps since it last arrived, which it forfeits if it leaves."""
+    """The steps spent resting at the goal, which are added to the cost if the robot leaves."""
     nearest: Tensor
-    """The least distance that it has had to its goal."""
+    """The smallest distance to its goal that the robot has reached so far."""
     stalled: Tensor
-    """The steps since that fell, but for those of a useful detour."""
+    """The steps since `nearest` last fell, not counting those that cut the tolled distance."""
 
 
 class Scenes(NamedTuple):
-    """Maps of one shape, with C cells and A robots each. `Scenario` explains the fields."""
+    """A batch of same-shaped maps, with C cells and A robots each. See `Scenario` for fields."""
 
     free: Tensor
     moves: Tensor
@@ -45,7 +45,7 @@ SCENES_SPEC = Scenes(
 
 
 def stack(scenarios: Sequence[Scenario]) -> Scenes:
-    """Of scenarios with one shape of map and one number of robots."""
+    """Stacks scenarios that have the same map shape and number of robots into one batch."""
 
     def joined(name: str) -> np.ndarray:
         arrays = [getattr(scenario, name) for scenario in scenarios]
@@ -57,6 +57,6 @@ def stack(scenarios: Sequence[Scenario]) -> Scenes:
 
 
 def setting_out(cell: Tensor, distance: Tensor) -> Robots:
-    """Robots that have just been given goals at this distance. The farthest goes first."""
+    """Returns the initial state of robots at `distance` from their goals. Farther ones go first."""
     zero = tf.zeros_like(distance)
     return Robots(cell, tf.zeros_like(cell), distance / (distance + 32), zero, distance, zero)

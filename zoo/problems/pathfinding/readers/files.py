@@ -1,4 +1,4 @@
-"""Scenarios from `.scen` files, JSON and arrays, refused if no plan could ever satisfy them."""
+"""Reads scenarios from `.scen` files, JSON and arrays, and refuses plainly impossible ones."""
 
 import os
 from collections.abc import Sequence
@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from zoo.errors import UserError, require, warn_once
-from zoo.files import plain, text
+from zoo.files import text
 from zoo.problems.pathfinding.instances import Options, Scenario, check_size
-from zoo.problems.pathfinding.readers import movingai
+from zoo.problems.pathfinding.readers import movingai, schema
 
 MAX_FILE_BYTES = 32 << 20
-_EXAMPLE = '{"grid": ["...", "@.@"], "starts": [[0, 0]], "goals": [[2, 0]]}'
 
 
 def read_scenario(path: Path, options: Options) -> Scenario:
@@ -44,20 +43,14 @@ def read_scenario(path: Path, options: Options) -> Scenario:
 
 
 def parse_scenario(content: Any, options: Options) -> Scenario:
-    """`grid` holds rows of map letters, or of numbers with 0 for free. `--map` may stand for it."""
-    given = plain.fields(
-        content, "the scenario", ("starts", "goals"), ("grid",), example=_EXAMPLE, keep_nulls=False
-    )
-    if "grid" in given:
-        free = _parse_grid(given["grid"])
-        if options.map is not None:
-            warn_once("The scenario has its own grid, so --map does not apply.")
-    else:
+    """Reads the JSON form, as plain Python objects. Without a `grid`, the map is `--map`."""
+    given = schema.Scenario.read(content, "the scenario", agents=options.agents)
+    free, starts, goals = given.grid, given.starts, given.goals
+    if free is None:
         require(options.map is not None, "the scenario has no 'grid'. Add one, or pass --map.")
         free = read_map(Path(str(options.map)), options.encoding)
-    if plain.is_list(given["starts"]):  # Before the time that it takes to check each one.
-        check_size(free.size, options.agents or len(given["starts"]))
-    starts, goals = (_points(given[key], key) for key in ("starts", "goals"))
+    elif options.map is not None:
+        warn_once("The scenario has its own grid, so --map does not apply.")
     require(len(starts) == len(goals), f"there are {len(starts)} starts but {len(goals)} goals.")
     count = options.agents or len(starts)
     require(
@@ -78,38 +71,6 @@ def _find_map(scenario: Path, name: str) -> Path:
 def read_map(path: Path, encoding: str | None = None) -> np.ndarray:
     with text.naming(path):
         return movingai.parse_map(text.read_text(path, MAX_FILE_BYTES, encoding))
-
-
-def _parse_grid(grid: Any) -> np.ndarray:
-    if plain.is_list(grid) and all(map(_is_letters, grid)):
-        rows = ["".join(row).translate(str.maketrans("01", ".@")) for row in grid]
-        return movingai.parse_rows(rows, [f"grid row {row}" for row in range(len(rows))])
-    try:
-        cells = np.array(grid, float)  # Here true and false count too, as in a mask of walls.
-    except (TypeError, ValueError, OverflowError):
-        cells = np.zeros(0)
-    require(
-        cells.ndim == 2 and cells.size > 0 and bool(np.isin(cells, (0, 1)).all()),
-        'grid must be equally long rows of 0 (free) and 1 (blocked), or of letters, as in "..@.".',
-    )
-    return cells == 0
-
-
-def _is_letters(row: Any) -> bool:
-    """Whether the row is text, whole or letter by letter."""
-    if not plain.is_list(row):
-        return isinstance(row, str)
-    return all(isinstance(cell, str) and 1 in (len(cell), len(row)) for cell in row)
-
-
-def _points(content: Any, name: str) -> np.ndarray:
-    points = plain.rows(content, name, "[[0, 0], [4, 1]]")
-    wanted = "two whole numbers, x (column) and y (row)"
-    require(points.shape[1:] == (2,), f"{name} must list at least one cell as {wanted}.")
-    is_whole = (np.abs(points) < 2**31) & (points == points.round())
-    if (odd := np.flatnonzero(~is_whole.all(axis=1))).size:
-        raise plain.mismatch(points[odd[0]].tolist(), f"{name}[{odd[0]}]", wanted)
-    return points.astype(np.int64)
 
 
 def _checked(
@@ -133,7 +94,7 @@ def _checked(
 def _cells(
     free: np.ndarray, points: np.ndarray, kind: str, names: Sequence[str], hint: str
 ) -> np.ndarray:
-    """The points' cells, which must be free and distinct."""
+    """Converts [x, y] points to cell numbers, after checking that they are free and distinct."""
     height, width = free.shape
     if (odd := np.flatnonzero(~_are_free(free, points))).size:
         x, y = points[odd[0]]

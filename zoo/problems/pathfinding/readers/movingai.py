@@ -26,7 +26,7 @@ class Robot(NamedTuple):
 
 
 def parse_map(content: str) -> np.ndarray:
-    """The free cells, by row and column."""
+    """Returns a boolean mask of the map's free cells, indexed by row and column."""
     head, *rest = re.split(r"^[ \t]*map[ \t]*\n", content, maxsplit=1, flags=re.M | re.I)
     stated = [
         re.search(rf"^\s*{key}[ \t]+(\d{{1,9}})\s*$", head, re.M | re.I)
@@ -64,7 +64,7 @@ def parse_rows(rows: Sequence[str], names: Sequence[str]) -> np.ndarray:
 
 
 def parse_scenario(content: str, agents: int | None) -> list[Robot]:
-    """The first `agents` rows. The last field of a row allows diagonal moves, so it is not used."""
+    """Reads the first `agents` rows. Their path lengths assume diagonal moves and are ignored."""
     robots: list[Robot] = []
     for number, line in numbered_lines(content):
         if len(robots) == (agents or MAX_ROBOTS + 1):

@@ -1,4 +1,7 @@
-"""Distances to the goals, by compiled breadth-first search. `graph_flooding.py` is its twin."""
+"""Distances to the goals, by breadth-first search in Numba.
+
+`learning/graph_flooding.py` computes the same tables in TensorFlow.
+"""
 
 from collections.abc import Iterable
 
@@ -7,7 +10,7 @@ import numpy as np
 from zoo.core.kernels import allocating_kernel
 from zoo.problems.pathfinding.instances import GOAL_TOLL, UNREACHABLE
 
-# A round takes some milliseconds, so that time limits are kept and Ctrl-C is heard.
+# A round takes a few milliseconds, so that time limits are met and Ctrl-C stays responsive.
 _CELLS_PER_ROUND = 1_000_000
 
 
@@ -17,14 +20,17 @@ class Flood:
     def __init__(self, free: np.ndarray, goals: np.ndarray):
         self.tables = np.empty((len(goals), free.size, 2), np.int16)
         self.done = 0
-        """The number of robots, from the first, whose tables are filled."""
+        """The number of robots whose tables are filled. Tables are filled in the robots' order."""
         # A wall around the map spares the search any check of its edges.
         self._walled = np.pad(free, 1).astype(np.uint8, order="C")
         rows, columns = np.divmod(goals, free.shape[1])
         self._goals = np.ravel_multi_index((rows + 1, columns + 1), self._walled.shape)
 
     def run(self, rounds: Iterable[object]) -> bool:
-        """Returns whether all tables are filled. The first round is free, for small instances."""
+        """Fills tables until `rounds` ends, and returns whether all of them are filled.
+
+        The first round does not count against `rounds`, so a small instance always finishes.
+        """
         robots, cells, _ = self.tables.shape
         rounds = iter(rounds)
         while self.done < robots and (self.done == 0 or next(rounds, None) is not None):
@@ -51,7 +57,7 @@ def _fill(tables: np.ndarray, walled: np.ndarray, goals: np.ndarray, first: int,
             while head < tail and steps < UNREACHABLE:
                 wave, head = queue[head:tail], tail
                 for cell in wave:
-                    if delay[cell]:  # A tolled cell goes on with a later wave.
+                    if delay[cell]:  # A tolled cell is requeued for a later wave.
                         delay[cell] -= 1
                         queue[tail], tail = cell, tail + one
                         continue

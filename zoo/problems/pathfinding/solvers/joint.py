@@ -1,9 +1,9 @@
 """Beam search over the joint moves of a small fleet, which finds the optimum in tight spaces.
 
 Planning robots one at a time fails where several must make way for each other at once. This search
-moves one robot at a time within each step (operator decomposition; Standley, 2010). A robot costs
-one for each step until it parks, which it may do only at its goal and for good. The beam grows
-wider with each pass, and a pass that never overflows it has proved the best plan optimal.
+moves one robot at a time within each step (operator decomposition; Standley, 2010). A robot costs 1
+per step until it parks, which it may do only at its goal and permanently. The beam grows wider with
+each pass, and a pass that never overflows the beam proves the best plan optimal.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,19 +17,19 @@ from zoo.problems.pathfinding.solution import Plan, arrivals
 MOST_ROBOTS = 16
 _FIRST_WIDTH, _GROWTH, _WIDEST = 256, 4, 300_000
 _MOST_STATES_KEPT = 5_000_000
-# A round is a few milliseconds' work. A move costs as much as some states, however few it has.
+# A round takes a few milliseconds. Each move has a fixed overhead, counted in states.
 _STATES_PER_ROUND, _STATES_PER_MOVE = 10_000, 300
 
 
 class _Beam(NamedTuple):
     cells: np.ndarray
-    """`[states, A]`."""
+    """Each robot's cell in each state; `[states, A]`."""
     parked: np.ndarray
-    """By state, as are the next two: one bit for each robot."""
+    """A bit mask of the parked robots; `[states]`, like `bound` and `parent`."""
     bound: np.ndarray
     """The cost so far, plus the robots' distances to their goals."""
     parent: np.ndarray
-    """The state of the step before."""
+    """The index of each state's predecessor in the previous step's beam."""
 
     def take(self, states: np.ndarray) -> "_Beam":
         return _Beam._make(x.take(states, axis=0) for x in self)
@@ -39,14 +39,14 @@ class JointSearch:
     def __init__(self, scenario: Scenario, plan: Plan):
         self._scenario, self._best, self._cost = scenario, plan, arrivals(scenario, plan).sum()
         self._moves, self._is_exhaustive = self._passes(), False
-        # A state's key has a digit for each robot. If keys overflow, two states might share one.
+        # A state's key has one digit per robot. If keys overflow 64 bits, two states may collide.
         base, robots = 2 * int(scenario.free.sum()) + 1, len(scenario.starts)
         self._digits = (2 * scenario.free.cumsum() - 2).astype(np.uint64)
         self._powers = np.array([pow(base, robot, 2**64) for robot in range(robots)], np.uint64)
         self._are_keys_unique = base**robots <= 2**64
 
     def improve(self, plan: Plan, rounds: Iterable[object]) -> Plan:
-        """Goes on from where the last call stopped, and returns the best plan seen so far."""
+        """Resumes the search where the last call stopped, and returns the best plan so far."""
         self._offer(plan)
         credit = 0
         for _ in rounds:
@@ -62,7 +62,7 @@ class JointSearch:
             self._best, self._cost = plan, cost
 
     def _passes(self) -> Iterator[int]:
-        """Yields the number of states that each move has extended."""
+        """Runs passes with ever wider beams, yielding the number of states each move extends."""
         width = _FIRST_WIDTH
         while width <= _WIDEST and not self._is_exhaustive:
             yield from self._pass(width)
@@ -127,7 +127,7 @@ class JointSearch:
         return (self._digits[beam.cells] + parked.astype(np.uint64)) @ self._powers
 
     def _unseen(self, beam: _Beam) -> _Beam:
-        """The states that this pass has not reached as cheaply, once each and sorted by key."""
+        """Drops duplicates and states this pass already reached as cheaply, and sorts by key."""
         order = np.argsort(beam.bound, kind="stable")
         keys, first = np.unique(self._key(beam)[order], return_index=True)
         states, known = order[first], self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
@@ -135,7 +135,7 @@ class JointSearch:
         return beam.take(states[is_new])
 
     def _remember(self, beam: _Beam) -> None:
-        """A key that is there already goes before its older entry, where it is found first."""
+        """Records states as seen. A repeated key goes before its old entry, to be found first."""
         keys = self._key(beam)
         places = self._keys.searchsorted(keys)
         self._keys = np.insert(self._keys, places, keys)

@@ -19,7 +19,7 @@ _NODES, _DEPTH = range(2)
 
 class _Tree(NamedTuple):
     cells: np.ndarray
-    """`[nodes, A]`, as is the next."""
+    """Each robot's cell at each search node; `[nodes, A]`, like `steps_off_goal`."""
     steps_off_goal: np.ndarray
     facts: np.ndarray
     stack: np.ndarray
@@ -28,7 +28,7 @@ class _Tree(NamedTuple):
 
 
 def run_pibt(scenario: Scenario, seed: int) -> Plan:
-    """One PIBT step after another. It may go round in circles."""
+    """Runs PIBT until all robots are at their goals or the step limit is reached. It may cycle."""
     world, paths = World.of(scenario), [scenario.starts.astype(np.int32)]
     step, priority = Step.of(world), scenario.shortest / scenario.free.size
     pibt.seed(seed)
@@ -40,11 +40,11 @@ def run_pibt(scenario: Scenario, seed: int) -> Plan:
 
 
 class Lacam:
-    """Finds a plan if there is one, and proves that there is none otherwise, given the rounds."""
+    """A resumable, complete search: given enough rounds, it finds a plan or proves none exists."""
 
     def __init__(self, scenario: Scenario, seed: int):
         self._world = world = World.of(scenario)
-        # Chance now and then outweighs a toll, or robots in an aisle could go round for very long.
+        # The noise must sometimes outweigh a toll, or robots in an aisle could cycle for very long.
         self._step = Step.of(world, noise=GOAL_TOLL + 1.0)
         self._tie_breaks = scenario.shortest / scenario.free.size
         self._tree = _Tree(
@@ -59,7 +59,7 @@ class Lacam:
         pibt.seed(seed)
 
     def run(self, rounds: Iterable[object]) -> Plan:
-        """Goes on from where the last call ran out of rounds."""
+        """Resumes the search where the last call ran out of rounds."""
         starts, tree = self._world.starts, self._tree
         tries = max(_MOVES_PER_ROUND // len(starts), 1)
         for _ in rounds:
@@ -85,7 +85,7 @@ def run_lacam(scenario: Scenario, rounds: Iterable[object], seed: int) -> Plan:
 
 @allocating_kernel
 def _search(world: World, step: Step, tree: _Tree, tie_breaks: np.ndarray, tries: int) -> int:
-    """The node at which all robots are at their goals, once it is found."""
+    """Runs up to `tries` iterations. Returns the node with all robots at their goals, or NONE."""
     for _ in range(tries):
         if tree.counts[_DEPTH] == 0:
             break
@@ -108,9 +108,10 @@ def _search(world: World, step: Step, tree: _Tree, tie_breaks: np.ndarray, tries
 def _constrain(
     world: World, step: Step, here: np.ndarray, order: np.ndarray, number: int, node: int
 ) -> int:
-    """Fixes the first robots' moves by the node's constraint of this number, and says how many.
+    """Applies the node's constraint `number`, which fixes the moves of the first robots in order.
 
-    Constraints are counted breadth first, each robot's move being a digit, so none is stored.
+    Returns how many robots it fixed, or NONE if the node has no constraints left. Constraints are
+    numbered breadth first, with one digit per robot's move, so none has to be stored.
     """
     fixed, at_this_depth = 0, 1
     while number >= at_this_depth:
@@ -128,7 +129,7 @@ def _constrain(
 
 @allocating_kernel
 def _visit(world: World, tree: _Tree, parent: int, cells: np.ndarray) -> int:
-    """The node to go on from: a new one, the one that has these cells, or rarely the root."""
+    """Returns the node for `cells`, creating it if new. A revisit rarely restarts at the root."""
     bucket = _bucket(cells)
     node = tree.buckets[bucket]
     while node != NONE:

@@ -1,4 +1,7 @@
-"""PIBT (Okumura et al., 2019) with the swap rule of LaCAM* (Okumura, 2023), compiled."""
+"""PIBT (Okumura et al., 2019) with the swap rule of LaCAM* (Okumura, 2023), in Numba.
+
+PIBT, priority inheritance with backtracking, plans one collision-free step for all robots.
+"""
 
 from typing import NamedTuple
 
@@ -23,19 +26,19 @@ class World(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The work of one joint move. Between moves, both arrays by cell hold only `NONE`."""
+    """Scratch arrays for one joint move. Between moves, `occupant` and `claimant` are `NONE`."""
 
     occupant: np.ndarray
     claimant: np.ndarray
     target: np.ndarray
     ranked: np.ndarray
-    """Each robot's cells, best first; `[A, 5]`."""
+    """Each robot's candidate next cells, best first; `[A, 5]`."""
     tried: np.ndarray
     pusher: np.ndarray
     partner: np.ndarray
     scores: np.ndarray
     noise: float
-    """The most that chance adds to a tolled distance, in steps; up to `GOAL_TOLL + 1`."""
+    """The largest random noise added to a tolled distance, in steps; at most `GOAL_TOLL + 1`."""
 
     @classmethod
     def of(cls, world: World, noise: float = 1.0) -> "Step":
@@ -48,15 +51,15 @@ class Step(NamedTuple):
 
 @kernel
 def seed(number: int) -> None:
-    """Numba has a random generator of its own."""
+    """Seeds Numba's random generator, which is separate from NumPy's."""
     np.random.seed(number)
 
 
 @kernel
 def plan_step(world: World, step: Step, here: np.ndarray, order: np.ndarray, fixed: int) -> bool:
-    """Fills `step.target`, which the first `fixed` robots of `order` have already.
+    """Fills `step.target` with next cells. The first `fixed` robots of `order` have theirs set.
 
-    Returns False if those cannot all be kept. Without any, the move is always free of conflicts.
+    Returns False if those preset targets cannot all be kept. If `fixed` is 0, it always succeeds.
     """
     for robot in range(len(here)):
         step.occupant[here[robot]] = robot
@@ -79,7 +82,7 @@ def plan_step(world: World, step: Step, here: np.ndarray, order: np.ndarray, fix
 
 @kernel
 def _place(world: World, step: Step, here: np.ndarray, root: int) -> bool:
-    """Gives the robot its best cell, pushing others away. One that cannot go tells its pusher."""
+    """Gives `root` its best cell, pushing others away and backtracking when one cannot move."""
     robot, step.pusher[root] = root, NONE
     _rank(world, step, here, root)
     while robot != NONE:
@@ -123,14 +126,16 @@ def _rank(world: World, step: Step, here: np.ndarray, robot: int) -> None:
 
 @kernel
 def _sort_cells(world: World, step: Step, here: int, robot: int, sign: int) -> None:
-    """By distance. Ties go to the way with fewer of others' goals on it, and then at random.
+    """Ranks the robot's next cells by distance to its goal, farthest first if `sign` is -1.
 
-    A blocked move is one more way to stay, and comes last.
+    Ties go to the path that crosses fewer goals of other robots, and are then broken at random. A
+    blocked move leaves the robot in place, and is ranked last.
     """
     ranked, scores, distances = step.ranked[robot], step.scores, world.distances[robot]
     for move in range(5):
         cell, position = world.moves[here, move], move
-        # Neighbours' tolled distances differ by a few steps, so these never outweigh a plain one.
+        # Tolled distances of neighbours differ by a few steps, so after scaling they only break
+        # ties.
         tie_break = distances[cell, 1] - distances[here, 1] + step.noise * np.random.random()
         score = sign * distances[cell, 0] + tie_break / (4 * (GOAL_TOLL + 1))
         score = np.inf if move > 0 and cell == here else score
@@ -142,7 +147,7 @@ def _sort_cells(world: World, step: Step, here: int, robot: int, sign: int) -> N
 
 @kernel
 def _partner(world: World, step: Step, here: int, robot: int) -> int:
-    """The neighbour that must be passed at a junction behind this robot, if there is one."""
+    """Returns the neighbour that this robot must back up to a junction to pass, or NONE."""
     ahead = step.ranked[robot, 0]
     if ahead == here:
         return NONE
@@ -164,7 +169,7 @@ def _partner(world: World, step: Step, here: int, robot: int) -> int:
 
 @kernel
 def _must_pass(world: World, step: Step, pusher: int, pushed: int, last: int, cell: int) -> bool:
-    """Whether pushing along the corridor from `last` to `cell` never lets the other step aside."""
+    """Returns True if the robots must swap: `pushed` cannot step aside in the corridor ahead."""
     own, other = world.distances[pusher, :, 0], world.distances[pushed, :, 0]
     while own[cell] < own[last]:
         exits, onward = _exits(world, step, last, cell)
@@ -189,7 +194,10 @@ def _reaches_junction(world: World, step: Step, origin: int, cell: int) -> bool:
 
 @kernel
 def _exits(world: World, step: Step, last: int, cell: int) -> tuple[int, int]:
-    """How many ways lead on, and one of them. A dead end with a robot at its goal is none."""
+    """Returns the number of exits from `cell` other than `last`, and one of them.
+
+    A dead end that holds a robot at its goal does not count as an exit.
+    """
     exits, onward = 0, cell
     for move in range(1, 5):
         neighbour = world.moves[cell, move]

@@ -1,6 +1,6 @@
-"""Planning robots one at a time: all of them (prioritized planning), or a few anew (LNS).
+"""Plans robots one at a time: all of them (prioritized planning), or a few again (LNS).
 
-The neighbourhood search follows MAPF-LNS (Li et al., 2021).
+The large neighbourhood search (LNS) follows MAPF-LNS (Li et al., 2021).
 """
 
 from collections.abc import Iterable
@@ -14,13 +14,16 @@ from zoo.problems.pathfinding.solvers import pibt, reservations
 from zoo.problems.pathfinding.solvers.pibt import NONE, World
 from zoo.problems.pathfinding.solvers.reservations import FOR_EVER, Book, enter, find_path, strike
 
-# A round takes a few milliseconds, so that time limits are kept.
+# A round takes a few milliseconds, so that time limits can be met.
 _SEARCHES_PER_ROUND, _POSITIONS_PER_ROUND = 16, 1_000_000
 _LARGEST_GROUP = 8
 
 
 def run_prioritized(scenario: Scenario, rounds: Iterable[object], seed: int) -> Plan:
-    """Nearest goals first. A robot that finds no path goes to the front, and all begin again."""
+    """Plans the robots in order of distance to their goals, nearest first.
+
+    If a robot finds no path, it moves to the front of the order and planning restarts.
+    """
     world, order, done = World.of(scenario), np.argsort(scenario.shortest, kind="stable"), 0
     book = _book(scenario, world, 0)
     if book is None:
@@ -46,10 +49,10 @@ def polish(
     seed: int,
     rested: np.ndarray | None = None,
 ) -> Plan:
-    """Lowers a whole plan's sum of costs.
+    """Lowers the sum of costs of a solved plan, by large neighbourhood search.
 
-    `rested` is for a plan from the middle of a run: how long each robot has been at its goal, which
-    it forfeits if it leaves.
+    For a plan that starts in the middle of an episode, `rested` gives the steps that each robot has
+    already spent at its goal. They are added to its cost if it leaves.
     """
     world, robots = World.of(scenario), len(plan.paths)
     book = _book(scenario, world, plan.paths.shape[1])
@@ -69,12 +72,12 @@ def polish(
 
 
 def _round_size(book: Book) -> int:
-    """How many robots or groups a round plans. In a full book, each takes longer."""
+    """Returns how many robots or groups to plan per round. Larger tables get fewer."""
     return min(_SEARCHES_PER_ROUND, 1 + _POSITIONS_PER_ROUND // book.paths.size)
 
 
 def _book(scenario: Scenario, world: World, least_horizon: int) -> Book | None:
-    """None if the plan is too long to be listed."""
+    """Returns an empty reservation table, or None if the plan is too large for one."""
     robots = len(world.starts)
     horizon = max(least_horizon, 2 * int(scenario.shortest.max()) + 100 + robots // 4)
     fits = robots * horizon <= reservations.MOST_VISITS and horizon < 3 * MAX_STEPS
@@ -100,7 +103,7 @@ def _improve(
     saved: np.ndarray,
     groups: int,
 ) -> bool:
-    """One round. Returns False once no robot is late."""
+    """Replans `groups` groups of robots. Returns False once no robot is delayed."""
     group, old_arrivals = members[0], members[1]
     for _ in range(groups):
         size = _pick_group(world, book, shortest, group)
@@ -131,7 +134,7 @@ def _improve(
 
 @kernel
 def _pick_group(world: World, book: Book, shortest: np.ndarray, group: np.ndarray) -> int:
-    """A late robot, some that are in its way, and some in theirs. Returns how many there are."""
+    """Fills `group` with a delayed robot, its blockers and theirs, and returns the group's size."""
     total = 0
     for robot in range(len(shortest)):
         total += book.arrivals[robot] - shortest[robot]
@@ -158,7 +161,7 @@ def _pick_group(world: World, book: Book, shortest: np.ndarray, group: np.ndarra
 
 @kernel
 def _in_the_way(world: World, book: Book, robot: int) -> int:
-    """Any robot that a random shortest path would meet, or that crosses the goal afterwards."""
+    """Picks a robot that blocks a random shortest path or later crosses the goal, or NONE."""
     distance, horizon = world.distances[robot, :, 0], book.paths.shape[1]
     cell, found, seen = world.starts[robot], NONE, 0
     for time in range(distance[cell] + 1):

@@ -1,8 +1,8 @@
-"""Who is where when, and the quickest way for one more robot (SIPP; Phillips and Likhachev, 2011).
+"""The reservation table, and safe-interval path planning (SIPP; Phillips and Likhachev, 2011).
 
-A visit is a robot's stay in a cell, and its number is `robot * horizon + time of arrival`. Each
-cell lists its visits in order of time, after a head that ends before time 0. The safe interval
-that follows a visit or a head goes by the same number.
+A visit is one robot's stay in one cell, and its id is `robot * horizon + time of arrival`. Each
+cell has a linked list of its visits in time order, starting with a dummy head that ends before time
+0. The safe interval that follows a visit or a head shares its id.
 """
 
 from typing import NamedTuple
@@ -19,15 +19,15 @@ MOST_VISITS = 1 << (_NUMBER_BITS - 1)
 
 class Book(NamedTuple):
     paths: np.ndarray
-    """`[A, horizon]`, of which a robot's entries up to its arrival count."""
+    """Each robot's cell at each step, valid up to its arrival; `[A, horizon]`."""
     arrivals: np.ndarray
     until: np.ndarray
-    """By visit, as are the next four: its last step."""
+    """The last step of each visit. This and the next four arrays are indexed by visit id."""
     later: np.ndarray
     reached_at: np.ndarray
     reached_from: np.ndarray
     reached_in: np.ndarray
-    """The search that wrote the two before."""
+    """The number of the search that last wrote `reached_at` and `reached_from`."""
     heap: np.ndarray
     searches: np.ndarray
 
@@ -41,14 +41,14 @@ class Book(NamedTuple):
         return cls._make([paths, arrivals, *by_visit, heap, searches])
 
     def joint_paths(self) -> np.ndarray:
-        """`[A, makespan + 1]`."""
+        """Returns all paths, with robots waiting at their goals; `[A, makespan + 1]`."""
         times = np.minimum(np.arange(self.arrivals.max() + 1), self.arrivals[:, None])
         return np.take_along_axis(self.paths, times, axis=1)
 
 
 @kernel
 def enter(book: Book, robot: int) -> None:
-    """Lists the visits of the robot's path."""
+    """Reserves the robot's path, by adding its visits to the cells' lists."""
     path, horizon, visit = book.paths[robot], book.paths.shape[1], 0
     for time in range(book.arrivals[robot] + 1):
         if time == 0 or path[time] != path[time - 1]:
@@ -70,7 +70,7 @@ def strike(book: Book, robot: int) -> None:
 
 @kernel
 def find_path(world: World, book: Book, robot: int, latest: int) -> bool:
-    """Writes the robot's quickest path past all listed visits, if one arrives by `latest`."""
+    """Writes the robot's fastest path around all reservations; False if none ends by `latest`."""
     goal, horizon, distances = world.goals[robot], book.paths.shape[1], world.distances[robot]
     last_at_goal, latest = _before(book, goal, FOR_EVER), min(latest, horizon - 1)
     earliest = book.until[last_at_goal] + 1
@@ -96,7 +96,7 @@ def find_path(world: World, book: Book, robot: int, latest: int) -> bool:
                 if is_sooner and time <= _end(book, other) and not is_swap:
                     book.reached_at[other], book.reached_from[other] = time, interval
                     book.reached_in[other] = book.searches[0]
-                    # Of equally quick ways, those that keep off others' goals come first.
+                    # Among equally fast paths, prefer those that avoid other robots' goals.
                     key = (finish << 15 | distances[target, 1]) << 4 | np.random.randint(16)
                     waiting = _push(book.heap, waiting, key << _NUMBER_BITS | other)
                 other = book.later[other]
@@ -114,7 +114,7 @@ def find_path(world: World, book: Book, robot: int, latest: int) -> bool:
 
 @kernel
 def _before(book: Book, cell: int, time: int) -> int:
-    """The cell's last visit that begins before this time, or its head."""
+    """Returns the cell's last visit that begins before `time`, or the head of its list."""
     visit = book.paths.size + cell
     while book.later[visit] != NONE and book.later[visit] % book.paths.shape[1] < time:
         visit = book.later[visit]
@@ -135,7 +135,7 @@ def _cell(book: Book, visit: int) -> int:
 
 @kernel
 def _push(heap: np.ndarray, size: int, key: int) -> int:
-    """Numba's `heapq` needs lists, which these kernels cannot allocate."""
+    """Pushes a key and returns the new size. `heapq` needs lists, which kernels can't allocate."""
     place = size
     while place > 0 and heap[(place - 1) // 2] > key:
         heap[place], place = heap[(place - 1) // 2], (place - 1) // 2

@@ -1,4 +1,4 @@
-"""The planners that need no network, as methods."""
+"""The classical planners, wrapped as methods. None of them needs a network."""
 
 from collections.abc import Callable, Iterable
 

@@ -1,4 +1,4 @@
-"""The whole planner: several ways to a first plan, and then searches that improve the best."""
+"""The full planner: tries several ways to find a first plan, then improves the best one."""
 
 import dataclasses
 import time
@@ -19,42 +19,45 @@ from zoo.problems.pathfinding.solution import (
 )
 from zoo.problems.pathfinding.solvers import joint, lacam, replanning
 
-# The most that each may take of the time limit. LaCAM gets what is left if all fail.
+# The largest share of the time limit for prioritized planning. If every first planner fails, LaCAM
+# gets the remaining time.
 _PRIORITIZED_SHARE = 0.15
-# The policy's share, and about its seconds per step of the lower bound. It is not started where it
-# could not finish. In a crowd it beats LaCAM by more than polishing can make up.
+# The policy's share of the time limit, and its approximate seconds per step of the lower bound. It
+# is skipped if it could not finish. On crowded maps it gets more time, because it beats LaCAM there
+# by more than polishing (LNS) can make up.
 _POLICY_USUALLY, _POLICY_IN_A_CROWD = (0.15, 3e-5), (0.7, 2e-4)
-# In a small fleet, polishing and the joint search take turns, with these shares. The first turn is
-# short, since it often ends in a proof. The joint search soon weakens as robots are added.
+# For a small fleet, polishing and the joint search alternate, with these shares of the time limit.
+# The first turn is short, since it often ends in a proof of optimality. The joint search weakens
+# quickly as robots are added.
 _A_FEW_ROBOTS = 8
 _TURNS_OF_A_FEW, _TURNS_OF_MORE = ((0.02, 0.1), (0.1, 0.7)), ((0.02, 0.05), (0.6, 0.1))
 _WRITING_SECONDS_PER_POSITION = 6e-7
-# Polishing lists every visit of the plan before its first round, so it needs time to start.
+# Polishing fills its reservation table before the first round, so it needs time to start.
 _LISTING_SECONDS_PER_POSITION = 3e-7
-# Under `--iterations`, which counts rounds of polishing, each first planner has this many.
+# `--iterations` counts rounds of polishing. Each first planner then gets at least this many.
 _FIRST_PLAN_ROUNDS = 300
 _EXPERT_ROUNDS_PER_ROBOT = 0.4
 
 PlayPolicy = Callable[[Scenario, Iterable[object], int, float], Plan]
-"""From a scenario, rounds, a seed and the sum of costs at which it may give up."""
+"""Runs the policy, given a scenario, rounds, a seed and a sum of costs at which to give up."""
 
 
 class Clock:
-    """Hands out parts of one budget."""
+    """Divides one budget among the stages of the planner."""
 
     def __init__(self, budget: Budget):
         self._budget, self._deadline = budget, time.monotonic() + budget.time_limit
         self._set_aside = 0.0
 
     def allows_distances(self, scenario: Scenario) -> bool:
-        """Works out the distances that every planner needs, unless the time runs out first."""
+        """Computes the distances that every planner needs. Returns False if time runs out."""
         return self._budget.iterations is not None or scenario.flood.run(self.rounds())
 
     def has_room(self, seconds: float, share: float) -> bool:
         return self._budget.iterations is not None or seconds <= self._left(share)
 
     def set_aside_for(self, plan: Plan) -> None:
-        """Keeps back the time that it takes to check this plan and turn it into an answer."""
+        """Reserves the time needed to check this plan and turn it into an answer."""
         self._set_aside = plan.paths.size * _WRITING_SECONDS_PER_POSITION
 
     def for_first_plan(self, share: float = 1.0) -> Iterator[object]:
@@ -71,7 +74,7 @@ class Clock:
 
 
 def solve(scenario: Scenario, budget: Budget, play_policy: PlayPolicy | None = None) -> Json:
-    """`start` says whose plan was polished."""
+    """Finds a plan and improves it. The answer's `start` names the source of the first plan."""
     clock, seed = Clock(budget), budget.seed
     if not clock.allows_distances(scenario):
         return {"start": None} | describe_unplanned(scenario)
@@ -79,7 +82,7 @@ def solve(scenario: Scenario, budget: Budget, play_policy: PlayPolicy | None = N
     def cost(plan: Plan) -> float:
         return arrivals(scenario, plan).sum() if is_solved(scenario, plan) else np.inf
 
-    # Half the time, so that where LaCAM is slow the others still get their turn.
+    # LaCAM gets half the time at first, so that the other planners still run when it is slow.
     complete = lacam.Lacam(scenario, seed)
     plans = {"lacam": complete.run(clock.for_first_plan(0.5))}
     clock.set_aside_for(plans["lacam"])
@@ -118,7 +121,7 @@ def _improve(scenario: Scenario, plan: Plan, clock: Clock, seed: int) -> Plan:
 
 
 def expert_paths(scenario: Scenario, rested: np.ndarray, seed: int) -> np.ndarray:
-    """A good plan for a fixed amount of work, or PIBT's steps where none is found."""
+    """Returns expert paths found with a fixed amount of work, or PIBT's if no plan is found."""
     robots = len(scenario.starts)
     plan = replanning.run_prioritized(scenario, range(4 + robots // 4), seed)
     if not is_solved(scenario, plan):
@@ -130,7 +133,7 @@ def expert_paths(scenario: Scenario, rested: np.ndarray, seed: int) -> np.ndarra
 
 
 def compile_kernels() -> None:
-    """Compiles, or loads from the cache, so that no time limit has to pay for it."""
+    """Compiles the kernels or loads them from the cache, so that no time limit includes this."""
     crossing = Scenario(np.ones((2, 2), bool), np.array([0, 1]), np.array([1, 0]))
     solve(crossing, Budget(iterations=1))
     lacam.run_pibt(crossing, 0)

@@ -1,4 +1,4 @@
-"""What the scheduler learns from: generated batches, under the model's throughput."""
+"""Training data for the scheduler: generated batches, scored by the throughput model."""
 
 import dataclasses
 import functools
@@ -26,16 +26,18 @@ _VALIDATION_STREAM, _EXPERT_STREAM = 7_011, 7_013
 
 @gin.register(module="zoo.placement")
 class Batches(TrainingData):
-    """Generated clusters under the model's throughput, for `Stage.data`.
+    """Generates clusters to train the scheduler on, for use as `Stage.data`.
 
     Args:
-        model: Its throughput model must not change from this stage on.
-        data: Unused, since the model holds all that the profile says.
-        mix: What the training clusters look like.
-        validation_mix: And those of validation; by default the same.
-        validation_batches: How many.
-        solved_batches: How many the expert solves; demonstrations repeat them in new orders.
-        against_round_robin: Take round robin's gain at the same step off each reward.
+        model: The policy. Its throughput model must not change from this stage on.
+        data: Unused, since the throughput model already holds what the profile says.
+        mix: The distribution of training clusters.
+        validation_mix: The distribution of validation clusters. The default is `mix`.
+        validation_batches: The number of validation clusters.
+        solved_batches: The number of clusters that the expert solves. Demonstrations reuse them,
+            with the containers assigned in a new order each time.
+        against_round_robin: Whether to subtract round robin's gain at the same step from each
+            reward, as a baseline.
     """
 
     def __init__(
@@ -103,7 +105,10 @@ class Batches(TrainingData):
         return Validation("% above greedy", measure, higher_is_better=True)
 
     def _solve(self, rng: np.random.Generator, rates: Rates) -> tuple[Cluster, np.ndarray]:
-        """Without a floor, since the way to a good mix may pass below it, which is masked."""
+        """Generates a cluster without a throughput floor, and returns it with the expert's mixes.
+
+        A node may dip below a floor on the way to a good mix, and such actions would be masked.
+        """
         cluster = self._mix.cluster(self._model.apps, self._model.slots, rng)
         cluster = dataclasses.replace(cluster, min_throughput=0.0)
         counts = expert.place_well(cluster, rates)
@@ -130,7 +135,10 @@ class Batches(TrainingData):
         return np.array(list(map(score, self._held_out, placements)))
 
     def _present_rates(self) -> Rates:
-        """A stage is rehearsed before the one that fits the throughput model has run."""
+        """Returns the current throughput model as `Rates`, rebuilt whenever its weights change.
+
+        They do change: each stage takes a trial step before the throughput model has been fitted.
+        """
         mark = self._model.throughput.weights[-1].numpy().tobytes()
         if self._rates is None or self._rates[0] != mark:
             self._rates, self._solved = (mark, self._model.throughput.on_host()), {}

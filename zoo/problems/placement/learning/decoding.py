@@ -1,4 +1,4 @@
-"""One pass of the policy, inside the graph."""
+"""Greedy decoding of a placement, inside the TensorFlow graph."""
 
 from collections.abc import Callable, Mapping
 
@@ -12,7 +12,7 @@ from zoo.problems.placement.learning.tensors import arrange, request_spec
 
 
 def one_pass(policy: PlacementPolicy, request: Mapping[str, Tensor]) -> Tensor:
-    """The nodes' final mixes, `[B, N, A]`, after the likeliest choice for each container."""
+    """Returns the nodes' final mixes, `[B, N, A]`, taking the likeliest node for each container."""
     clusters = arrange(request, policy.slots)
     keys = tf.zeros_like(clusters.min_throughput, tf.uint64)[:, None]
     simulator = PlacementSimulator(policy.throughput)
@@ -24,7 +24,7 @@ def one_pass(policy: PlacementPolicy, request: Mapping[str, Tensor]) -> Tensor:
 def compile_one_pass(
     policy: PlacementPolicy, rows: int
 ) -> Callable[[Mapping[str, Tensor]], Tensor]:
-    """For requests of so many rows, since a known batch size spares many ops at each step."""
+    """Compiles `one_pass` for a fixed number of `rows`, which saves many ops at each step."""
     compiled: Callable[[Mapping[str, Tensor]], Tensor] = tf.function(
         lambda request: one_pass(policy, request),
         input_signature=[request_spec(len(policy.apps), rows)],

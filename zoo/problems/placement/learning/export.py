@@ -1,4 +1,4 @@
-"""The export's signature: the cluster's state and the batch in, the placement out."""
+"""The export's signature, which maps a cluster's state and a batch to a placement."""
 
 import numpy as np
 import tensorflow as tf
@@ -35,7 +35,7 @@ def make_endpoint(policy: PlacementPolicy) -> Endpoint:
 
 
 def _place_row(policy: PlacementPolicy, row: Tensors) -> Tensors:
-    """A faulty row gets a `status` that says why, rather than failing the server's whole batch."""
+    """Places one row. An invalid row gets an error `status` and does not fail the other rows."""
     apps, width = tf.constant(policy.apps), tf.shape(row["running"])[0]
     cut = {**row, **{name: row[name][: row["node_count"]] for name in _BY_NODE}}
 

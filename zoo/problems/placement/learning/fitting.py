@@ -21,7 +21,14 @@ _log = logging.getLogger(__name__)
 
 @gin.register(module="zoo.placement")
 class ProfileData(TrainingData):
-    """The user's profile, or a generated one with this many apps, slots and rows."""
+    """Training data for the throughput model: the user's profile, or a generated one.
+
+    Args:
+        setup: The run's inputs, which must be profile tables. If it has none, one is generated.
+        apps: The number of apps in a generated profile.
+        slots: The number of slots per node in a generated profile.
+        rows: The number of rows in a generated profile.
+    """
 
     def __init__(self, setup: Setup, apps: int = 7, slots: int = 8, rows: int = 2_000):
         for given in setup.instances:
@@ -47,7 +54,10 @@ class ProfileData(TrainingData):
             _log.info("Those are all there are, so it is used as it is.")
 
     def initialize(self, model: PlacementPolicy, start: PlacementPolicy | None) -> None:
-        """Only the scheduler carries over, since old networks have seen the new folds' mixes."""
+        """Copies the scheduler from `start`, and fills the table if the profile is complete.
+
+        The old throughput networks are not copied, since they may have seen the new folds' mixes.
+        """
         if start is not None:
             require(
                 (start.apps, start.slots) == (model.apps, model.slots),
@@ -68,7 +78,7 @@ class ProfileData(TrainingData):
         )
 
     def validation(self, model: PlacementPolicy) -> Validation:
-        """The fit to the rows themselves. Choosing by the folds would flatter their error."""
+        """Validates on the training rows, since selecting on the folds would bias their error."""
         return Validation("error on the profile", lambda: self._errors(model, held_out=False))
 
     def calibrate(self, model: PlacementPolicy) -> None:
@@ -87,7 +97,7 @@ class ProfileData(TrainingData):
 @gin.register(module="zoo.placement")
 @dataclasses.dataclass
 class ThroughputError(Objective):
-    """The mean absolute error of each throughput network, on the rows that it may see."""
+    """The mean absolute error of each throughput network, on all rows but any fold it holds out."""
 
     model: PlacementPolicy
 

@@ -1,7 +1,7 @@
 """The placement policy: a network values each node, and a stack of choices finds the best."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gin
 import keras
@@ -21,27 +21,28 @@ from zoo.problems.placement.learning.throughput import FittedThroughput, ListedT
 class Encoding(NamedTuple):
     turns: Turns
     nodes: NodeView
-    """Before the first step; `[B, N, ...]`."""
+    """The nodes before the first step, `[B, N, ...]`."""
 
 
 @gin.register(module="zoo.placement")
 @keras.saving.register_keras_serializable(package="zoo")
 class PlacementPolicy(Policy):
-    """A throughput model and a scheduler. The memory is the tree of the nodes' summaries.
+    """Places one container at a time, with a throughput model and a scheduler.
 
     A node's logit is greedy's gain plus what the node network has learned about the containers
     still to come. Each level of the stack takes a group's best logit, plus its own correction.
+    The policy's memory is the tree of the nodes' summaries.
 
     Args:
-        apps: From the profile, as are the next two.
-        slots: Its fullest mix.
-        folds: Of its cross-validation; 0 if it lists every mix.
-        throughput_width: Of the throughput model's two hidden layers.
-        branching: Candidates of each level below the top.
-        depth: Levels.
-        node_width: Of the node network; 0 for none.
-        level_width: Of each level's own network; 0 for none.
-        phases: Into how many runs each app's containers are cut.
+        apps: The names of the profile's apps.
+        slots: The most containers in any mix of the profile.
+        folds: The number of cross-validation folds, or 0 if the profile lists every mix.
+        throughput_width: The size of the throughput model's two hidden layers.
+        branching: The number of candidates at each level below the top.
+        depth: The number of levels.
+        node_width: The size of the node network's layers, or 0 for no such network.
+        level_width: The size of each level's own network, or 0 for none.
+        phases: The number of equal runs that each app's containers are cut into.
         rule_prior: The weight of greedy's gain. With 1, the untrained policy is greedy.
     """
 
@@ -57,8 +58,9 @@ class PlacementPolicy(Policy):
         level_width: int = 0,
         phases: int = 16,
         rule_prior: float = 1.0,
+        **kwargs: Any,
     ):
-        super().__init__()
+        super().__init__(**kwargs)
         require_counts(
             "PlacementPolicy", throughput_width=throughput_width, depth=depth, phases=phases
         )
@@ -79,20 +81,20 @@ class PlacementPolicy(Policy):
         profile = {"apps": list(apps), "slots": slots, "folds": folds}
         self._config = {**profile, "throughput_width": throughput_width, **settings}
         self.throughput = (
-            FittedThroughput(len(apps), slots, folds, throughput_width)
+            FittedThroughput(len(apps), slots, folds, throughput_width, name="throughput")
             if folds
-            else ListedThroughput(len(apps), slots)
+            else ListedThroughput(len(apps), slots, name="throughput")
         )
-        self.scheduler = Scheduler(len(apps), slots, **settings)
-        self.built = True
+        self.scheduler = Scheduler(len(apps), slots, name="scheduler", **settings)
+        self.finish_building()
 
     @property
     def top_level(self) -> keras.Layer | None:
-        """For `Stage.trains`: what deals containers to the groups below."""
+        """The level that deals containers to the groups below it, for `Stage.trains`."""
         return next(iter(self.scheduler.stack.levels), None)
 
     def get_config(self) -> Json:
-        return {**self._config, "apps": list(self.apps)}
+        return super().get_config() | {**self._config, "apps": list(self.apps)}
 
     def encode(self, instance: Clusters) -> Encoding:
         return Encoding(self.scheduler.plan_turns(instance), view_all(self.throughput, instance))
@@ -113,7 +115,7 @@ class PlacementPolicy(Policy):
         time = tf.minimum(observation.time, tf.shape(turns.by_step)[1] - 1)
         turn = tf.gather(turns.by_step, time, batch_dims=1)
         columns = tf.stack([turn, len(self.apps) * scheduler.phases + turn // scheduler.phases], -1)
-        walk = scheduler.stack.choice(
+        walk = scheduler.stack.distribution(
             tree,
             tf.gather(turns.facts, turn, batch_dims=1),
             lambda best: tf.gather(best, columns, axis=3, batch_dims=2),
@@ -123,7 +125,7 @@ class PlacementPolicy(Policy):
     def score(
         self, encoding: Encoding, observations: Observation, actions: Tensor, memory: Nest
     ) -> Scores:
-        """Runs the node network once per state that a node was in, and plants a tree per step."""
+        """Runs the node network once per state that a node was in, and builds a tree per step."""
         scheduler, turns = self.scheduler, encoding.turns
         batch = tf.shape(actions)[0]
         seen = (tf.reshape(x, [batch, -1, x.shape[-1]]) for x in observations.view)
@@ -142,12 +144,12 @@ class PlacementPolicy(Policy):
         totals = tf.gather(scheduler.totals(views), latest, batch_dims=1)
         tree = scheduler.stack.build_tree(Summary(tf.stack(best, axis=-1), totals))
         facts = for_rollouts(tf.gather(turns.facts, turns.by_step, batch_dims=1), actions)
-        walk = scheduler.stack.choice(tree, facts, tf.identity)
+        walk = scheduler.stack.distribution(tree, facts, tf.identity)
         return Scores(walk.log_prob(actions), walk.entropy(actions), tf.zeros_like(facts[..., 0]))
 
 
 def _latest_views(changed: Tensor, nodes: Tensor) -> Tensor:
-    """Each node's newest view at each step, `[B, R, T, N]`, from the nodes that `changed`.
+    """Returns each node's newest view at each step, `[B, R, T, N]`, from the nodes that `changed`.
 
     The first N views are those before the first step. One per rollout and step follows.
     """

@@ -1,4 +1,4 @@
-"""Clusters as the export's inputs, and its replies as answers. This needs no TensorFlow."""
+"""Converts clusters to export requests, and replies to answers, without TensorFlow."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ STUCK = "the policy got stuck, though a placement may exist; zoo solve without a
 
 
 def make_request(clusters: Sequence[Cluster], nodes: int = 0) -> dict[str, np.ndarray]:
-    """Padded to the largest cluster, or to `nodes` if that is more."""
+    """Builds the export's inputs, padded to the largest cluster or to `nodes`, if that is more."""
 
     def by_node(name: str, dtype: type) -> np.ndarray:
         return padded([getattr(cluster, name) for cluster in clusters], dtype, nodes)
@@ -32,13 +32,16 @@ def make_request(clusters: Sequence[Cluster], nodes: int = 0) -> dict[str, np.nd
 
 
 def ask(predict: Predict, cluster: Cluster) -> tuple[np.ndarray, Arrays]:
-    """The nodes' final mixes, which lack some containers if the policy got stuck; and the reply."""
+    """Returns the nodes' final mixes and the reply. A stuck policy leaves containers unplaced."""
     reply = only_row(predict(make_request([cluster])), STUCK)
     return cluster.running + reply["placed"][: len(cluster.slots)], reply
 
 
 def by_server(predict: Predict) -> Method:
-    """There is no search to fall back on, since the throughput model is on the server."""
+    """Returns a method that asks a server. It cannot fall back on search if the policy is stuck.
+
+    Search needs the throughput model, which only the server has.
+    """
 
     def export(cluster: Cluster, _: Budget) -> Json:
         counts, reply = ask(predict, cluster)

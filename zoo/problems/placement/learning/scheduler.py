@@ -36,7 +36,7 @@ class Turns(NamedTuple):
 
 
 class Scheduler(keras.layers.Layer):
-    """All that the policy learns. `PlacementPolicy` explains the arguments."""
+    """Holds all the weights that the policy learns. `PlacementPolicy` explains the arguments."""
 
     def __init__(
         self,
@@ -52,15 +52,17 @@ class Scheduler(keras.layers.Layer):
     ):
         super().__init__(**kwargs)
         self.apps, self.slots, self.phases, self.rule_prior = apps, slots, phases, rule_prior
-        self.stack = PolicyStack(branching, depth, apps + 2, 2 * apps + 1, level_width)
-        self.log_sharpness = self.add_weight((), "zeros")
+        self.stack = PolicyStack(
+            branching, depth, apps + 2, 2 * apps + 1, level_width, name="stack"
+        )
+        self.log_sharpness = self.add_weight((), "zeros", name="log_sharpness")
         self.node_width = width = node_width
         if width:
-            self.context = MLP(4 * apps + 3, width, width)
-            self.node = MLP(mix_size(apps) + 3 * apps + 2, width)
-            self.key = MLP(width, width, _KEY_SIZE)
-            self.turn = MLP(2 * apps + 1, width)
-            self.query = MLP(width, width, _KEY_SIZE, starts_at_zero=True)
+            self.context = MLP(4 * apps + 3, width, width, name="context")
+            self.node = MLP(mix_size(apps) + 3 * apps + 2, width, name="node")
+            self.key = MLP(width, width, _KEY_SIZE, name="key")
+            self.turn = MLP(2 * apps + 1, width, name="turn")
+            self.query = MLP(width, width, _KEY_SIZE, starts_at_zero=True, name="query")
         self.built = True
 
     def plan_turns(self, clusters: Clusters) -> Turns:

@@ -1,4 +1,4 @@
-"""Placing one container a step, with one step of look-ahead for the node that changed."""
+"""The batched simulator: places one container per step, and re-scores only the changed node."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from zoo.problems.placement.learning.tensors import NO_APP, Clusters
 from zoo.problems.placement.learning.throughput import Throughput
 
 UNPLACED_REWARD = -3.0
-"""For a container that no node may take: a few times what a placed one earns."""
+"""The reward for a container that no node may take: a few times a placed one's, negated."""
 
 
 class NodeView(NamedTuple):
@@ -26,7 +26,7 @@ class NodeView(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """Only what changed, since a decision must not cost a pass over the cluster."""
+    """The node that the last step changed, so that a decision need not scan the whole cluster."""
 
     time: Tensor
     node: Tensor
@@ -35,7 +35,7 @@ class Observation(NamedTuple):
 
 class State(NamedTuple):
     counts: Tensor
-    """`[B, R, N, A]`, as are `gains`."""
+    """Each node's containers per app; `[B, R, N, A]`, like `gains`."""
     gains: Tensor
     last: Observation
 
@@ -43,7 +43,7 @@ class State(NamedTuple):
 def look_ahead(
     throughput: Throughput, counts: Tensor, limits: Tensor, slots: Tensor, floor: Tensor
 ) -> NodeView:
-    """Of nodes `[B, K, ...]`, under each cluster's floor `[B]`."""
+    """Returns the gain of adding each app to nodes `[B, K, ...]`, given throughput floors `[B]`."""
     apps = throughput.apps
     options = counts[..., None, :] + tf.eye(apps + 1, apps)
     rates = tf.stop_gradient(throughput.rates(options))
@@ -56,13 +56,13 @@ def look_ahead(
 
 
 def view_all(throughput: Throughput, clusters: Clusters) -> NodeView:
-    """Every node before the first step, `[B, N, ...]`."""
+    """Returns the view of every node before the first step; `[B, N, ...]`."""
     slots = clusters.slots[..., None]
     return look_ahead(throughput, clusters.running, clusters.limits, slots, clusters.min_throughput)
 
 
 def for_rollouts(nest: Nest, like: Tensor) -> Nest:
-    """Every `[B, ...]` tensor as `[B, R, ...]`, with as many rollouts as `like` has."""
+    """Tiles every `[B, ...]` tensor to `[B, R, ...]`, with as many rollouts as `like` has."""
     rollouts = like.shape[1] or tf.shape(like)[1]
     return tf.nest.map_structure(
         lambda x: tf.tile(x[:, None], [1, rollouts, *[1] * (x.shape.rank - 1)]), nest
@@ -90,14 +90,14 @@ class PlacementSimulator(Simulator):
     def step(
         self, instance: Clusters, state: State, action: Tensor, keys: Tensor
     ) -> tuple[State, Transition]:
-        """An illegal action leaves its container unplaced."""
+        """Places the next container. An illegal action leaves it unplaced."""
         horizon, time = self.horizon(instance), state.last.time
         app, reference = (
             tf.gather(x, tf.minimum(time, horizon - 1), batch_dims=1)
             for x in (instance.sequence, instance.reference)
         )
         valid = (app != NO_APP) & (time < horizon)
-        # When no node is legal, a policy may pick one of the padding.
+        # When no node is legal, a policy may pick a padding node.
         node = tf.minimum(action, tf.shape(instance.slots)[1] - 1)
         counts, gains = (tf.gather(x, node, batch_dims=2) for x in (state.counts, state.gains))
         gain = tf.gather(gains, tf.maximum(app, 0), batch_dims=2)

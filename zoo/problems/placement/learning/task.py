@@ -1,13 +1,21 @@
-"""The ways to answer with the network."""
+"""Placement's learned methods and its export."""
+
+from collections.abc import Mapping
 
 import numpy as np
+import tensorflow as tf
 
-from zoo.core import interruptible
-from zoo.core.problem import LearnedMethods, Method
+from zoo.core import interruptible, rollout
+from zoo.core.model import TrainedModel
+from zoo.core.problem import Endpoint, Method, Methods
+from zoo.core.task import LearnedMethods, Task
+from zoo.core.types import Nest
 from zoo.problems.placement.instances import Cluster, empty_cluster
-from zoo.problems.placement.learning import decoding, export
+from zoo.problems.placement.learning import data, decoding, export, fitting  # noqa: F401
 from zoo.problems.placement.learning.network import PlacementPolicy
 from zoo.problems.placement.learning.requests import ask, make_request
+from zoo.problems.placement.learning.simulator import PlacementSimulator
+from zoo.problems.placement.learning.tensors import arrange
 from zoo.problems.placement.solvers import search
 
 _COMPILING_SECONDS = 3.0
@@ -41,3 +49,25 @@ class PlacementMethods(LearnedMethods):
         apps = self._network.apps
         place(empty_cluster(apps, self._network.slots, 1, np.zeros(len(apps), int)))
         return place
+
+
+class PlacementTask(Task):
+    def methods(self, network: PlacementPolicy) -> Methods:
+        return PlacementMethods(network).by_name()
+
+    def endpoints(self, network: PlacementPolicy) -> Mapping[str, Endpoint]:
+        return {"serving_default": export.make_endpoint(network)}
+
+    def untrained(self, model: TrainedModel, seed: int) -> PlacementPolicy:
+        """Keeps the trained throughput model, so that only the scheduler is compared."""
+        network: PlacementPolicy = model.untrained_network(seed)
+        network.throughput.set_weights(model.network.throughput.get_weights())
+        return network
+
+    def network_inputs(self, network: PlacementPolicy, instance: Cluster) -> Nest:
+        request = {name: tf.constant(rows) for name, rows in make_request([instance]).items()}
+        clusters = arrange(request, network.slots)
+        return rollout.first_inputs(PlacementSimulator(network.throughput), clusters)
+
+
+TASK = PlacementTask()

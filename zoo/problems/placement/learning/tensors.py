@@ -1,4 +1,4 @@
-"""Clusters as the export's inputs, and those as the simulator's instances."""
+"""The export's input spec, and the conversion of requests to the simulator's tensors."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,16 +14,16 @@ class Clusters(NamedTuple):
     """B clusters of N nodes, with T containers of A apps to place. Counts are float32."""
 
     running: Tensor
-    """`[B, N, A]`, as are `limits`."""
+    """The containers that already run on each node; `[B, N, A]`, like `limits`."""
     limits: Tensor
     slots: Tensor
-    """`[B, N]`; 0 for padding."""
+    """The number of containers that each node can hold, or 0 for padding; `[B, N]`."""
     min_throughput: Tensor
-    """`[B]`."""
+    """The throughput floor for every container, as a share of its solo rate; `[B]`."""
     sequence: Tensor
     """Each container's app in the order of placement, and `NO_APP` for padding; `[B, T]`."""
     reference: Tensor
-    """What is taken off each step's reward; `[B, T]`."""
+    """The baseline that is subtracted from each step's reward; `[B, T]`."""
 
 
 def request_spec(apps: int, rows: int | None = None) -> dict[str, tf.TensorSpec]:
@@ -42,7 +42,7 @@ def request_spec(apps: int, rows: int | None = None) -> dict[str, tf.TensorSpec]
 
 
 def arrange(request: Mapping[str, Tensor], slots: int, length: int | None = None) -> Clusters:
-    """Orders the containers as `Cluster.app_order` does. Padding nodes must be all zeros."""
+    """Builds `Clusters` with containers in `Cluster.app_order`. Padding nodes must be all zeros."""
     replicas = tf.minimum(request["max_replicas"], slots)
     limits = tf.cast(request["allowed"], tf.int32) * replicas[:, None]
     order = tf.argsort(tf.reduce_sum(limits, axis=1), stable=True)

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from zoo.core.network import NamedWeightsLayer
 from zoo.core.types import Tensor
 from zoo.problems.placement.readers.profile import Profile
 from zoo.problems.placement.solvers import mixes
@@ -15,7 +16,7 @@ _THRESHOLDS = 4
 
 
 def describe_mix(counts: Tensor, slots: int) -> Tensor:
-    """Each count as a share of the slots, and whether it reaches 1, 2, ...; `[..., mix_size]`."""
+    """Returns each count as a share of the slots, and whether it reaches 1, 2, 3 and 4."""
     reached = tf.clip_by_value(counts[..., None, :] - np.arange(_THRESHOLDS)[:, None], 0.0, 1.0)
     return tf.concat([counts * (2 / slots), *tf.unstack(reached, _THRESHOLDS, axis=-2)], axis=-1)
 
@@ -24,8 +25,8 @@ def mix_size(apps: int) -> int:
     return apps * (_THRESHOLDS + 1)
 
 
-class Throughput(keras.layers.Layer):
-    """From mixes `[..., A]` to the throughput of one container of each app that is present."""
+class Throughput(NamedWeightsLayer):
+    """Maps mixes `[..., A]` to the throughput of one container of each app that is present."""
 
     def __init__(self, apps: int, slots: int, **kwargs: Any):
         super().__init__(**kwargs)
@@ -35,7 +36,7 @@ class Throughput(keras.layers.Layer):
         raise NotImplementedError
 
     def on_host(self) -> Rates:
-        """The present weights' predictions. Ask again after the weights change."""
+        """Returns the predictions for NumPy code. Call it again after the weights change."""
         spec = tf.TensorSpec([None, self.apps])
         # Concrete, because searches make many small calls, and dispatch would be most of each.
         predict = tf.function(self.rates, autograph=False).get_concrete_function(spec)
@@ -46,7 +47,7 @@ class ListedThroughput(Throughput):
     def __init__(self, apps: int, slots: int, **kwargs: Any):
         super().__init__(apps, slots, **kwargs)
         shape = mixes.count_mixes(apps, slots), apps
-        self.table = self.add_weight(shape, "zeros", trainable=False)
+        self.table = self.add_weight(shape, "zeros", trainable=False, name="table")
         self.built = True
 
     def fill(self, profile: Profile) -> None:
@@ -55,7 +56,7 @@ class ListedThroughput(Throughput):
         self.table.assign(table)
 
     def rates(self, counts: Tensor) -> Tensor:
-        """Meaningless for a mix over the slots, which the look-ahead of a full node asks for."""
+        """Looks the mixes up. For one that overfills a node, the result means nothing."""
         totals = tf.cast(tf.minimum(tf.cumsum(counts, axis=-1), self.slots), tf.int32)
         terms = mixes.rank_terms(self.apps, self.slots).astype(np.int32).ravel()
         starts = np.arange(self.apps, dtype=np.int32) * (self.slots + 1)
@@ -63,7 +64,7 @@ class ListedThroughput(Throughput):
 
 
 class FittedThroughput(Throughput):
-    """Several like networks, trained side by side.
+    """Several networks of the same shape, trained side by side.
 
     The first learns from the whole profile and is the one in use. Each other is kept from one
     fold, and exists to measure the error on mixes that were never profiled.
@@ -86,7 +87,7 @@ class FittedThroughput(Throughput):
         return tf.reshape(self._predict(rows, 0), tf.shape(counts))
 
     def rates_by_network(self, counts: Tensor) -> Tensor:
-        """`[M, A]` to `[folds + 1, M, A]`."""
+        """Maps mixes `[M, A]` to every network's rates, `[folds + 1, M, A]`."""
         return self._predict(counts, slice(None))
 
     def _predict(self, counts: Tensor, networks: int | slice) -> Tensor:

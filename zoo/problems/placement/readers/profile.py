@@ -27,15 +27,15 @@ _FOLD_STREAM = 7_010
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    """Each distinct mix once."""
+    """The measured throughputs, with one row for each of M distinct mixes of A apps."""
 
     apps: Sequence[str]
     mixes: np.ndarray
-    """`[M, A]`."""
+    """The number of containers of each app in each mix; `[M, A]`."""
     rates: np.ndarray
-    """Of one container, relative to running alone; NaN if absent or not measured. `[M, A]`."""
+    """One container's throughput relative to running alone, or NaN if not measured; `[M, A]`."""
     folds: np.ndarray
-    """Each mix's part in cross-validation, numbered from 0."""
+    """Each mix's cross-validation fold, numbered from 0."""
 
     @property
     def slots(self) -> int:
@@ -85,7 +85,7 @@ def _is_read(column: str) -> bool:
 
 
 def _with_solo_rows(profile: Profile) -> Profile:
-    """An app alone runs at 1 by definition, so a whole profile need not list that."""
+    """Adds any missing mix of a single container, whose relative throughput is 1 by definition."""
     has_solo = profile.mixes[profile.mixes.sum(axis=1) == 1].any(axis=0)
     solos = np.eye(len(profile.apps), dtype=int)[~has_solo]
     return Profile(
@@ -165,7 +165,7 @@ def _check(cells: Cells, apps: Sequence[str], counts: np.ndarray, rates: np.ndar
 
 
 def _folds(cells: Cells, rows: np.ndarray) -> np.ndarray:
-    """The `fold` column at each mix's first row, or else a random deal."""
+    """Takes each mix's fold from the `fold` column of its first row, or assigns it at random."""
     if "fold" in map(column_key, cells.rows.column_names):
         labels, codes = cells.categories("fold")
         present, folds = np.unique(np.array(labels)[codes[rows]], return_inverse=True)

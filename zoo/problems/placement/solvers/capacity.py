@@ -1,4 +1,4 @@
-"""Whether a batch fits, the floor aside. That is a maximum flow, so the verdict is exact."""
+"""Decides exactly, by maximum flow, whether a batch fits if the throughput floor is ignored."""
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from zoo.problems.placement.instances import Cluster
 
 
 def fit(cluster: Cluster) -> np.ndarray:
-    """Some placement within slots, replica limits and allowed nodes; or a refusal that says why."""
+    """Returns any placement within slots, replica limits and allowed nodes, or raises why not."""
     if fault := solution.broken_node(cluster, cluster.running, None):
         raise UserError(f"{fault}. Running containers are never moved, so relax that constraint.")
     free = cluster.slots - cluster.running.sum(axis=1)
@@ -36,7 +36,7 @@ def fit(cluster: Cluster) -> np.ndarray:
     )
     flow = csgraph.maximum_flow(capacity, 0, apps + nodes + 1)
     if flow.flow_value < wanted:
-        # The apps on the source's side of the minimum cut are those that compete for too little.
+        # The apps on the source side of the minimum cut are the ones competing for too little room.
         reached = csgraph.breadth_first_order((capacity - flow.flow) > 0, 0)[0]
         crowded = np.sort(reached[(reached >= 1) & (reached <= apps)]) - 1
         raise UserError(_explain(cluster, crowded, wanted - flow.flow_value))

@@ -1,8 +1,9 @@
-"""The integer program over mixes: how many nodes of each kind end with each mix.
+"""The integer program over mixes, which chooses how many nodes of each kind end with each mix.
 
-Nodes that run the same containers under the same constraints are of one kind, so an empty cluster
-of any size has one row, plus one per app. The relaxation is solved by column generation. Its
-reduced costs then bound what each unused column could add, which leaves few for HiGHS to branch on.
+A mix is a node's count of containers per app. Nodes of one kind run the same containers under the
+same constraints, so the program for an empty cluster of any size has one row, plus one per app. The
+LP relaxation is solved by column generation. Its reduced costs then bound what each unused column
+could add, which leaves few columns for HiGHS to branch on.
 """
 
 import dataclasses
@@ -30,7 +31,7 @@ class Outcome(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """When to stop: at a time of `time.monotonic`, or repeatably after some branchings."""
+    """When to stop: at a `time.monotonic` deadline, or reproducibly after some branchings."""
 
     deadline: float = np.inf
     branchings: int | None = None
@@ -47,7 +48,7 @@ def is_practical(cluster: Cluster, rates: Rates) -> bool:
 
 
 def most_throughput(cluster: Cluster, rates: Rates, limit: Limit) -> Outcome | None:
-    """The best placement found within the limit, if any."""
+    """Returns the placement with the highest throughput found within `limit`, or None."""
     if time.monotonic() >= limit.deadline:
         return None
     program = _Program.of(cluster, rates)
@@ -55,29 +56,29 @@ def most_throughput(cluster: Cluster, rates: Rates, limit: Limit) -> Outcome | N
 
 
 def most_containers(cluster: Cluster, rates: Rates, limit: Limit) -> Outcome | None:
-    """Places as many as can be placed, whatever their throughput above the floor."""
+    """Places as many containers as possible above the floor, ignoring their total throughput."""
     program = _Program.of(cluster, rates)
     return program.solve(np.zeros_like(program.values), 1.0, limit)
 
 
 def _kinds(cluster: Cluster) -> tuple[np.ndarray, np.ndarray]:
-    """One node of each kind, and every node's kind."""
+    """Groups identical nodes into kinds. Returns one node of each kind, and every node's kind."""
     rows = np.column_stack([cluster.running, cluster.limits, cluster.slots])
     return np.unique(rows, axis=0, return_index=True, return_inverse=True)[1:]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Program:
-    """A column is a kind of node together with a mix that it may end with."""
+    """The integer program. Each column pairs a kind of node with a mix that it may end with."""
 
     cluster: Cluster
     kind_of_node: np.ndarray
     mixes: np.ndarray
     values: np.ndarray
-    """By mix, as is `starved`."""
+    """Each mix's total throughput. `starved` marks the mixes with a container below the floor."""
     starved: np.ndarray
     kind: np.ndarray
-    """By column, as are the next two."""
+    """Each column's kind of node. `mix` and `unchanged` are also indexed by column."""
     mix: np.ndarray
     unchanged: np.ndarray
 
@@ -93,13 +94,13 @@ class _Program:
             fits &= (counts >= least[:, None]) & (counts <= most[:, None].astype(np.int8))
         kind, mix = np.nonzero(fits)
         unchanged = sizes[mix] == running.sum(axis=1)[kind]
-        # So that there is always a solution, a node may stay below the floor, at a penalty.
+        # To keep the program feasible, an unchanged node may stay below the floor, at a penalty.
         kept = unchanged | (shortfalls[mix] == 0)
         columns = kind[kept], mix[kept], unchanged[kept]
         return cls(cluster, kind_of_node, mixes, values, shortfalls > 0, *columns)
 
     def solve(self, values: np.ndarray, penalty: float, limit: Limit) -> Outcome | None:
-        """Maximises the mixes' values, less `penalty` per container unplaced or node starved."""
+        """Maximises the mixes' values, minus `penalty` per unplaced container or starved node."""
         costs = np.where(self.starved, penalty, -values)[self.mix]
         relaxed = self._relax(costs, penalty, limit)
         if relaxed is None:
@@ -111,7 +112,8 @@ class _Program:
         promising = promising[np.argsort(reduced[promising], kind="stable")]
         essential = np.flatnonzero((amounts > 0) | self.unchanged)
         best_cost, best, proved = np.inf, None, False
-        # First round the relaxation down and complete it, which is quick. Then let all of it vary.
+        # Stage 0 rounds the relaxation down and completes it, which is quick. Later stages let
+        # every variable change, over more and more columns.
         stages, searched = (_FIRST_COLUMNS, _FIRST_COLUMNS, _MORE_COLUMNS, _MAX_COLUMNS), -1
         for stage, most in enumerate(stages):
             rounded, count = stage == 0, min(int((reduced < best_cost - bound).sum()), most)
@@ -134,7 +136,7 @@ class _Program:
     def _relax(
         self, costs: np.ndarray, penalty: float, limit: Limit
     ) -> tuple[float, np.ndarray, np.ndarray] | None:
-        """The relaxation's cost; and for every column, its amount and its reduced cost."""
+        """Solves the LP relaxation. Returns its cost, and each column's value and reduced cost."""
         columns, apps = np.flatnonzero(self.unchanged), len(self.cluster.apps)
         first_of_kind = np.searchsorted(self.kind, np.arange(len(columns)))
         while time.monotonic() < limit.deadline:
@@ -174,14 +176,17 @@ class _Program:
             "constraints": optimize.LinearConstraint(matrix, sums, sums),
             "options": limit.highs_options(),
         }
-        # Rounding settles nearly every node, which leaves a small program of any number of columns.
+        # Rounding fixes nearly every node, so the program is small however many columns it has.
         is_small = len(columns) <= _SMALL_PROGRAM or bool(least.any())
         return highs.run("milp", arguments, limit.deadline, is_small)
 
     def _restricted(
         self, columns: np.ndarray, costs: np.ndarray, penalty: float
     ) -> tuple[np.ndarray, sparse.sparray, np.ndarray]:
-        """Costs, matrix and right side for some columns, and one of unplaced containers per app."""
+        """Returns the costs, matrix and right-hand side of the program restricted to `columns`.
+
+        One slack column per app is appended, which counts its unplaced containers.
+        """
         cluster, sizes = self.cluster, np.bincount(self.kind_of_node)
         apps, count = len(cluster.apps), len(columns)
         by_app = sparse.coo_array(self.mixes[self.mix[columns]].T.astype(float))
@@ -195,7 +200,7 @@ class _Program:
         )
 
     def _deal(self, columns: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        """Gives the chosen mixes to the nodes. Columns are sorted by kind."""
+        """Assigns the chosen mixes to nodes of the matching kind. Columns are sorted by kind."""
         chosen = np.repeat(columns, amounts[: len(columns)].round().astype(int))
         chosen = chosen[np.lexsort((-self.mix[chosen], self.kind[chosen]))]
         counts = np.empty_like(self.cluster.running)

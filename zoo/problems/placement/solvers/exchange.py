@@ -1,4 +1,4 @@
-"""Local search, which needs no list of mixes: two nodes trade a container, or one hands one on."""
+"""Local search that swaps or moves containers between two nodes. It needs no list of mixes."""
 
 from collections.abc import Iterable
 
@@ -7,9 +7,9 @@ import numpy as np
 from zoo.problems.placement.instances import Cluster
 from zoo.problems.placement.solvers.rates import Rates
 
-# Per unit of throughput below the floor. It is so large that reaching the floor comes first.
+# The penalty per unit of throughput below the floor. It is large so that the floor comes first.
 _SHORTFALL_COST = 1e6
-# A round looks at a random part of a large cluster, so that it stays short.
+# In a large cluster, a round examines only a random subset of the nodes, so that it stays short.
 _ROUND_SIZE = 200_000
 
 
@@ -33,7 +33,7 @@ def improve(
 def shake(
     cluster: Cluster, counts: np.ndarray, rates: Rates, rng: np.random.Generator
 ) -> np.ndarray:
-    """Random trades between a few nodes, to leave a local optimum. They may break the floor."""
+    """Makes random trades among a few nodes to escape a local optimum. They may break the floor."""
     counts = counts.copy()
     for _ in range(2):
         chosen = rng.permutation(len(counts))[: rng.integers(2, 9)]
@@ -51,12 +51,12 @@ def _trade(counts: np.ndarray, nodes: np.ndarray, changes: np.ndarray) -> bool:
 
 
 def _one_hot(apps: int) -> np.ndarray:
-    """`[A + 1, A]`; the last row stands for no container."""
+    """Returns a one-hot row per app, and a last row of zeros for "no container"; `[A + 1, A]`."""
     return np.eye(apps + 1, apps, dtype=int)
 
 
 def _changes(cluster: Cluster, counts: np.ndarray, nodes: np.ndarray, rates: Rates) -> np.ndarray:
-    """What each node gains by giving one app and taking another; `[nodes, A + 1, A + 1]`."""
+    """Returns each node's gain from giving one app and taking another; `[nodes, A + 1, A + 1]`."""
 
     def worth(mixes: np.ndarray) -> np.ndarray:
         values, shortfalls = rates.value(mixes, cluster.min_throughput)
@@ -75,11 +75,12 @@ def _changes(cluster: Cluster, counts: np.ndarray, nodes: np.ndarray, rates: Rat
 
 
 def _best_trades(changes: np.ndarray) -> list[tuple[int, int, int]]:
-    """Helpful trades in which no node takes part twice, as each side's node, given and taken."""
+    """Returns improving trades on disjoint nodes, as (node, app given, app taken) for each side."""
     offers = []
     keenest = np.argsort(-changes, axis=0, kind="stable")
     ranked = np.take_along_axis(changes, keenest, axis=0)
-    # The k-th keenest on one side meets the k-th on the other; or the next, if they are one node.
+    # Pair the node with the k-th largest gain on one side with the k-th on the other, and also with
+    # the next, in case those two are the same node.
     for shift in (0, 1):
         gains = ranked[: len(ranked) - shift] + ranked.swapaxes(1, 2)[shift:]
         rank, given, taken = np.nonzero(gains > 1e-6)

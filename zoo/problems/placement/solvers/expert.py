@@ -1,4 +1,4 @@
-"""Good placements to imitate, found quickly and repeatably."""
+"""The expert for imitation learning, which finds good placements quickly and reproducibly."""
 
 import numpy as np
 
@@ -6,13 +6,13 @@ from zoo.problems.placement.instances import Cluster
 from zoo.problems.placement.solvers import exact, exchange, mixes, rules
 from zoo.problems.placement.solvers.rates import Rates
 
-# Past this, thousands of integer programs would take longer than all the rest of training.
+# With more mixes, solving thousands of integer programs would outlast the rest of training.
 _MOST_MIXES = 30_000
 _TRADING_ROUNDS = 8
 
 
 def place_well(cluster: Cluster, rates: Rates) -> np.ndarray:
-    """The nodes' mixes, without the containers that found no node."""
+    """Returns the nodes' mixes in a good placement, omitting containers that fit on no node."""
     if mixes.count_mixes(rates.apps, rates.slots) <= _MOST_MIXES:
         found = exact.most_throughput(cluster, rates, exact.Limit(branchings=1, only_rounding=True))
         if found:
@@ -22,7 +22,10 @@ def place_well(cluster: Cluster, rates: Rates) -> np.ndarray:
 
 
 def as_actions(cluster: Cluster, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A node per container. Each node gets its first of an app before any gets its second."""
+    """Converts a placement to a sequence of actions: the node for each container.
+
+    Every node gets its first container of an app before any node gets its second.
+    """
     actions = []
     for added in (counts - cluster.running).T[cluster.app_order]:
         nodes = np.repeat(np.arange(len(added)), added)

@@ -1,4 +1,4 @@
-"""Running HiGHS so that a deadline is kept and Ctrl-C is heard.
+"""Runs the HiGHS solver so that it keeps a deadline and responds to Ctrl-C.
 
 HiGHS cannot be interrupted, and on a large integer program it overruns its own time limit by many
 seconds. So only short runs happen in this process, and the others in a child that can be ended.
@@ -20,10 +20,13 @@ from zoo.files import muting
 _SECONDS_IN_PROCESS = 0.8
 # A child spends about half of this on importing SciPy.
 _LEAST_SECONDS_FOR_A_CHILD = 1.0
-# Of its time, a child keeps this share for handing back its best solution.
+# A child reserves this share of its time for returning its best solution.
 _CHILD_MARGIN = 0.1
 _CHILD = Path(__file__).with_name("highs_child.py")
 _TIME_LIMIT_REACHED = "Time limit reached"
+# The HiGHS in SciPy 1.17 prints this, even with its log off, when it repairs an integer solution
+# that turns out to be slightly infeasible once presolve is undone.
+_DEBUGGING_LINE = rb"HighsMipSolverData::.*\n"
 
 
 def run(
@@ -36,8 +39,7 @@ def run(
     result, left = None, deadline - time.monotonic()
     if is_small and left > 0:
         options = arguments.get("options", {}) | {"time_limit": min(left, _SECONDS_IN_PROCESS)}
-        # Some builds of HiGHS print a line of debugging, whatever they are told.
-        with muting.standard_output():
+        with muting.dropping(_DEBUGGING_LINE):
             result = getattr(optimize, solver)(**arguments | {"options": options})
         if _TIME_LIMIT_REACHED not in result.message:
             return result

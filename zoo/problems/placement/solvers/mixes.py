@@ -1,4 +1,4 @@
-"""Listing the mixes that a node can hold: counts per app that sum to at most its slots."""
+"""Enumerates the mixes that a node can hold: counts per app that sum to at most its slots."""
 
 import math
 
@@ -8,7 +8,7 @@ _MOST_LISTED = 200_000
 
 
 def count_mixes(apps: int, slots: int) -> int:
-    """The empty one included."""
+    """Returns the number of possible mixes, including the empty one."""
     return math.comb(apps + slots, slots)
 
 
@@ -17,7 +17,7 @@ def can_list(apps: int, slots: int) -> bool:
 
 
 def list_mixes(apps: int, slots: int) -> np.ndarray:
-    """All of them, `[M, A]`, each at the position that `rank` gives it."""
+    """Returns all mixes, `[M, A]`, each at the index that `rank` gives it."""
     mixes = np.zeros((1, 0), np.int8)
     for _ in range(apps):
         choices = slots + 1 - mixes.sum(axis=1)
@@ -27,9 +27,10 @@ def list_mixes(apps: int, slots: int) -> np.ndarray:
 
 
 def rank_terms(apps: int, slots: int) -> np.ndarray:
-    """`[A, slots + 1]`. A mix's rank is the sum over apps a of `terms[a, sum(mix[: a + 1])]`.
+    """Returns the table `terms`, `[A, slots + 1]`, from which `rank` is computed.
 
-    This is the combinatorial number system, applied to the bars of "stars and bars".
+    A mix's rank is the sum over apps a of `terms[a, sum(mix[: a + 1])]`. This is the combinatorial
+    number system, applied to the bars of "stars and bars".
     """
     return np.array(
         [[math.comb(total + app, app + 1) for total in range(slots + 1)] for app in range(apps)]
@@ -37,7 +38,7 @@ def rank_terms(apps: int, slots: int) -> np.ndarray:
 
 
 def rank(mixes: np.ndarray, slots: int) -> np.ndarray:
-    """Numbers the mixes `[..., A]` from 0 without gaps."""
+    """Returns a unique index for each mix in `[..., A]`, counting from 0 without gaps."""
     ranks, totals = np.zeros((2, *mixes.shape[:-1]), int)
     for app, terms in enumerate(rank_terms(mixes.shape[-1], slots)):
         totals += mixes[..., app]

@@ -1,4 +1,4 @@
-"""A throughput model as NumPy code sees it."""
+"""A NumPy interface to the throughput model, for the solvers."""
 
 import functools
 from collections.abc import Callable
@@ -11,35 +11,35 @@ _CHUNK = 50_000
 
 
 class Rates:
-    """The throughput of one container of each app, in any mix; 0 for an app that is absent."""
+    """Predicts the throughput of one container of each app in a mix; 0 for an absent app."""
 
     def __init__(self, predict: Callable[[np.ndarray], np.ndarray], apps: int, slots: int):
         self._predict, self.apps, self.slots = predict, apps, slots
         self.can_list = mixes.can_list(apps, slots)
 
     def __call__(self, counts: np.ndarray) -> np.ndarray:
-        """`[..., A]` to `[..., A]`."""
+        """Maps mixes `[..., A]` to each app's throughput per container, `[..., A]`."""
         if self.can_list:
             return self.listed[1][mixes.rank(counts, self.slots)]
         return self._predicted(counts.reshape(-1, self.apps)).reshape(counts.shape)
 
     def value(self, counts: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
-        """As `totals`."""
+        """Returns each mix's total throughput, and its total shortfall below `floor`."""
         return totals(counts, self(counts), floor)
 
     @functools.cached_property
     def listed(self) -> tuple[np.ndarray, np.ndarray]:
-        """Every mix and its rates."""
+        """Every possible mix and its rates, both `[M, A]`."""
         listed = mixes.list_mixes(self.apps, self.slots)
         return listed, self._predicted(listed)
 
     def _predicted(self, counts: np.ndarray) -> np.ndarray:
         chunks = np.split(counts.astype(np.float32), range(_CHUNK, len(counts), _CHUNK))
         rates = np.concatenate([self._predict(chunk) for chunk in chunks])
-        # Undoes float32, so that a measured 0.7 meets a floor of 0.7.
+        # Round away float32 error, so that a measured 0.7 meets a floor of 0.7.
         return rates.astype(float).round(6)
 
 
 def totals(counts: np.ndarray, rates: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each mix's total throughput, and how far its containers are below the floor in all."""
+    """Returns each mix's total throughput, and its containers' total shortfall below `floor`."""
     return (counts * rates).sum(axis=-1), (counts * (floor - rates).clip(0)).sum(axis=-1)

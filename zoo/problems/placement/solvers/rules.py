@@ -1,4 +1,4 @@
-"""The classical rules. Each returns the nodes' mixes, without the containers it had no node for."""
+"""The classical rules. Each returns the nodes' mixes, omitting containers that fit nowhere."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ def round_robin(cluster: Cluster, rates: Rates) -> np.ndarray:
 
 
 def deal_in_turn(cluster: Cluster, rates: Rates) -> Iterator[tuple[int, int, float]]:
-    """Round robin's decisions, as node, app and gain."""
+    """Yields round robin's decisions, as (node, app, gain in throughput)."""
     counts, start = cluster.running.copy(), 0
     for app in cluster.app_order:
         gains, room = _ladders(cluster, counts, app, rates)
@@ -38,8 +38,8 @@ def greedy(cluster: Cluster, rates: Rates) -> np.ndarray:
     counts = cluster.running.copy()
     for app in cluster.app_order:
         gains, room = _ladders(cluster, counts, app, rates)
-        # A node takes a container only after those before it, so each is ranked by the worst gain
-        # on the way to it. One sort then gives the order in which they would be chosen.
+        # A node's k-th container can only follow its earlier ones, so rank it by the worst gain up
+        # to it. A single sort then gives the order in which the greedy rule would choose them.
         costs = np.maximum.accumulate((-gains / _GAIN_UNIT).round(), axis=1)
         nodes, rungs = np.nonzero(np.arange(gains.shape[1]) < room[:, None])
         chosen = np.argsort(costs[nodes, rungs], kind="stable")[: cluster.containers[app]]
@@ -50,7 +50,7 @@ def greedy(cluster: Cluster, rates: Rates) -> np.ndarray:
 def _ladders(
     cluster: Cluster, counts: np.ndarray, app: int, rates: Rates
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What each further container of the app gains on each node, and how many the node may take."""
+    """Returns each node's gain from each further container of `app`, and how many it may take."""
     free, below_limit = cluster.slots - counts.sum(axis=1), cluster.limits[:, app] - counts[:, app]
     room = np.minimum(free, below_limit).clip(0, cluster.containers[app])
     # A large cluster has far fewer distinct mixes than nodes, so each is valued only once.

@@ -1,4 +1,4 @@
-"""Turning any method's attempt into an answer that keeps every constraint, or a true refusal."""
+"""Turns any method's attempt into an answer that meets every constraint, or explains why not."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -15,21 +15,21 @@ from zoo.problems.placement.solvers import capacity, exact, exchange, rules
 from zoo.problems.placement.solvers.rates import Rates
 
 Placer = Callable[[Cluster], np.ndarray]
-"""Returns the nodes' mixes, less any containers that it found no node for."""
+"""Returns the nodes' mixes, omitting any containers that it found no node for."""
 
-# Whatever the budget, this long may go into finding a first valid placement or ruling one out.
+# Even with a smaller budget, finding a valid placement or ruling one out may take this long.
 _RESCUE_SECONDS = 20.0
 _RESCUE_RESTARTS = 300
 _BRANCHINGS_PER_ROUND = 200
-# Of the time limit, what is kept for trading when the program proves nothing.
+# The share of the time limit reserved for local search, in case the integer program ends unproved.
 _TRADING_SHARE = 0.2
-# The network's speed. It gets its pass only if there is time left for all of it.
+# The policy's approximate speed. It runs only if there is time left for a whole pass.
 _CONTAINERS_PER_SECOND = 4_000
 _WRITING_SECONDS_PER_NODE = 6e-6
 
 
 def in_one_pass(place: Placer, rates: Rates) -> Method:
-    """If the pass gets stuck, search answers instead, and `stuck` says how far the pass came."""
+    """Wraps `place` as a method. If it gets stuck, search answers and `stuck` records its score."""
 
     def method(cluster: Cluster, budget: Budget) -> Json:
         counts = place(cluster)
@@ -47,16 +47,17 @@ def in_one_pass(place: Placer, rates: Rates) -> Method:
 def with_search(
     place: Placer | None, rates: Rates, use_program: bool = True, start_up: float = 0.0
 ) -> Method:
-    """The integer program where it is practical; unless that ends in a proof, trades as well.
+    """Returns a method that runs the integer program if practical, and then local search.
 
-    `start_up` is the seconds that `place` may need before it places anything.
+    Local search is skipped if the program proves its placement optimal. `start_up` is the time in
+    seconds that `place` may need before it places anything.
     """
-    rates(np.zeros((1, rates.apps), int))  # Lists the mixes, so that no time limit pays for it.
+    rates(np.zeros((1, rates.apps), int))  # List the mixes now, outside any time limit.
 
     def method(cluster: Cluster, budget: Budget) -> Json:
         writing = _WRITING_SECONDS_PER_NODE * len(cluster.slots)
         deadline = time.monotonic() + budget.time_limit - writing
-        # The first answer comes first, so that the rest can use exactly the time that is left.
+        # Get a greedy answer first, so that the later stages can use all the time that is left.
         attempts = [rules.greedy(cluster, rates)]
         if use_program and exact.is_practical(cluster, rates):
             found = exact.most_throughput(cluster, rates, _limit(budget, deadline))
@@ -80,7 +81,7 @@ def with_search(
 
 
 def _rounds_until(deadline: float) -> Iterator[None]:
-    """Starts no round that would end late if it took as long as the one before."""
+    """Yields rounds while another as long as the last would still end before `deadline`."""
     before = now = time.monotonic()
     while now + (now - before) < deadline:
         yield
@@ -98,7 +99,7 @@ def _limit(budget: Budget, deadline: float) -> exact.Limit:
 
 
 def _rescue(cluster: Cluster, rates: Rates, budget: Budget) -> np.ndarray:
-    """Any valid placement. A batch is refused as impossible only when that has been proved."""
+    """Finds any valid placement. A batch is reported as impossible only if that is proved."""
     seconds = max(_RESCUE_SECONDS, budget.time_limit)
     rounds, deadline = Budget(seconds).rounds(), time.monotonic() + seconds
     with text.naming(cluster.source):

@@ -1,4 +1,4 @@
-"""What a routing run learns from: generated missions, or variations of the user's."""
+"""Training data for routing: generated missions, or variations of the user's."""
 
 import dataclasses
 
@@ -31,12 +31,13 @@ _HELD_OUT_SHARE, _FEWEST_TO_HOLD_OUT = 0.2, 5
 
 @gin.register(module="zoo.routing")
 class RoutingData(TrainingData):
-    """Batches of one of the mix's sizes. A user's mission gives random subsets of its tasks.
+    """Draws batches of generated missions, or of random subsets of the tasks in the user's.
 
     Args:
-        setup: Without missions, `--vehicles` and its fellow flags narrow what is generated.
-        mix: What generated missions look like otherwise.
-        validation_missions: How many to validate on.
+        setup: The run's missions and options. If it has no missions, `--vehicles`, `--speeds` and
+            `--open_routes` can fix the fleet of the generated ones.
+        mix: The distribution of generated missions. Its `sizes` also cap the subsets of tasks.
+        validation_missions: The number of missions to validate on.
     """
 
     def __init__(self, setup: Setup, mix: MissionMix | None = None, validation_missions: int = 256):

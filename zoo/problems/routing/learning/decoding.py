@@ -1,4 +1,4 @@
-"""From one mission's distances to its routes, inside the graph."""
+"""Decodes one mission's routes from its distance matrix, inside the TensorFlow graph."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from zoo.problems.routing.learning.tensors import Unarranged, arrange
 
 
 def compile_router(policy: Policy) -> Callable[..., dict[str, Tensor]]:
-    """From `Mission.legs`, speeds, `has_end`, samples and a seed to the routes and their times."""
+    """Returns a function from (legs, speeds, has_end, samples, seed) to routes and their times."""
     inputs = [([None, None], tf.float64), ([None], tf.float64), ([None], tf.bool)]
     inputs += [([], tf.int32)] * 2
 
@@ -35,7 +35,7 @@ def compile_router(policy: Policy) -> Callable[..., dict[str, Tensor]]:
 def _decode(
     policy: Policy, legs: Tensor, speeds: Tensor, has_end: Tensor, samples: Tensor, seed: Tensor
 ) -> dict[str, Tensor]:
-    """The best of one greedy pass and `samples - 1` sampled ones, timed in float64."""
+    """Returns the best of one greedy rollout and `samples - 1` sampled ones, timed in float64."""
     vehicles = tf.size(speeds)
     tasks = tf.shape(legs)[0] - 2 * vehicles
     given = Unarranged(
@@ -50,7 +50,7 @@ def _decode(
     played, _ = rollout.play_greedily(
         policy, RoutingSimulator(), mission, keys, sampled=tf.range(samples) > 0
     )
-    # Among equally long ones, the least total time.
+    # Break ties in the longest time by the total time.
     cost = tf.reduce_max(played.duration, axis=-1) + 1e-4 * tf.reduce_mean(played.duration, axis=-1)
     best = loops.gather_rollouts(played, tf.argmin(cost, axis=1))
     owner, rank, following = best.owner[0], best.rank[0], best.following[0]

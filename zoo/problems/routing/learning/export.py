@@ -1,4 +1,4 @@
-"""The export's signatures: points or a matrix in, routes and their times out."""
+"""The export's signatures, which map points or a distance matrix to routes and their times."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from zoo.problems.routing.learning import requests
 from zoo.problems.routing.learning.decoding import compile_router
 
 MAX_WORK = MAX_TASKS * MAX_VEHICLES
-"""Of samples times tasks times vehicles, which the memory of a row grows with."""
+"""The limit on samples * tasks * vehicles, since a row's memory grows with that product."""
 
 _SHARED = rows.specs(
     task_count=((), tf.int32),
@@ -128,7 +128,7 @@ def _answer(
         legs = distances() * tf.cast(is_place, tf.float64)
         found = route(legs, cut["speeds"], cut["has_end"], row["samples"], row["seed"])
         there, back = legs[tasks:-vehicles, :tasks], tf.transpose(legs[:tasks, -vehicles:])
-        if not is_metric:  # A way through other tasks may be shorter than the direct one.
+        if not is_metric:  # A path through other tasks may be shorter than the direct leg.
             there, back = (
                 _at_least(there, legs[:tasks, :tasks]),
                 _at_least(back, tf.transpose(legs[:tasks, :tasks])),
@@ -148,7 +148,7 @@ def _answer(
 
 
 def _at_least(first_legs: Tensor, between: Tensor) -> Tensor:
-    """For each task, the shortest way from any of the vehicles, by Bellman and Ford."""
+    """Returns each task's shortest-path distance from the nearest vehicle, by Bellman-Ford."""
 
     def relax(ways: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
         shorter = tf.minimum(ways, tf.reduce_min(ways[:, None] + between, axis=0))

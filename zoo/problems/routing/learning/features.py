@@ -1,6 +1,6 @@
-"""What the network sees of one insertion: its effect now, and on the tasks that are still to come.
+"""Features of a candidate insertion: its immediate effect, and its effect on later tasks.
 
-All of it follows from distances, so no flip, turn or change of unit alters it.
+They use only relative distances, so reflecting, rotating or rescaling the map does not change them.
 """
 
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from zoo.core.types import Tensor
 from zoo.problems.routing.learning.tensors import WORK_PER_RADIUS, Missions
 
 CHOICES = 2
-"""How many of its legs each vehicle offers."""
+"""The number of candidate legs per vehicle: those where the task is cheapest to insert."""
 CANDIDATE_SIZE = 37
 
 
 class Candidates(NamedTuple):
-    """The legs on offer; `[B, R, M, CHOICES]`. Lengths are distances."""
+    """The legs where the task may be inserted; `[B, R, M, CHOICES]`. Lengths are not times."""
 
     legal: Tensor
     into: Tensor
@@ -25,20 +25,20 @@ class Candidates(NamedTuple):
     is_first: Tensor
     is_last: Tensor
     detour: Tensor
-    """`State.detour` of the vehicle if it took the task here; `[B, R, M, CHOICES, N]`."""
+    """The vehicle's `State.detour` after inserting the task here; `[B, R, M, CHOICES, N]`."""
 
 
 class View(NamedTuple):
     task: Tensor
     candidates: Tensor
-    """`[B, R, M, CHOICES, CANDIDATE_SIZE]`. The first feature is the insertion rule's cost."""
+    """Features; `[B, R, M, CHOICES, CANDIDATE_SIZE]`. The first is the insertion rule's cost."""
     legal: Tensor
     claims: Tensor
-    """The share of each later task that is likely to fall to each vehicle; `[B, R, M, N]`."""
+    """A soft estimate of which vehicle will serve each later task; `[B, R, M, N]`."""
 
 
 class _Moment:
-    """The fleet before one insertion. Tensors broadcast to `[B, R, M, CHOICES]`."""
+    """Statistics of the fleet before one insertion. Tensors broadcast to `[B, R, M, CHOICES]`."""
 
     def __init__(self, instance: Missions, task: Tensor, duration: Tensor):
         self.speed = instance.speed[:, None, :, None]
@@ -49,13 +49,13 @@ class _Moment:
         self.radius = tf.maximum(radius, 1e-4)[:, None, None, None]
         is_later = tf.range(instance.size[0]) > task
         self.later = tf.where(is_later, instance.radius, 0.0)[:, None, None, None]
-        """The radii of the tasks to come, on a last axis."""
+        """The `Missions.radius` of each later task, on an extra last axis; 0 for the others."""
         self.work_left = WORK_PER_RADIUS * _over_tasks(self.later) / self.fleet_speed
         self.duration = duration[..., None]
         self.longest, self.mean = self.fleet_max(self.duration), self.fleet_mean(self.duration)
         self.reach = tf.reduce_max(instance.reach, axis=1)[:, None, None, None]
         self.target = tf.maximum(tf.maximum(self.longest, self.reach), self.mean + self.work_left)
-        """The longest time to hope for."""
+        """An optimistic estimate of the longest route's final time."""
 
     def fleet_mean(self, values: Tensor) -> Tensor:
         return tf.reduce_sum(values * self.pace, axis=2, keepdims=True) / self.fleet_speed
@@ -65,13 +65,13 @@ class _Moment:
 
 
 class _Outlook(NamedTuple):
-    """The tasks to come, on a last axis, as things stand and after taking each candidate."""
+    """Estimates for each later task (last axis), now and after each candidate insertion."""
 
     detour: Tensor
     claim: Tensor
     claim_after: Tensor
     soonest: Tensor
-    """The least time in which any vehicle could do its route and that task."""
+    """The earliest time at which any vehicle could finish its route with that task added."""
     soonest_after: Tensor
 
 
@@ -132,7 +132,7 @@ def _look_ahead(now: _Moment, detour: Tensor, detour_after: Tensor, after: Tenso
     radius, speed = now.radius[..., None], now.speed[..., None]
 
     def pull(way_round: Tensor, finish: Tensor) -> Tensor:
-        """A later task leans to vehicles that pass near it and have time for it."""
+        """Scores how strongly vehicles attract later tasks, by being near and having time left."""
         cost = way_round + 2 * tf.nn.relu(finish - now.target[..., None])
         closeness = radius / (cost + 0.5 * now.later + 0.02 * radius)
         return now.pace[..., None] * closeness * closeness * closeness + 1e-20
@@ -157,7 +157,7 @@ def _look_ahead(now: _Moment, detour: Tensor, detour_after: Tensor, after: Tenso
 def _of_later_tasks(
     now: _Moment, outlook: _Outlook, detour_after: Tensor, after: Tensor
 ) -> list[Tensor]:
-    # The next few tasks are the coarse ones, whose detours the finer ones will share.
+    # Weight the next few tasks most: they are far apart, and later ones will share their detours.
     weight = tf.minimum(tf.square(now.later / now.radius[..., None]), 1.0)
     load, load_after = (
         WORK_PER_RADIUS * _over_tasks(claim * now.later) / now.speed
@@ -197,7 +197,7 @@ def _of_later_tasks(
 
 
 def _slack(now: _Moment) -> Tensor:
-    """About the imbalance that the tasks to come can still even out."""
+    """Estimates how much imbalance between routes the remaining tasks can still even out."""
     return now.radius + 0.25 * now.work_left
 
 
@@ -206,6 +206,6 @@ def _over_tasks(values: Tensor) -> Tensor:
 
 
 def _squash(x: Tensor) -> Tensor:
-    """About x near 0, and its square root far out, so that no mission gives wild inputs."""
+    """Compresses outliers: the result is about x near 0, and the signed square root far from it."""
     x = tf.clip_by_value(x, -100.0, 100.0)
     return x * tf.math.rsqrt(1 + tf.abs(x))

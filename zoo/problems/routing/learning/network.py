@@ -1,6 +1,6 @@
 """The network: tasks and vehicles are encoded once, and a pointer picks a leg for each task."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gin
 import keras
@@ -26,18 +26,18 @@ class Encoding(NamedTuple):
     vehicles: Tensor
     keys: Tensor
     values: Tensor
-    """With `keys`, the tasks as the decoder's vehicles attend to them."""
+    """The keys and values through which the decoder's vehicles attend to the tasks."""
 
 
 @gin.register(module="zoo.routing")
 @keras.saving.register_keras_serializable(package="zoo")
 class RoutingPolicy(Policy):
-    """Serves any numbers of tasks and vehicles.
+    """Builds routes by inserting one task at a time, for any numbers of tasks and vehicles.
 
     Args:
-        width: Of the decoder's hidden layers.
-        encoder_width: Of a task's or a vehicle's embedding.
-        attends: Without attention, the decoder has only the features and plain embeddings.
+        width: The size of the decoder's hidden layers.
+        encoder_width: The size of a task's or a vehicle's embedding.
+        attends: Whether to use attention. Without it, the decoder sees only plain embeddings.
         rule_prior: The weight of an insertion rule. With 1, the untrained policy is that rule.
     """
 
@@ -47,29 +47,32 @@ class RoutingPolicy(Policy):
         encoder_width: int = 16,
         attends: bool = True,
         rule_prior: float = 1.0,
+        **kwargs: Any,
     ):
-        super().__init__()
+        super().__init__(**kwargs)
         require_counts("RoutingPolicy", width=width, encoder_width=encoder_width)
         require(encoder_width % _HEADS == 0, "RoutingPolicy.encoder_width must be even.")
         self.width, self.encoder_width = width, encoder_width
         self.attends, self.rule_prior = attends, rule_prior
-        self.task_encoder = MLP(4, encoder_width, encoder_width)
-        self.vehicle_encoder = MLP(4, encoder_width, encoder_width)
-        self.from_task, self.from_vehicle = (MLP(encoder_width, width) for _ in range(2))
+        self.task_encoder = MLP(4, encoder_width, encoder_width, name="task_encoder")
+        self.vehicle_encoder = MLP(4, encoder_width, encoder_width, name="vehicle_encoder")
+        self.from_task = MLP(encoder_width, width, name="from_task")
+        self.from_vehicle = MLP(encoder_width, width, name="from_vehicle")
         if attends:
-            self.block = RelationalBlock(encoder_width, _HEADS, _RELATIONS)
-            self.key_value = MLP(encoder_width, 2 * _GLIMPSE_SIZE)
-            self.ask = MLP(width, _GLIMPSE_SIZE)
-            self.from_glimpse = MLP(_GLIMPSE_SIZE, width)
-        self.candidate = MLP(CANDIDATE_SIZE, width)
-        self.mix, self.fleet = MLP(width, width), MLP(2 * width, width)
-        self.key = MLP(width, width // 2 + 1)
-        self.query = MLP(2 * width, width // 2 + 1, starts_at_zero=True)
-        self.built = True
+            self.block = RelationalBlock(encoder_width, _HEADS, _RELATIONS, name="block")
+            self.key_value = MLP(encoder_width, 2 * _GLIMPSE_SIZE, name="key_value")
+            self.ask = MLP(width, _GLIMPSE_SIZE, name="ask")
+            self.from_glimpse = MLP(_GLIMPSE_SIZE, width, name="from_glimpse")
+        self.candidate = MLP(CANDIDATE_SIZE, width, name="candidate")
+        self.mix = MLP(width, width, name="mix")
+        self.fleet = MLP(2 * width, width, name="fleet")
+        self.key = MLP(width, width // 2 + 1, name="key")
+        self.query = MLP(2 * width, width // 2 + 1, starts_at_zero=True, name="query")
+        self.finish_building()
 
     def get_config(self) -> Json:
         names = "width", "encoder_width", "attends", "rule_prior"
-        return {name: getattr(self, name) for name in names}
+        return super().get_config() | {name: getattr(self, name) for name in names}
 
     def encode(self, instance: Missions) -> Encoding:
         tasks = self.task_encoder(_task_features(instance))
@@ -101,7 +104,7 @@ class RoutingPolicy(Policy):
         return Decision(MaskedCategorical(logits, legal), tf.zeros_like(count[..., 0])), memory
 
     def score(self, encoding: Nest, observations: View, actions: Tensor, memory: Nest) -> Scores:
-        """With no memory, every step can pass for a rollout of its own."""
+        """Scores all steps in one pass. With no memory, each can be treated as a rollout."""
         shape = tf.shape(actions)
 
         def merged(x: Tensor) -> Tensor:
@@ -137,7 +140,7 @@ def _vehicle_features(instance: Missions) -> Tensor:
 
 
 def _relations(instance: Missions) -> Tensor:
-    """Between the tasks and starts, `[B, N + M, N + M]`. Vehicles see only the coarse tasks."""
+    """Relates the tasks and starts, `[B, N + M, N + M]`. Vehicles see only the coarse tasks."""
     tasks, vehicles = instance.size
     radius = tf.pad(instance.radius, [[0, 0], [0, vehicles]])
     apart = instance.legs[:, : tasks + vehicles, : tasks + vehicles]

@@ -1,4 +1,4 @@
-"""Missions as the export's inputs, and its replies as answers. This needs no TensorFlow."""
+"""Converts missions to export requests, and replies to answers, without TensorFlow."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,7 @@
-"""Building routes by insertion. Tasks come in a fixed order, and each picks a leg to split.
+"""The batched simulator, which inserts tasks in a fixed order, each into a leg of some route.
 
-A slot is a task or a start, and names the leg that leaves it. An action is one of a vehicle's
-`CHOICES` cheapest slots. Every slot is allowed, so every rollout is feasible.
+A slot is a task or a start, and identifies the leg that leaves it. An action picks one of a
+vehicle's `CHOICES` cheapest slots. Any insertion gives valid routes, so every rollout is feasible.
 """
 
 from typing import NamedTuple
@@ -21,20 +21,20 @@ class State(NamedTuple):
     time: Tensor
     """The task to insert, which is the same for all rollouts."""
     following: Tensor
-    """By slot, as are the next three: the node that its leg leads to."""
+    """The node each slot's leg leads to; `[B, R, N + M]`, like `length`, `owner` and `rank`."""
     length: Tensor
     owner: Tensor
-    """-1 for a task that has no vehicle yet."""
+    """The vehicle that each slot belongs to, or -1 for a task that is not inserted yet."""
     rank: Tensor
-    """0 for a start, 1 for the first task of a route."""
+    """Each slot's position in its route: 0 for the start, 1 for the first task."""
     duration: Tensor
-    """Of each vehicle's route; `[B, R, M]`."""
+    """The travel time of each vehicle's route; `[B, R, M]`."""
     detour: Tensor
-    """The shortest way round to each task from a leg that the vehicle has had; `[B, R, M, N]`."""
+    """The shortest detour to each task from any leg the vehicle has had so far; `[B, R, M, N]`."""
 
 
 class RoutingSimulator(Simulator):
-    """The only reward comes at the end: minus the longest time, in the unit of `Missions`."""
+    """The only reward is at the last step: minus the longest route's time, in `Missions.unit`."""
 
     def horizon(self, instance: Missions) -> Tensor:
         return instance.size[0]
@@ -69,7 +69,7 @@ class RoutingSimulator(Simulator):
         slot, exists = _cheapest(instance, state, extra)
         following = _at(state.following, slot)
         is_used = state.following[..., tasks:] < tasks
-        # Of unused vehicles that are alike, only the first is offered.
+        # Among identical unused vehicles, only the first is a legal choice.
         is_spare = tf.reduce_any(instance.earlier_twins[:, None] & ~is_used[:, :, None], axis=-1)
         is_offered = instance.is_vehicle[:, None] & (is_used | ~is_spare)
         candidates = Candidates(
@@ -124,7 +124,7 @@ def _task(instance: Missions, state: State) -> Tensor:
 
 
 def _splits(instance: Missions, state: State) -> tuple[Tensor, Tensor, Tensor]:
-    """By slot: the distance to the task, from it onward, and what that adds to the route."""
+    """Returns, for each slot, the distances to and from the task, and the length it would add."""
     task, slots = _task(instance, state), sum(instance.size)
     onward = tf.gather(tf.gather(instance.legs, task, axis=1), state.following, batch_dims=1)
     into = tf.gather(instance.legs_back, task, axis=1)[:, None, :slots] + tf.zeros_like(onward)
@@ -132,13 +132,13 @@ def _splits(instance: Missions, state: State) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _cheapest(instance: Missions, state: State, extra: Tensor) -> tuple[Tensor, Tensor]:
-    """Each vehicle's cheapest slots, and whether it has that many; `[B, R, M, CHOICES]`."""
+    """Returns each vehicle's cheapest slots, and which of them exist; `[B, R, M, CHOICES]`."""
     is_own = state.owner[:, :, None] == tf.range(instance.size[1])[:, None]
     cost, slots, exists = tf.where(is_own, extra[:, :, None], _NEVER), [], []
     index = tf.range(sum(instance.size))
     for _ in range(CHOICES):
         least = tf.reduce_min(cost, axis=-1, keepdims=True)
-        # Rounding must not decide between equal costs, or a turned map would get other routes.
+        # Rounding must not break ties, or a rotated map would get different routes.
         slot = tf.reduce_max(tf.where(cost <= least + 1e-6, index, 0), axis=-1, keepdims=True)
         cost = tf.where(index == slot, _NEVER, cost)
         slots.append(slot)
@@ -147,7 +147,7 @@ def _cheapest(instance: Missions, state: State, extra: Tensor) -> tuple[Tensor, 
 
 
 def _detours(instance: Missions, task: Tensor, slot: Tensor, following: Tensor) -> Tensor:
-    """The shortest way round to each task from the two legs that splitting each slot would make."""
+    """Returns the shortest detour to each task from the two legs that each insertion creates."""
     tasks = instance.size[0]
     from_slot = tf.gather(instance.legs, slot, batch_dims=1)
     to_following = tf.gather(instance.legs_back, following, batch_dims=1)

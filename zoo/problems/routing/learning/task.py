@@ -1,18 +1,26 @@
-"""The ways to answer a mission with the network."""
+"""Routing's learned methods and its export."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import tensorflow as tf
 
-from zoo.core import interruptible
-from zoo.core.policy import Policy
-from zoo.core.problem import Budget, LearnedMethods, Method, predictor
-from zoo.core.types import Json
+from zoo.core import interruptible, rollout
+from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
+from zoo.core.task import LearnedMethods, Task
+from zoo.core.types import Json, Nest
 from zoo.problems.routing.generator import depot_mission
 from zoo.problems.routing.instances import Mission, Routes
-from zoo.problems.routing.learning import requests
+from zoo.problems.routing.learning import (
+    data,  # noqa: F401
+    requests,
+)
 from zoo.problems.routing.learning.decoding import compile_router
 from zoo.problems.routing.learning.export import make_endpoints
+from zoo.problems.routing.learning.network import RoutingPolicy
+from zoo.problems.routing.learning.simulator import RoutingSimulator
+from zoo.problems.routing.learning.tensors import arrange, stack
 from zoo.problems.routing.solution import describe
 from zoo.problems.routing.solvers import rules, search
 
@@ -21,7 +29,7 @@ _NETWORK_SHARE, _SECONDS_PER_TASK, _SECONDS_PER_LOOK_AHEAD = 0.3, 7e-4, 5e-8
 
 
 class RoutingMethods(LearnedMethods):
-    def __init__(self, network: Policy):
+    def __init__(self, network: RoutingPolicy):
         self._network, self._route = network, compile_router(network)
 
     def policy(self) -> Method:
@@ -53,3 +61,18 @@ class RoutingMethods(LearnedMethods):
     def _compiled(self, method: Method) -> Method:
         method(depot_mission(np.eye(2), np.ones(1)), Budget(iterations=0))
         return method
+
+
+class RoutingTask(Task):
+    def methods(self, network: RoutingPolicy) -> Methods:
+        return RoutingMethods(network).by_name()
+
+    def endpoints(self, network: RoutingPolicy) -> Mapping[str, Endpoint]:
+        return make_endpoints(network)
+
+    def network_inputs(self, network: RoutingPolicy, instance: Mission) -> Nest:
+        given = tf.nest.map_structure(tf.constant, stack([instance], *instance.size))
+        return rollout.first_inputs(RoutingSimulator(), arrange(given))
+
+
+TASK = RoutingTask()

@@ -1,4 +1,4 @@
-"""Missions as tensors: free of units, with the tasks in the order in which they are inserted."""
+"""Missions as normalised tensors, with the tasks in the order in which they are inserted."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,10 +16,10 @@ _LEAST_RADIUS = 1e-4
 
 
 class Unarranged(NamedTuple):
-    """N tasks and M vehicles a row, of which the two counts say how many are real."""
+    """A batch padded to N tasks and M vehicles, in input order. The counts give the true sizes."""
 
     legs: Tensor
-    """As `Mission.legs`, in any unit; `[B, N + 2M, N + 2M]`."""
+    """Distances laid out like `Mission.legs`, in any unit; `[B, N + 2M, N + 2M]`."""
     speed: Tensor
     has_end: Tensor
     task_count: Tensor
@@ -27,24 +27,24 @@ class Unarranged(NamedTuple):
 
 
 class Missions(NamedTuple):
-    """The fastest speed is 1, and the unit of time is a rough forecast of the longest route."""
+    """A batch scaled so that the top speed is 1 and the longest route should take about 1."""
 
     legs: Tensor
     legs_back: Tensor
-    """Transposed, since rows are quicker to gather than columns."""
+    """`legs` transposed, since rows are faster to gather than columns."""
     unit: Tensor
-    """That unit, in the given ones; `[B, 1]`."""
+    """The unit of time, a rough forecast of the longest route, in the input's units; `[B, 1]`."""
     order: Tensor
-    """Each task's position as it was given; `[B, N]`."""
+    """Each task's index in the input; `[B, N]`."""
     radius: Tensor
     """Each task's distance from the nearest earlier task, start or end; 0 for padding."""
     reach: Tensor
-    """The least time of a route that visits this task alone; `[B, N]`."""
+    """The time of the fastest route that visits only this task; `[B, N]`."""
     speed: Tensor
     has_end: Tensor
     is_vehicle: Tensor
     earlier_twins: Tensor
-    """Whether the column's vehicle comes before the row's and is just like it; `[B, M, M]`."""
+    """True where the column's vehicle is identical to the row's and precedes it; `[B, M, M]`."""
 
     @property
     def is_task(self) -> Tensor:
@@ -65,7 +65,7 @@ UNARRANGED_SPEC = Unarranged(
 
 
 def stack(missions: Sequence[Mission], tasks: int, vehicles: int) -> Unarranged:
-    """Pads to `tasks` and `vehicles`."""
+    """Stacks missions into one batch, padded to `tasks` tasks and `vehicles` vehicles."""
     legs = np.zeros((len(missions), tasks + 2 * vehicles, tasks + 2 * vehicles), np.float32)
     speed = np.ones((len(missions), vehicles), np.float32)
     has_end = np.zeros((len(missions), vehicles), bool)
@@ -82,7 +82,7 @@ def stack(missions: Sequence[Mission], tasks: int, vehicles: int) -> Unarranged:
 
 
 def arrange(given: Unarranged) -> Missions:
-    """Orders the tasks from coarse to fine: the farthest from all before it comes next."""
+    """Normalises a batch and orders its tasks coarse to fine, by farthest-first traversal."""
     vehicles = tf.shape(given.speed)[1]
     tasks = tf.shape(given.legs)[1] - 2 * vehicles
     is_task = tf.sequence_mask(given.task_count, tasks)
@@ -124,10 +124,10 @@ def arrange(given: Unarranged) -> Missions:
 def _farthest_first(
     between: Tensor, to_fleet: Tensor, is_task: Tensor, returning: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The order and the radii. Padding comes last.
+    """Returns the tasks' insertion order and their radii. Padding comes last.
 
-    Where vehicles return, remote tasks decide the longest route, so they come sooner, and those
-    that lie on the way to an earlier one come later.
+    If vehicles return, remote tasks determine the longest route. They therefore come earlier, and
+    tasks that lie on the way to an earlier task come later.
     """
     tasks = tf.shape(to_fleet)[1]
     urgency = tf.where(returning, to_fleet**0.6 + 1e-6, 1.0)

@@ -1,4 +1,4 @@
-"""Missions from files of any kind, and from plain objects."""
+"""Reads a mission from a file in any supported format, or from Python objects."""
 
 import dataclasses
 import re
@@ -14,17 +14,14 @@ from zoo.files.tables.cells import Cells
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE, MATRIX, ROUNDED
 from zoo.problems.routing.instances import (
     MAX_TASKS,
-    MAX_VALUE,
-    MAX_VEHICLES,
     NO_END,
-    SPEED_RANGE,
     Mission,
     Options,
     Places,
     check_size,
     from_depot,
 )
-from zoo.problems.routing.readers import loose_text, matrices, solomon, tsplib
+from zoo.problems.routing.readers import loose_text, matrices, schema, solomon, tsplib
 from zoo.problems.routing.readers.points import (
     look_like_degrees,
     read_points,
@@ -37,9 +34,7 @@ _BINARY_SUFFIXES = (".gz", ".parquet", ".xlsx")
 _CONSTRAINT = re.compile(
     r"(?i)^\D*\b(capac|max|limit|range|batter|shift|window|service|demand).*\d"
 )
-"""A title line such as `capacity,20`."""
-_VEHICLE = '{"start": [0, 0]}'
-_EXAMPLE = f'{{"tasks": [[0, 1], [2.5, 3]], "vehicles": [{_VEHICLE}]}}'
+"""Matches a line above a table that seems to state a constraint, such as `capacity,20`."""
 
 
 def read_mission(path: Path, options: Options) -> Mission:
@@ -47,7 +42,7 @@ def read_mission(path: Path, options: Options) -> Mission:
 
 
 def parse_mission(content: Any, options: Options) -> Mission:
-    """The JSON form, a table, or an array of points of which the first is the depot."""
+    """Reads the JSON form, a table, or an array of points of which the first is the depot."""
     return _warn_of_ignored(_parse_mission(content, options), "The mission")
 
 
@@ -87,14 +82,15 @@ def _parse_mission(content: Any, options: Options) -> Mission:
         "A list must hold points as [x, y], the depot first. Give a matrix, or points with names, "
         "as a DataFrame or in the JSON form.",
     )
-    named = {f"point {n}": point for n, point in enumerate(content)}
+    points = schema.PointList.read({"points": content}, "the list").points
+    named = {f"points[{n}]": point for n, point in enumerate(points)}
     places = _from_points(named, GREAT_CIRCLE if options.degrees else EUCLIDEAN)
     _warn_of_degrees(places, "pass degrees=True")
     return _with_flags(places, 0, options)
 
 
 def _with_index(content: Any) -> Any:
-    """A DataFrame's index is a column too, unless it only numbers the rows."""
+    """Turns a DataFrame's index into a column, unless it only numbers the rows."""
     if not hasattr(content, "reset_index") or content.index.name in list(content.keys()):
         return content
     is_data = content.index.dtype.kind not in "iu" or content.index.name is not None
@@ -102,7 +98,7 @@ def _with_index(content: Any) -> Any:
 
 
 def _read_places(path: Path, content: str | None, options: Options) -> Places:
-    """From a table; or else from text that is laid out more loosely than a table may be."""
+    """Reads the places as a table, and falls back to loosely formatted text if that fails."""
     try:
         table = options.open_table(path, may_lack_header=True)
         places = _places(_read_cells(table), options)
@@ -111,7 +107,7 @@ def _read_places(path: Path, content: str | None, options: Options) -> Places:
     except UserError:
         if path.suffix.lower() in _BINARY_SUFFIXES or path.is_dir():
             raise
-        # A pipe is read only once.
+        # Text that was already read is reused, because a pipe can be read only once.
         content = content or text.read_text(path, MAX_FILE_BYTES, options.encoding)
         if (cells := loose_text.split(content, str(path), options.decimal)) is None:
             raise
@@ -176,7 +172,7 @@ def _measured(places: Places, options: Options) -> Places:
     metric = ROUNDED.get(places.metric, places.metric) if options.rounded else places.metric
     ignored = list(places.ignored)
     if places.matrix is not None:
-        # One value throughout only marks the diagonal, but several may be service times.
+        # A constant diagonal is only a placeholder, but a varying one may hold service times.
         diagonal = places.matrix.diagonal()
         ignored += ["the matrix's diagonal"] * (len(set(diagonal[diagonal > 0])) > 1)
     return dataclasses.replace(places, metric=metric, ignored=ignored)
@@ -191,65 +187,32 @@ def _warn_of_degrees(places: Places, remedy: str) -> None:
 
 
 def _from_json(content: Any, options: Options) -> Mission:
-    """With a matrix, tasks, starts and ends are positions in it rather than points."""
-    given = plain.fields(
-        content,
-        "the mission",
-        ("tasks", "vehicles"),
-        ("matrix", "metric"),
-        example=_EXAMPLE,
-        keep_nulls=False,
+    items = content.items() if isinstance(content, Mapping) else ()
+    has_matrix = any(plain.bare_key(key) == "matrix" and value is not None for key, value in items)
+    given = (schema.MatrixMission if has_matrix else schema.PointMission).read(
+        content, "the mission"
     )
     if options.vehicles or options.speeds is not None or options.depot or options.open_routes:
         warn_once("JSON describes its own fleet, so the flags for vehicles and depot do not apply.")
-    tasks = plain.listed(given["tasks"], "tasks", "[[0, 1], [2.5, 3]]")
-    check_size(len(tasks))
-    vehicles = plain.listed(given["vehicles"], "vehicles", f"[{_VEHICLE}]")
-    require(1 <= len(vehicles) <= MAX_VEHICLES, f"vehicles must list 1 to {MAX_VEHICLES} vehicles.")
-    fleet = {
-        name: plain.fields(
-            vehicle, name, ("start",), ("speed", "end"), example=_VEHICLE, keep_nulls=False
-        )
-        for name, vehicle in ((f"vehicles[{n}]", each) for n, each in enumerate(vehicles))
-    }
-    speeds = [
-        plain.number(vehicle.get("speed", 1), f"{name}: speed", *SPEED_RANGE)
-        for name, vehicle in fleet.items()
-    ]
-    named = {f"tasks[{n}]": task for n, task in enumerate(tasks)}
-    for key in ("start", "end"):
-        named |= {f"{name}: {key}": each.get(key, each["start"]) for name, each in fleet.items()}
-    if "matrix" in given:
-        places = _from_matrix(given["matrix"])
-        last, kind = len(places.ids) - 1, "a row of the matrix,"
-        nodes = np.array([plain.whole(row, name, 0, last, kind) for name, row in named.items()])
+    if isinstance(given, schema.MatrixMission):
+        places = Places(range(len(given.matrix)), MATRIX, None, given.matrix)
+        last, kind = len(given.matrix) - 1, "a row of the matrix,"
+        rows = given.places().items()
+        nodes = np.array([plain.whole(row, name, 0, last, kind) for name, row in rows])
     else:
-        places = _from_points(named, str(given.get("metric", EUCLIDEAN)).strip().lower())
-        nodes = np.arange(len(named))
-        if "metric" not in given:
+        places = _from_points(given.places(), given.metric or EUCLIDEAN)
+        nodes = np.arange(len(places.ids))
+        if given.metric is None:
             _warn_of_degrees(places, f'add "metric": "{GREAT_CIRCLE}"')
-    own, starts, ends = np.split(nodes, [len(tasks), len(tasks) + len(fleet)])
-    require(len(set(own)) == len(own), "a task stands twice in tasks. Keep one.")
-    ends = np.where(["end" in vehicle for vehicle in fleet.values()], ends, NO_END)
-    return Mission(_measured(places, options), own, starts, ends, np.array(speeds))
+    tasks, starts, ends = np.split(nodes, np.cumsum([len(given.tasks), len(given.vehicles)]))
+    require(len(set(tasks)) == len(tasks), "a task stands twice in tasks. Keep one.")
+    ends = np.where([vehicle.end is None for vehicle in given.vehicles], NO_END, ends)
+    speeds = np.array([vehicle.speed for vehicle in given.vehicles])
+    return Mission(_measured(places, options), tasks, starts, ends, speeds)
 
 
-def _from_matrix(content: Any) -> Places:
-    example = "[[0, 5], [4, 0]]"
-    matrix = plain.rows(content, "matrix", example)
-    require(matrix.shape == (len(matrix),) * 2, f"matrix must be a square, as in {example}.")
-    return Places(range(len(matrix)), MATRIX, None, matrix)
-
-
-def _from_points(named: Mapping[str, Any], metric: str) -> Places:
-    if metric not in (EUCLIDEAN, GREAT_CIRCLE):
-        raise plain.mismatch(metric, "metric", f"{EUCLIDEAN} or {GREAT_CIRCLE}")
-    points = []
-    for name, point in named.items():
-        if not (plain.is_list(point) and len(point) == 2):
-            raise plain.mismatch(point, name, "a point such as [2.5, 3]")
-        x, y = (plain.number(value, name, -MAX_VALUE, MAX_VALUE, "numbers") for value in point)
+def _from_points(named: Mapping[str, tuple[float, float]], metric: str) -> Places:
+    for name, (x, y) in named.items():
         if metric == GREAT_CIRCLE and (abs(x) > 360 or abs(y) > 90):
             raise plain.mismatch([x, y], name, "[longitude, latitude] in degrees")
-        points.append([x, y])
-    return Places(range(len(points)), metric, np.array(points))
+    return Places(range(len(named)), metric, np.array(list(named.values())))

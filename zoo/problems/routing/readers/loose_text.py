@@ -1,4 +1,4 @@
-"""Cells from text that is too irregular for the table reader, as matrices often are."""
+"""Splits text into cells when it is too irregular for the table reader, as matrices often are."""
 
 import csv
 import itertools
@@ -14,17 +14,17 @@ from zoo.files.tables.separators import find_separator
 from zoo.problems.routing.instances import MAX_TASKS
 
 _NO_NAME = re.compile(r"[-+]?([\d.,]*(?:(?<=\d)e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
-"""A distance, or a gap."""
+"""Matches a cell that holds a distance or marks a missing one."""
 _MAX_SIDE = MAX_TASKS + 2
-"""Of rows or columns: the tasks, the depot and the names."""
+"""The limit on rows or columns: one for each task, one for the depot and one for the names."""
 _SAMPLE_CHARACTERS = 1 << 20
 _TOO_LARGE = f"the file is over the limit of {MAX_TASKS:,} tasks."
 
 
 def split(content: str, source: str, decimal: str | None) -> Cells | None:
-    """The cells of text that has spaces for separators, or of a matrix that is no regular table.
+    """Splits space-separated text, or an irregular matrix, into cells. Otherwise returns None.
 
-    Such a matrix is a ragged triangle, or has its rows' names under no header or no corner.
+    An irregular matrix is a ragged triangle, or has row names but no header or no corner cell.
     """
     comment, lines = _uncommented(content)
     separator = find_separator("\n".join(lines.values())[:_SAMPLE_CHARACTERS], ragged=True)
@@ -32,7 +32,7 @@ def split(content: str, source: str, decimal: str | None) -> Cells | None:
         require(separator != " ", _TOO_LARGE)
         return None
     rows = [_cells(line, separator) for line in lines.values()]
-    if rows[:1] == [[str(len(rows) - 1)]]:  # The count of places.
+    if rows[:1] == [[str(len(rows) - 1)]]:  # The first line only gives the number of places.
         del rows[0]
     header = _take_header(rows, _cells(comment, separator)) if rows else []
     if not rows:
@@ -53,7 +53,7 @@ def split(content: str, source: str, decimal: str | None) -> Cells | None:
             "column in the first line, and put quotes around a name that holds a space.",
         )
     table = _to_table(header, rows)
-    # As in a table, the point is taken for granted only where a comma could not stand for it.
+    # As in a table, a decimal point is assumed only if a comma cannot be the decimal mark.
     has_points = separator == "," or (separator == " " and "," not in "".join(lines.values()))
     decimal = decimal or guess_decimal(table) or ("." if has_points else None)
     return Cells(table, source, Locale(decimal))
@@ -64,7 +64,7 @@ def are_names(texts: list[str]) -> bool:
 
 
 def _uncommented(content: str) -> tuple[str, dict[int, str]]:
-    """The last `# comment` above the rows; and the rows by line, until there are too many."""
+    """Returns the last `# comment` above the rows, and the rows by line number up to the limit."""
     comment, lines = "", {}
     for number, line in text.numbered_lines(content):
         if not re.match(r"#(\s|$)", line):
@@ -85,7 +85,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _take_header(rows: list[list[str]], comment: list[str]) -> list[str]:
-    """The first row if it holds names, or else a comment that fits, as NumPy's `savetxt` writes."""
+    """Finds the header in the first row, or else in a comment such as NumPy's `savetxt` writes."""
     width = max(map(len, rows))
     # If the rows just fill a square beside one column, the first cell may name a row.
     cells = rows[0][1:] if width == len(rows) + 1 else rows[0]
@@ -96,7 +96,7 @@ def _take_header(rows: list[list[str]], comment: list[str]) -> list[str]:
 
 
 def _fill_triangle(rows: list[list[str]], width: int) -> bool:
-    """If the rows form a ragged triangle, gives them their empty cells and returns true."""
+    """If the rows form a ragged triangle, pads them with empty cells and returns True."""
     steps = {len(below) - len(above) for above, below in itertools.pairwise(rows)}
     named = width - len(rows)  # 1 if a column of names stands beside them.
     if len(rows) < 3 or steps not in ({1}, {-1}) or named not in (0, 1):

@@ -1,4 +1,4 @@
-"""Places from a square of distances. Its diagonal may hold anything."""
+"""Reads places from a table that holds a distance matrix. The diagonal may hold anything."""
 
 import dataclasses
 import re
@@ -17,7 +17,7 @@ _NO_WAY = ("inf", "+inf", "infinity", "∞")
 
 
 def read_named_on_both_sides(cells: Cells) -> Places | None:
-    """None unless the first column holds the other columns' names, in any order."""
+    """Reads a matrix whose first column repeats the header in any order, or else returns None."""
     corner, *columns = _filled_columns(cells)
     by_key = {column_key(column): column for column in columns}
     rows = list(map(column_key, _texts(cells, corner)))
@@ -36,7 +36,7 @@ def read_named_on_both_sides(cells: Cells) -> Places | None:
 
 
 def read_square(cells: Cells) -> Places | None:
-    """None unless the table is square with one value on its diagonal, but for its rows' names."""
+    """Reads a square with a constant diagonal and optional row names, or else returns None."""
     first, *others = columns = _filled_columns(cells)
     names = [str(n) for n in range(len(columns))] if is_nameless(first) else columns
     if len(others) == len(cells):
@@ -51,7 +51,7 @@ def read_square(cells: Cells) -> Places | None:
 
 
 def refuse_unlike_names(cells: Cells) -> None:
-    """Names the difference, if the first column holds most of the other columns' names."""
+    """Raises an error that lists the differences if the row and column names nearly match."""
     corner, *columns = _filled_columns(cells)
     rows = {column_key(row): row for row in _texts(cells, corner)}
     above = {column_key(column): column for column in columns}
@@ -64,7 +64,7 @@ def refuse_unlike_names(cells: Cells) -> None:
 
 
 def _filled_columns(cells: Cells) -> list[str]:
-    """Without those that a margin on the left, or a separator at the end of every row, makes."""
+    """Returns the column names, without blank columns from a margin or a trailing separator."""
     columns = cells.rows.column_names
     while len(columns) > 1 and _is_blank(cells, columns[-1]):
         columns.pop()
@@ -83,7 +83,7 @@ def _texts(cells: Cells, column: str) -> list[str]:
 
 
 def _alone(cells: Cells, column: str) -> Cells:
-    """Finding each of thousands of columns among the others would take longer than reading it."""
+    """Selects one column, because repeated look-ups among thousands of columns are slow."""
     return dataclasses.replace(cells, rows=cells.rows.select([column]))
 
 
@@ -101,7 +101,7 @@ def _is_count(texts: list[str]) -> bool:
 
 
 def _places(cells: Cells, columns: list[str], names: list[str]) -> Places:
-    """An empty triangle mirrors the other."""
+    """Builds the matrix. If one triangle is empty, it is filled in from the other."""
     distances = []
     for row, name in enumerate(columns):
         column = _alone(cells, name)

@@ -1,4 +1,4 @@
-"""Places from a table with one point a row."""
+"""Reads places from a table that has one point in each row."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ ID_COLUMNS = ("id", "name", "node", "label", "index")
 
 
 def read_points(cells: Cells, options: Options) -> Places | None:
-    """None if no two columns are named as coordinates."""
+    """Returns the places, or None if the table has no pair of coordinate columns."""
     x, y = _named(cells, ["x"]), _named(cells, ["y"])
     angles = _angle(cells, _LONGITUDES), _angle(cells, _LATITUDES)
     if not (x and y) or (not (options.x or options.y) and _are_angles(cells, *angles)):
@@ -60,7 +60,7 @@ def read_points(cells: Cells, options: Options) -> Places | None:
 
 
 def look_like_degrees(points: np.ndarray) -> bool:
-    """Whether points have decimals, fit on the globe, and lie as a region or a world map does.
+    """Guesses whether the points are longitudes and latitudes, from their decimals and range.
 
     Coordinates on a plane are usually whole numbers, larger, or spread from near the origin.
     """
@@ -72,7 +72,7 @@ def look_like_degrees(points: np.ndarray) -> bool:
 
 
 def under_coordinates(cells: Cells, options: Options) -> Cells:
-    """The table without notes or names of groups above its header."""
+    """Drops any notes or group headings above the header row that names the coordinates."""
     return under_header(cells, options.x or "x", options.y or "y", *_LONGITUDES, *_LATITUDES)
 
 
@@ -85,7 +85,7 @@ def _are_angles(cells: Cells, longitude: str | None, latitude: str | None) -> bo
 
 
 def _says_more(cells: Cells, column: str, axes: Sequence[np.ndarray]) -> bool:
-    """Any column might state a constraint, unless it is empty, a name, a row count or a copy."""
+    """Returns True unless the column is empty, a name, a row number or a copy of a coordinate."""
     name = " ".join(_words(column))
     if name in ID_COLUMNS or cells.categories(column).texts == [""]:
         return False
@@ -95,7 +95,7 @@ def _says_more(cells: Cells, column: str, axes: Sequence[np.ndarray]) -> bool:
 
 
 def _numbers(cells: Cells, column: str) -> np.ndarray:
-    """For a column that may go unused, so that a doubt about its decimal mark refuses nothing."""
+    """Reads a column that may go unused. An ambiguous decimal mark gives NaN, not an error."""
     try:
         return cells.numbers(column).values
     except UserError:
@@ -113,12 +113,12 @@ def _angle(cells: Cells, names: set[str]) -> str | None:
 
 
 def _mentions(column: str, names: set[str]) -> bool:
-    """As `pickupLng` does, or `X (lng)`."""
+    """Returns True if the column's name contains one of `names`, as in `pickupLng` or `X (lng)`."""
     return bool(names & {*_words(column), *re.findall(r"[(\[](\w+)[)\]]", column.lower())})
 
 
 def _words(column: str) -> list[str]:
-    """Of `pickupLng`, or of `X (km)` without its unit."""
+    """Splits a name such as `pickupLng` or `X (km)` into lower-case words, without its unit."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*", "", column))
     return re.findall(r"[^\W_]+", spaced.lower())
 
@@ -126,7 +126,7 @@ def _words(column: str) -> list[str]:
 def _ids(
     cells: Cells, column: str | None, is_chosen: bool
 ) -> tuple[Sequence[int | str], Sequence[str]]:
-    """The ids; and the column's names, if they cannot be the ids and row numbers stand in."""
+    """Returns ids and labels. Empty or repeated names become labels, with row numbers as ids."""
     if column is None:
         return range(len(cells)), ()
     texts, codes = cells.categories(column)
@@ -146,6 +146,6 @@ def _ids(
 
 
 def as_written(labels: Sequence[str]) -> Sequence[int | str]:
-    """Numbers, if all are plain whole numbers, so that 007 stays as it is."""
+    """Converts the labels to integers only if none would change, so that 007 stays text."""
     is_plain = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in labels)
     return list(map(int, labels)) if is_plain else labels

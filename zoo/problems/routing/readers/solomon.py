@@ -12,7 +12,7 @@ from zoo.problems.routing.readers.tsplib import read_numbers
 
 _HEADER = re.compile(r"^[ \t]*CUST[ \t]*NO\.?[ \t]+XCOORD\.?[ \t]+YCOORD\.?(.*)", re.M | re.I)
 _COLUMN = re.compile(r"\S+(?:[ \t]+(?:TIME|DATE)\b)?")
-"""Only spaces separate the columns' names, and some names are two words."""
+"""Matches one column name. Names are separated by spaces, but some of them are two words."""
 
 
 def is_solomon(content: str) -> bool:

@@ -54,7 +54,7 @@ class _Section:
     first_line: int
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Those that are not blank, with their numbers."""
+        """Returns the section's non-blank lines, with their line numbers."""
         return numbered_lines(self.text, self.first_line)
 
 
@@ -65,7 +65,7 @@ def is_tsplib(content: str) -> bool:
 
 
 def read_places(content: str) -> tuple[Places, int]:
-    """The places, and the depot's position. EUC_2D is left unrounded, as min-max benchmarks do."""
+    """Returns the places and the depot's index. As in min-max benchmarks, EUC_2D is not rounded."""
     header, sections = _split(content)
     kind = header.get("EDGE_WEIGHT_TYPE", "")
     known = (*_COORDINATE_TYPES, "EXPLICIT")
@@ -94,11 +94,11 @@ def read_places(content: str) -> tuple[Places, int]:
 
 
 def _unused(content: str, sections: dict[str, _Section], kind: str) -> list[str]:
-    """Every keyword and section that is not understood, wherever it stands."""
+    """Returns every keyword and section of the file that this reader does not use."""
     used = _UNDERSTOOD | ({"EDGE_WEIGHT_SECTION"} if kind == "EXPLICIT" else set())
     first = _SECTION.search(content)
     texts = ["" if _short_header(content) or not first else content[: first.start()]]
-    # A keyword in a section that was read would have been refused as no number.
+    # Sections that were read need no search, because a keyword there fails to parse as a number.
     texts += [name + "\n" + part.text for name, part in sections.items() if name not in used]
     found = _ANY_KEYWORD.findall("\n".join(texts).upper().replace("\xa0", " "))
     keys = [((spaced or plain).strip(), value) for spaced, plain, value in found]

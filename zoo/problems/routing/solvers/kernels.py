@@ -1,4 +1,4 @@
-"""Ruin and recreate under annealing, compiled (after Christiaens and Vanden Berghe, 2020).
+"""Numba kernels for ruin and recreate with annealing (Christiaens and Vanden Berghe, 2020).
 
 Nodes are numbered as in `Mission.legs`, and routes are doubly linked lists from start to end.
 """
@@ -12,7 +12,8 @@ from zoo.core.kernels import kernel
 NEXT, PREVIOUS, OWNER = range(3)
 _STRINGS, _SHORT_STRING, _LONG_STRING = 4, 8, 25
 _REWIRED_SHARE = 0.15
-# Past this many tasks, a task is mostly tried only beside its nearest neighbours.
+# Above _SCANNED_TASKS tasks, an insertion usually tries only the ends of routes and the legs next
+# to the task's nearest neighbours.
 _SCANNED_TASKS, _NEIGHBOURS_TRIED = 60, 16
 _TOLERANCE = 1e-11
 
@@ -20,18 +21,18 @@ _TOLERANCE = 1e-11
 class Tables(NamedTuple):
     legs: np.ndarray
     legs_back: np.ndarray
-    """As `Mission.legs_back`, which holds only the legs between tasks."""
+    """`Mission.legs_back`: the transposed distances, valid only between tasks."""
     slowness: np.ndarray
     """One over each vehicle's speed."""
     neighbours: np.ndarray
-    """For each task the nearest ones, itself among them."""
+    """Each task's nearest tasks, closest first, including itself."""
     remoteness: np.ndarray
     """Each task's distance from the nearest start."""
 
 
 class Plan(NamedTuple):
     links: np.ndarray
-    """`[3, nodes]`. A removed task has the owner -1."""
+    """Each node's NEXT, PREVIOUS and OWNER; `[3, nodes]`. A removed task's owner is -1."""
     leg: np.ndarray
     """The length of the leg that leaves each node."""
     times: np.ndarray
@@ -49,7 +50,10 @@ def anneal(
     mean_weight: float,
     seed: int,
 ) -> None:
-    """Anneals on longest + `mean_weight` * mean time. `best` goes by longest, then total time."""
+    """Runs `steps` annealing steps on the objective longest time + `mean_weight` * mean time.
+
+    `best` keeps the plan with the lowest longest time, with ties broken by total time.
+    """
     np.random.seed(seed)  # Numba has a generator of its own.
     _retime(tables, current)
     for _ in range(steps):
@@ -87,7 +91,7 @@ def copy(source: Plan, target: Plan) -> None:
 
 @kernel
 def lay_route(tables: Tables, plan: Plan, vehicle: int, route: np.ndarray, count: int) -> None:
-    """Gives the vehicle the first `count` tasks of `route`."""
+    """Sets the vehicle's route to the first `count` tasks of `route`."""
     node = len(tables.remoteness) + vehicle
     end, length = node + len(plan.times), 0.0
     plan.links[OWNER, node] = vehicle
@@ -121,7 +125,7 @@ def _is_better(plan: Plan, other: Plan) -> bool:
 
 @kernel
 def _retime(tables: Tables, plan: Plan) -> None:
-    """Running sums lose the short legs to rounding, once a huge one has been in them."""
+    """Recomputes route times, since a huge leg makes running sums lose short ones to rounding."""
     for vehicle in range(len(plan.times)):
         plan.times[vehicle] = 0
     for node in range(len(plan.leg) - len(plan.times)):
@@ -131,7 +135,7 @@ def _retime(tables: Tables, plan: Plan) -> None:
 
 @kernel
 def _pick_centre(tables: Tables, plan: Plan, longest: float) -> int:
-    """Any task, with a leaning towards those of the longest route."""
+    """Picks a random task, with a bias towards those on the longest route."""
     task = np.random.randint(len(tables.remoteness))
     for _ in range(len(plan.times) // 2):
         if plan.times[plan.links[OWNER, task]] < longest:
@@ -141,7 +145,7 @@ def _pick_centre(tables: Tables, plan: Plan, longest: float) -> int:
 
 @kernel
 def _rewire(tables: Tables, plan: Plan, task: int, scratch: np.ndarray) -> None:
-    """Joins a task to a neighbour, by turning a stretch round or by swapping two routes' parts."""
+    """Links a task to a neighbour by reversing a segment (2-opt) or swapping tails (2-opt*)."""
     first, second, joined = scratch[0], scratch[1], scratch[2]
     other = tables.neighbours[task, np.random.randint(min(10, tables.neighbours.shape[1]))]
     one, two = plan.links[OWNER, task], plan.links[OWNER, other]
@@ -165,7 +169,7 @@ def _rewire(tables: Tables, plan: Plan, task: int, scratch: np.ndarray) -> None:
 
 @kernel
 def _ruin(tables: Tables, plan: Plan, centre: int, removed: np.ndarray) -> int:
-    """Cuts strings of tasks out near the centre, and returns how many tasks that makes."""
+    """Removes strings of consecutive tasks near `centre`, and returns the number removed."""
     links, tasks, count = plan.links, len(tables.remoteness), 0
     strings = 1 + np.random.randint(_STRINGS)
     most = _LONG_STRING if np.random.random() < 0.1 else _SHORT_STRING
@@ -193,7 +197,7 @@ def _ruin(tables: Tables, plan: Plan, centre: int, removed: np.ndarray) -> int:
 
 @kernel
 def _recreate(tables: Tables, plan: Plan, removed: np.ndarray, count: int, target: float) -> None:
-    """Each task goes where it adds the least time, with a price on time past the target."""
+    """Reinserts each removed task where it adds the least time, penalising time over `target`."""
     farthest_first, luck = np.random.random() < 0.3, np.random.random()
     price = 1.0 if luck < 0.3 else 10.0 if luck < 0.72 else 1000.0
     scans = len(tables.remoteness) <= _SCANNED_TASKS or np.random.random() < 0.03

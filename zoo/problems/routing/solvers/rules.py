@@ -1,4 +1,4 @@
-"""The construction rules. Ties that a rule does not settle go to the lowest index."""
+"""Construction heuristics. Any tie that a rule leaves open goes to the lowest index."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -8,9 +8,9 @@ from zoo.problems.routing.instances import Mission, Routes
 
 
 def nearest(mission: Mission) -> Routes:
-    """The vehicle that has travelled for the least time takes its nearest free task.
+    """Builds routes by nearest neighbour: the vehicle with the least time takes the next task.
 
-    Of vehicles that tie, as all do at first, it is the one that would arrive soonest.
+    If vehicles tie, as they all do at first, the one that would arrive soonest goes.
     """
     tasks, vehicles = mission.size
     routes: list[list[int]] = [[] for _ in range(vehicles)]
@@ -27,12 +27,12 @@ def nearest(mission: Mission) -> Routes:
 
 
 def insertion(mission: Mission) -> Routes:
-    """Inserts the tasks in the order of their distance from the nearest start, remotest first."""
+    """Inserts the tasks in decreasing order of their distance from the nearest start."""
     return _insert(mission, np.argsort(-_remoteness(mission), kind="stable"))
 
 
 def farthest(mission: Mission) -> Routes:
-    """Farthest insertion: the next task is the farthest from all the starts and earlier tasks."""
+    """Applies farthest insertion: each task is the farthest from all starts and earlier tasks."""
     return _insert(mission, _farthest_first(mission))
 
 
@@ -50,9 +50,9 @@ def _farthest_first(mission: Mission) -> Iterator[int]:
 
 
 def _insert(mission: Mission, order: Iterable[int]) -> Routes:
-    """Each task goes where the longest time, then the added time, is least."""
+    """Inserts each task where the longest time grows least, breaking ties by the added time."""
     (tasks, vehicles), legs = mission.size, mission.legs
-    # A column for each leg flown so far, route after route, with room for those to come.
+    # Each column is one leg. Routes are stored one after another, with room for the legs to come.
     links, measures = np.zeros((3, tasks + vehicles), np.intp), np.zeros((2, tasks + vehicles))
     starts = tasks + np.arange(vehicles)
     links[:, :vehicles] = starts - tasks, starts, starts + vehicles

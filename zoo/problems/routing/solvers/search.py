@@ -1,4 +1,4 @@
-"""Improving routes by ruin and recreate, for as long as a budget allows."""
+"""Improves routes by ruin and recreate until the budget runs out."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -13,14 +13,16 @@ from zoo.problems.routing.instances import Mission, Routes
 from zoo.problems.routing.solution import TOLERANCE, describe, lower_bound
 from zoo.problems.routing.solvers import kernels
 
-# A round takes a few milliseconds, so that time limits are kept.
+# A round takes a few milliseconds, so that time limits can be met.
 _STEPS_PER_ROUND, _ROUNDS_PER_SECOND = 1_000, 200
 # A step copies the whole plan, so under a time limit a large mission gets shorter rounds.
 _TASK_STEPS_PER_ROUND = 1_000_000
 _NEIGHBOURS = 80
-# Several short coolings beat one long one, once each has this many steps a task.
+# Several short annealing runs (coolings) beat one long run, once each gets this many steps per
+# task.
 _STEPS_PER_TASK = 600
-# Coolings take turns with these: the weight of the mean time, and the first temperature in legs.
+# Coolings alternate between these pairs of (weight of the mean time, initial temperature as a
+# multiple of a typical leg's time).
 _COOLINGS = ((0.5, 0.7), (0.05, 0.1))
 _COOLING_FACTOR = 50
 
@@ -28,7 +30,7 @@ _COOLING_FACTOR = 50
 def solve(mission: Mission, budget: Budget, construct: Callable[[Mission], Routes]) -> Json:
     """Constructs routes and improves them, both within the budget."""
     shares = budget.shares()
-    # Preparing the search takes time too, but it must not use up a counted round.
+    # Building the tables counts against a time limit, but must not use up any iterations.
     clock = budget.shares() if budget.iterations is None else itertools.repeat(0.0)
     bound, routes = lower_bound(mission), construct(mission)
     if len(mission.tasks) and (tables := _make_tables(mission, clock)):
@@ -37,14 +39,17 @@ def solve(mission: Mission, budget: Budget, construct: Callable[[Mission], Route
 
 
 def compile_kernels() -> None:
-    """Compiles, or loads from the cache, so that no time limit has to pay for it."""
+    """Compiles the kernels or loads them from the cache, so that no time limit includes this."""
     solve(depot_mission(np.eye(2), np.ones(1)), Budget(iterations=1), lambda _: [[0]])
 
 
 def _improve(
     tables: kernels.Tables, routes: Routes, bound: float, shares: Iterable[float], budget: Budget
 ) -> Routes:
-    """Never returns longer routes. Once they meet the lower `bound`, it only tidies the others."""
+    """Returns routes whose longest time is no worse than that of `routes`.
+
+    Once the longest time meets the lower `bound`, a few more rounds shorten the other routes.
+    """
     tasks, vehicles = len(tables.remoteness), len(routes)
     rng, steps = np.random.default_rng(budget.seed), _STEPS_PER_ROUND
     if budget.iterations is None:
@@ -73,7 +78,7 @@ def _improve(
 
 
 def _make_tables(mission: Mission, clock: Iterator[float]) -> kernels.Tables | None:
-    """None if the clock runs out first."""
+    """Builds the kernels' tables, or returns None if `clock` runs out first."""
     (tasks, vehicles), legs = mission.size, mission.legs
     kept = min(_NEIGHBOURS, tasks)
     neighbours = np.empty((tasks, kept), np.int64)

@@ -1,4 +1,4 @@
-"""The walk forward: for each test year, a network learns and is chosen on earlier days alone."""
+"""Walk-forward data: each test year's network is trained and selected on earlier days only."""
 
 import dataclasses
 
@@ -16,19 +16,19 @@ from zoo.problems.trading.learning.network import TradingPolicy
 from zoo.problems.trading.learning.simulator import Days, TradingSimulator, describe_closes
 from zoo.problems.trading.readers import read_prices
 
-# Of the days that a network may know, the last are for choosing its weights.
+# The last fraction of the days before a network's test year is held out for validation.
 _VALIDATION_SHARE = 0.25
 
 
 @gin.register(module="zoo.trading")
 class TradingData(TrainingData):
-    """The user's table, or generated prices with a planted pattern.
+    """The user's price table, or generated prices with a planted pattern.
 
     Args:
         setup: Holds at most one table.
-        test_years: At most this many of the last calendar years are walked through.
-        least_days: A year is tested only if it has this many days before it.
-        episode_days: In a training episode.
+        test_years: The most calendar years to test on, counted back from the last.
+        least_days: A year is tested only if at least this many days precede it.
+        episode_days: The number of days in a training episode.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class TradingData(TrainingData):
         )
         periods = [*firsts.tolist(), int(days[-1]) + 1]
         self.model_arguments = {"periods": periods}
-        # A period's first position is decided LAG days before it, and must not know those.
+        # A period's first position is decided LAG days ahead, so its network may see no later day.
         self._known = np.searchsorted(days, periods) - LAG + 1
         self._trained = np.round((1 - _VALIDATION_SHARE) * self._known).astype(int)
         self._features, self._days = describe_closes(self._prices.windows).numpy(), episode_days
@@ -72,7 +72,7 @@ class TradingData(TrainingData):
         )
 
     def validation(self, model: TradingPolicy) -> Validation:
-        """Each network keeps its own best, since one choice for all would see later years."""
+        """Selects each period's weights separately, since a joint choice would see later years."""
 
         def score(period: int) -> float:
             prices, end = self._prices, self._known[period]
@@ -96,6 +96,6 @@ class TradingData(TrainingData):
 
 
 def _generated(setup: Setup) -> Prices:
-    """Of the flags, only the cost applies: the others describe a file."""
+    """Returns generated prices. Only the cost flag applies, since the others describe a file."""
     options = Options(cost=make_options(Options, setup.options).cost)
     return read_prices(tables.from_python(generate_prices()), options)

@@ -1,4 +1,4 @@
-"""The export's signature: recent closes and the held position in, the next position out."""
+"""The export's signature, which maps recent closes and the held position to the next one."""
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +13,7 @@ _SPEC = rows.specs(close_count=((), tf.int32), closes=((None,), tf.float64), hel
 
 
 def make_endpoint(policy: TradingPolicy) -> Endpoint:
-    """The last network decides, which knows all the days that training had."""
+    """Builds the signature from the last period's network, which has seen the most recent data."""
 
     @tf.function(input_signature=[_SPEC], autograph=False)
     def trade(request: Tensors) -> Tensors:

@@ -1,4 +1,4 @@
-"""A price table through the export. This needs no TensorFlow."""
+"""Deciding on a price table through the export. This needs no TensorFlow."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from zoo.problems.trading.instances import WINDOW, Prices, follow
 
 
 def decide_by_export(predict: Predict, prices: Prices) -> np.ndarray:
-    """Asks about each day for both positions, so that whole batches of days can go at once."""
+    """Returns each day's decision. It queries both held positions, so that days can be batched."""
 
     def wanted(held: int) -> np.ndarray:
         counts, helds = (np.full(len(prices), n, np.int32) for n in (WINDOW, held))

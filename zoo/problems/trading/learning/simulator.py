@@ -1,4 +1,4 @@
-"""Runs of trading days as tensors, and what a decision sees of the closes."""
+"""The trading simulator, and the features that the policy computes from closing prices."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ FEATURE_SIZE = 3 + len(_SPANS) + len(_MEANS) + 1
 
 
 class Days(NamedTuple):
-    """B runs of T days."""
+    """A batch of B episodes of T consecutive days."""
 
     features: Tensor
     """`[B, T, FEATURE_SIZE]`."""
@@ -28,7 +28,7 @@ class Holding(NamedTuple):
 
 
 def describe_closes(windows: Tensor) -> Tensor:
-    """From float64 `[..., WINDOW]`. The only scale is the window's own volatility."""
+    """Computes features from float64 closes `[..., WINDOW]`, scaled by the window's volatility."""
     logs = tf.cast(tf.math.log(windows / windows[..., -1:]), tf.float32)
     daily = logs[..., 1:] - logs[..., :-1]
     recent, usual = (tf.sqrt(tf.reduce_mean(daily[..., -n:] ** 2, -1)) + 1e-6 for n in (20, 200))

@@ -18,7 +18,10 @@ _PROFILED = 6
 def budget_curve(
     net: np.ndarray, observed: np.ndarray, costs: np.ndarray, group: np.ndarray | None
 ) -> list[Json]:
-    """The net gain as the multiplier falls to 0. With no costs, spend is the share treated."""
+    """Returns the curve of net gain against spend, as the cost multiplier falls to 0.
+
+    If no arm has a cost, spend is the fraction of rows treated.
+    """
     prices = costs if costs.any() else 1.0 * (np.arange(len(costs)) > 0)
     worth = (net[:, prices > 0] / prices[prices > 0]).max(axis=1)
     multipliers = np.quantile(np.maximum(worth, 0), np.linspace(0, 1, _POINTS)) * (1 + 1e-6)
@@ -31,7 +34,7 @@ def budget_curve(
 
 
 def qini_curve(trial: Trial, arm: int, score: np.ndarray) -> Json:
-    """The outcome gained per row, if the top share by score gets the arm."""
+    """Returns the Qini curve: the outcome gained per row if the top share by score gets the arm."""
     rows = np.isin(trial.arm, (0, arm))
     treated, weights = trial.arm[rows] == arm, trial.weights[rows]
     ranked = estimators.rank_curves(score[rows], treated, trial.outcome[rows], weights)
@@ -43,7 +46,7 @@ def qini_curve(trial: Trial, arm: int, score: np.ndarray) -> Json:
 def profile(
     columns: Sequence[Column], encoded: Encoded, choice: np.ndarray, labels: Sequence[str]
 ) -> Json:
-    """For the features that most tell the arms' rows apart, a typical value under each arm."""
+    """Returns typical values per chosen arm, for the features that best separate the choices."""
     numeric, categorical = split_by_kind(columns)
     members = {label: choice == arm for arm, label in enumerate(labels) if (choice == arm).any()}
     found = []
@@ -74,6 +77,6 @@ def _typical(column: Column, values: np.ndarray) -> str:
 
 
 def _explained(values: np.ndarray, choice: np.ndarray) -> float:
-    """The share of the values' variance that lies between the arms."""
+    """Returns the fraction of the values' variance that lies between the chosen arms."""
     means = np.bincount(choice, values) / np.maximum(np.bincount(choice), 1)
     return float(means[choice].var() / values.var()) if values.var() else 0.0

@@ -1,4 +1,4 @@
-"""What a policy would have gained, estimated from rows that got their arms by chance."""
+"""Off-policy estimators of a policy's gain, from rows whose arms were assigned at random."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from zoo.evaluation.statistics import estimate
 
 
 class Observed(NamedTuple):
-    """What happened to each row. Arm 0 is the control."""
+    """The logged data of each row. Arm 0 is the control."""
 
     arm: np.ndarray
     outcome: np.ndarray
@@ -18,10 +18,10 @@ class Observed(NamedTuple):
 
 
 def doubly_robust_gains(seen: Observed, predicted: np.ndarray) -> np.ndarray:
-    """An unbiased estimate of each arm's gain over the control, for each row; `[N, K]`.
+    """Returns the doubly robust estimate of each arm's gain over the control per row, `[N, K]`.
 
-    G_ik = mu_k(x_i) + 1[a_i = k] (y_i - mu_k(x_i)) / e_i, less the same for k = 0. The outcomes
-    `predicted[N, K]` must not have been fitted on these rows.
+    G_ik = mu_k(x_i) + 1[a_i = k] (y_i - mu_k(x_i)) / e_i, minus the same for k = 0. To keep it
+    unbiased, the outcomes mu, `predicted[N, K]`, must not have been fitted on these rows.
     """
     rows, scores = np.arange(len(seen.arm)), np.array(predicted, float)
     scores[rows, seen.arm] += (seen.outcome - scores[rows, seen.arm]) / seen.propensity
@@ -29,19 +29,19 @@ def doubly_robust_gains(seen: Observed, predicted: np.ndarray) -> np.ndarray:
 
 
 def of_choice(per_arm: np.ndarray, choice: np.ndarray) -> np.ndarray:
-    """Each row's entry for the arm chosen for it."""
+    """Returns each row's entry of `per_arm[N, K]` for the arm chosen for it."""
     return per_arm[np.arange(len(choice)), choice]
 
 
 def umg(seen: Observed, choice: np.ndarray) -> Json:
-    """The uplift modelling general metric: mean(w y) - mean(v y), with its interval.
+    """Returns the uplift modelling general metric, mean(w y) - mean(v y), with its interval.
 
-    w = 1[a = choice] / e and v = 1[a = 0] / e.
+    Here w = 1[a = choice] / e and v = 1[a = 0] / e, where e is the propensity.
     """
     chosen, control = _weights(seen, choice)
     terms, counts = (chosen - control) * seen.outcome, np.bincount(seen.arm)
     if np.allclose(seen.propensity, counts[seen.arm] / len(terms), rtol=0.01):
-        # The propensities are the arms' own shares, so the arms' sizes add no noise.
+        # The propensities equal the arms' observed shares, so arm sizes add no variance.
         terms = (
             terms - (np.bincount(seen.arm, terms) / np.maximum(counts, 1))[seen.arm] + terms.mean()
         )
@@ -49,9 +49,9 @@ def umg(seen: Observed, choice: np.ndarray) -> Json:
 
 
 def self_normalized_umg(seen: Observed, choice: np.ndarray) -> Json | None:
-    """sum(w y) / sum(w) - sum(v y) / sum(v), which adding a constant to y does not change.
+    """Returns sum(w y) / sum(w) - sum(v y) / sum(v), the UMG that is invariant to shifting y.
 
-    The interval is by the delta method. None if no row got the chosen arm, or the control.
+    The interval uses the delta method. It returns None if no row got its chosen arm or the control.
     """
     terms = []
     for weights in _weights(seen, choice):
@@ -79,7 +79,7 @@ class Ranked(NamedTuple):
 def rank_curves(
     score: np.ndarray, treated: np.ndarray, outcome: np.ndarray, weights: np.ndarray
 ) -> Ranked:
-    """One arm against the control, ranked together. A ratio with no rows below it is 0."""
+    """Ranks one arm's rows and the control's together. The mean of an empty group counts as 0."""
     _, block = np.unique(-score, return_inverse=True)
 
     def running(values: np.ndarray) -> np.ndarray:
@@ -96,9 +96,9 @@ def rank_curves(
 def qini_and_auuc(
     score: np.ndarray, treated: np.ndarray, outcome: np.ndarray, weights: np.ndarray
 ) -> tuple[float | None, float | None]:
-    """In scikit-uplift's convention: 0 for a random ranking and 1 for the ideal one.
+    """Returns the Qini and AUUC scores as in scikit-uplift: 0 if random, and 1 if ideal.
 
-    The ideal is defined for 0/1 outcomes only, so any other gives None.
+    The ideal ranking is defined only for 0/1 outcomes, so any other outcome gives None.
     """
     if not np.isin(outcome, (0, 1)).all():
         return None, None

@@ -7,7 +7,6 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.problems.uplift.instances import Trial
-from zoo.problems.uplift.learning import features
 from zoo.problems.uplift.readers.columns import Encoded
 
 WARNING = (
@@ -21,6 +20,8 @@ _SUSPICIOUS_SHARE, _FEWEST_COMPARED = 0.4, 10
 
 
 def row_hashes(encoded: Encoded, trial: Trial) -> np.ndarray:
+    from zoo.problems.uplift.learning import features  # The hash is the export's own.
+
     numbers = np.column_stack([encoded.numbers, trial.arm, trial.outcome]).astype(np.float32)
     whole = Encoded(numbers, encoded.codes)
     parts = (whole.take(slice(start, start + 100_000)) for start in range(0, len(trial), 100_000))

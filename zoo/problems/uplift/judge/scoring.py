@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from zoo.core.judge import Judge
-from zoo.core.model import Model
+from zoo.core.model import TrainedModel
 from zoo.core.problem import Budget
 from zoo.core.types import Json
 from zoo.files import tables
 from zoo.problems.uplift.instances import TEST, Options, Trial
 from zoo.problems.uplift.judge import curves, estimators, overlap, verdict
+from zoo.problems.uplift.judge.page import render_page
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.files import find_arm, read_trial
 from zoo.problems.uplift.solvers.allocation import Rule
@@ -31,7 +32,7 @@ class UpliftJudge(Judge):
     skipped = ("best", "untrained export")
     columns: Mapping[str, str] = {"treated": "treated", "spend": "spend"}
 
-    def __init__(self, model: Model, trial: Trial, description: str):
+    def __init__(self, model: TrainedModel, trial: Trial, description: str):
         table = tables.from_python(trial.cells.rows, trial.cells.locale, trial.cells.source)
         super().__init__("net gain", [table], description)
         self._model, self._policy, self._trial = model, model.network, trial
@@ -43,6 +44,9 @@ class UpliftJudge(Judge):
         worth = self._policy.experiment["outcome_value"] * trial.outcome
         self._seen = seen._replace(outcome=worth - self._policy.costs[trial.arm])
         self._t_learner_gains = predicted - predicted[:, :1]
+
+    def page(self, report: Json) -> str:
+        return render_page(report)
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
         decisions, labels = answers[0]["decisions"], self._trial.labels
@@ -115,7 +119,10 @@ class UpliftJudge(Judge):
 
 
 def unseen_rows(
-    models: Sequence[Model], given: Sequence[tables.Table], options: Options, description: str
+    models: Sequence[TrainedModel],
+    given: Sequence[tables.Table],
+    options: Options,
+    description: str,
 ) -> tuple[Trial, str]:
     """The tables' rows, less those that a model is known to have trained on; and what they are."""
     network = models[0].network

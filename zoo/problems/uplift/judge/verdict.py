@@ -7,7 +7,7 @@ from zoo.evaluation.report import decimals_of, interval
 
 
 def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
-    """The verdict on targeting first; then the gain, the spend, and what the intervals are."""
+    """Returns the verdict on targeting, then sentences on the gain, the spend and the intervals."""
     policy = report["rows"][0]
     gain = policy["score"]
     comparison = "more than" if gain["mean"] > 0 else "less than"
@@ -57,6 +57,6 @@ def _details(report: Json, method: str) -> Json:
 
 
 def _precisely(found: Json) -> str:
-    """With two digits of the margin, however small a lead is beside the gains."""
+    """Formats an estimate with enough decimals to show two digits of its margin."""
     size = found["margin"] or abs(found["mean"])
     return interval(found, max(0, 1 - math.floor(math.log10(size))) if size else 0, "+")

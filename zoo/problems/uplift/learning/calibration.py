@@ -1,4 +1,4 @@
-"""Once weights are trained: whether to target at all, and the thresholds that keep the budget."""
+"""Calibration after training: deciding whether to target, and fitting the budget's thresholds."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,14 +14,14 @@ from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers.columns import Encoded
 from zoo.problems.uplift.solvers import allocation
 
-# The network's inner tensors are thousands of times wider than a row.
+# Limits memory per pass, since the network's activations are thousands of times wider than a row.
 _FEATURES_PER_PASS = 16_384
 # Below this, rounding would lose the order of the rows.
 _LEAST_SHRINKAGE = 0.01
 
 
 class HeldOut(NamedTuple):
-    """The validation rows, as weights that never trained on them see them."""
+    """The validation rows, with predictions from weights that were not trained on them."""
 
     encoded: Encoded
     group: np.ndarray | None
@@ -32,7 +32,7 @@ class HeldOut(NamedTuple):
 
 
 def in_passes(function: Callable[..., Nest]) -> Callable[..., Nest]:
-    """Compiles a function of `Encoded` and other per-row arrays, to run on any number of rows."""
+    """Compiles a function of `Encoded` and other per-row arrays, and runs it in small batches."""
     traced: list[Callable[..., Nest]] = []
 
     def run(encoded: Encoded, *others: np.ndarray) -> Nest:
@@ -58,9 +58,9 @@ def fit_rule(model: UpliftPolicy, net: np.ndarray, encoded: Encoded) -> allocati
 
 
 def calibrate(model: UpliftPolicy, held_out: HeldOut, served_gains: np.ndarray) -> None:
-    """Targets only if that beat the best single arm with a 95% interval that excludes zero.
+    """Enables targeting only if it beats the best single arm with a 95% interval above zero.
 
-    The single arm is chosen on the same rows, which flatters it, so the test errs toward it.
+    The single arm is chosen on the same rows, which favours it, so the test is conservative.
     """
     encoded, rows = held_out.encoded, len(held_out.gains)
     row_tickets = allocation.row_tickets(1, rows)
@@ -83,7 +83,7 @@ def calibrate(model: UpliftPolicy, held_out: HeldOut, served_gains: np.ndarray) 
     model.evidence.assign([evidence["mean"], margin])
     model.single_arm.assign(float(arm))
     model.single_arm_rule.assign(np.array(single_rule))
-    # The threshold belongs to the gains that will be served, which are steadier than held-out ones.
+    # Fit the threshold to the gains that will be served, which vary less than held-out ones.
     served = model.net(served_gains).numpy()
     model.targeting_rule.assign(np.array(fit_rule(model, served, encoded)))
     shrinkage, offsets = _shrink_until_best(served, observed.mean(axis=0), arm)
@@ -92,7 +92,7 @@ def calibrate(model: UpliftPolicy, held_out: HeldOut, served_gains: np.ndarray) 
 
 
 def _shrink_until_best(net: np.ndarray, means: np.ndarray, arm: int) -> tuple[float, np.ndarray]:
-    """s and offsets such that `arm` is best in every row of s * net + offsets."""
+    """Returns a factor s and offsets such that `arm` is best in every row of s * net + offsets."""
     deviation = net - net.mean(axis=0)
     threat = (deviation - deviation[:, arm, None]).max(axis=0)
     lead = np.maximum(means[arm] - means, 0)

@@ -1,4 +1,4 @@
-"""What an uplift run learns from: the user's experiment, or the generated Offers."""
+"""Training data for uplift: the user's experiment, or the generated Offers."""
 
 import dataclasses
 import functools
@@ -9,7 +9,7 @@ import gin
 import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
-from zoo.core.model import Model
+from zoo.core.model import TrainedModel
 from zoo.core.options import make_options
 from zoo.core.types import Json
 from zoo.errors import require, require_counts
@@ -35,13 +35,13 @@ _VALIDATION_PARTS = 20
 
 @gin.register(module="zoo.uplift")
 class UpliftData(TrainingData):
-    """Sets a fifth of the rows aside for the report, and splits the rest into five folds.
+    """Holds out a fifth of the rows for the report, and splits the rest into five folds.
 
     Args:
-        setup: With no table, the seed draws the Offers. It plays no part in the split.
-        cross_fit: If set, all folds are both trained and validated on, by a network that keeps
-            them apart. Else fold 0 is for validation alone.
-        offers_rows: The size of the generated experiment.
+        setup: The user's table. Without one, its seed generates Offers. The split ignores the seed.
+        cross_fit: If True, the network cross-fits, so every fold serves both training and
+            validation. Otherwise fold 0 is used for validation only.
+        offers_rows: The number of rows in the generated experiment.
     """
 
     def __init__(self, setup: Setup, cross_fit: bool = True, offers_rows: int = 20_000):
@@ -99,7 +99,7 @@ class UpliftData(TrainingData):
         return self.batch(draw.batch_rng().integers(self.rows, size=draw.rows.stop)[draw.rows])
 
     def batch(self, picks: np.ndarray) -> Batch:
-        """The training rows with these numbers, from 0 to `rows` - 1."""
+        """Returns the training rows at these indices, which run from 0 to `rows` - 1."""
         rows = self._training[picks]
         encoded, *others = self._all
         return Batch(encoded.take(rows), *(values[rows] for values in others))
@@ -113,12 +113,12 @@ class UpliftData(TrainingData):
         )
 
     def in_parts(self, scores: np.ndarray) -> np.ndarray:
-        """Means of interleaved parts, since single rows are too noisy to draw a band from."""
+        """Averages scores in interleaved parts, since single rows are too noisy to plot."""
         parts = min(_VALIDATION_PARTS, len(scores))
         return np.array([scores[start::parts].mean() for start in range(parts)])
 
     def held_out(self, model: UpliftPolicy) -> Callable[[], HeldOut]:
-        """A function that looks at the validation rows with the weights of the moment."""
+        """Returns a function that evaluates the validation rows with the current weights."""
         rows = self._validation
         encoded, fold = self._all.encoded.take(rows), self._all.fold[rows]
         seen = estimators.Observed._make(None if x is None else x[rows] for x in self._seen)
@@ -127,7 +127,8 @@ class UpliftData(TrainingData):
         def look() -> HeldOut:
             control, gains = predict(encoded, fold)
             error = (control + estimators.of_choice(gains, seen.arm) - seen.outcome) ** 2
-            # Mean gains rather than the network's own, so that it is not its own witness.
+            # Use each arm's mean gain, so that the network is not scored by its own predicted
+            # gains.
             offsets = [
                 np.mean((seen.outcome - control)[seen.arm == arm]) for arm in range(gains.shape[1])
             ]
@@ -142,7 +143,7 @@ class UpliftData(TrainingData):
             found = self.held_out(model)()
         calibration.calibrate(model, found, self._compiled(model.gains)(found.encoded))
 
-    def _set_test_rows(self, test: Trial, hashes: np.ndarray, start: Model | None) -> None:
+    def _set_test_rows(self, test: Trial, hashes: np.ndarray, start: TrainedModel | None) -> None:
         self.test, self.test_description = [test], "neither trained nor selected on"
         if start and overlap.is_likely(start.record.facts["sketch"], hashes):
             _log.warning("%s", overlap.WARNING)
@@ -150,11 +151,11 @@ class UpliftData(TrainingData):
             self.test_description = f"held out now, but {start.name} seems to have trained on them"
 
     def _describe_experiment(
-        self, trial: Trial, options: Options, costs: np.ndarray, start: Model | None
+        self, trial: Trial, options: Options, costs: np.ndarray, start: TrainedModel | None
     ) -> Json:
         outcome = trial.outcome[self._training]
         scale = {"outcome_mean": outcome.mean(), "outcome_deviation": outcome.std() or 1.0}
-        if start:  # Its weights are in its own scale.
+        if start:  # A fine-tuned model keeps the outcome scale that its weights were trained in.
             scale = {key: start.record.arguments["experiment"][key] for key in scale}
         return {
             "costs": costs.tolist(),
@@ -178,7 +179,7 @@ class UpliftData(TrainingData):
 
 
 def _cap(rows: np.ndarray, arm: np.ndarray) -> np.ndarray:
-    """About `_MOST_VALIDATION_ROWS` of the rows, with some of every arm however rare."""
+    """Subsamples to about `_MOST_VALIDATION_ROWS` rows, keeping at least one of every arm."""
     firsts = rows[np.unique(arm[rows], return_index=True)[1]]
     return np.union1d(np.random.default_rng(0).permutation(rows)[:_MOST_VALIDATION_ROWS], firsts)
 
@@ -199,7 +200,7 @@ def _costs(trial: Trial, options: Options) -> np.ndarray:
 
 
 def _require_every_arm(trial: Trial, fold: np.ndarray) -> None:
-    """Only groups that span arms can leave an arm out of the test rows or the first fold."""
+    """Checks that the test rows and fold 0 hold every arm. Groups that span arms can break this."""
     for role in (TEST, 0):
         counts = np.bincount(trial.arm[fold == role], minlength=len(trial.labels))
         rarest = trial.labels[int(counts.argmin())]

@@ -1,4 +1,4 @@
-"""The export's signature: raw columns by name in, the arm's label and each arm's gain out."""
+"""The export's signature, which maps raw columns to the chosen arm and each arm's gain."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ _ISO_DATE = r"(?s)[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([t ].*)?"
 
 
 def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
-    """With a ticket, the client draws each row's lot, so that equal rows can share a budget."""
+    """Builds the signature. A ticket is the client's random draw, which splits identical rows."""
     numeric, categorical = columns.split_by_kind(policy.columns)
     spec = {
         c.key: tf.TensorSpec([None], tf.float32 if c.kind == NUMBER else tf.string, c.key)
@@ -51,7 +51,7 @@ def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
         status = tf.broadcast_to(rows.statuses(checks), [count])
         sides = _side_by_side(numbers, count, tf.float32), _side_by_side(codes, count, tf.int32)
         arm, gains = policy.decide(Encoded(*sides), ticket)
-        # A faulty row gets the control, and does not fail the server's whole batch.
+        # An invalid row gets the control, so that it does not fail the whole batch.
         is_ok = status == "ok"
         gains = tf.unstack(tf.where(is_ok[:, None], gains, 0.0), len(policy.arms), axis=1)
         return {
@@ -64,7 +64,7 @@ def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
 
 
 def _values(column: Column, given: Tensor) -> tuple[Tensor, Tensor]:
-    """Numbers or days, with NaN for gaps and faults; and whether each cell was valid."""
+    """Returns numbers or days, with NaN for missing or invalid cells, and a mask of valid cells."""
     if column.kind == NUMBER:
         return tf.where(tf.math.is_inf(given), np.nan, given), ~tf.math.is_inf(given)
     text = _tidy(column, given)
@@ -80,7 +80,7 @@ def _values(column: Column, given: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _days(year: Tensor, month: Tensor, day: Tensor) -> Tensor:
-    """Since 1970. Years are counted from March, which puts the leap day last."""
+    """Returns days since 1970. Years are counted from March, which puts the leap day last."""
     years, months = (12 * year + month - 3) // 12, (month - 3) % 12
     leap_days = years // 4 - years // 100 + years // 400
     return 365 * years + leap_days + (153 * months + 2) // 5 + day - 719_469
@@ -105,7 +105,7 @@ def _side_by_side(values: list[Tensor], count: Tensor, dtype: tf.DType) -> Tenso
 
 
 def _example(column: Column) -> np.ndarray:
-    """A typical value, another, and a gap."""
+    """Returns three example values for the column: a typical one, another, and a missing one."""
     if column.kind == CATEGORY:
         return np.array([[*column.vocabulary, ""][0], "never seen", ""], object)
     values = np.array([column.centre, column.centre + column.spread, np.nan], np.float32)

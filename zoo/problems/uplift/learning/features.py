@@ -1,4 +1,4 @@
-"""Columns to scaled features, inside the graph."""
+"""Turning encoded columns into standardised features, inside the graph."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,10 @@ _CLIP = 6.0
 
 
 class Features:
-    """Every feature has mean 0 and deviation 1 on the training rows.
+    """Standardises features to mean 0 and standard deviation 1 on the training rows.
 
-    A gap in a number, and a category that was not seen, count as the average. The graded features,
-    which have more than two values, come first.
+    A missing number or an unseen category becomes the mean. The graded features, which have more
+    than two values, come first.
     """
 
     def __init__(self, columns: Sequence[Column]):
@@ -28,7 +28,7 @@ class Features:
         self.size = len(self._numeric) + indicators
 
     def __call__(self, encoded: Encoded) -> Tensor:
-        """`[B, size]`."""
+        """Returns the features, `[B, size]`."""
         centre, spread, mean, deviation = (
             np.array([getattr(column, name) for column in self._numeric], np.float32)
             for name in ("centre", "spread", "mean", "deviation")
@@ -49,13 +49,13 @@ class Features:
 
 
 def tickets(encoded: Encoded) -> Tensor:
-    """A number from 0 to 1 that is the same for equal rows, and unrelated for all others."""
+    """Returns each row's lottery ticket: a hash of its features, uniform from 0 to 1."""
     return noise.uniform(hashes(encoded))
 
 
 def hashes(encoded: Encoded) -> Tensor:
-    """A uint64 per row."""
-    # Sign and size apart, so that -0 is 0 and all NaNs are one.
+    """Returns a uint64 hash of each row."""
+    # Hash sign and magnitude separately, so that -0 equals 0 and all NaNs are equal.
     numbers = tf.where(tf.math.is_nan(encoded.numbers), -np.inf, tf.abs(encoded.numbers))
     signs = tf.cast(encoded.numbers < 0, tf.int32)
     words = tf.concat([tf.bitcast(numbers, tf.int32), signs, encoded.codes], axis=1)

@@ -1,12 +1,13 @@
 """What all uplift networks share: the columns, the arms, and the step from gains to an arm."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from zoo.core.network import Network
 from zoo.core.types import Json, Tensor
 from zoo.problems.uplift.learning import features
 from zoo.problems.uplift.readers.columns import Column, Encoded
@@ -23,8 +24,8 @@ class Batch(NamedTuple):
     fold: Tensor
 
 
-class UpliftPolicy(keras.Model):
-    """A subclass estimates gains. This class decides by them.
+class UpliftPolicy(Network):
+    """Chooses each row's arm from estimated gains. A subclass supplies the estimates.
 
     Args:
         columns: The fields of each `Column`.
@@ -40,18 +41,20 @@ class UpliftPolicy(keras.Model):
         self._config = _Untracked({"columns": columns, "arms": arms, "experiment": experiment})
         self.features = features.Features(self.columns)
 
-        def stored(shape: tuple[int, ...], value: float) -> keras.Variable:
+        def stored(name: str, shape: tuple[int, ...], value: float) -> keras.Variable:
             start = keras.initializers.Constant(value)
-            return self.add_weight(shape, start, "float64", trainable=False, autocast=False)
+            return self.add_weight(
+                shape, start, "float64", trainable=False, autocast=False, name=name
+            )
 
         # What `calibration.calibrate` finds, once the weights are trained.
-        self.targets = stored((), 1.0)
-        self.single_arm = stored((), 0.0)
-        self.evidence = stored((2,), 0.0)
-        self.fallback_offsets = stored((len(arms),), 0.0)
-        self.fallback_shrinkage = stored((), 1.0)
-        self.targeting_rule = stored((len(Rule._fields),), 0.0)
-        self.single_arm_rule = stored((len(Rule._fields),), 0.0)
+        self.targets = stored("targets", (), 1.0)
+        self.single_arm = stored("single_arm", (), 0.0)
+        self.evidence = stored("evidence", (2,), 0.0)
+        self.fallback_offsets = stored("fallback_offsets", (len(arms),), 0.0)
+        self.fallback_shrinkage = stored("fallback_shrinkage", (), 1.0)
+        self.targeting_rule = stored("targeting_rule", (len(Rule._fields),), 0.0)
+        self.single_arm_rule = stored("single_arm_rule", (len(Rule._fields),), 0.0)
 
     @property
     def columns(self) -> list[Column]:
@@ -70,14 +73,24 @@ class UpliftPolicy(keras.Model):
         return np.array(self.experiment["costs"])
 
     def get_config(self) -> Json:
-        return dict(self._config.value)
+        return super().get_config() | self._config.value
+
+    def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Returns each arm's estimated gain over the control, `[B, arms]`, before any fallback.
+
+        Args:
+            inputs: `numbers`, the number and date columns with NaN for gaps, and `codes`, each
+                category's place in its column's vocabulary or -1. Both are `[B, columns]`.
+        """
+        numbers, codes = tf.cast(inputs["numbers"], tf.float32), tf.cast(inputs["codes"], tf.int32)
+        return self.gains(Encoded(numbers, codes))
 
     def gains(self, encoded: Encoded) -> Tensor:
-        """Each arm's gain over the control, in the outcome's unit; float32 `[B, K]`."""
+        """Returns each arm's gain over the control, in the outcome's unit, as float32 `[B, K]`."""
         raise NotImplementedError
 
     def held_out(self, encoded: Encoded, fold: Tensor) -> tuple[Tensor, Tensor]:
-        """The control's outcome `[B]` and the gains, from weights that never saw the row's fold."""
+        """Returns the control's outcome and the gains, from weights that never saw the row."""
         raise NotImplementedError
 
     def fit_units(self, gains: np.ndarray, observed_gains: np.ndarray) -> bool:
@@ -85,23 +98,23 @@ class UpliftPolicy(keras.Model):
         return False
 
     def net(self, gains: Tensor) -> Tensor:
-        """Gains in the costs' unit, less the costs; float64."""
+        """Returns the gains in the costs' unit, less the costs, as float64."""
         return self.experiment["outcome_value"] * tf.cast(gains, tf.float64) - self.costs
 
     def decide(self, encoded: Encoded, row_tickets: Tensor = None) -> tuple[Tensor, Tensor]:
-        """The arm and the gains: by targeting if validation supported it, else the single arm."""
+        """Returns the arm and the gains. It targets only if validation supported targeting."""
         targeted, gains = self.target(encoded, row_tickets)
         targets = tf.convert_to_tensor(self.targets) > 0
         arm = tf.where(targets, targeted, self.give_single_arm(encoded, row_tickets))
         return arm, tf.where(targets, gains, self._with_single_arm_best(gains))
 
     def target(self, encoded: Encoded, row_tickets: Tensor = None) -> tuple[Tensor, Tensor]:
-        """As `decide`, but whatever validation said."""
+        """Returns the targeted arm and the gains, whatever validation said."""
         gains = self.gains(encoded)
         return self.allocate(self.net(gains), self.targeting_rule, encoded, row_tickets), gains
 
     def give_single_arm(self, encoded: Encoded, row_tickets: Tensor = None) -> Tensor:
-        """The best single arm, for as many rows as the budget allows."""
+        """Gives the best single arm to as many rows as the budget allows."""
         arms = tf.range(len(self.arms), dtype=tf.float64)
         net = tf.where(arms == self.single_arm.value, tf.ones_like(arms), -tf.sign(arms))
         return self.allocate(net[None], self.single_arm_rule, encoded, row_tickets)
@@ -116,7 +129,7 @@ class UpliftPolicy(keras.Model):
         return tf.argmax(net - multiplier * self.costs, axis=1, output_type=tf.int32)
 
     def _with_single_arm_best(self, gains: Tensor) -> Tensor:
-        """Gains that agree with the fallback: no arm is shown to beat the one given.
+        """Returns gains that agree with the fallback, so that no arm seems to beat the one given.
 
         Shrinking toward each arm's mean does that and keeps the order of its rows. The clipping
         after it is for rows more extreme than any that validation had.

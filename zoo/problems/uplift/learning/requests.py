@@ -1,4 +1,4 @@
-"""A table's rows as the export's inputs, and its replies as decisions. This needs no TensorFlow."""
+"""Turning table rows into export requests, and replies into decisions. This needs no TensorFlow."""
 
 from collections.abc import Sequence
 

@@ -38,24 +38,24 @@ class RLiftNetwork(UpliftPolicy):
         super().__init__(**kwargs)
         require_counts("RLiftNetwork", width=width)
         self.width, self.control_allowed = width, control_allowed
-        self.hidden = keras.layers.Dense(width, "relu")
-        self.head = keras.layers.Dense(len(self.arms), kernel_initializer="zeros")
+        self.hidden = keras.layers.Dense(width, "relu", name="hidden")
+        self.head = keras.layers.Dense(len(self.arms), kernel_initializer="zeros", name="head")
         self.hidden.build((None, self.features.size))
         self.head.build((None, width))
-        self.gain_per_logit = self.add_weight((), "ones", trainable=False)
-        self.built = True
+        self.gain_per_logit = self.add_weight((), "ones", trainable=False, name="gain_per_logit")
+        self.finish_building()
 
     def get_config(self) -> Json:
         return super().get_config() | {"width": self.width, "control_allowed": self.control_allowed}
 
-    def call(self, encoded: Encoded) -> Tensor:
-        """Logits, `[B, K]`."""
+    def logits(self, encoded: Encoded) -> Tensor:
+        """Returns the logit of each arm, `[B, K]`."""
         logits = self.head(self.hidden(self.features(encoded)))
         is_legal = self.control_allowed | (np.arange(len(self.arms)) > 0)
         return tf.where(is_legal, logits, ILLEGAL_LOGIT)
 
     def gains(self, encoded: Encoded) -> Tensor:
-        logits = self.call(encoded)
+        logits = self.logits(encoded)
         # Without the control, the best arm is put one logit above it.
         zero = logits[:, :1] if self.control_allowed else tf.reduce_max(logits, 1, True) - 1
         net = self.gain_per_logit * (logits - zero)[:, 1:]
@@ -193,4 +193,4 @@ def policy_gain(model: UpliftPolicy, data: UpliftData) -> Validation:
 def _logits(model: RLiftNetwork, rows: Batch) -> Tensor:
     count = tf.size(rows.arm)
     flat = Encoded(*(tf.reshape(part, [count, part.shape[-1]]) for part in rows.encoded))
-    return tf.reshape(model.call(flat), [-1, rows.arm.shape[1], len(model.arms)])
+    return tf.reshape(model.logits(flat), [-1, rows.arm.shape[1], len(model.arms)])

@@ -1,4 +1,4 @@
-"""Feature columns: deciding what kind each is, and encoding tables the same way ever after."""
+"""Inferring each feature column's kind, and encoding later tables in the same way."""
 
 import dataclasses
 import re
@@ -16,9 +16,9 @@ from zoo.files.tables.cells import GAPS, Categories, Cells, Parsed
 NUMBER, DATE, CATEGORY = "number", "date", "category"
 MAX_CATEGORIES = 50
 TICKET = "ticket"
-"""An input of the export that is no column."""
+"""The name of the export's lottery input, which no column's input may have."""
 WHOLE_NUMBER = r"^0*([0-9]+)(?:[.,]0{1,2})?$"
-"""A code stays itself when pandas adds .0 or Excel drops its leading zeros."""
+"""Matches an integer code, ignoring the .0 that pandas adds and the zeros that Excel drops."""
 ODD_SPACE = "[\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
 """White space that is not ASCII's, such as the no-break space."""
 
@@ -36,14 +36,14 @@ _FIRST_PART = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """All that the model needs to know of a feature. It is stored as JSON."""
+    """The kind and the encoding of one feature, stored with the model as JSON."""
 
     name: str
     kind: str
     key: str = ""
     """The name of the export's input."""
     gap_share: float = 0.0
-    # Numbers and dates become (squash(x, centre, spread) - mean) / deviation.
+    # Numbers and dates are encoded as (asinh((x - centre) / spread) - mean) / deviation.
     centre: float = 0.0
     spread: float = 1.0
     mean: float = 0.0
@@ -51,24 +51,24 @@ class Column:
     graded: bool = False
     """Whether there are more than two values."""
     stray_words: Sequence[str] = ()
-    """Text among numbers that was taken for a gap."""
+    """Words in a number or date column that training read as missing values."""
     date_order: str | None = None
     vocabulary: Sequence[str] = ()
-    """In lower case; "" is the gap."""
+    """The categories, in lower case. "" stands for a missing value."""
     shares: Sequence[float] = ()
 
     @property
     def gaps(self) -> list[str]:
-        """The words for a gap, but for one that training took for a category."""
+        """The words that mean a missing value, except any that training read as a category."""
         return [word for word in GAPS if not word or word not in self.vocabulary]
 
     @property
     def spellings(self) -> dict[str, int]:
-        """Each category's place in the vocabulary, with its accents composed or decomposed.
+        """The vocabulary index of each category, keyed by both its NFC and NFD spellings.
 
-        Look a text up with plain spaces only, since any kind of space counts as the same.
+        Apply `with_plain_spaces` to a text before looking it up.
         """
-        # Where two differ only in their spaces, the commoner comes last, and so wins.
+        # If two categories differ only in their kind of space, the more common one wins.
         return {
             with_plain_spaces(unicodedata.normalize(form, text)): place
             for place, text in reversed(list(enumerate(self.vocabulary)))
@@ -87,7 +87,7 @@ class Encoded(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """One column's cells, as the kind that fits them."""
+    """One column's cells, parsed as the kind that fits them."""
 
     column: Column
     values: np.ndarray
@@ -101,7 +101,7 @@ def with_plain_spaces(text: str) -> str:
 
 def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
     if not as_category:
-        # A sample spares a long column of text the slow attempts.
+        # Checking a sample first avoids slow attempts to parse a long text column.
         sample = cells.take(np.arange(0, len(cells), 1 + len(cells) // _SAMPLE_ROWS))
         texts = sample.categories(name).texts
         if sum(bool(re.search("[0-9]", text)) for text in texts) * 2 >= len(texts) - len(GAPS):
@@ -118,7 +118,7 @@ def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
 
 
 def fit_column(reading: Reading, rows: np.ndarray) -> Column:
-    """Learns the scale or the vocabulary from these rows alone."""
+    """Fits the column's scale or vocabulary on the given rows only."""
     values = reading.values[rows]
     if reading.column.kind == CATEGORY:
         counts = np.bincount(values, minlength=len(reading.texts))
@@ -146,7 +146,7 @@ def fit_column(reading: Reading, rows: np.ndarray) -> Column:
 
 
 def read_values(cells: Cells, column: Column) -> np.ndarray:
-    """A number or date column as float32; a category column as its place in the vocabulary."""
+    """Reads a number or date column as float32, or a category column as vocabulary indices."""
     if column.kind == CATEGORY:
         texts, codes = _tidy(cells.categories(column.name), column.gaps)
         place = column.spellings
@@ -179,12 +179,12 @@ def encode(cells: Cells, columns: Sequence[Column]) -> Encoded:
 
 
 def split_by_kind(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:
-    """The columns of `Encoded.numbers`, and those of `Encoded.codes`."""
+    """Returns the columns of `Encoded.numbers`, and those of `Encoded.codes`."""
     return [c for c in columns if c.kind != CATEGORY], [c for c in columns if c.kind == CATEGORY]
 
 
 def tensor_names(names: Iterable[str], prefix: str = "") -> list[str]:
-    """Distinct names of ASCII letters, digits and underscores, as a signature needs."""
+    """Converts names to distinct ones of ASCII letters, digits and underscores, for a signature."""
     keys: list[str] = []
     taken = Counter([TICKET, "self"])  # TensorFlow passes inputs as Python arguments.
     for name in names:
@@ -199,7 +199,7 @@ def tensor_names(names: Iterable[str], prefix: str = "") -> list[str]:
 
 
 def describe(column: Column) -> str:
-    """How the column was read, in a few words."""
+    """Describes in a few words how the column was read."""
     kind = column.kind
     if kind == CATEGORY:
         named = [text for text in column.vocabulary if text]
@@ -212,7 +212,7 @@ def describe(column: Column) -> str:
 
 
 def _gap_words(labels: Collection[str]) -> list[str]:
-    """NA is North America among regions; and Namibia among codes, if gaps are spelt otherwise."""
+    """Returns the words for a missing value, without "na" if it means North America or Namibia."""
     words = {label.lower() for label in labels}
     others, gaps = words - set(GAPS), words & set(GAPS)
     are_codes = others and all(re.fullmatch("[a-z]{2}", label) for label in others)
@@ -221,7 +221,7 @@ def _gap_words(labels: Collection[str]) -> list[str]:
 
 
 def _may_be_dates(texts: Sequence[str]) -> bool:
-    """Beside 1.2.0, 1.2.10 is a version, unless leading zeros or many different days say not."""
+    """Returns True if the texts may be dates, rather than version numbers such as 1.2.10."""
     versions = set(filter(_VERSION.match, texts))
     if versions and not np.isnan([dates.to_days(text, "dmy") for text in versions]).any():
         return True
@@ -244,7 +244,7 @@ def _numeric_reading(cells: Cells, column: Column, parsed: Parsed) -> Reading:
 
 
 def _tidy(categories: Categories, gaps: Collection[str]) -> Categories:
-    """Joins spellings that differ in letter case, and all the words for a gap."""
+    """Merges categories that differ only in case or integer format, and all missing-value words."""
     place: dict[str, int] = {}
     lowered = (re.sub(WHOLE_NUMBER, r"\1", text.lower()) for text in categories.texts)
     joined = [place.setdefault("" if text in gaps else text, len(place)) for text in lowered]

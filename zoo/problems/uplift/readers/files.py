@@ -14,7 +14,7 @@ from zoo.problems.uplift.instances import Options, Trial
 MAX_ARMS = 32
 MIN_ARM_ROWS, MIN_ARM_GROUPS = 30, 10
 
-# With TRUE and FALSE as Excel saves them in German, French, Spanish, Italian and Dutch.
+# These include TRUE and FALSE as Excel saves them in German, French, Spanish, Italian and Dutch.
 _YES = ("yes", "y", "true", "t", "wahr", "vrai", "verdadero", "vero", "waar")
 _NO = ("no", "n", "false", "f", "falsch", "faux", "falso", "onwaar")
 _YES_NO = dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
@@ -23,7 +23,7 @@ _BLANK = "(blank)"
 
 
 def label_key(label: str) -> str:
-    """Letter case and spacing do not tell arms apart, and 1.0 is 1."""
+    """Normalises an arm's label, so that case and spacing do not matter and 1.0 equals 1."""
     key = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
     if number := re.fullmatch(r"(-?[0-9]+)[.,]([0-9]{1,2})", key):
         return f"{number[1]}.{number[2]}" if int(number[2]) else number[1]
@@ -37,7 +37,7 @@ def find_arm(label: str, labels: Sequence[str], flag: str) -> int:
 
 
 def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = None) -> Trial:
-    """`labels` are a trained model's arms; without them, the table's own are taken."""
+    """Reads an experiment. `labels` are a trained model's arms, and default to the table's."""
     for flag in ("treatment", "outcome"):
         cells.find(getattr(options, flag), flag)
     roles = [cells.find(name) for name in special_columns(options)]
@@ -73,7 +73,7 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
 
 
 def special_columns(options: Options) -> list[str]:
-    """The columns that are not features."""
+    """Returns the names of the treatment, outcome, propensity and group columns that are set."""
     names = options.treatment, options.outcome, options.propensity, options.group
     return [name for name in names if name]
 
@@ -85,7 +85,7 @@ def _listed(labels: Sequence[str]) -> str:
 def _read_arms(
     cells: Cells, options: Options, labels: Sequence[str] | None
 ) -> tuple[Sequence[str], np.ndarray]:
-    """The labels, and each row's arm or -1."""
+    """Returns the arms' labels, and each row's arm index, or -1 if it has none."""
     texts, codes = cells.categories(options.treatment)
     control = _BLANK if options.control == "" else options.control
     if control == _BLANK:
@@ -148,7 +148,7 @@ def _read_propensity(
         if _misfit(given, arm) + _CLEAR_MISFIT < _misfit(flipped, arm):
             notes.append(f"'{name}' is read as the probability of '{labels[1]}', in every row.")
             given = flipped
-    # Each arm's weights sum to about the number of rows, if these are the arms' probabilities.
+    # With correct propensities, each arm's inverse weights sum to about the number of rows.
     if np.abs(np.log(np.bincount(arm, 1 / given) / len(arm))).max() > np.log(1.25):
         notes.append(
             f"'{name}' does not fit how often the arms occur, so the gains may be biased. It "
@@ -158,9 +158,12 @@ def _read_propensity(
 
 
 def _misfit(chance_of_treatment: np.ndarray, arm: np.ndarray) -> float:
-    """Chi-square of how often rows of each chance were treated. The totals alone can mislead."""
+    """Returns the chi-square of treated against expected counts, in bands of probability.
+
+    Bands are needed because the totals alone can match by coincidence.
+    """
     chance = chance_of_treatment
-    band = (20 * chance + 0.25).astype(int)  # Shifted, so that round chances lie inside a band.
+    band = (20 * chance + 0.25).astype(int)  # The shift keeps round values off band edges.
     surplus, variance = np.bincount(band, arm - chance), np.bincount(band, chance * (1 - chance))
     return float((surplus[variance > 0] ** 2 / variance[variance > 0]).sum())
 
@@ -168,7 +171,7 @@ def _misfit(chance_of_treatment: np.ndarray, arm: np.ndarray) -> float:
 def _read_groups(
     cells: Cells, name: str, arm: np.ndarray, usable: np.ndarray, labels: Sequence[str]
 ) -> np.ndarray:
-    """Numbered in the order in which they first appear."""
+    """Returns each row's group, numbered in order of first appearance."""
     texts, codes = cells.categories(name)
     missing = np.array([text.lower() in GAPS for text in texts])[codes]
     if (odd := np.flatnonzero(usable & missing)).size:

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 SUSPICIOUS = 0.8
-"""An honest feature seldom explains more than this share of the outcome's variance."""
+"""A legitimate feature seldom explains more than this share of the outcome's variance."""
 
-# Beyond these shares a feature is taken for a leak. An amount can honestly follow its own past
-# closely, as a body weight does, so it has the higher bar.
+# A feature that explains more than these shares counts as a leak. An amount, such as a body weight,
+# can legitimately follow its own past value closely, so its threshold is higher.
 _LEAKS_EVENT, _LEAKS_AMOUNT = 0.9, 0.98
 _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS = 40, 10, 200
 _FEWEST_MARKED_ROWS = 20
@@ -20,23 +20,23 @@ _REGRESSION_ROWS = 10_000
 
 
 class OutcomeProbe:
-    """Holds columns against an outcome.
+    """Tests how well columns predict an outcome.
 
     Args:
         outcome: One value per row.
-        fitting: Marks the half of the rows that predictions are fitted on. The rest score them.
+        fitting: A mask of the half of the rows to fit predictions on. The other half scores them.
     """
 
     def __init__(self, outcome: np.ndarray, fitting: np.ndarray):
         self._outcome, self._fitting = outcome, fitting
-        # An amount that is often 0 also tells of an event: whether anything was bought.
+        # An amount that is often 0 also defines an event, such as whether anything was bought.
         is_binary = len(np.unique(outcome)) == 2
         self._event = outcome != (outcome.min() if is_binary else _mode(outcome))
         self._has_event = is_binary or self._event.mean() < 0.95
         self._rank = ranks(outcome)
 
     def explained(self, values: np.ndarray) -> float:
-        """The share of the outcome's variance that the column predicts in held-out rows."""
+        """Returns the held-out R² with which the column predicts the outcome's rank."""
         return self._predictability(values, self._rank)
 
     def is_given_away(self, values: np.ndarray) -> bool:
@@ -44,18 +44,18 @@ class OutcomeProbe:
             return True
         if not self._has_event:
             return False
-        # A threshold that marks as many rows as have the event may lie inside a quantile's bin.
+        # Also try thresholds that select as many rows as have the event, which binning may miss.
         events, place = self._event.sum(), ranks(values)
         views = values, place < events, place > len(values) - events
         best = max(self._predictability(view, 1.0 * self._event) for view in views)
         return best > _LEAKS_EVENT or self._marks_only_events(values)
 
     def determines(self, values: np.ndarray) -> bool:
-        """Whether the column follows from the outcome, as a customer's tier does from spending."""
+        """Returns True if the outcome predicts the column, as spending does a customer's tier."""
         return self._predictability(self._outcome, ranks(values)) > _LEAKS_EVENT
 
     def summands(self, columns: Sequence[np.ndarray]) -> list[int]:
-        """The columns of which the outcome is a weighted sum, as a balance before and after are."""
+        """Returns the columns whose weighted sum is the outcome, like balances before and after."""
         rows = slice(_REGRESSION_ROWS)
         outcome = self._outcome[rows] - self._outcome[rows].mean()
         if len(columns) < 2 or len(outcome) < 5 * len(columns):
@@ -68,10 +68,10 @@ class OutcomeProbe:
         return np.flatnonzero(np.abs(weights) > 0.05 * outcome.std()).tolist()
 
     def _marks_only_events(self, values: np.ndarray) -> bool:
-        """Whether the column is empty, or constant, but for some of the rows with the event.
+        """Returns True if the column is empty or constant, except in some rows with the event.
 
-        A rating that only some buyers leave is such a column. So is the reason for leaving, where
-        the outcome is to stay and most customers do.
+        One example is a rating that only some buyers leave. Another is the reason for leaving,
+        where the outcome is staying and most customers stay.
         """
         codes = np.unique(values, return_inverse=True)[1]
         for event in [self._event, *[~self._event] * bool(self._event.mean() > 0.5)]:
@@ -82,7 +82,7 @@ class OutcomeProbe:
         return False
 
     def _predictability(self, values: np.ndarray, target: np.ndarray) -> float:
-        """The R² of the target's mean per value, or per quantile of the values."""
+        """Returns the held-out R² of predicting the target by its mean per value or quantile."""
         fit, scored = self._fitting, ~self._fitting
         if not fit.any() or not scored.any() or not target[scored].var():
             return 0.0
@@ -96,14 +96,14 @@ class OutcomeProbe:
 
 
 def binnings(values: np.ndarray, count: int = _MOST_BINS) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's bin by exact value; and by quantile, for a measurement that never repeats."""
+    """Returns two binnings of the rows: by exact value, and by quantile for continuous values."""
     _, exact, counts = np.unique(values, return_inverse=True, return_counts=True)
     quantile = ((np.cumsum(counts) - counts) * count // len(exact))[exact]
     return exact, np.where(np.isnan(values), count, quantile)
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
-    """Equal values share their mean rank, and gaps come last."""
+    """Returns the values' ranks. Ties share their mean rank, and NaNs come last."""
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranked: np.ndarray = (np.cumsum(counts) - counts / 2)[place]
     return ranked

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.core.model import Model
+from zoo.core.model import TrainedModel
 from zoo.core.options import make_options
 from zoo.errors import first_few, require
 from zoo.evaluation.statistics import standard_error
@@ -18,9 +18,9 @@ from zoo.problems.uplift.readers.files import find_arm, special_columns
 MAX_FEATURES = 500
 
 _SAMPLE_ROWS = 200_000
-# By chance, one comparison in about 150,000 is this many standard errors out.
+# The z-score that counts as an imbalance. About one comparison in 150,000 reaches it by chance.
 _IMBALANCE = 4.5
-# Few columns explain this share of the outcome, so less evidence is needed to suspect one.
+# Few columns explain this share of the outcome, so a lower z-score makes those suspect.
 _PREDICTIVE, _IMBALANCE_IF_PREDICTIVE = 0.3, 3.0
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d)|I[dD]$")
 _TIME_NAME = re.compile(r"(?i)time|date|_at$")
@@ -34,7 +34,7 @@ class Screening(NamedTuple):
 
 
 def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screening:
-    """Leaves out ids and what reveals the arm or the outcome, unless `--features` names them."""
+    """Selects the features, dropping ids and leaks of the arm or outcome unless in `--features`."""
     cells = trial.cells
     asked = set(map(cells.find, options.features))
     ignored = set(map(cells.find, options.ignore))
@@ -89,8 +89,8 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
     return Screening(named, readings, warnings)
 
 
-def inherit(start: Model, options: Options) -> Screening:
-    """The columns of a model that is being fine-tuned, whose weights are tied to them."""
+def inherit(start: TrainedModel, options: Options) -> Screening:
+    """Returns the columns of the model being fine-tuned, which its weights depend on."""
     stored = make_options(Options, start.record.options)
     changed = [
         name
@@ -113,7 +113,7 @@ def inherit(start: Model, options: Options) -> Screening:
 
 
 def role_readings(trial: Trial, options: Options) -> dict[str, str]:
-    """How the columns that are not features were read."""
+    """Describes how the treatment, outcome, propensity and group columns were read."""
     counts = [f"{count:,} rows" for count in np.bincount(trial.arm)]
     counts[0] = f"control, {counts[0]}"
     arms = ", ".join(f"{arm} ({count})" for arm, count in zip(trial.labels, counts, strict=True))
@@ -139,7 +139,7 @@ def _flaw(reading: Reading, sample: "_Sample") -> str:
 
 
 def _doubt(reading: Reading, sample: "_Sample", options: Options) -> str:
-    """Why a column may have been measured after the treatment, where the table cannot prove it."""
+    """Returns a warning if the column may have been measured after the treatment, or else ""."""
     values = reading.values[sample.rows]
     explained = sample.outcome.explained(values)
     limit = _IMBALANCE_IF_PREDICTIVE if explained > _PREDICTIVE else _IMBALANCE
@@ -178,7 +178,7 @@ def _is_id(reading: Reading, sample: "_Sample") -> bool:
 
 
 class _Sample:
-    """The arms and outcomes of up to `_SAMPLE_ROWS` rows, to hold columns against."""
+    """The arms and outcomes of up to `_SAMPLE_ROWS` rows, against which columns are tested."""
 
     def __init__(self, trial: Trial):
         rng = np.random.default_rng(0)
@@ -191,7 +191,7 @@ class _Sample:
         self.outcome = leakage.OutcomeProbe(trial.outcome[self.rows], self._half)
 
     def reveals_arm(self, reading: Reading) -> bool:
-        """Whether half the rows teach how to tell some arm from the rest in the other half."""
+        """Returns True if the column, fitted on half of the rows, identifies an arm in the rest."""
         for bins in leakage.binnings(reading.values[self.rows]):
             for arm in range(self._arms):
                 is_arm = self._arm == arm
@@ -202,7 +202,7 @@ class _Sample:
         return False
 
     def imbalance(self, reading: Reading) -> float:
-        """The largest difference between an arm and the control, in standard errors."""
+        """Returns the column's largest difference between an arm and the control, as a z-score."""
         values = reading.values[self.rows]
         if reading.column.kind == CATEGORY:
             signals = [values == code for code in np.argsort(-np.bincount(values))[:10]]

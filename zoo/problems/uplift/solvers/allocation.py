@@ -1,4 +1,4 @@
-"""From gains to arms within a budget, one row at a time.
+"""Assigning arms to rows within a budget, by Lagrangian relaxation.
 
 A row gets the arm with the highest net gain - multiplier * cost. One stored multiplier keeps the
 budget on average, so that a server need not see the other rows.
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# The multiplier is blurred this much, relatively, so that rounding cannot part equal rows.
+# The multiplier's range is widened by this fraction, so that rounding cannot split equal rows.
 _BLUR = 1e-4
 # Spending aims this many standard errors under the budget, since new rows differ from the old.
 _CAUTION = 2.0
@@ -16,23 +16,23 @@ _TOLERATED_SHORTFALL = 0.02
 
 
 class Rule(NamedTuple):
-    """Rows whose arm differs between the two multipliers are tied, and enter a lottery."""
+    """An allocation rule. Rows whose arm differs between its two multipliers enter a lottery."""
 
     low: float = 0.0
     high: float = 0.0
     cutoff: float = 0.0
-    """A tied row wins the dearer arm if its ticket, a hash of its features, is below this."""
+    """Such a row wins the costlier arm if its ticket, a hash of its features, is below this."""
     row_share: float = 0.0
-    """If above 0, too many rows look alike for that. A file's rows then win in this share."""
+    """If above 0, too many rows share a ticket, and this fraction of a file's tied rows wins."""
 
 
 def choose(net: np.ndarray, costs: np.ndarray, multiplier: float) -> np.ndarray:
-    """Ties go to the control, and then to the first arm."""
+    """Returns each row's best arm at this multiplier. Ties go to the first, so the control wins."""
     return np.argmax(net - multiplier * costs, axis=1)
 
 
 def fit_rule(net: np.ndarray, costs: np.ndarray, budget: float | None, tickets: np.ndarray) -> Rule:
-    """The least multiplier under which these rows, `net[N, K]`, keep the budget."""
+    """Fits the rule with the smallest multiplier that keeps the rows `net[N, K]` within budget."""
     if budget is None or costs[choose(net, costs, 0)].mean() <= budget * (1 + 1e-9):
         return Rule()
     rule = _spend(net, costs, budget, tickets)
@@ -43,7 +43,7 @@ def fit_rule(net: np.ndarray, costs: np.ndarray, budget: float | None, tickets: 
 
 
 def best_single_arm(means: np.ndarray, costs: np.ndarray, budget: float | None) -> int:
-    """The arm that gains most when given to as many rows as the budget allows."""
+    """Returns the arm that gains most when given to as many rows as the budget allows."""
     affordable = np.ones(len(costs))
     if budget is not None:
         np.divide(budget, costs, out=affordable, where=costs > budget)
@@ -51,12 +51,12 @@ def best_single_arm(means: np.ndarray, costs: np.ndarray, budget: float | None) 
 
 
 def single_arm_net(arm: int, arms: int, rows: int) -> np.ndarray:
-    """Net gains under which every row wants `arm`, and else the control."""
+    """Returns net gains under which every row prefers `arm`, with the control as second choice."""
     return np.tile(np.where(np.arange(arms) == arm, 1.0, -1.0 * (np.arange(arms) > 0)), (rows, 1))
 
 
 def row_tickets(first_row: int, rows: int) -> np.ndarray:
-    """Evenly spread over (0, 1) in any stretch of rows: the golden ratio's multiples."""
+    """Returns tickets by row number, spread evenly over (0, 1) by the golden ratio sequence."""
     return np.arange(first_row, first_row + rows) * 0.6180339887498949 % 1
 
 

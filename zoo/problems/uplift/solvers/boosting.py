@@ -27,7 +27,7 @@ _SETTINGS = {
 
 
 class TLearner:
-    """One model of the outcome per arm. Its predictions also steady the doubly robust scores."""
+    """A T-learner, with one outcome model per arm. The doubly robust scores also use these."""
 
     def __init__(self, models: Sequence[str]):
         self.models = list(models)
@@ -42,7 +42,7 @@ class TLearner:
         return cls(models)
 
     def outcomes(self, encoded: Encoded) -> np.ndarray:
-        """`[N, K]`."""
+        """Returns the predicted outcome of each row under each arm, `[N, K]`."""
         if not len(encoded.numbers):
             return np.zeros((0, len(self._boosters)))
         matrix = _matrix(encoded)
@@ -50,7 +50,7 @@ class TLearner:
 
 
 def with_estimated_propensities(trial: Trial, encoded: Encoded) -> Trial:
-    """Each row's probability of its own arm comes from a model that did not see the row."""
+    """Returns the trial with propensities estimated by models that did not see the row."""
     fold = (np.arange(len(trial)) if trial.group is None else trial.group) % FOLDS
     settings = {"objective": "multiclass", "num_class": len(trial.labels)}
     estimates = np.empty(len(trial))
@@ -67,7 +67,7 @@ def with_estimated_propensities(trial: Trial, encoded: Encoded) -> Trial:
 
 
 def _boost(encoded: Encoded, target: np.ndarray, rows: np.ndarray, settings: Json) -> Any:
-    """Stops early on a fifth of the rows, since a learner that overfits is no fair baseline."""
+    """Fits boosted trees with early stopping on a fifth of the rows, so they do not overfit."""
     lightgbm = _lightgbm()
     rows = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
     categorical = [encoded.numbers.shape[1] + n for n in range(encoded.codes.shape[1])]

@@ -1,0 +1,166 @@
+"""The base class of networks, which stores weights by name and sets the precision of layers.
+
+Keras stores a layer's own weights by position, and so too most of a model's layers. Swapping two
+lines of a constructor would then swap their weights without an error.
+"""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from zoo.core.types import Json
+from zoo.errors import first_few, require
+
+PRECISIONS = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
+"""The Keras dtype policy for each value of `Stage.precision`."""
+
+
+class NamedWeightsLayer(keras.layers.Layer):
+    """A layer that saves each of its own weights under the name of the attribute that holds it."""
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        for name, variable in _own_variables(self).items():
+            store[name] = variable
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        variables, stored = _own_variables(self), sorted(store.keys())
+        if stored != sorted(variables):
+            raise ValueError(f"{self.name} has the weights {sorted(variables)}, not {stored}.")
+        for name, variable in variables.items():
+            variable.assign(store[name])
+
+
+class Network(NamedWeightsLayer, keras.Model):
+    """A Keras model whose layers and weights are all saved by the names of their attributes.
+
+    A subclass creates its weights in its constructor, and ends that with `finish_building()`. Its
+    `get_config` returns the constructor's arguments, so that it can be loaded without gin.
+
+    It takes Keras's usual `name`, `trainable` and `dtype`. The weights are always float32, and
+    `dtype` may be "float32", "mixed_float16" or "mixed_bfloat16".
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any):
+        # Inputs keep their types, since some features need float64 until their units cancel.
+        super().__init__(*args, **{"autocast": False, **kwargs})
+
+    def finish_building(self) -> None:
+        """Marks the network as built, and applies its `dtype` and `trainable` to its layers."""
+        policy = self.dtype_policy.name
+        require(
+            policy in PRECISIONS.values(),
+            f"{type(self).__name__} cannot use the dtype '{policy}'. Choose from: "
+            f"{', '.join(PRECISIONS.values())}.",
+        )
+        for layer in self.layers:
+            for part, may_be_mixed in _parts(layer):
+                part.dtype_policy = policy if may_be_mixed else "float32"
+            if not self.trainable:
+                layer.trainable = False
+        self.built = True
+
+    def __dir__(self) -> list[str]:
+        # Keras saves what `dir` lists, in alphabetical order. It would take the layers that it has
+        # not met by then from `layers`, by position.
+        return [name for name in super().__dir__() if name != "layers"]
+
+
+def own_arguments(network: keras.Model) -> Json:
+    """Returns the network's configuration without the arguments that every Keras model has."""
+    standard = ("name", "trainable", "dtype")
+    return {key: value for key, value in network.get_config().items() if key not in standard}
+
+
+def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
+    """Returns `layer.variables` by their paths of attributes, such as `blocks.0/merge/kernel`.
+
+    Keras's own paths will not do, since they depend on what the process built before.
+    """
+    names = {id(variable): name for name, variable in _own_variables(layer).items()}
+    for attribute, part in _attributes(layer):
+        if isinstance(part, keras.Layer):
+            for name, variable in named_variables(part).items():
+                names.setdefault(id(variable), f"{attribute}/{name}")
+    return _by_name(layer.variables, names)
+
+
+def get_values(variables: Mapping[str, keras.Variable]) -> dict[str, np.ndarray]:
+    """Returns a copy of each variable's value, for a checkpoint."""
+    return {name: np.array(variable.numpy()) for name, variable in variables.items()}
+
+
+def set_values(variables: Mapping[str, keras.Variable], values: Mapping[str, np.ndarray]) -> None:
+    """Assigns a checkpoint's values, which must have exactly the variables' names and shapes."""
+    shapes = ({(name, tuple(x.shape)) for name, x in each.items()} for each in (variables, values))
+    misfits = sorted({name for name, _ in set.symmetric_difference(*shapes)})
+    require(
+        not misfits,
+        f"The checkpoint does not fit the network or its optimiser in {first_few(misfits, 3)}: "
+        "their code has changed since the run began. Use a new --run_dir.",
+    )
+    for name, variable in variables.items():
+        variable.assign(values[name])
+
+
+@contextlib.contextmanager
+def mixed_precision(model: keras.Layer | None, precision: str) -> Iterator[None]:
+    """Runs the layers that allow it at this precision, in whatever is traced inside the block."""
+    parts = _parts(model) if model is not None and precision != "float32" else ()
+    before = [(part, part.dtype_policy) for part, may_be_mixed in parts if may_be_mixed]
+    for part, _ in before:
+        part.dtype_policy = PRECISIONS[precision]
+    try:
+        yield
+    finally:
+        for part, policy in before:
+            part.dtype_policy = policy
+
+
+def _parts(layer: keras.Layer, may_be_mixed: bool = False) -> Iterator[tuple[keras.Layer, bool]]:
+    """Yields the layer and all inside it, and whether each may compute in 16 bits.
+
+    A layer allows that for itself and its parts by setting `allows_mixed_precision`. It must then
+    return the type that it was given.
+    """
+    may_be_mixed = may_be_mixed or getattr(layer, "allows_mixed_precision", False)
+    yield layer, may_be_mixed
+    for _, part in _attributes(layer):
+        if isinstance(part, keras.Layer):
+            yield from _parts(part, may_be_mixed)
+
+
+def _own_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
+    by_position: dict[str, keras.Variable] = {}
+    keras.layers.Layer.save_own_variables(layer, by_position)
+    names = {id(part): name for name, part in reversed(list(_attributes(layer)))}
+    return _by_name(list(by_position.values()), names)
+
+
+def _by_name(variables: list[keras.Variable], names: Mapping[int, str]) -> dict[str, Any]:
+    """A variable that no public attribute leads to keeps its own name, numbered if that repeats."""
+    named, seen = {}, Counter[str]()
+    for variable in variables:
+        name = names.get(id(variable)) or re.sub(r"_\d+$", "", variable.name)
+        named[f"{name}.{seen[name]}" if seen[name] else name] = variable
+        seen[name] += 1
+    return named
+
+
+def _attributes(layer: keras.Layer) -> Iterator[tuple[str, Any]]:
+    """Yields the public attributes in alphabetical order, with lists and dicts taken apart."""
+
+    def parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, list | tuple | dict):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from parts(f"{name}.{key}", item)
+        else:
+            yield name, value
+
+    for name in sorted(vars(layer)):
+        if not name.startswith("_"):
+            yield from parts(name, getattr(layer, name))

@@ -1,0 +1,60 @@
+"""The contract for the half of a problem that needs TensorFlow."""
+
+import abc
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from zoo.core.model import TrainedModel
+from zoo.core.problem import Endpoint, Method, Methods
+from zoo.core.types import Nest
+from zoo.errors import UserError
+
+if TYPE_CHECKING:
+    import keras
+
+
+class Task(abc.ABC):
+    """Says how a trained network answers instances, and what its export looks like.
+
+    `Problem.load_task` returns one when a network is first needed. Importing its module must also
+    register the problem's networks and training data with Keras and gin.
+    """
+
+    @abc.abstractmethod
+    def methods(self, network: "keras.Model") -> Methods:
+        """Returns a function for each of `Problem.learned_methods` that builds that method."""
+
+    @abc.abstractmethod
+    def endpoints(self, network: "keras.Model") -> Mapping[str, Endpoint]:
+        """Returns the export's signatures by name, with `serving_default` first."""
+
+    def untrained(self, model: TrainedModel, seed: int) -> "keras.Model":
+        """Returns the network as it was before training, which the evaluator compares it with."""
+        return model.untrained_network(seed)
+
+    def network_inputs(self, network: "keras.Model", instance: Any) -> Nest:
+        """Returns the tensors that the network's `call` takes for this instance."""
+        raise UserError(f"{type(self).__name__} does not define `network_inputs`.")
+
+
+class LearnedMethods(abc.ABC):
+    """Builds the `policy`, `export` and `best` methods from a trained network.
+
+    Each method is compiled before it is returned, so that time limits hold from its first call.
+    """
+
+    @abc.abstractmethod
+    def policy(self) -> Method:
+        """Builds the method that answers with one pass of the network."""
+
+    @abc.abstractmethod
+    def export(self) -> Method:
+        """Builds the method that answers as a server would."""
+
+    @abc.abstractmethod
+    def best(self) -> Method:
+        """Builds the method that spends the whole budget on improving the answer."""
+
+    def by_name(self) -> Methods:
+        """Returns the three in the form that `Task.methods` needs."""
+        return {"policy": self.policy, "export": self.export, "best": self.best}

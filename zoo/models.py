@@ -1,0 +1,306 @@
+"""The models that users get: stored ones, and those that a server answers for."""
+
+import abc
+import contextlib
+import functools
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+from zoo.core import registry
+from zoo.core.inputs import is_path, read_instance
+from zoo.core.model import (
+    MODEL_FOLDER,
+    RECORD_FILE,
+    RECORD_KEYS,
+    WEIGHTS_FILE,
+    ModelInfo,
+    Record,
+    TrainedModel,
+)
+from zoo.core.problem import Budget, Method, Methods
+from zoo.core.types import Json, Nest, PathLike
+from zoo.errors import UserError, require, suggest
+from zoo.exporting import layout, publish
+from zoo.files import figures, records, text
+
+if TYPE_CHECKING:
+    import keras
+
+
+class _Solving(ModelInfo, abc.ABC):
+    """Reads inputs and answers them, by whichever methods the subclass offers."""
+
+    @abc.abstractmethod
+    def check_method(self, name: str) -> str:
+        """Returns the name that answers carry for this method. Raises `UserError` if unknown."""
+
+    @abc.abstractmethod
+    def method(self, name: str) -> Method:
+        """Returns a function from an instance and a budget to an answer."""
+
+    def solve(
+        self,
+        instance: Any,
+        *,
+        method: str = "best",
+        time_limit: float = 1.0,
+        iterations: int | None = None,
+        seed: int = 0,
+        plot: PathLike | None = None,
+        **options: Any,
+    ) -> Any:
+        """Answers one input.
+
+        Args:
+            instance: A file's path, a dict in the problem's JSON form, or a table.
+            method: "best" for the network with search, "policy" for one pass of the network,
+                "export" for what a server would answer, or the name of a classical solver.
+            time_limit: The seconds that a search may take.
+            iterations: A number of search rounds to use instead, which makes answers repeatable.
+            seed: Decides everything random.
+            plot: The path of a picture of the answer to draw.
+            **options: The problem's own flags.
+
+        Returns:
+            A dict, or for a problem that answers tables, a table. Each model's page has the keys.
+
+        Example:
+            >>> zoo.load("routing").solve([[0, 0], [3, 0], [3, 4]], vehicles=1)["longest"]
+            12.0
+        """
+        budget = Budget(time_limit, iterations, seed)
+        if plot is not None:
+            figures.check_path(Path(plot), self.problem.animates)
+        name = str(instance) if is_path(instance) else None
+        parsed = self.read(instance, self.options(options))
+        answer = {"input": name, **self.answer(parsed, method, budget, plot)}
+        return self.problem.format.to_python(answer, instance)
+
+    def read(self, source: Any, options: Any) -> Any:
+        """Returns the instance in a file or a plain object, checked against this model."""
+        instance = read_instance(self.problem, source, options)
+        with text.naming(source if is_path(source) else None):
+            return self.problem.bind(instance, self)
+
+    def answer(
+        self, instance: Any, method: str, budget: Budget, plot: PathLike | None = None
+    ) -> Json:
+        """Answers an instance that `read` has returned."""
+        method = self.check_method(method)
+        solve = self.method(method)
+        started = time.monotonic()
+        answer = {"method": method, **solve(instance, budget)}
+        if self.problem.searches and method in ("best", *self.problem.searches):
+            budget.warn_if_overrun(method, time.monotonic() - started)
+        if plot is not None and Path(plot).suffix.lower() == ".gif":
+            figures.film(Path(plot), functools.partial(self.problem.animate, instance, answer))
+        elif plot is not None:
+            with figures.drawing(Path(plot)) as figure:
+                self.problem.plot(instance, answer, figure)
+        return answer
+
+
+class Model(_Solving, TrainedModel):
+    """A shipped model, or the best weights of a run. Get one from `zoo.load` or `zoo.train`."""
+
+    def __init__(self, name: str, folder: Path):
+        record = Record(**records.read_record(folder / RECORD_FILE, *RECORD_KEYS))
+        super().__init__(name, record, registry.find_problem(record.problem, record.imports))
+        self.folder = folder
+        self._methods: dict[str, Method] = {}
+
+    def __repr__(self) -> str:
+        return f"zoo.load({self.name!r})"
+
+    @functools.cached_property
+    def network(self) -> "keras.Model":
+        """The Keras model with its trained weights. docs/keras.md says what each one takes."""
+        import tensorflow as tf
+
+        # Inside a user's tf.function, the loading would be traced rather than done.
+        with tf.init_scope():
+            network = self.untrained_network()
+            with self._weights_file() as path:
+                network.load_weights(path)
+        return network
+
+    def network_inputs(self, instance: Any, **options: Any) -> Nest:
+        """Returns what `network` takes for an input, which is given as to `solve`.
+
+        Example:
+            >>> model = zoo.load("routing")
+            >>> inputs = model.network_inputs([[0, 0], [3, 0], [3, 4]], vehicles=2)
+            >>> logits = model.network(inputs)["logits"]
+        """
+        parsed = self.read(instance, self.options(options))
+        return self.problem.load_task().network_inputs(self.network, parsed)
+
+    def untrained_network(self, seed: int | None = None, **arguments: Any) -> "keras.Model":
+        import keras
+
+        if seed is not None:
+            keras.utils.set_random_seed(seed)
+        self.problem.load_task()
+        registry.import_modules(self.record.imports)
+        kind = keras.saving.get_registered_object(self.record.network)
+        require(
+            kind is not None,
+            f"{self.folder}: no imported module registers the network '{self.record.network}'.",
+        )
+        return kind.from_config(self.record.arguments | arguments)
+
+    def check_method(self, name: str) -> str:
+        known = [*self.problem.learned_methods, *self.problem.solvers(self)]
+        require(name in known, f"There is no method '{name}'. {suggest(name, known)}")
+        return name
+
+    def method(self, name: str) -> Method:
+        if name not in self._methods:
+            is_learned = self.check_method(name) in self.problem.learned_methods
+            makers = self._learned if is_learned else self.problem.solvers(self)
+            self._methods[name] = makers[name]()
+        return self._methods[name]
+
+    @property
+    def served_name(self) -> str:
+        """The shipped name with `_` for `/`, or else the name of the run's or export's folder."""
+        shipped = self.name in registry.shipped_models()
+        folder = Path(self.name).resolve()
+        if (folder / layout.GRAPH_FILE).exists():
+            folder = folder.parent
+        return self.name.replace("/", "_") if shipped else folder.name
+
+    def companion(self, name: str) -> Path | None:
+        places = [self.folder, *[self.folder.parent] * (self.folder.name == MODEL_FOLDER)]
+        return next((place / name for place in places if (place / name).is_file()), None)
+
+    def weights_digest(self) -> str:
+        """Returns a hash of the stored numbers. The rest of the file varies from save to save."""
+        import h5py
+
+        digest = hashlib.sha256()
+
+        def add(_: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset):
+                digest.update(item[...].tobytes())
+
+        with self._weights_file() as path, h5py.File(path, "r") as file:
+            file.visititems(add)
+        return digest.hexdigest()
+
+    @contextlib.contextmanager
+    def _weights_file(self) -> Iterator[Path]:
+        path = self.folder / WEIGHTS_FILE
+        try:
+            yield path
+        except (OSError, ValueError, KeyError) as error:
+            raise UserError(
+                f"{path}: the weights are missing or damaged ({str(error).splitlines()[0]}). "
+                "If this is a run, repeat its train command to restore them from the checkpoint."
+            ) from None
+
+    @functools.cached_property
+    def _learned(self) -> Methods:
+        return self.problem.load_task().methods(self.network)
+
+
+class ServedModel(_Solving):
+    """A model on a server. It can `solve`, without TensorFlow, but it has no network or weights.
+
+    Args:
+        server: The address of the server's REST API.
+        name: The name under which the model is served. For a problem of your own, give the run
+            directory instead, because a server is never trusted to name modules to import.
+    """
+
+    def __init__(self, server: str, name: str):
+        from zoo.serving.client import Client
+
+        imports = []
+        if name in registry.shipped_models() or (Path(name) / "run.json").is_file():
+            local = load(name)
+            name, imports = local.served_name, local.record.imports
+        self._client = Client(server, name)
+        record = self._client.record()
+        super().__init__(name, record, registry.find_problem(record.problem, imports))
+
+    def __repr__(self) -> str:
+        return f"zoo.load({self.name!r}, server={self._client.server!r})"
+
+    def check_method(self, name: str) -> str:
+        # The default, best, means whatever the server does.
+        require(name in ("export", "best"), f"A server has only the method 'export', not '{name}'.")
+        return "export"
+
+    def method(self, name: str) -> Method:
+        self.check_method(name)
+        return self.problem.served(self.record.arguments, self._client.predict)
+
+
+@overload
+def load(name: PathLike | Model, *, server: None = None) -> Model: ...
+@overload
+def load(name: PathLike, *, server: str) -> ServedModel: ...
+def load(name: PathLike | Model, *, server: str | None = None) -> Model | ServedModel:
+    """Loads a model. TensorFlow is not imported until its network is needed.
+
+    Args:
+        name: The name of a shipped model (see `zoo list`), a run directory or an export directory.
+        server: The address of a REST server. `name` is then the name of a model there.
+
+    Returns:
+        A `Model`, or with `server`, a `ServedModel`.
+
+    Example:
+        >>> model = zoo.load("control/cartpole")
+        >>> model.solve([[0.02, -0.15, 0.04, 0.31]])["actions"]
+    """
+    if isinstance(name, _Solving):
+        return name
+    shipped, name = registry.shipped_models(), os.fspath(name)
+    if server is not None:
+        return ServedModel(server, name)
+    if name in shipped:
+        return Model(name, shipped[name])
+    exports = [Path(name), *reversed(layout.versions(Path(name)))]
+    for folder in (
+        Path(name, MODEL_FOLDER),
+        Path(name),
+        *(x / layout.EXTRA_FOLDER for x in exports),
+    ):
+        if (folder / RECORD_FILE).is_file():
+            return Model(name, folder)
+    if Path(name).exists():
+        raise UserError(
+            f"{name} holds no trained model. Name a run directory or an export directory."
+        )
+    raise UserError(
+        f"'{name}' is neither a run directory nor a shipped model. {suggest(name, shipped)}"
+    )
+
+
+def load_stored(name: PathLike | Model) -> Model:
+    """Loads a model for work that needs its weights, which a server does not hand out."""
+    require(
+        not isinstance(name, ServedModel),
+        f"{name} is on a server, so it can only solve. Load its run or export directory instead.",
+    )
+    return load(name)
+
+
+def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False) -> Path:
+    """Verifies a model's SavedModel, and publishes it as the next numbered version.
+
+    Args:
+        model: A `Model`, or anything that `load` takes.
+        export_dir: The folder of versions that a server watches.
+        force: Publish even if a signature of the newest version there is removed or changed.
+
+    Returns:
+        The new version's folder.
+    """
+    return publish.export(load_stored(model), Path(export_dir), force)
