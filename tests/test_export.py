@@ -25,7 +25,7 @@ def with_reply(monkeypatch, change):
         function = tf.function(lambda r: change(plain.function(r)), input_signature=[plain.inputs])
         return {"serving_default": dataclasses.replace(plain, function=function)}
 
-    monkeypatch.setattr(knapsack.Knapsack, "endpoints", endpoints)
+    monkeypatch.setattr(knapsack.KnapsackTask, "endpoints", endpoints)
 
 
 @pytest.mark.slow

@@ -105,6 +105,7 @@ def test_tf_serving_is_started_when_it_is_on_the_path(knapsack_run, tmp_path):
     assert f'name: "mine" base_path: "{knapsack_run / "export"}"' in log
 
 
+@pytest.mark.slow
 def test_a_long_request_is_cancelled(exports):
     (row,) = json.loads((ROOT / "testdata/offloading/request.json").read_text())["instances"]
     request = {key: np.array([value] * 1000) for key, value in row.items()}

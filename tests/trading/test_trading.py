@@ -41,12 +41,14 @@ def test_a_worked_account_and_the_simulator():
     summary = solution.summarize(prices, decisions)
     assert (summary["trades"], summary["drawdown_percent"]) == (3, pytest.approx(50.5))
 
-    days = Days(np.zeros((1, 4, FEATURE_SIZE), "f4"), prices.changes[None, 2:].astype("f4"), [0])
+    changes = prices.changes[None, 2:].astype("f4")
+    days = Days(np.zeros((1, 4, FEATURE_SIZE), "f4"), changes, np.array([0]))
     keys, actions = np.zeros((1, 1), np.uint64), decisions[None, None, :4].astype(np.int32)
     played = rollout.follow(TradingPolicy([0]), TradingSimulator(0.01), days, keys, actions)
     np.testing.assert_allclose(played.reward[0, 0], 100 * np.log(growth), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_planted_pattern_is_learned(planted):
     model, _ = planted
     fresh = generate_prices(years=6, pattern=0.4, seed=2, first_year=2010)
@@ -75,6 +77,7 @@ def test_later_prices_change_no_earlier_decision_even_through_training(planted, 
     assert (before != after).any()
 
 
+@pytest.mark.slow
 def test_rows_keep_their_order_and_the_export_trades_as_the_last_network(planted, tmp_path):
     model, frame = planted[0], pd.DataFrame(generate_prices(years=2, seed=4, first_year=2010))
     frame.loc[5, "close"] = np.nan
