@@ -131,6 +131,30 @@ def test_it_takes_a_dtype_policy_and_can_be_frozen(name):
     assert 0 < np.abs(first - second).max() < 0.02 * np.abs(first).max()
 
 
+@pytest.mark.parametrize("dtype", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [("control/pendulum", [[0.6, 0.8, 0.3]]), ("placement", DATA / "placement/batch.json")],
+)
+def test_weights_outside_the_mixed_layers_are_read_as_float32(name, given, dtype):
+    model = zoo.load(name)
+    mixed, inputs = model.untrained_network(dtype=dtype), model.network_inputs(given)
+    mixed.set_weights(model.network.get_weights())
+    assert_close(mixed(inputs), model.network(inputs), 0.5 if "bfloat" in dtype else 0.05)
+    assert type(mixed).from_config(mixed.get_config()).dtype_policy.name == dtype
+
+
+def test_rows_of_another_size_are_refused_instead_of_mixed_up():
+    pole = zoo.load("control/cartpole").network
+    for shape in ((8, 3), (8, 1), (2, 8), (2, 5, 4)):
+        with pytest.raises(ValueError, match=r"'observations' must .* 4 values in each row"):
+            pole.predict(np.zeros(shape), verbose=0)
+    network, inputs = model_and_inputs("EffectNetwork")
+    for name, wrong in (("numbers", np.ones((12, 1))), ("codes", np.zeros((12, 2), int))):
+        with pytest.raises(ValueError, match=f"'{name}' must have"):
+            network(inputs | {name: wrong})
+
+
 def test_a_dtype_that_a_network_cannot_keep_is_refused():
     with pytest.raises(zoo.UserError, match="cannot use the dtype 'float16'"):
         zoo.load("balancing").untrained_network(dtype="float16")

@@ -12,8 +12,9 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from zoo.core.types import Json
+from zoo.core.types import Json, Tensor
 from zoo.errors import first_few, require
 
 PRECISIONS = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
@@ -49,6 +50,11 @@ class Network(NamedWeightsLayer, keras.Model):
         # Inputs keep their types, since some features need float64 until their units cancel.
         super().__init__(*args, **{"autocast": False, **kwargs})
 
+    @property
+    def compute_dtype(self) -> str:
+        """Is always float32, or Keras would round every weight that `call` reads to 16 bits."""
+        return "float32"
+
     def finish_building(self) -> None:
         """Marks the network as built, and applies its `dtype` and `trainable` to its layers."""
         policy = self.dtype_policy.name
@@ -68,6 +74,21 @@ class Network(NamedWeightsLayer, keras.Model):
         # Keras saves what `dir` lists, in alphabetical order. It would take the layers that it has
         # not met by then from `layers`, by position.
         return [name for name in super().__dir__() if name != "layers"]
+
+
+def as_rows(name: str, values: Tensor, size: int, dtype: Any = tf.float32) -> Tensor:
+    """Casts and flattens `[B, ...]` to `[B, size]`.
+
+    Raises:
+        ValueError: The rows have another size. Reshaping or broadcasting would mix them up.
+    """
+    values = tf.cast(values, dtype)
+    if values.shape[1:].num_elements() not in (size, None):
+        raise ValueError(
+            f"'{name}' must have a batch axis and then {size} values in each row, but has the "
+            f"shape {values.shape}."
+        )
+    return tf.reshape(values, [tf.shape(values)[0], size])
 
 
 def own_arguments(network: keras.Model) -> Json:

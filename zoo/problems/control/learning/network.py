@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core import noise
+from zoo.core.network import as_rows
 from zoo.core.policy import Decision, MaskedCategorical, MemorylessPolicy
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require_counts
@@ -52,7 +53,7 @@ class ControlPolicy(MemorylessPolicy):
 
         For continuous actions it returns the likeliest ones, in the environment's own units.
         """
-        flat = tf.reshape(tf.cast(observations, tf.float32), [-1, self.spaces.observation_size])
+        flat = as_rows("observations", observations, self.spaces.observation_size)
         distribution = self.step((), flat, ())[0].distribution
         return (
             distribution.logits

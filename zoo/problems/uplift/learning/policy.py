@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.network import Network
+from zoo.core.network import Network, as_rows
 from zoo.core.types import Json, Tensor
 from zoo.problems.uplift.learning import features
-from zoo.problems.uplift.readers.columns import Column, Encoded
+from zoo.problems.uplift.readers.columns import Column, Encoded, split_by_kind
 from zoo.problems.uplift.solvers.allocation import Rule
 
 
@@ -82,7 +82,9 @@ class UpliftPolicy(Network):
             inputs: `numbers`, the number and date columns with NaN for gaps, and `codes`, each
                 category's place in its column's vocabulary or -1. Both are `[B, columns]`.
         """
-        numbers, codes = tf.cast(inputs["numbers"], tf.float32), tf.cast(inputs["codes"], tf.int32)
+        numeric, categorical = split_by_kind(self.columns)
+        numbers = as_rows("numbers", inputs["numbers"], len(numeric))
+        codes = as_rows("codes", inputs["codes"], len(categorical), tf.int32)
         return self.gains(Encoded(numbers, codes))
 
     def gains(self, encoded: Encoded) -> Tensor:
