@@ -181,3 +181,18 @@ def test_the_public_profiles(public_data):
     )
     assert (seven.apps, len(seven.mixes), seven.is_complete) == (APPS, 1324, False)
     assert (len(nine.apps), nine.slots, table.is_complete) == (9, 8, True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "overridden"),
+    [
+        ({"max_replicas": 3}, "--max_replicas=2"),
+        ({"max_replicas": {"mms": 1, "redis": 3}}, "--max_replicas=2"),
+        ({"min_throughput": 0}, "--min_throughput=0.5"),
+        ({"max_replicas": 2, "min_throughput": 0.6}, None),
+        ({"max_replicas": {}}, None),
+    ],
+)
+def test_a_flag_that_the_batch_loosens_is_warned_of(caplog, keys, overridden):
+    bound({"nodes": 2, "containers": {"redis": 4}, **keys}, max_replicas=2, min_throughput=0.5)
+    assert f"overrides {overridden}" in caplog.text if overridden else not caplog.text

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import UserError, first_few, require
+from zoo.errors import UserError, first_few, require, warn_once
 from zoo.files import plain, text
 from zoo.problems.placement.instances import MAX_CONTAINERS, Batch, Node, Options
 from zoo.problems.placement.readers import schema
@@ -29,6 +29,7 @@ def parse_batch(content: Any, options: Options) -> Batch:
     nodes, replicas, floor = _nodes(given), given.max_replicas, given.min_throughput
     if floor is None:
         floor = plain.number(options.min_throughput, "min_throughput", *schema.THROUGHPUT_RANGE)
+    _warn_of_looser_constraints(given, options)
     return Batch(
         nodes,
         given.containers,
@@ -37,6 +38,21 @@ def parse_batch(content: Any, options: Options) -> Batch:
         _allowed_nodes(given.allowed_nodes or {}, nodes),
         floor,
     )
+
+
+def _warn_of_looser_constraints(given: schema.Batch, options: Options) -> None:
+    """Warns if the batch overrides a flag in a way that lets the answer break it."""
+    replicas, floor = given.max_replicas, given.min_throughput
+    most = max(replicas.values(), default=0) if isinstance(replicas, dict) else replicas or 0
+    is_looser = {
+        "max_replicas": options.max_replicas is not None and most > options.max_replicas,
+        "min_throughput": floor is not None and floor < options.min_throughput,
+    }
+    for name in filter(is_looser.get, is_looser):
+        warn_once(
+            f"The batch's own {name} overrides --{name}={getattr(options, name):g}, so the answer "
+            "may break that limit. To apply the flag, remove the key from the batch."
+        )
 
 
 def _nodes(given: schema.Batch) -> list[Node]:
