@@ -81,6 +81,7 @@ def test_rates(rates):
         ("arrival,size\n25/03/04 23:59,2\n25/03/05 0:01,2\n", {}, "year first or last"),
         ("arrival,size\n20250304095959,2\n", {}, "looks like a timestamp"),
         ("arrival,size\n202503040959,2\n202503041000,2\n", {}, "looks like a timestamp"),
+        ("arrival,size\n59:58.4,2\n00:01.7,2\n", {}, "has only minutes and seconds"),
         ("arrival,size\n1,2\n", {"estimate": "guess"}, "Name one with --estimate"),
         ("arrival,size\n1,2\n", {"rates": "1,5 2,5"}, "mixes separators"),
         ("time,size\n1,2\n", {}, "there is no column 'arrival'. The columns are: time, size"),
@@ -166,3 +167,20 @@ def test_no_digit_of_a_long_time_is_lost(arrival, gap):
 def test_rounded_times_are_warned_of(tmp_path, caplog, times, warning):
     read(tmp_path, "arrival;size\n" + "".join(f"{time};5\n" for time in 3 * times))
     assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("times", "is_clock"),
+    [
+        (["095959", "100000"], True),
+        (["0959", "1000"], True),
+        ([f"{9 + n // 60}{n % 60:02}{7 * n % 60:02}" for n in range(40, 80)], True),
+        ([95_900 + 7 * n for n in range(40)], False),
+        ([1000 + 10 * n for n in range(6)], False),
+        (range(100, 140), False),
+        (["0", "100"], False),
+    ],
+)
+def test_times_of_day_without_colons_are_warned_of(tmp_path, caplog, times, is_clock):
+    read(tmp_path, "arrival,size\n" + "".join(f"{time},1\n" for time in times))
+    assert "seems to hold times of day" in caplog.text if is_clock else not caplog.text

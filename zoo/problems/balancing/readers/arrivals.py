@@ -13,11 +13,15 @@ from zoo.problems.balancing.instances import Trace
 _WANTED = "a number or a timestamp such as 2025-03-04 09:59:59"
 # Matches timestamps such as 202503041000, which as a number is 41 after 202503040959.
 _PACKED_TIME = re.compile(r"20\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d(\d{3}|\.\d+)?)?)?")
+_PACKED_CLOCK = re.compile(r"([01]?\d|2[0-3])[0-5]\d([0-5]\d)?")
+# A spreadsheet shows, and saves to CSV, a timestamp with fractions of a second as 59:58.4.
+_MINUTES_AND_SECONDS = re.compile(r"[0-5]\d:[0-5]\d[.,]\d+")
 _SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d{1,7})?[eE]\+?\d+")
 _DAY_NAME = re.compile(r"(.*_)?(date|day|weekday|dt|datum|fecha|jour)")
 _TIME_NAME = re.compile(r"(.*_)?(time|zeit|uhrzeit|hora|heure)")
 _FIRST_UNIX_TIME = 1e8
 _MOST_TIES = 0.1
+_FEWEST_CLOCK_ENDINGS = 20
 
 
 def read_arrivals(cells: Cells, column: str) -> np.ndarray:
@@ -25,9 +29,17 @@ def read_arrivals(cells: Cells, column: str) -> np.ndarray:
     sample = _sample(cells)
     if all(map(_is_packed_time, _texts(sample, column))):
         raise cells.fault(column, 0, "looks like a timestamp. Write it as 2025-03-04 09:59:59")
+    if all(map(_MINUTES_AND_SECONDS.fullmatch, _texts(sample, column))):
+        raise cells.fault(
+            column,
+            0,
+            "has only minutes and seconds, as a spreadsheet shortens timestamps. Format the column "
+            "as yyyy-mm-dd hh:mm:ss.000, and save it again",
+        )
     parsed = cells.numbers(column)
     if parsed.unreadable.mean() <= 0.5:
         arrival = cells.offsets(column, cells.complete(column, parsed.values, _WANTED))
+        _warn_if_packed_clock(cells, column)
     elif other := _other_half(sample, column):
         day, time = (other, column) if _holds_times(sample, column) else (column, other)
         arrival = _joined_moments(cells, day, time)
@@ -88,6 +100,20 @@ def _joined_moments(cells: Cells, day: str, time: str) -> np.ndarray:
     of_day = cells.complete(time, np.array(seconds)[clock.codes], "a time such as 09:59:59")
     moments: np.ndarray = 86_400 * (days - days.min()) + of_day
     return moments
+
+
+def _warn_if_packed_clock(cells: Cells, column: str) -> None:
+    """Warns of times of day without colons, since 100000 is one second after 095959, not 4,041."""
+    texts = _texts(_sample(cells), column)
+    if not all(map(_PACKED_CLOCK.fullmatch, texts)) or len({text[:-2] for text in texts}) < 2:
+        return
+    # A spreadsheet drops leading zeros. Then only many values without a 60 to 99 are evidence.
+    is_padded = any(text.startswith("0") for text in texts)
+    if is_padded or len({text[-2:] for text in texts}) >= _FEWEST_CLOCK_ENDINGS:
+        warn_once(
+            f"{cells.source}: '{column}' seems to hold times of day, such as {texts[0]}, but they "
+            "are read as plain numbers. If they are times, write them with colons, as in 09:59:59."
+        )
 
 
 def _warn_if_days_overlap(cells: Cells, column: str, arrival: np.ndarray) -> None:
