@@ -2,6 +2,7 @@
 # ruff: noqa: RUF001
 
 import functools
+import resource
 from decimal import Decimal
 from pathlib import Path
 
@@ -151,6 +152,20 @@ def test_a_full_disk_is_one_message_with_the_name(tmp_path, name):
     assert process.returncode == 1
     assert (name or "standard output") in message
     assert "No space left" in message
+
+
+@pytest.mark.parametrize("name", ["o.xlsx", None])
+def test_a_disk_without_room_for_a_temporary_file_is_one_message_too(tmp_path, name):
+    def forbid_writing():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    flags = [f"--model={ROOT}/testdata/runs/trading", "--method=cash"]
+    flags += [f"--input={ROOT}/testdata/trading/prices.csv"]
+    flags += [f"--output={tmp_path / name}"] if name else []
+    process = start_python("-m", "zoo", "solve", *flags, preexec_fn=forbid_writing)
+    message = process.communicate(timeout=120)[1].splitlines()[-1]
+    assert process.returncode == 1
+    assert f"{name or 'standard output'} cannot be written, since every temporary" in message
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,12 @@ def naming_a_full_disk(target: object, advice: str = "") -> Iterator[None]:
             if cause in str(error) or cause in str(error.__context__):
                 message = f"{target} cannot be written: {cause}. Make room. {advice}"
                 raise ZooError(message.strip()) from error
+        # This is how `tempfile` reports a disk that was already full.
+        if "No usable temporary directory" in str(error):
+            raise ZooError(
+                f"{target} cannot be written, since every temporary folder is full or read-only. "
+                "Make room, or set TMPDIR to another folder."
+            ) from error
         raise
 
 

@@ -25,7 +25,9 @@ _EXCEL_ROWS = 1_048_575
 def write_table(chunks: Iterator[pa.Table], path: Path | None) -> None:
     """Writes CSV, TSV (also .gz), Parquet or xlsx atomically; with no path, CSV to stdout."""
     if path is None:
-        with tempfile.TemporaryDirectory() as folder:
+        with atomic.naming_a_full_disk("The table for standard output"):
+            scratch_folder = tempfile.TemporaryDirectory()
+        with scratch_folder as folder:
             write_table(chunks, spooled := Path(folder, "table.csv"))
             with spooled.open(encoding="utf-8", newline="") as file:
                 shutil.copyfileobj(file, sys.stdout)
