@@ -11,8 +11,16 @@ ONE_THREAD = dict.fromkeys(
 )
 
 
+def offer_help() -> None:
+    """Prints the running script's docstring and exits, if the command line asks for help."""
+    if {"-h", "--help"} & set(sys.argv[1:]):
+        print(sys.modules["__main__"].__doc__)
+        raise SystemExit
+
+
 def chosen(parts: Iterable[str], asked: list[str] | None = None) -> list[str]:
     """The parts of a benchmark that the command line names, or else all of them."""
+    offer_help()
     parts, asked = list(parts), sys.argv[1:] if asked is None else asked
     if unknown := [name for name in asked if name not in parts]:
         raise SystemExit(f"There is no part '{unknown[0]}'. Choose from: {', '.join(parts)}.")

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import zoo
-from benchmarks.data import ONE_THREAD
+from benchmarks.data import ONE_THREAD, offer_help
 from benchmarks.sizes import FEW_VALIDATION_CASES
 from zoo.core import registry
 from zoo.training.config import read_config
@@ -57,4 +57,5 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main(sys.argv[1:] or ["compare", "every"])

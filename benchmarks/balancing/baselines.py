@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from benchmarks.balancing.public import trained
 from benchmarks.balancing.results import show
+from benchmarks.data import offer_help
 from zoo import Model
 from zoo.algorithms import returns
 from zoo.algorithms.baselines import Baseline, MultiValue, leave_one_out
@@ -68,4 +69,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from benchmarks.data import ONE_THREAD
+from benchmarks.data import ONE_THREAD, offer_help
 
 GOAL, EPISODES, SEEDS = 475, 100, 5
 
@@ -111,6 +111,7 @@ def main(peer_python: str = sys.executable) -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     if len(sys.argv) == 3:
         {"zoo": run_zoo, "peer": run_peer}[sys.argv[1]](int(sys.argv[2]))
     else:

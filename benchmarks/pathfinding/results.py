@@ -19,7 +19,7 @@ METHODS = ["untrained", "policy", "pibt", "lacam", "prioritized", "lns", "best"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("methods", nargs="*", default=METHODS)
     parser.add_argument("--model", default="pathfinding")
     given = parser.parse_args()

@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 import zoo
-from benchmarks.data import peak_gigabytes
+from benchmarks.data import offer_help, peak_gigabytes
 from benchmarks.pathfinding.public import read
 from zoo.core.problem import Budget
 from zoo.exporting.servable import Servable
@@ -60,4 +60,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

@@ -30,7 +30,7 @@ def solvable(robots: int, least: int, most: int, rng: np.random.Generator) -> Sc
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--long", type=float, default=10)
     limits, method = (1, parser.parse_args().long), zoo.load("pathfinding").method("lns")
     print("robots | limit | proved optimal | sums of costs")

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 import zoo
+from benchmarks.data import offer_help
 from benchmarks.pathfinding.stopwatch import Stopwatch
 from zoo.core.problem import Budget
 from zoo.problems.pathfinding import generator
@@ -35,4 +36,5 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main(sys.argv[1:] or ["lns", "best"])

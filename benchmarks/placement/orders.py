@@ -5,7 +5,7 @@ python -m benchmarks.placement.orders
 
 import numpy as np
 
-from benchmarks.data import public_data
+from benchmarks.data import offer_help, public_data
 from benchmarks.placement.public import read_cases
 from zoo.problems.placement import solution
 from zoo.problems.placement.instances import empty_cluster
@@ -43,4 +43,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

@@ -8,6 +8,7 @@ import time
 import numpy as np
 
 import zoo
+from benchmarks.data import offer_help
 
 
 def main() -> None:
@@ -40,4 +41,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 
 import zoo
+from benchmarks.data import offer_help
 from benchmarks.pathfinding.stopwatch import Stopwatch
 from zoo.core.problem import Budget
 
@@ -49,4 +50,5 @@ def main(limit: float) -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main(float(sys.argv[1]) if sys.argv[1:] else 1.0)

@@ -39,7 +39,7 @@ def find_method(model: zoo.Model, name: str) -> Method:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("methods", nargs="*", default=METHODS)
     parser.add_argument("--model", default="routing")
     parser.add_argument("--sets", default=",".join(SETS))

@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 import zoo
-from benchmarks.data import peak_gigabytes
+from benchmarks.data import offer_help, peak_gigabytes
 
 
 def main() -> None:
@@ -26,4 +26,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

@@ -9,6 +9,7 @@ import time
 import numpy as np
 
 import zoo
+from benchmarks.data import offer_help
 from zoo.core.problem import Budget
 
 
@@ -39,4 +40,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

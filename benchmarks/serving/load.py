@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import zoo
+from benchmarks.data import offer_help
 from zoo.problems.offloading import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.learning import requests as offloading
@@ -169,4 +170,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

@@ -8,7 +8,7 @@ import dataclasses
 import numpy as np
 
 import zoo
-from benchmarks.data import public_data
+from benchmarks.data import offer_help, public_data
 from zoo.evaluation.report import print_report
 from zoo.problems.trading import solution, solvers
 
@@ -31,4 +31,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()
