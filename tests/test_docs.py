@@ -54,6 +54,8 @@ def check_result(command, flags, printed, figures):
         if written.startswith("{"):
             answer = json.loads(written)
             assert (answer["input"], len(answer) > 2) == (given["input"], True)
+        elif given.get("output", "").endswith(".txt"):  # One line of positions for each time step.
+            assert re.fullmatch(r"(\d+:(\(\d+,\d+\),)+\n)+", written)
         else:
             with open(given["input"], encoding="utf-8") as file:
                 before, after = list(csv.reader(file)), list(csv.reader(written.splitlines()))

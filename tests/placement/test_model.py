@@ -207,9 +207,10 @@ def test_metis_trains_its_top_level_over_frozen_sub_schedulers(tmp_path, monkeyp
     changed, step = {}, BuiltStage.step
 
     def watched(stage, *arguments):
-        before = [level.get_weights()[-1] for level in stage._model.scheduler.stack.levels]
+        scheduler = stage.learner.objective.model.scheduler
+        before = [level.get_weights()[-1] for level in scheduler.stack.levels]
         metrics = step(stage, *arguments)
-        after = [level.get_weights()[-1] for level in stage._model.scheduler.stack.levels]
+        after = [level.get_weights()[-1] for level in scheduler.stack.levels]
         changed[stage.spec.name] = [
             bool((a != b).any()) for a, b in zip(before, after, strict=True)
         ]

@@ -247,9 +247,9 @@ def test_a_member_never_learns_from_its_own_fold():
     objective = SparseRegression(model)
     with tf.GradientTape() as tape:
         loss, _ = objective.loss(objective.prepare(batch)[0], 0.0)
-    moved = np.abs(tape.gradient(loss, model.last_bias)).sum(axis=(1, 2))
+    moved = np.abs(tape.gradient(loss, model.towers.last_bias)).sum(axis=(1, 2))
     assert (moved > 0).tolist() == [True, True, False, True, True]
-    model.last_bias.assign(np.arange(10.0).reshape(5, 2, 1))
+    model.towers.last_bias.assign(np.arange(10.0).reshape(5, 2, 1))
     assert model.held_out(batch.encoded, batch.fold)[1][0].numpy().tolist() == [0, 5]
 
 
