@@ -62,7 +62,8 @@ def check_result(command, flags, printed, figures):
             assert [row[: len(before[0])] for row in after] == before
             assert len(after[0]) > len(before[0])
     if "plot" in given:
-        assert Image.open(given["plot"]).width >= 700
+        picture = Image.open(given["plot"])
+        assert picture.n_frames > 1 if picture.format == "GIF" else picture.width >= 700
         assert figures[-1].get_suptitle().startswith(given.get("method", "best"))
 
 
