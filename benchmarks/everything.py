@@ -15,7 +15,11 @@ from benchmarks.data import chosen
 
 ROOT = Path(__file__).parents[1]
 PICTURES = {
-    "offloading-plan": ("app.gv", {"uplink_mbps": 20}),
+    "offloading-plan": ("translator.gv", {"uplink_mbps": 20, "downlink_mbps": 80, "rtt_ms": 30}),
+    "offloading-sweep": (
+        "translator.gv",
+        {"uplink_mbps": [1, 3, 10, 30, 100, 300], "downlink_mbps": 80, "rtt_ms": 30},
+    ),
     "placement-cluster": ("batch.json", {}),
     "routing-routes": ("field.tsp", {"vehicles": 3}),
     "pathfinding-paths": ("store.scen", {"agents": 30}),

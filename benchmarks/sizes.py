@@ -12,7 +12,8 @@ TENFOLD = {
     "control": ["play.batch_size=160"],
     "offloading": [
         "GraphMix.sizes=[(150, 200)]",
-        "Demonstrations.batch_size=8",
+        "Demonstrations.batch_size=16",
+        "imitate/MinibatchUpdate.minibatches=2",
         "Rollouts.batch_size=4",
     ],
     "pathfinding": [

@@ -22,7 +22,7 @@ for name in sys.argv[1:]:
 
 @pytest.mark.slow
 def test_every_script_prints_its_help():
-    scripts = [name for name in everything.scripts() if not name.startswith("offloading.")]
+    scripts = everything.scripts()
     modules = [f"benchmarks.{name}" for name in ("everything", *scripts)]
     printed = "".join(run_python("-c", ASK_FOR_HELP, *modules, cwd=ROOT)[0].split())
     assert [name for name in modules if f"python-m{name}" not in printed] == []

@@ -21,7 +21,7 @@ from zoo.core.model import (
     Record,
     TrainedModel,
 )
-from zoo.core.problem import Budget, Method, Methods
+from zoo.core.problem import Budget, Method, Methods, prepared
 from zoo.core.types import Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.exporting import layout, publish
@@ -39,7 +39,7 @@ class _Solving(ModelInfo, abc.ABC):
         """Returns the name that answers carry for this method. Raises `UserError` if unknown."""
 
     @abc.abstractmethod
-    def method(self, name: str) -> Method:
+    def method(self, name: str, instance: Any = None) -> Method:
         """Returns a function from an instance and a budget to an answer."""
 
     def solve(
@@ -91,7 +91,7 @@ class _Solving(ModelInfo, abc.ABC):
     ) -> Json:
         """Answers an instance that `read` has returned."""
         method = self.check_method(method)
-        solve = self.method(method)
+        solve = self.method(method, instance)
         started = time.monotonic()
         answer = {"method": method, **solve(instance, budget)}
         if self.problem.searches and method in ("best", *self.problem.searches):
@@ -158,12 +158,12 @@ class Model(_Solving, TrainedModel):
         require(name in known, f"There is no method '{name}'. {suggest(name, known)}")
         return name
 
-    def method(self, name: str) -> Method:
+    def method(self, name: str, instance: Any = None) -> Method:
         if name not in self._methods:
             is_learned = self.check_method(name) in self.problem.learned_methods
             makers = self._learned if is_learned else self.problem.solvers(self)
             self._methods[name] = makers[name]()
-        return self._methods[name]
+        return prepared(self._methods[name], instance)
 
     @property
     def served_name(self) -> str:
@@ -236,7 +236,7 @@ class ServedModel(_Solving):
         require(name in ("export", "best"), f"A server has only the method 'export', not '{name}'.")
         return "export"
 
-    def method(self, name: str) -> Method:
+    def method(self, name: str, instance: Any = None) -> Method:
         self.check_method(name)
         return self.problem.served(self.record.arguments, self._client.predict)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.data import public_data
+from benchmarks.data import offer_help, public_data
 from zoo.core import loops
 from zoo.core.types import Nest
 from zoo.problems.offloading import TaskGraph
@@ -100,7 +100,7 @@ def worst_errors(cases: Sequence[Case]) -> dict[str, float]:
                     case.column(column, rules),
                 )
             note("plan_energy (TensorFlow)", clocks.energy[n, 0], case.row["plan_energy"])
-            for name in ("heft", "eft") if rules == "strict" else RULES:
+            for name in ("heft", "eft") if rules == "strict" else RULES.keys() - {"min_cut"}:
                 expected = case.row["strict_heft" if rules == "strict" else name]
                 note(
                     f"{rules} {name}",
@@ -122,5 +122,6 @@ def worst_errors(cases: Sequence[Case]) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    offer_help()
     for column, error in worst_errors(read_reference()).items():
         print(f"{column:36}{error:.1e}")

@@ -8,6 +8,7 @@ import time
 import numpy as np
 
 import zoo
+from benchmarks.data import offer_help
 from zoo.problems.offloading import generate_graph
 
 
@@ -34,4 +35,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

@@ -9,6 +9,7 @@ import time
 import numpy as np
 
 import zoo
+from benchmarks.data import offer_help
 from zoo.core.problem import Budget
 from zoo.problems.offloading.instances import MAX_EDGES
 
@@ -36,4 +37,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    offer_help()
     main()

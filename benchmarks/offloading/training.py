@@ -1,7 +1,6 @@
 """Figures that need training runs. Finished runs under --runs are reused.
 
 python -m benchmarks.offloading.training quick      quick.gin's time and results
-python -m benchmarks.offloading.training ablation   the same network without attention
 python -m benchmarks.offloading.training meta       meta-learning against plain fine-tuning
 """
 
@@ -39,21 +38,12 @@ def quick(runs: Path, cases: Sequence[Case]) -> None:
         command = ["train", "--gin_file=offloading/quick", f"--run_dir={run}"]
         subprocess.run([sys.executable, "-m", "zoo", *command], check=True)
         print(f"The whole command took {time.perf_counter() - started:.0f} s.")
-    latencies = one_pass(zoo.load(run), cases, "published")
+    found = {rules: one_pass(zoo.load(run), cases, rules) for rules in RULE_SETS}
+    for rules, latencies in found.items():
+        print(f"{rules}: gap {interval(gaps(cases, latencies, rules))}%")
+    latencies = found["published"]
     for name, paper in PAPER.items():
         print(f"{name}: {latencies[in_set(cases, name)].mean():.2f}; the paper's MRLCO {paper}")
-
-
-def ablation(runs: Path, cases: Sequence[Case]) -> None:
-    without = ["OffloadingPolicy.encoder_layers=0", "OffloadingPolicy.attend=False"]
-    found = {}
-    for name, params in (("quick", []), ("no-attention", without)):
-        model = zoo.train("offloading/quick", gin_param=params, run_dir=runs / name)
-        for rules in RULE_SETS:
-            found[name, rules] = gaps(cases, one_pass(model, cases, rules), rules)
-            print(f"{name}, {rules}: gap {interval(found[name, rules])}%")
-    for rules in RULE_SETS:
-        print(f"Paired, {rules}: {interval(found['no-attention', rules] - found['quick', rules])}")
 
 
 def meta(runs: Path, cases: Sequence[Case]) -> None:
@@ -95,6 +85,6 @@ if __name__ == "__main__":
     parser.add_argument("figures", nargs="*")
     parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks/offloading"))
     flags = parser.parse_args()
-    figures, cases = {"quick": quick, "ablation": ablation, "meta": meta}, read_reference()
+    figures, cases = {"quick": quick, "meta": meta}, read_reference()
     for name in chosen(figures, flags.figures):
         figures[name](flags.runs, cases)

@@ -137,7 +137,7 @@ TASK = {"id": "a", "size": 1, "result_size": 1}
         ({"tasks": [TASK], "edges": [{"to": "a", "target": "a"}]}, "edges[0] has no 'from'"),
         ({"nodes": [TASK], "edges": [], "directed": False}, "undirected"),
         ({"tasks": [TASK] * 2001, "edges": []}, "limit of 2,000 tasks"),
-        ({"tasks": [TASK | {"size": None}], "edges": []}, "task 'a' has no 'size'"),
+        ({"tasks": [TASK | {"size": None}], "edges": []}, "task 'a' has no size"),
         ({"tasks": [TASK | {"size": True}], "edges": []}, "not True"),
         ({"tasks": [TASK | {"result_size": -1}], "edges": []}, "task 'a': result_size must be"),
         ({"tasks": [TASK], "edges": [], "rules": "published"}, "pass --rules"),

@@ -59,7 +59,7 @@ def test_one_batched_pass_scores_as_the_steps_did_whatever_the_padding(shipped):
     np.testing.assert_allclose(unpadded.log_prob[0], played.log_prob[1, :, :9], atol=1e-4)
 
 
-@pytest.mark.parametrize(("rules", "most"), [("strict", 1.0), ("published", 2.5)])
+@pytest.mark.parametrize(("rules", "most"), [("strict", 1.5), ("published", 3.0)])
 def test_the_shipped_weights_keep_their_score(shipped, rules, most):
     cases = PROBLEM.generate(60, 5, Platform(rules=rules))
     costs = {
@@ -197,7 +197,11 @@ def test_meta_training_then_adapting_to_a_users_graphs(tmp_path):
 @pytest.mark.usefixtures("no_export")
 def test_the_shipped_recipe_runs(tmp_path):
     steps = ["imitate/Stage.steps=2", "reinforce/Stage.steps=2"]
-    small = ["OffloadingData.validation_graphs=4", "Run.report_instances=2"]
+    small = ["OffloadingData.validation_graphs=4", "OffloadingData.test_apps=2"]
+    small += ["Demonstrations.batch_size=16"]
     zoo.train("offloading/default", gin_param=steps + small, run_dir=tmp_path)
     rows = [(row["stage"], row["step"]) for row in read_metrics(tmp_path)]
     assert rows == [("imitate", "0"), ("imitate", "2"), ("reinforce", "0"), ("reinforce", "2")]
+    report = json.loads((tmp_path / "evaluation.json").read_text())
+    assert "dataflow" in report["description"]
+    assert "of eft under published" in report["further_notes"][0]

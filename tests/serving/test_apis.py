@@ -192,6 +192,7 @@ def test_the_built_in_server_refuses_what_is_too_large_and_stays_up(
     ("model", "file", "flags"),
     [
         ("offloading", APP, {"uplink_mbps": 3}),
+        ("offloading", APP.with_name("translator.gv"), {"uplink_mbps": [3, 30], "rtt_ms": 20}),
         ("placement", DATA / "placement" / "cluster.json", {}),
     ],
 )

@@ -1,23 +1,42 @@
 """Parsing a command line in two passes, because the model decides which flags there are."""
 
 import dataclasses
+import functools
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from absl import flags
 
+from zoo.core.options import NumberList
 from zoo.core.problem import Problem
 from zoo.errors import UserError, require, suggest
 
+
+class _NumberListParser(flags.ArgumentParser[Any]):
+    """Parses one number to a float, and several to a list."""
+
+    def parse(self, argument: Any) -> float | list[float]:
+        numbers = [float(word) for word in str(argument).split(",")]
+        if len(numbers) == 2 and numbers[1] <= numbers[0]:
+            raise ValueError("A pair that does not rise, such as 7,5, may have a decimal comma.")
+        return numbers[0] if len(numbers) == 1 else numbers
+
+
 _DEFINERS = {
+    NumberList: functools.partial(flags.DEFINE, _NumberListParser()),
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     bool: flags.DEFINE_boolean,
     list: flags.DEFINE_multi_string,
 }
-_EXPECTED = {int: "a whole number", float: "a number, such as 2.5", bool: "true or false"}
+_EXPECTED = {
+    int: "a whole number",
+    float: "a number, such as 2.5",
+    NumberList: "a number, such as 2.5, or a rising list, such as 5,20,100",
+    bool: "true or false",
+}
 
 
 class CommandLine:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from zoo.core.options import make_options
+from zoo.core.options import make_options, mark_stored
 from zoo.core.types import Json
 from zoo.errors import require
 
@@ -53,7 +53,8 @@ class ModelInfo:
     def options(self, given: Mapping[str, Any]) -> Any:
         """Returns the problem's options: those given, then those stored, then the defaults."""
         stored = make_options(self.problem.options, self.record.options)
-        options = make_options(self.problem.options, {**self.record.options, **given})
+        defaults = mark_stored(self.problem.options, self.record.options)
+        options = make_options(self.problem.options, {**defaults, **given})
         for field in dataclasses.fields(options):
             require(
                 not field.metadata["fixed"]
@@ -77,8 +78,8 @@ class TrainedModel(ModelInfo, abc.ABC):
         """Builds the same network with fresh weights. `arguments` replace the stored ones."""
 
     @abc.abstractmethod
-    def method(self, name: str) -> "Method":
-        """Returns a learned method or a classical solver, which is compiled on first use."""
+    def method(self, name: str, instance: Any = None) -> "Method":
+        """Returns a learned method or a classical solver, compiled for `instance` or for any."""
 
     @abc.abstractmethod
     def companion(self, name: str) -> Path | None:

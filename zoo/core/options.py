@@ -14,19 +14,34 @@ Options = TypeVar("Options")
 _SWITCH_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
+class NumberList:
+    """The kind of a flag that takes one number, or several with commas between them."""
+
+
+class StoredText(str):
+    """The value of a `marked` option that comes from the model, and not from this command."""
+
+
 def option(
-    default: Any, meaning: str, kind: type | None = None, fixed: bool = False, stored: bool = True
+    default: Any,
+    meaning: str,
+    kind: type | None = None,
+    fixed: bool = False,
+    stored: bool = True,
+    marked: bool = False,
 ) -> Any:
     """Declares a dataclass field that is also a command-line flag.
 
     Args:
         default: The value when the flag is not given.
         meaning: The help text. It should state the unit.
-        kind: `str`, `int`, `float`, `bool`, or `list` for a flag that can be repeated. If omitted,
-            it is the type of `default`.
+        kind: `str`, `int`, `float`, `bool`, `NumberList`, or `list` for a flag that can be
+            repeated. If omitted, it is the type of `default`.
         fixed: If True, training builds the value into the model, and later commands cannot change
             it.
         stored: If True, the value given to `train` becomes the model's default.
+        marked: If True, that default arrives as a `StoredText`, so that a reader can set it aside
+            for an input that it does not fit.
 
     Example:
         @dataclasses.dataclass(frozen=True)
@@ -34,7 +49,7 @@ def option(
             capacity: float = option(2.0, "The most weight that fits, in kg.")
     """
     metadata = {"help": meaning, "kind": kind or type(default), "fixed": fixed, "stored": stored}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"marked": marked})
 
 
 def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
@@ -60,6 +75,15 @@ def stored_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the flags in `given` that are saved with the model: all but `stored=False` ones."""
     passing = {f.name for f in dataclasses.fields(kind) if not f.metadata.get("stored", True)}
     return {name: value for name, value in given.items() if name not in passing}
+
+
+def mark_stored(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a model's stored flags, with the values of `marked` options as `StoredText`."""
+    marked = {field.name for field in dataclasses.fields(kind) if field.metadata.get("marked")}
+    return {
+        name: StoredText(value) if name in marked and isinstance(value, str) else value
+        for name, value in stored.items()
+    }
 
 
 def split_numbers(name: str, listed: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from zoo import progress
 from zoo.core.inputs import as_list, list_sources
 from zoo.core.judge import GENERATED, Judge
-from zoo.core.problem import Budget, Method
+from zoo.core.problem import Budget, Method, prepared
 from zoo.core.types import Json, PathLike
 from zoo.errors import require, require_whole
 from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict
@@ -101,7 +101,10 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     _log.info("Comparing the policy with the classical solvers.")
 
     names = [name for name in problem.learned_methods if name not in judge.skipped]
-    learned = [{n: scale.measure(n, m.method(n), budget) for n in names} for m in models]
+    learned = [
+        {n: scale.measure(n, m.method(n, judge.instances[0]), budget) for n in names}
+        for m in models
+    ]
     results: dict[tuple[str | None, str], _Result] = {}
     for group in _differing_only_in_seed(models):
         label = " + ".join(models[index].name for index in group)
@@ -114,7 +117,7 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
         if name not in judge.skipped:
             results[None, name] = scale.measure(name, make_method(), budget)
 
-    rules = [name for name in solvers if name not in problem.searches]
+    rules = [name for name in solvers if name not in (*problem.searches, *judge.skipped)]
     best_rule = judge.reference or min(rules, key=lambda rule: results[None, rule].pooled.mean())
     best_known = np.concatenate([result.losses for result in results.values()]).min(axis=0)
     proved = np.concatenate([result.proved for result in results.values()]).any(axis=0)
@@ -157,6 +160,7 @@ class _Scale:
     def measure(self, name: str, method: Method, budget: Budget) -> _Result:
         answers, seconds = [], 0.0
         for instance in progress.track(self.judge.instances, name):
+            prepared(method, instance)
             started = time.perf_counter()
             answers.append(method(instance, budget))
             seconds += time.perf_counter() - started

@@ -17,7 +17,7 @@ STATE_SIZE = 6
 """The number of running statistics that the policy keeps about earlier jobs."""
 OVERDUE = 1e-3
 """The backlog shown for a server that is busy beyond its estimates, as a share of the new job."""
-RULE_SETS = ("strict", "published")
+ALL_RULES = ("strict", "published")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Options(DatedTableOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("rules", self.rules, RULE_SETS)
+        require_choice("rules", self.rules, ALL_RULES)
         if self.setting is not None:
             require_choice("setting", self.setting, list(SETTINGS))
         self.server_rates()

@@ -1,29 +1,37 @@
-"""The Gantt chart of a plan."""
+"""The Gantt chart of a plan, and the chart of latency against the uplink rate."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from zoo.core.types import Json
 from zoo.files import figures
-from zoo.problems.offloading.solution import RESOURCES
+from zoo.problems.offloading.instances import Instance, Sweep
+from zoo.problems.offloading.solution import RESOURCES, describe, read_plan
+from zoo.problems.offloading.solvers import rules
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # About how many characters of a label fit across the chart.
 _CHARACTERS = 140
+_SYMBOLS = {"seconds": "s", "milliseconds": "ms"}
+_CURVE_POINTS = 40
 
 
 def draw_schedule(answer: Json, figure: "Figure") -> None:
-    """Draws one row per resource. A task keeps its colour from upload to download."""
+    """Draws one row per resource. A transfer has the colour of the task whose data it is."""
     from matplotlib import colormaps
 
     axes = figure.subplots()
     colours = colormaps["Set3"]
-    character = (answer["latency"] or 1.0) / _CHARACTERS
+    unit, per_second = _unit(answer["latency"])
+    character = (answer["latency"] or 1.0) * per_second / _CHARACTERS
     for row, resource in enumerate(RESOURCES):
-        used = [(n, entry) for n, entry in enumerate(answer["schedule"]) if resource in entry]
-        spans = [entry[resource] for _, entry in used]
+        used = _bars(answer, resource)
+        spans = [(start * per_second, end * per_second) for *_, (start, end) in used]
         lanes = _lanes(spans)
         height = 0.8 / (max(lanes, default=0) + 1)
         centres = [row - 0.4 + (lane + 0.5) * height for lane in lanes]
@@ -32,25 +40,97 @@ def draw_schedule(answer: Json, figure: "Figure") -> None:
             [end - start for start, end in spans],
             height,
             [start for start, _ in spans],
-            color=[colours(n % colours.N) for n, _ in used],
+            color=[colours(n % colours.N) for n, *_ in used],
             edgecolor="0.3",
             linewidth=0.5 if len(answer["schedule"]) <= 100 else 0,
         )
-        for (_, entry), (start, end), centre in zip(used, spans, centres, strict=True):
-            label, room = str(entry["task"]), (end - start) / character
+        for (_, label, _), (start, end), centre in zip(used, spans, centres, strict=True):
+            room = (end - start) / character
             across = len(label) <= room and height >= 0.07
             if across or (room >= 1.7 and len(label) <= 16 * height):
                 style: Json = {"ha": "center", "va": "center", "rotation": 0 if across else 90}
                 axes.text((start + end) / 2, centre, label, fontsize=7, **style)
-    axes.axvline(answer["latency"], color="black", linestyle="--", linewidth=1)
+    axes.axvline(answer["latency"] * per_second, color="black", linestyle="--", linewidth=1)
     axes.set_yticks(range(len(RESOURCES)), RESOURCES)
-    axes.set(ylim=(len(RESOURCES) - 0.5, -0.5), xlim=(0, None), xlabel="seconds")
+    axes.set(ylim=(len(RESOURCES) - 0.5, -0.5), xlim=(0, None), xlabel=unit)
     figures.set_title(
         figure,
         answer,
         f"{len(answer['offloaded'])} of {len(answer['order'])} tasks offloaded, latency "
-        f"{answer['latency']:.5g} s, energy {answer['energy']:.5g} J ({answer['rules']} rules)",
+        f"{answer['latency'] * per_second:.5g} {_SYMBOLS[unit]}, energy {answer['energy']:.5g} J "
+        f"({answer['rules']} rules)",
     )
+
+
+def draw_sweep(sweep: Sweep, answer: Json, figure: "Figure") -> None:
+    """Draws latency against the uplink rate. Between two rates, the cheaper plan is drawn."""
+    first, plans = sweep.instances[0], answer["plans"]
+    given = np.array([plan["uplink_mbps"] for plan in plans], float)
+    rates = np.union1d(given, np.geomspace(given[0], given[-1], _CURVE_POINTS)[1:-1])
+    instances = [
+        dataclasses.replace(first, platform=dataclasses.replace(first.platform, uplink_mbps=rate))
+        for rate in rates.tolist()
+    ]
+    unit, per_second = _unit(plans[0]["latency"])
+    axes = figure.subplots()
+    for rule, style in ((rules.all_local, "--"), (rules.all_remote, ":")):
+        latencies = [per_second * describe(each, rule(each))["latency"] for each in instances]
+        axes.plot(rates, latencies, style, color="0.3", label=rule.__name__.replace("_", " "))
+
+    chosen = []
+    for instance, rate in zip(instances, rates, strict=True):
+        nearest = {np.searchsorted(given, rate, "right") - 1, np.searchsorted(given, rate)}
+        tried = [describe(instance, read_plan(instance, plans[index])) for index in sorted(nearest)]
+        chosen.append(min(tried, key=lambda plan: plan["cost"]))
+    latencies = [per_second * plan["latency"] for plan in chosen]
+    sides = [frozenset(plan["offloaded"]) for plan in chosen]
+    starts = [n for n in range(len(rates)) if n == 0 or sides[n] != sides[n - 1]]
+    stops = [*starts[1:], len(rates) - 1]
+    for start, stop, colour in zip(starts, stops, figures.colours(len(starts)), strict=True):
+        label = (
+            f"from {'about ' * (start > 0)}{rates[start]:.3g} Mbps: {_cut(first, chosen[start])}"
+        )
+        shown = slice(start, stop + 1)
+        axes.plot(rates[shown], latencies[shown], color=colour, linewidth=2.5, label=label)
+        axes.axvspan(rates[start], rates[stop], color=colour, alpha=0.1, linewidth=0)
+    axes.plot(given, [per_second * plan["latency"] for plan in plans], "o", color="black")
+
+    axes.set(xscale="log", xlabel="uplink rate, Mbps", ylabel=f"latency, {unit}")
+    ticks = given[:: 1 + len(given) // 12]
+    axes.set_xticks(ticks, [f"{rate:.4g}" for rate in ticks])
+    axes.set_xticks([], minor=True)
+    figures.use_log_scale(axes)
+    axes.margins(x=0.01)
+    axes.legend(fontsize=8, frameon=True, ncols=1 + len(starts) // 12)
+    changes = {1: "does not change", 2: "changes once"}.get(
+        len(starts), f"changes {len(starts) - 1} times"
+    )
+    figures.set_title(figure, answer, f"the plan {changes} from {given[0]:g} to {given[-1]:g} Mbps")
+
+
+def _cut(instance: Instance, plan: Json) -> str:
+    if not plan["offloaded"]:
+        return "nothing offloaded"
+    first = str(plan["offloaded"][0])[:30]
+    return f"{len(plan['offloaded'])} of {len(instance.graph)} offloaded, starting with {first}"
+
+
+def _unit(latency: float) -> tuple[str, int]:
+    return ("milliseconds", 1000) if 0 < latency < 1 else ("seconds", 1)
+
+
+def _bars(answer: Json, resource: str) -> list[tuple[int, str, Sequence[float]]]:
+    """Returns the task's position, a label and the span of each bar in one row of the chart."""
+    schedule = answer["schedule"]
+    bars = [(n, str(x["task"]), x[resource]) for n, x in enumerate(schedule) if resource in x]
+    position = {name: n for n, name in enumerate(answer["order"])}
+    for transfer in answer.get("transfers", []):
+        if transfer["link"] == resource and transfer["bytes"]:
+            is_input = transfer["from"] is None
+            task = transfer["to" if is_input else "from"]
+            label = f"input of {task}" if is_input else str(task)
+            bars.append((position[task], label, (transfer["start"], transfer["end"])))
+    return bars
 
 
 def _lanes(spans: Sequence[Sequence[float]]) -> list[int]:

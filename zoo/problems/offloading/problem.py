@@ -1,6 +1,7 @@
 """The `Problem` for offloading, which ties its readers, solvers and plot together."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,68 +9,116 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zoo.core.formats import JsonLines
+from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
-from zoo.problems.offloading.generator import GraphMix
-from zoo.problems.offloading.instances import Instance, Platform
+from zoo.errors import warn_once
+from zoo.problems.offloading.generator import AppFamily, GraphMix
+from zoo.problems.offloading.instances import (
+    DATAFLOW,
+    MODEL_FLAGS,
+    DataflowGraph,
+    Instance,
+    Platform,
+    Sweep,
+    TaskGraph,
+    make_instance,
+)
 from zoo.problems.offloading.learning import requests
-from zoo.problems.offloading.plot import draw_schedule
+from zoo.problems.offloading.learning.judge import GENERATED_APPS, AppsJudge
+from zoo.problems.offloading.plot import draw_schedule, draw_sweep
 from zoo.problems.offloading.readers import files
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import rules
+from zoo.problems.offloading.solvers.dispatch import Dispatch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 _TEST_STREAM = 7_002
+_GRAPHS_BESIDE_APPS = 20
 
 
 class Offloading(Problem):
     name = "offloading"
-    summary = "which tasks of an app's graph to run on an edge server"
+    summary = "which tasks of an app, or layers of a Keras model, to run on an edge server"
     options = Platform
-    format = JsonLines((".gv", ".dot", ".json"))
+    format = JsonLines((".gv", ".dot", ".json", ".keras"))
     metric = "cost"
     searches = ("exact",)
 
-    def read(self, path: Path, options: Platform) -> Instance:
-        return Instance(files.read_graph(path, options.encoding), options)
+    def read(self, path: Path, options: Platform) -> Instance | Sweep:
+        if path.suffix.lower() != ".keras":
+            return _from_graph(files.read_graph(path, options.encoding), options)
+        from zoo.problems.offloading.learning import keras_reader
 
-    def parse(self, content: Any, options: Platform) -> Instance:
-        return Instance(files.parse_graph(content), options)
+        return self.parse(keras_reader.load(path), options)
 
-    def generate(self, count: int, seed: int, options: Platform) -> Sequence[Instance]:
-        """Draws graphs of 10 to 30 tasks, with the shapes and sizes of the published sets."""
+    def parse(self, content: Any, options: Platform) -> Instance | Sweep:
+        # Whoever holds a Keras model has imported Keras, so this check need not.
+        if not isinstance(content, getattr(sys.modules.get("keras"), "Model", ())):
+            return _from_graph(files.parse_graph(content), options)
+        from zoo.problems.offloading.learning import keras_reader
+
+        return make_instance(keras_reader.read_model(content, options), options)
+
+    def generate(self, count: int, seed: int, options: Platform) -> Sequence[Instance | Sweep]:
+        """Draws graphs of 10 to 30 tasks: apps for the dataflow rules, or the papers' kind."""
         rng, mix = np.random.default_rng([seed, _TEST_STREAM]), GraphMix(unusual_share=0)
+        family = AppFamily.draw if options.rules == DATAFLOW else mix.family
         return [
-            Instance(mix.family(rng).graph(int(rng.integers(10, 31)), rng), options)
+            _from_graph(family(rng).graph(int(rng.integers(10, 31)), rng), options)
             for _ in range(count)
         ]
 
     def solvers(self, model: TrainedModel) -> Methods:
         by_rule = {name: functools.partial(_by_rule, rule) for name, rule in rules.RULES.items()}
-        return {**by_rule, "exact": _exact}
+        return {**by_rule, "exact": lambda: Dispatch(_exact, searches=True)}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(predict)
+        knows_dataflow = arguments.get("dataflow", False)
+        return Dispatch(lambda _: requests.by_export(predict), knows_dataflow=knows_dataflow)
 
-    def plot(self, instance: Instance, answer: Json, figure: "Figure") -> None:
-        draw_schedule(answer, figure)
+    def plot(self, instance: Instance | Sweep, answer: Json, figure: "Figure") -> None:
+        if isinstance(instance, Sweep):
+            draw_sweep(instance, answer, figure)
+        else:
+            draw_schedule(answer, figure)
+
+    def judge(
+        self,
+        models: Sequence[TrainedModel],
+        instances: Sequence[Instance],
+        description: str,
+        options: Platform,
+    ) -> Judge:
+        options.require_one_uplink()
+        if description != GENERATED_APPS or options.rules == DATAFLOW:
+            return super().judge(models, instances, description, options)
+        graphs: Any = self.generate(_GRAPHS_BESIDE_APPS, 0, Platform())
+        return AppsJudge(instances, graphs, models[0])
+
+
+def _from_graph(graph: TaskGraph | DataflowGraph, options: Platform) -> Instance | Sweep:
+    for flag in MODEL_FLAGS:
+        if getattr(options, flag) is not None:
+            warn_once(f"--{flag} is ignored for a task graph. It counts only for a Keras model.")
+    return make_instance(graph, options)
 
 
 def _by_rule(rule: Callable[[Instance], Plan]) -> Method:
-    return lambda instance, _: describe(instance, rule(instance))
+    return Dispatch(lambda _: lambda instance, _: describe(instance, rule(instance)))
 
 
-def _exact() -> Method:
+def _exact(dataflow: bool) -> Method:
     from zoo.problems.offloading.solvers import search
 
     def exact(instance: Instance, budget: Budget) -> Json:
         rounds = budget.rounds()
-        plan = search.improve(instance, [rules.eft(instance)], rounds, budget.seed)
+        plan = search.improve(instance, search.rule_plans(instance), rounds, budget.seed)
         return describe(instance, plan)
 
-    search.compile_kernels()
+    search.compile_kernels(dataflow)
     return exact

@@ -1,20 +1,23 @@
 """Decodes plans in the TensorFlow graph: greedily, or by beam search and then local search."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from zoo.core import beam, loops, rollout
 from zoo.core.policy import Policy
 from zoo.core.types import Nest, Tensor
+from zoo.problems.offloading.learning import flows, local_search
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator, State
-from zoo.problems.offloading.learning.tensors import REQUEST_SPEC, Graphs, arrange
+from zoo.problems.offloading.learning.tensors import Graphs, arrange
 
 _SIMULATOR = OffloadingSimulator()
 
 # The beam and the local search shrink as task graphs grow, which bounds the work per graph.
 _BEAM_WIDTH, _BEAM_DECISIONS = 128, 6_400
+_APP_BEAM_WIDTH, _APP_BEAM_DECISIONS = 32, 1_600
 _FLIP_SPAN, _FLIP_WORK, _FLIP_ROUNDS = 8, 2_000_000, 3
 
 
@@ -28,16 +31,33 @@ class Decoded(NamedTuple):
     energy: Tensor
 
 
-def compile_one_pass(policy: Policy) -> Callable[[Mapping[str, Tensor]], dict[str, Tensor]]:
-    """Returns a function that decodes a request greedily into the fields of `Decoded`."""
+def compile_one_pass(policy: Policy) -> Callable[[Any], dict[str, Tensor]]:
+    """Returns a function that decodes `Graphs`, or a request, greedily into `Decoded`'s fields."""
 
-    @tf.function(input_signature=[REQUEST_SPEC], autograph=False)
-    def one_pass(request: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        graphs = arrange(request)
+    @functools.cache
+    def traced(with_flows: bool) -> Any:
+        spec = (flows.arrange if with_flows else arrange).get_concrete_function().structured_outputs
+        signature = [tf.nest.map_structure(tf.TensorSpec.from_tensor, spec)]
+        return tf.function(one_pass, input_signature=signature, autograph=False)
+
+    def one_pass(graphs: Graphs) -> dict[str, Tensor]:
         state, _ = rollout.play_greedily(policy, _SIMULATOR, graphs, _keys(graphs, 1))
         return _cheapest(graphs, state)._asdict()
 
-    return one_pass
+    def decode(given: Any) -> dict[str, Tensor]:
+        graphs = given if isinstance(given, Graphs) else arrange(given)
+        return dict(traced(bool(graphs.flows))(graphs))
+
+    return decode
+
+
+def search_app_in_graph(policy: Policy, graph: Graphs) -> local_search.Plans:
+    """Improves the plans of a beam search and of the cuts, for one unpadded app."""
+    width = tf.clip_by_value(_APP_BEAM_DECISIONS // _SIMULATOR.horizon(graph), 2, _APP_BEAM_WIDTH)
+    beams = beam.beam_search(policy, _SIMULATOR, graph, _keys(graph, width))
+    barred = graph.flows.barred
+    plain = [tf.transpose(graph.flows.cut[0]), barred[..., 0], ~barred[..., 1]]
+    return local_search.improve(graph, tf.concat([beams.offloaded[0], *plain], axis=0))
 
 
 def search_in_graph(policy: Policy, graph: Graphs) -> Decoded:

@@ -12,8 +12,10 @@ from zoo.errors import require, require_counts
 from zoo.layers.attention import UNRELATED, Memory, RelationalAttention, RelationalBlock
 from zoo.layers.mlp import dense
 from zoo.problems.offloading.instances import DEVICE_WATTS
-from zoo.problems.offloading.learning.simulator import FEATURES, WINDOW, Observation, scaled
-from zoo.problems.offloading.learning.tensors import Graphs
+from zoo.problems.offloading.learning.cuts import CUTS
+from zoo.problems.offloading.learning.simulator import FEATURES, WINDOW, Observation
+from zoo.problems.offloading.learning.tensors import Graphs, scaled
+from zoo.problems.offloading.learning.transfers import FLOW_FEATURES
 
 # A task attends to its parents, its children and the tasks this near in rank order. What it sees
 # then looks the same in a graph of any size.
@@ -21,6 +23,7 @@ _REACH = 12
 _OFFSETS = 2 * _REACH + 1
 _RELATIONS = 1 + 2 * _OFFSETS
 _TASK_FEATURES = 20 + 4 * WINDOW
+_TASK_FLOW_FEATURES = 13 + 2 * CUTS
 _HEADS = 4
 _CONTEXT = 32
 # Lets the logit grow from zero as quickly as the prior needs correcting.
@@ -46,8 +49,10 @@ class OffloadingPolicy(Policy):
         encoder_layers: Rounds of attention between tasks.
         memory_size: The size of the decoder's GRU.
         attend: Whether the decoder attends to the tasks still to come.
-        rule_prior: The weight of the EFT rule's margin in the logit. The network's own part
-            starts at zero, so with any weight above 0 an untrained policy is EFT.
+        rule_prior: The weight of a rule's margin in the logit. The network's own part starts at
+            zero, so with any weight above 0 an untrained policy is that rule: EFT under the
+            papers' rules, and an estimated minimum cut under the dataflow rules.
+        dataflow: Whether the network has the further inputs that the dataflow rules need.
     """
 
     def __init__(
@@ -58,6 +63,7 @@ class OffloadingPolicy(Policy):
         memory_size: int = 32,
         attend: bool = True,
         rule_prior: float = 1.0,
+        dataflow: bool = False,
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
@@ -66,7 +72,7 @@ class OffloadingPolicy(Policy):
         )
         require(encoder_width % _HEADS == 0, "OffloadingPolicy.encoder_width must divide by 4.")
         self.width, self.encoder_width, self.memory_size = width, encoder_width, memory_size
-        self.attend, self.rule_prior = attend, rule_prior
+        self.attend, self.rule_prior, self.dataflow = attend, rule_prior, dataflow
 
         self.embed = dense(_TASK_FEATURES, encoder_width, name="embed")
         self.blocks = [
@@ -86,10 +92,16 @@ class OffloadingPolicy(Policy):
         self.hidden = dense(width + memory_size + _CONTEXT * attend, width, "relu", name="hidden")
         self.deeper = dense(width, width // 2, "relu", name="deeper")
         self.head = dense(width // 2, 2, kernel_initializer="zeros", name="head")
+        if dataflow:
+            # These inputs are zero under the papers' rules. With no bias, those can skip them.
+            self.embed_flows = dense(
+                _TASK_FLOW_FEATURES, encoder_width + width, use_bias=False, name="embed_flows"
+            )
+            self.from_flows = dense(FLOW_FEATURES, width, use_bias=False, name="from_flows")
         self.finish_building()
 
     def get_config(self) -> Json:
-        names = "width", "encoder_width", "memory_size", "attend", "rule_prior"
+        names = "width", "encoder_width", "memory_size", "attend", "rule_prior", "dataflow"
         return super().get_config() | {
             "encoder_layers": len(self.blocks),
             **{n: getattr(self, n) for n in names},
@@ -98,11 +110,17 @@ class OffloadingPolicy(Policy):
     def encode(self, instance: Graphs) -> Encoding:
         features = _task_features(instance)
         relation, ahead = _relations(instance)
-        tasks = self.embed(features)
+        tasks, direct = self.embed(features), 0.0
+        if instance.flows:
+            flows = self.embed_flows(_task_flow_features(instance))
+            tasks, direct = (
+                tasks + flows[..., : self.encoder_width],
+                flows[..., self.encoder_width :],
+            )
         for block in self.blocks:
             tasks = block(tasks, relation)
         return Encoding(
-            self.from_task(tf.concat([tasks, features], axis=-1)),
+            self.from_task(tf.concat([tasks, features], axis=-1)) + direct,
             self.attention.project(self.to_items(tasks)) if self.attend else None,
             tf.where(ahead, relation, UNRELATED),
         )
@@ -115,13 +133,13 @@ class OffloadingPolicy(Policy):
     ) -> tuple[Decision, Tensor]:
         one_step = tf.nest.map_structure(lambda x: x[:, :, None], observation)
         logit, value, memories = self._decode(encoding, one_step, memory)
-        return _decision(logit[:, :, 0], value[:, :, 0]), memories[:, :, 0]
+        return _decision(logit[:, :, 0], value[:, :, 0], observation), memories[:, :, 0]
 
     def score(
         self, encoding: Encoding, observations: Observation, actions: Tensor, memory: Tensor
     ) -> Scores:
         logit, value, _ = self._decode(encoding, observations, memory)
-        return Scores.of(_decision(logit, value), actions)
+        return Scores.of(_decision(logit, value, observations), actions)
 
     def _decode(
         self, encoding: Encoding, observations: Observation, memory: Tensor
@@ -129,7 +147,10 @@ class OffloadingPolicy(Policy):
         """Returns the logit of offloading, the value and the memory, each `[B, R, T, ...]`."""
         positions = tf.minimum(observations.position[:, 0], tf.shape(encoding.tasks)[1] - 1)
         task = tf.gather(encoding.tasks, positions, batch_dims=1)[:, None]
-        situation = tf.nn.relu(task + self.from_clocks(observations.features))
+        situation = task + self.from_clocks(observations.features)
+        if observations.flows:
+            situation += self.from_flows(observations.flows.features)
+        situation = tf.nn.relu(situation)
         memories = self._recall(self.summarize(situation), memory)
         known = [situation, memories]
         if self.attend:
@@ -150,9 +171,15 @@ class OffloadingPolicy(Policy):
         return tf.reshape(memories, [shape[0], shape[1], shape[2], self.memory_size])
 
 
-def _decision(logit: Tensor, value: Tensor) -> Decision:
+def knows_dataflow(network: Policy) -> bool:
+    """Whether a network, which may be of a user's own class, can plan under the dataflow rules."""
+    return bool(getattr(network, "dataflow", False))
+
+
+def _decision(logit: Tensor, value: Tensor, observation: Observation) -> Decision:
     logits = tf.stack([tf.zeros_like(logit), logit], axis=-1)
-    return Decision(MaskedCategorical(logits), value)
+    legal = observation.flows.legal if observation.flows else None
+    return Decision(MaskedCategorical(logits, legal), value)
 
 
 def _relations(graphs: Graphs) -> tuple[Tensor, Tensor]:
@@ -204,3 +231,21 @@ def _task_features(graphs: Graphs) -> Tensor:
     window = [*tf.unstack(described, axis=-1), is_child]
     features = tf.concat([own, left, scaled(ahead, unit), tf.stack(plain, -1), *window], axis=-1)
     return tf.ensure_shape(features, [None, None, _TASK_FEATURES])
+
+
+def _task_flow_features(graphs: Graphs) -> Tensor:
+    """Returns what the dataflow rules add to a task's features, `[B, N, _TASK_FLOW_FEATURES]`."""
+    flows, unit = graphs.flows, graphs.unit[:, None, None]
+    times = [
+        flows.gain,
+        flows.tail / 4,
+        flows.tail[..., :1] - flows.tail[..., 1:],
+        tf.reduce_sum(flows.incoming, axis=3),
+        tf.transpose(tf.reduce_max(flows.incoming, axis=1), [0, 2, 1]),
+        flows.delay[:, None, None] + tf.zeros_like(flows.tail[..., :1]),
+    ]
+    shares = tf.reduce_any(flows.is_shared, axis=1)
+    switches = [flows.cut, flows.barred, tf.stack([flows.is_last, shares, graphs.real], axis=-1)]
+    features = [scaled(tf.concat(times, -1), unit), tf.cast(tf.concat(switches, -1), tf.float32)]
+    features = tf.where(flows.active[:, None, None], tf.concat(features, axis=-1), 0.0)
+    return tf.ensure_shape(features, [None, None, _TASK_FLOW_FEATURES])

@@ -1,29 +1,30 @@
 """Offloading's learned methods and its export."""
 
-from collections.abc import Mapping
-
-import tensorflow as tf
+from collections.abc import Callable, Mapping
 
 from zoo.core import interruptible, rollout
 from zoo.core.problem import Budget, Endpoint, Method, Methods
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
-from zoo.problems.offloading.generator import generate_graph
-from zoo.problems.offloading.instances import Instance, Platform
+from zoo.errors import require
+from zoo.problems.offloading.generator import generate_app, generate_graph
+from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform, Sweep
 from zoo.problems.offloading.learning import (
     data,  # noqa: F401
     decoding,
     export,
 )
-from zoo.problems.offloading.learning.network import OffloadingPolicy
-from zoo.problems.offloading.learning.requests import by_export, make_request
+from zoo.problems.offloading.learning.flows import to_graphs
+from zoo.problems.offloading.learning.network import OffloadingPolicy, knows_dataflow
+from zoo.problems.offloading.learning.requests import DATAFLOW_SIGNATURE, by_export
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
-from zoo.problems.offloading.learning.tensors import arrange
 from zoo.problems.offloading.solution import Plan, describe
-from zoo.problems.offloading.solvers import rules, search
+from zoo.problems.offloading.solvers import search
+from zoo.problems.offloading.solvers.dispatch import Dispatch, require_rules
 
 # A pass may take this share of the time limit, going by its usual speed on one core.
 _NETWORK_SHARE, _SECONDS_PER_TASK, _SECONDS_PER_TASK_AND_EDGE = 0.5, 1.4e-3, 5e-8
+_DATAFLOW_SLOWDOWN = 2
 
 
 class OffloadingMethods(LearnedMethods):
@@ -32,32 +33,52 @@ class OffloadingMethods(LearnedMethods):
         self._one_pass = decoding.compile_one_pass(network)
 
     def policy(self) -> Method:
-        return _compiled(lambda instance, _: describe(instance, self._plan(instance)))
+        return self._dispatch(
+            lambda _: lambda instance, _: describe(instance, self._plan(instance))
+        )
 
     def best(self) -> Method:
         def best(instance: Instance, budget: Budget) -> Json:
             rounds = budget.rounds()
-            starts = [rules.eft(instance)]
+            starts = search.rule_plans(instance)
             tasks, edges = len(instance.graph), len(instance.graph.edges)
             seconds = tasks * (_SECONDS_PER_TASK + _SECONDS_PER_TASK_AND_EDGE * edges)
+            seconds *= _DATAFLOW_SLOWDOWN if isinstance(instance, DataflowInstance) else 1
             if budget.iterations is not None or seconds <= _NETWORK_SHARE * budget.time_limit:
                 starts.insert(0, self._plan(instance))
             return describe(instance, search.improve(instance, starts, rounds, budget.seed))
 
-        search.compile_kernels()
-        return _compiled(best)
+        def build(dataflow: bool) -> Method:
+            search.compile_kernels(dataflow)
+            return best
+
+        return self._dispatch(build, searches=True)
 
     def export(self) -> Method:
-        return _compiled(by_export(export.make_endpoint(self._network).predict))
+        def build(dataflow: bool) -> Method:
+            endpoint = export.make_endpoint(self._network, dataflow)
+            return by_export(lambda request, *_: endpoint.predict(request))
+
+        return self._dispatch(build)
+
+    def _dispatch(self, build: Callable[[bool], Method], searches: bool = False) -> Method:
+        def compiled(dataflow: bool) -> Method:
+            app, graph = generate_app(2), generate_graph(2)
+            tiny = DataflowInstance(app, Platform()) if dataflow else Instance(graph, Platform())
+            method = build(dataflow)
+            method(tiny, Budget(iterations=0))
+            return method
+
+        return Dispatch(compiled, searches, knows_dataflow(self._network))
 
     def _plan(self, instance: Instance) -> Plan:
-        offloaded = interruptible.call(self._one_pass, make_request([instance]))["offloaded"]
-        return Plan(instance.rank_order, offloaded.numpy()[0].tolist())
+        def one_pass() -> Plan:
+            graphs = to_graphs([instance])
+            offloaded = self._one_pass(graphs)["offloaded"]
+            return Plan(graphs.order.numpy()[0].tolist(), offloaded.numpy()[0].tolist())
 
-
-def _compiled(method: Method) -> Method:
-    method(Instance(generate_graph(2), Platform()), Budget(iterations=0))
-    return method
+        plan: Plan = interruptible.call(one_pass)
+        return plan
 
 
 class OffloadingTask(Task):
@@ -65,11 +86,15 @@ class OffloadingTask(Task):
         return OffloadingMethods(network).by_name()
 
     def endpoints(self, network: OffloadingPolicy) -> Mapping[str, Endpoint]:
-        return {"serving_default": export.make_endpoint(network)}
+        endpoints = {"serving_default": export.make_endpoint(network, False)}
+        if knows_dataflow(network):
+            endpoints[DATAFLOW_SIGNATURE] = export.make_endpoint(network, True)
+        return endpoints
 
     def network_inputs(self, network: OffloadingPolicy, instance: Instance) -> Nest:
-        request = {name: tf.constant(rows) for name, rows in make_request([instance]).items()}
-        return rollout.first_inputs(OffloadingSimulator(), arrange(request))
+        require(not isinstance(instance, Sweep), "Only solve takes several uplink rates. Give one.")
+        require_rules(instance, knows_dataflow(network))
+        return rollout.first_inputs(OffloadingSimulator(), to_graphs([instance]))
 
 
 TASK = OffloadingTask()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from zoo.core.types import Tensor
+from zoo.core.types import Nest, Tensor
 from zoo.exporting import rows
 from zoo.problems.offloading import instances
 from zoo.problems.offloading.instances import MIB
@@ -50,6 +50,8 @@ class Graphs(NamedTuple):
     strict: Tensor
     energy_weight: Tensor
     acyclic: Tensor
+    flows: Nest = ()
+    """The `Flows` of graphs under the dataflow rules."""
 
 
 @tf.function(input_signature=[REQUEST_SPEC], autograph=False)
@@ -64,16 +66,12 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
     row = tf.cast(edges[:, 0], tf.int32)
     parent, child = (tf.gather_nd(request[end], edges) for end in ("edge_from", "edge_to"))
 
-    own = tf.minimum(local, upload + server + download)
-    total = tf.reduce_sum(own, axis=1, keepdims=True)
-    own = tf.maximum(own, instances.LEAST_RANK_SHARE * tf.where(total > 0, total, 1.0))
+    own = positive_lengths(tf.minimum(local, upload + server + download))
     # A child's upload may start as soon as its parent's ends, so a path's lower bound counts only
     # the shorter of each task's local run and upload.
     lengths = tf.stack([own, tf.minimum(local, upload)], axis=-1)
-    after, acyclic = _longest_paths_after(lengths, row * tasks + parent, row * tasks + child)
-    rank = tf.where(real, own + after[..., 0], -1.0)
-    # The sort is stable, so reversing puts the higher number first on a tie.
-    order = tasks - 1 - tf.argsort(rank[:, ::-1], direction="DESCENDING", stable=True)
+    after, acyclic = longest_paths_after(lengths, row * tasks + parent, row * tasks + child)
+    order = rank_order(own + after[..., 0], real)
 
     place = tf.argsort(order)
     ends = [tf.gather_nd(place, tf.stack([row, end], axis=1)) for end in (parent, child)]
@@ -86,7 +84,6 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
     strict = request["rules"] == "strict"
     holds_uplink = strict[:, None] | tf.reduce_any(children, axis=1)
     share = request["device_speed"] / (request["device_speed"] + request["uplink_mbps"] / 8)
-    offloaded = instances.UPLOAD_WATTS * upload + instances.DOWNLOAD_WATTS * download
     balanced = tf.where(holds_uplink, share[:, None] * local, 0.0)
     slowest = tf.reduce_max(seconds[..., 1:], axis=-1)
     harmonic = tf.math.divide_no_nan(2 * local * slowest, local + slowest)
@@ -95,7 +92,7 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
         order=order,
         real=real,
         seconds=seconds,
-        joules=tf.stack([instances.DEVICE_WATTS * local, offloaded], axis=-1),
+        joules=joules(seconds),
         children=children,
         holds_uplink=holds_uplink,
         path_after=after[..., 1],
@@ -106,6 +103,25 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
         energy_weight=request["energy_weight"],
         acyclic=acyclic,
     )
+
+
+def joules(seconds: Tensor) -> Tensor:
+    """Returns the device's energy for each task, if kept and if offloaded."""
+    local, upload, _, download = tf.unstack(seconds, axis=-1)
+    offloaded = instances.UPLOAD_WATTS * upload + instances.DOWNLOAD_WATTS * download
+    return tf.stack([instances.DEVICE_WATTS * local, offloaded], axis=-1)
+
+
+def positive_lengths(lengths: Tensor, on_edges: Tensor = 0.0) -> Tensor:
+    """Lengthens the shortest tasks, so that rounding cannot tie a task's rank with its child's."""
+    total = tf.reduce_sum(lengths, axis=1, keepdims=True) + on_edges
+    return tf.maximum(lengths, instances.LEAST_RANK_SHARE * tf.where(total > 0, total, 1.0))
+
+
+def rank_order(rank: Tensor, real: Tensor) -> Tensor:
+    # The sort is stable, so reversing puts the higher number first on a tie.
+    backwards = tf.where(real, rank, -1.0)[:, ::-1]
+    return tf.shape(real)[1] - 1 - tf.argsort(backwards, direction="DESCENDING", stable=True)
 
 
 def _seconds(request: Mapping[str, Tensor]) -> Tensor:
@@ -123,17 +139,19 @@ def _seconds(request: Mapping[str, Tensor]) -> Tensor:
     )
 
 
-def _longest_paths_after(lengths: Tensor, parent: Tensor, child: Tensor) -> tuple[Tensor, Tensor]:
+def longest_paths_after(
+    lengths: Tensor, parent: Tensor, child: Tensor, between: Tensor = 0.0
+) -> tuple[Tensor, Tensor]:
     """Returns the longest path below each task, and whether each graph is acyclic.
 
-    `lengths` is `[B, N, K]`, and `parent` and `child` index its flattened first two axes. Path
-    lengths converge within N rounds unless there is a cycle.
+    `lengths` is `[B, N, K]`, and `parent` and `child` index its flattened first two axes. The
+    edges' own lengths are `between`. Paths converge within N rounds unless there is a cycle.
     """
     shape = tf.shape(lengths)
     flat = tf.reshape(lengths, [-1, lengths.shape[-1]])
 
     def relax(after: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-        offers = tf.gather(flat + after, child)
+        offers = tf.gather(flat + after, child) + between
         longer = tf.maximum(after, tf.math.unsorted_segment_max(offers, parent, tf.shape(flat)[0]))
         return longer, longer > after
 
@@ -144,3 +162,13 @@ def _longest_paths_after(lengths: Tensor, parent: Tensor, child: Tensor) -> tupl
         maximum_iterations=shape[1],
     )
     return tf.reshape(after, shape), ~tf.reduce_any(tf.reshape(grew, shape), axis=[1, 2])
+
+
+def scaled(seconds: Tensor, unit: Tensor) -> Tensor:
+    """Scales times to float32 features: linear up to about `unit`, logarithmic far beyond it."""
+    ratio = tf.cast(seconds / unit, tf.float32)
+    return 2 * tf.sign(ratio) * tf.math.log(1 + tf.minimum(tf.abs(ratio), 1e4))
+
+
+def at(per_task: Tensor, positions: Tensor) -> Tensor:
+    return tf.gather(per_task, positions, batch_dims=1)

@@ -1,14 +1,13 @@
 """Turns a parsed DOT graph into tasks and dependencies, and warns of likely mistakes in it."""
 
-from typing import NamedTuple
-
-from zoo.errors import UserError, first_few, warn_once
+from zoo.errors import first_few, warn_once
 from zoo.files import plain
-from zoo.problems.offloading.instances import MAX_BYTES, PLATFORM_FLAGS, TaskId
+from zoo.problems.offloading.instances import MAX_BYTES, MAX_SECONDS, PLATFORM_FLAGS
+from zoo.problems.offloading.readers.assembly import DATAFLOW_KEYS, Edge, Task, only_result
 from zoo.problems.offloading.readers.dot import COMPASS_POINTS, Attributes, Digraph
 
 RESULT_KEYS = ("result_size", "expect_size")
-_SIZE_KEYS = {plain.bare_key(key): key for key in ("size", *RESULT_KEYS)}
+_TASK_KEYS = {plain.bare_key(key): key for key in ("size", *RESULT_KEYS, *DATAFLOW_KEYS)}
 _REMARKS = set(
     """area class color colorscheme comment distortion fillcolor fixedsize fontcolor fontname
     fontsize gradientangle group height href id image imagepos imagescale label labelloc layer
@@ -19,34 +18,6 @@ _REMARKS = set(
 """Node attributes that are ignored silently: Graphviz's drawing options and generators' labels."""
 
 
-class Task(NamedTuple):
-    id: TaskId
-    size: float
-    result_size: float | None
-    place: str
-    """How messages name the task."""
-
-
-class Edge(NamedTuple):
-    parent: str
-    child: str
-    size: float | None = None
-
-
-def read_size(value: object, name: str) -> float:
-    return plain.number(value, name, 0, MAX_BYTES, "a plain number of bytes")
-
-
-def only_result(sizes: list[float], place: str, source: object) -> float | None:
-    """Returns the first of the sizes given under `RESULT_KEYS`, and warns if they differ."""
-    if len(set(sizes)) > 1:
-        warn_once(
-            f"{source}: {place} has a result_size of {sizes[0]:.15g} and an expect_size of "
-            f"{sizes[1]:.15g}. Both name its result, and result_size is used."
-        )
-    return sizes[0] if sizes else None
-
-
 def read_tasks(graph: Digraph, source: object) -> tuple[list[Task], list[Edge]]:
     """Returns the tasks and edges. SimGrid's markers are left out, but edges to `end` are kept."""
     markers, tasks = _simgrid_markers(graph), []
@@ -55,12 +26,13 @@ def read_tasks(graph: Digraph, source: object) -> tuple[list[Task], list[Edge]]:
             continue
         owner = f"task '{name}'"
         place = f"line {graph.lines[name]}: {owner}"
-        if not (size := _sizes(attributes, owner, "size")):
-            raise UserError(f'{place} has no size. Give it [size="BYTES", result_size="BYTES"].')
-        result = only_result(_sizes(attributes, owner, *RESULT_KEYS), place, source)
-        tasks.append(Task(name, size[0], result, place))
+        results = [_number(attributes, owner, key) for key in RESULT_KEYS]
+        result = only_result([size for size in results if size is not None], place, source)
+        numbers = {key: _number(attributes, owner, key) for key in ("size", *DATAFLOW_KEYS[:-1])}
+        pinned = given.text if (given := attributes.get("pinned")) else None
+        tasks.append(Task(name, place, result_size=result, pinned=pinned or None, **numbers))
     edges = [
-        Edge(parent, child, _edge_size(attributes, f"edge {parent} -> {child}", bool(markers)))
+        _edge(parent, child, attributes, bool(markers))
         for parent, child, attributes in graph.edges
         if parent not in markers
     ]
@@ -76,41 +48,44 @@ def read_tasks(graph: Digraph, source: object) -> tuple[list[Task], list[Edge]]:
 
 def _simgrid_markers(graph: Digraph) -> list[str]:
     """Finds SimGrid's markers: a sizeless `root` without parents or `end` without children."""
+    if any("seconds" in attributes for attributes in graph.nodes.values()):
+        return []
     return [
         name
         for name, side in (("root", 1), ("end", 0))
         if name in graph.nodes
-        and not any(key in _SIZE_KEYS and given.text for key, given in graph.nodes[name].items())
+        and not any(key in _TASK_KEYS and given.text for key, given in graph.nodes[name].items())
         and not any(edge[side] == name for edge in graph.edges)
     ]
 
 
-def _sizes(attributes: Attributes, owner: str, *keys: str) -> list[float]:
-    found = {key: attributes.get(plain.bare_key(key)) for key in keys}
+def _number(attributes: Attributes, owner: str, key: str) -> float | None:
     # Graphviz writes "" for a node that was made before a default was set.
-    return [
-        read_size(given.text, f"line {given.line}: {key} of {owner}")
-        for key, given in found.items()
-        if given and given.text
-    ]
+    if not ((given := attributes.get(plain.bare_key(key))) and given.text):
+        return None
+    most, unit = (MAX_SECONDS, "seconds") if key.endswith("seconds") else (MAX_BYTES, "bytes")
+    name = f"line {given.line}: {key} of {owner}"
+    return plain.number(given.text, name, 0, most, f"a plain number of {unit}")
 
 
-def _edge_size(attributes: Attributes, owner: str, is_simgrid: bool) -> float | None:
+def _edge(parent: str, child: str, attributes: Attributes, is_simgrid: bool) -> Edge:
     """In SimGrid, an edge with the size -1, or with none, only orders its tasks."""
-    if not ((given := attributes.get("size")) and given.text):
-        return 0.0 if is_simgrid else None
-    if plain.to_float(given.text) == -1:
-        return 0.0
-    return read_size(given.text, f"line {given.line}: size of {owner}")
+    if not attributes:
+        return Edge(parent, child, 0.0 if is_simgrid else None)
+    owner = f"edge {parent} -> {child}"
+    only_orders = "size" in attributes and plain.to_float(attributes["size"].text) == -1
+    size = 0.0 if only_orders else _number(attributes, owner, "size")
+    size = 0.0 if size is None and is_simgrid else size
+    return Edge(parent, child, size, _number(attributes, owner, "bytes"))
 
 
 def _warn_of_merged_tasks(graph: Digraph, source: object) -> None:
     """Warns if DOT may have merged tasks, because a name is repeated or contains a colon."""
     changes = [
-        f"the {_SIZE_KEYS[key]} of '{name}' is {old.text} on line {old.line} and {new.text} on "
+        f"the {_TASK_KEYS[key]} of '{name}' is {old.text} on line {old.line} and {new.text} on "
         f"line {new.line}"
         for name, key, old, new in graph.overwritten
-        if key in _SIZE_KEYS and old.text and plain.to_float(old.text) != plain.to_float(new.text)
+        if key in _TASK_KEYS and old.text and _value(old.text) != _value(new.text)
     ]
     if changes:
         warn_once(
@@ -132,11 +107,19 @@ def _warn_of_merged_tasks(graph: Digraph, source: object) -> None:
         )
 
 
+def _value(text: str) -> float | str:
+    return text if (number := plain.to_float(text)) is None else number
+
+
 def _warn_of_ignored_attributes(graph: Digraph, source: object) -> None:
     keys = {key for attributes in graph.nodes.values() for key in attributes if key[:1] != "_"}
-    if unknown := sorted(keys - _REMARKS - _SIZE_KEYS.keys()):
+    if unknown := sorted(keys - _REMARKS - _TASK_KEYS.keys()):
         spelled = [repr(graph.spellings[key][:40]) for key in unknown]
         warn_once(f"{source}: these attributes of tasks are ignored: {', '.join(spelled)}.")
+    on_edges = {key for *_, attributes in graph.edges for key in attributes}
+    if misplaced := sorted(on_edges & _TASK_KEYS.keys() - {"size"}):
+        spelled = [repr(graph.spellings[key]) for key in misplaced]
+        warn_once(f"{source}: {', '.join(spelled)} is ignored on an edge, which takes only bytes.")
     for flag in PLATFORM_FLAGS:
         if plain.bare_key(flag) in graph.spellings:
             warn_once(f"{source}: '{flag}' is not read from the graph. Pass --{flag} instead.")

@@ -2,16 +2,23 @@
 
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
 from zoo.errors import require
 from zoo.files.schema import Id, Items, ObjectOr, Schema, listed, number, pair
-from zoo.problems.offloading.instances import MAX_BYTES, MAX_EDGES, MAX_TASKS, PLATFORM_FLAGS
+from zoo.problems.offloading.instances import (
+    MAX_BYTES,
+    MAX_EDGES,
+    MAX_SECONDS,
+    MAX_TASKS,
+    PLATFORM_FLAGS,
+)
 
-_TASK = '{"id": "a", "size": 9000, "result_size": 40}'
+_TASK = '{"id": "a", "seconds": 0.02, "output_bytes": 4000}'
 _EDGE = '[parent, child] or {"from": parent, "to": child}'
 
 Bytes = Annotated[float, number(0, MAX_BYTES, "a plain number of bytes")]
+Seconds = Annotated[float, number(0, MAX_SECONDS, "a plain number of seconds")]
 
 
 def _at_most(limit: int, things: str, example: str) -> object:
@@ -22,14 +29,19 @@ def _at_most(limit: int, things: str, example: str) -> object:
 class Task(Schema):
     """A task. Its id defaults to its position, and `expect_size` also means `result_size`."""
 
-    example = f"{_TASK}, with sizes in bytes"
+    example = _TASK
     warn_of = "a task"
     named_by = ("task", "id")
 
     id: Id | None = None
-    size: Bytes
+    size: Bytes | None = None
     result_size: Bytes | None = None
     expect_size: Bytes | None = None
+    seconds: Seconds | None = None
+    server_seconds: Seconds | None = None
+    output_bytes: Bytes | None = None
+    input_bytes: Bytes | None = None
+    pinned: Annotated[str, BeforeValidator(str)] | None = None
 
 
 class Link(Schema):
@@ -40,6 +52,7 @@ class Link(Schema):
 
     parent: Id = Field(validation_alias=AliasChoices("from", "source"))
     child: Id = Field(validation_alias=AliasChoices("to", "target"))
+    bytes: Bytes | None = None
 
 
 Edge = ObjectOr[Link, Annotated[tuple[Id, Id], pair(_EDGE)]]

@@ -1,13 +1,15 @@
 """CPU search that alternates branch and bound, which can prove optimality, with annealing."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from zoo.problems.offloading.generator import generate_graph
-from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.offloading.generator import generate_app, generate_graph
+from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
 from zoo.problems.offloading.solution import Plan
-from zoo.problems.offloading.solvers import kernels
+from zoo.problems.offloading.solvers import kernels, rules
+from zoo.problems.offloading.solvers.dataflow_search import DataflowSearch
 
 # A round of either search takes a few milliseconds, so that time limits can be met.
 _NODES_PER_ROUND = 150_000
@@ -17,10 +19,13 @@ _PARENTS_PER_ROUND = 15_000_000
 # A large graph is annealed in windows of up to _STRETCH tasks. Moves are scored _LOOK_PAST tasks
 # beyond the window's end.
 _STRETCH, _LOOK_PAST = 50, 20
+_MOST_EDGES_FOR_EFT = 20_000
+
+_Search = TypeVar("_Search", "Search", DataflowSearch)
 
 
 class Search:
-    """An anytime search that improves a plan round by round, and never makes it worse."""
+    """An anytime search over sides in rank order, for the papers' rules."""
 
     def __init__(self, tables: kernels.Tables, start: Sequence[bool], seed: int = 0):
         tasks = len(start)
@@ -69,17 +74,43 @@ class Search:
             self.plan, self.cost = found, cost
 
 
+def rule_plans(instance: Instance) -> list[Plan]:
+    """Returns the plans of the rules that a search starts from."""
+    if isinstance(instance, DataflowInstance):
+        chosen = rules.min_cut, rules.all_local, rules.all_remote
+        # Earliest finish visits every edge in Python, which is too slow for a dense graph.
+        is_sparse = len(instance.graph.edges) <= _MOST_EDGES_FOR_EFT
+        return [rule(instance) for rule in (*chosen, *[rules.eft] * is_sparse)]
+    return [rules.eft(instance)]
+
+
 def improve(
     instance: Instance, starts: Sequence[Plan], rounds: Iterable[object], seed: int = 0
 ) -> Plan:
     """Improves the best of `starts` (plans in rank order) until it is optimal or `rounds` ends."""
+    if isinstance(instance, DataflowInstance):
+        return _run(DataflowSearch(instance, starts, seed), rounds).result()
     tables = make_tables(instance)
     search = min((Search(tables, plan.offload, seed) for plan in starts), key=lambda s: s.cost)
+    _run(search, rounds)
+    return Plan(instance.rank_order, search.plan.astype(bool).tolist(), search.optimal)
+
+
+def best_sides(instance: Instance, rounds: int) -> Plan:
+    """Searches among the plans that the network can make, which are those in rank order."""
+    if isinstance(instance, DataflowInstance):
+        starts = rules.all_local(instance), rules.all_remote(instance)
+        search = DataflowSearch(instance, starts, seed=0, reorders=False)
+        return _run(search, range(2 * rounds)).result()
+    return improve(instance, rule_plans(instance), range(rounds))
+
+
+def _run(search: _Search, rounds: Iterable[object]) -> _Search:
     for _ in rounds:
         search.run_round()
         if search.optimal:
             break
-    return Plan(instance.rank_order, search.plan.astype(bool).tolist(), search.optimal)
+    return search
 
 
 def make_tables(instance: Instance) -> kernels.Tables:
@@ -93,7 +124,7 @@ def make_tables(instance: Instance) -> kernels.Tables:
     parent_starts = np.concatenate([[0], parent_counts.cumsum()])
     path = np.zeros((len(order), 2))
     kernels.fill_paths(seconds, parent_starts, parents, path)
-    strict = instance.platform.rules == "strict"
+    strict = instance.rules == "strict"
     holds_uplink = strict | (parent_counts > 0)
     latency_weight = 1.0 - instance.platform.energy_weight
     shares, load_left = _load_bounds(seconds, tolls, holds_uplink, latency_weight)
@@ -138,8 +169,12 @@ def _from_each_position(values: np.ndarray) -> np.ndarray:
     return np.concatenate([sums, np.zeros_like(sums[:1])])
 
 
-def compile_kernels() -> None:
+def compile_kernels(dataflow: bool = False) -> None:
     """Compiles the kernels or loads them from the cache, so that no time limit includes this."""
+    if dataflow:
+        app = DataflowInstance(generate_app(2), Platform())
+        improve(app, rule_plans(app), range(1))
+        return
     search = Search(make_tables(Instance(generate_graph(2), Platform())), [False, False])
     search.anneal()
     search.run_round()
