@@ -1,0 +1,82 @@
+"""The default configuration beside tuned peers, on experiments that other people designed.
+
+    python -m benchmarks.uplift.variety [KIND ...] [--learners=zoo,X,DR,R,ridge_R,forest]
+
+The offer costs its mean effect, so treating everyone and treating nobody both gain nothing. The
+score is the share of the oracle's gain that a learner's decisions earn on new rows. Setup C has the
+same effect on everyone, so it is scored by the root mean square error of the effects instead.
+
+The results use seeds 100 to 104. Settings may be chosen only on seeds below 100.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import zoo
+from benchmarks.data import chosen
+from benchmarks.uplift.cases import KINDS, Case, make_case
+
+CONFIGS = {"zoo": []}
+PEERS = ("X", "DR", "R", "ridge_R", "forest")
+CONSTANT = "setup_C"
+
+
+def by_export(params: list[str], case: Case) -> tuple[np.ndarray, np.ndarray]:
+    """Returns whom the exported model treats, and its estimated effects."""
+    with tempfile.TemporaryDirectory() as folder:
+        model = zoo.train(
+            "uplift/default",
+            gin_param=params,
+            input=case.table,
+            run_dir=Path(folder),
+            control=0,
+            estimate_propensity=not case.randomised,
+            cost={1: case.effects.mean()},
+        )
+        answer = model.solve(case.new_rows, method="export")
+    return (answer["arm"] == "1").to_numpy(), answer["gain_1"].to_numpy()
+
+
+def by_peer(name: str, case: Case) -> tuple[np.ndarray, np.ndarray]:
+    from benchmarks.uplift import peers
+
+    effects = peers.effects(name, case)
+    return effects > case.effects.mean(), effects
+
+
+def score(learner: str, kind: str, seed: int) -> float:
+    case = make_case(kind, seed)
+    if learner in CONFIGS:
+        treats, effects = by_export(CONFIGS[learner], case)
+    else:
+        treats, effects = by_peer(learner, case)
+    if kind == CONSTANT:
+        return float(np.sqrt(np.mean((effects - case.effects) ** 2)))
+    net = case.effects - case.effects.mean()
+    return float(net[treats].sum() / np.maximum(net, 0).sum())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*")
+    parser.add_argument("--learners", default=",".join(["zoo", *PEERS]))
+    parser.add_argument("--seeds", default="100,101,102,103,104")
+    flags = parser.parse_args()
+    rows = []
+    for seed in map(int, flags.seeds.split(",")):
+        for kind in chosen(KINDS, flags.kinds):
+            for learner in chosen([*CONFIGS, *PEERS], flags.learners.split(",")):
+                rows.append((kind, seed, learner, score(learner, kind, seed)))
+                print(*rows[-1], flush=True)
+    scores = pd.DataFrame(rows, columns=["kind", "seed", "learner", "score"])
+    table = scores.pivot_table("score", "kind", "learner", sort=False)
+    table.loc["mean share"] = table.drop(index=CONSTANT, errors="ignore").mean()
+    print(table.round(3))
+
+
+if __name__ == "__main__":
+    main()
