@@ -2,17 +2,19 @@
 
 import abc
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from zoo.core import registry
-from zoo.core.inputs import is_path, read_instance
+from zoo.core.inputs import is_path, list_sources, read_instance
 from zoo.core.model import (
+    EVALUATION_FILE,
     MODEL_FOLDER,
     RECORD_FILE,
     RECORD_KEYS,
@@ -208,6 +210,27 @@ class Model(_Solving, TrainedModel):
         return self.problem.load_task().methods(self.network)
 
 
+class _Adapted(Model):
+    """A model with other flags built in, as it is about to be exported."""
+
+    def __init__(self, model: Model, given: Json, sources: Sequence[Any]):
+        super().__init__(model.name, model.folder)
+        instances = [model.read(source, model.options(given)) for source in sources]
+        self.network, defaults = model.problem.load_task().adapt(model, given, instances)
+        self._is_changed = self.network is not model.network
+        from zoo.core.network import own_arguments
+
+        self.record = dataclasses.replace(
+            model.record,
+            arguments=own_arguments(self.network),
+            options=model.record.options | defaults,
+        )
+
+    def companion(self, name: str) -> Path | None:
+        # The stored report is about the decisions of the model as it was trained.
+        return None if name == EVALUATION_FILE and self._is_changed else super().companion(name)
+
+
 class ServedModel(_Solving):
     """A model on a server. It can `solve`, without TensorFlow, but it has no network or weights.
 
@@ -292,15 +315,27 @@ def load_stored(name: PathLike | Model) -> Model:
     return load(name)
 
 
-def export(model: PathLike | Model, export_dir: PathLike, *, force: bool = False) -> Path:
+def export(
+    model: PathLike | Model,
+    export_dir: PathLike,
+    *,
+    force: bool = False,
+    input: Any = (),  # noqa: A002 - the arguments are named as the flags are
+    **options: Any,
+) -> Path:
     """Verifies a model's SavedModel, and publishes it as the next numbered version.
 
     Args:
         model: A `Model`, or anything that `load` takes.
         export_dir: The folder of versions that a server watches.
         force: Publish even if a signature of the newest version there is removed or changed.
+        input: Typical inputs, for a problem that fits something to the changed flags.
+        **options: The problem's own flags, where an export can build them in, as uplift's costs.
 
     Returns:
         The new version's folder.
     """
-    return publish.export(load_stored(model), Path(export_dir), force)
+    stored = load_stored(model)
+    if (sources := list_sources(stored.problem, input)) or options:
+        stored = _Adapted(stored, options, sources)
+    return publish.export(stored, Path(export_dir), force)

@@ -182,12 +182,17 @@ def _export_flags(line: CommandLine) -> None:
     line.define("model", list, [], _MODEL)
     line.define("export_dir", str, None, "The folder of versions; of model folders, for several.")
     line.define("force", bool, False, "Publish even if the signature changes.")
+    line.define("input", list, [], "For uplift: typical customers, to fit a new budget to.")
 
 
 def _export(line: CommandLine) -> int:
     given = line.parse_own("model", "export_dir")
-    line.parse_options()
     models, base = [zoo.load(name) for name in given["model"]], Path(given["export_dir"])
+    options = line.parse_options(models[0].problem)
+    require(
+        len(models) == 1 or not (options or given["input"]),
+        "Flags that change an export need a single --model. Export the models one by one.",
+    )
     several = len(models) > 1 or (base / deployment.MODELS_FILE).exists()
     folders = [base / model.served_name for model in models] if several else [base]
     require(
@@ -197,7 +202,7 @@ def _export(line: CommandLine) -> int:
     for folder in folders if several else []:
         layout.check_name(folder.name, "Rename its folder.")
     for model, folder in zip(models, folders, strict=True):
-        print(zoo.export(model, folder, force=given["force"]))
+        print(zoo.export(model, folder, force=given["force"], input=given["input"], **options))
     if several:
         deployment.write_deployment(base)
     return 0

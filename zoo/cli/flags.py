@@ -8,7 +8,7 @@ from typing import Any
 
 from absl import flags
 
-from zoo.core.options import NumberList
+from zoo.core.options import NumberList, NumberOrText
 from zoo.core.problem import Problem
 from zoo.errors import UserError, require, suggest
 
@@ -23,7 +23,16 @@ class _NumberListParser(flags.ArgumentParser[Any]):
         return numbers[0] if len(numbers) == 1 else numbers
 
 
+class _NumberOrTextParser(flags.ArgumentParser[Any]):
+    def parse(self, argument: Any) -> float | str:
+        try:
+            return float(argument)
+        except ValueError:
+            return str(argument)
+
+
 _DEFINERS = {
+    NumberOrText: functools.partial(flags.DEFINE, _NumberOrTextParser()),
     NumberList: functools.partial(flags.DEFINE, _NumberListParser()),
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,

@@ -18,6 +18,10 @@ class NumberList:
     """The kind of a flag that takes one number, or several with commas between them."""
 
 
+class NumberOrText:
+    """The kind of a flag that takes a number, or else a word such as the name of a column."""
+
+
 class StoredText(str):
     """The value of a `marked` option that comes from the model, and not from this command."""
 
@@ -35,8 +39,8 @@ def option(
     Args:
         default: The value when the flag is not given.
         meaning: The help text. It should state the unit.
-        kind: `str`, `int`, `float`, `bool`, `NumberList`, or `list` for a flag that can be
-            repeated. If omitted, it is the type of `default`.
+        kind: `str`, `int`, `float`, `bool`, `NumberList`, `NumberOrText`, or `list` for a flag
+            that can be repeated. If omitted, it is the type of `default`.
         fixed: If True, training builds the value into the model, and later commands cannot change
             it.
         stored: If True, the value given to `train` becomes the model's default.

@@ -1,12 +1,12 @@
 """The contract for the half of a problem that needs TensorFlow."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Endpoint, Method, Methods
-from zoo.core.types import Nest
+from zoo.core.types import Json, Nest
 from zoo.errors import UserError
 
 if TYPE_CHECKING:
@@ -31,6 +31,20 @@ class Task(abc.ABC):
     def untrained(self, model: TrainedModel, seed: int) -> "keras.Model":
         """Returns the network as it was before training, which the evaluator compares it with."""
         return model.untrained_network(seed)
+
+    def adapt(
+        self, model: TrainedModel, given: Json, instances: Sequence[Any]
+    ) -> tuple["keras.Model", Json]:
+        """Returns a network that builds in the flags given to `export`, and its new defaults.
+
+        Args:
+            model: The trained model, which must stay as it is.
+            given: The problem's flags that were given.
+            instances: What `--input` named, for fitting anything that depends on the flags.
+        """
+        raise UserError(
+            f"--{next(iter(given), 'input')} does not change an export of {model.problem.name}."
+        )
 
     def network_inputs(self, network: "keras.Model", instance: Any) -> Nest:
         """Returns the tensors that the network's `call` takes for this instance."""

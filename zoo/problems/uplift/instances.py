@@ -2,22 +2,27 @@
 
 import csv
 import dataclasses
+import functools
 import hashlib
 import math
-import numbers
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zoo.core.file_options import DatedTableOptions
-from zoo.core.options import option
-from zoo.errors import UserError, require, require_number
+from zoo.core.options import NumberOrText, option
+from zoo.errors import UserError, require, require_number, require_whole
+from zoo.files.tables import Table
 from zoo.files.tables.cells import Cells
 
 FOLDS = 5
 TEST = -1
-"""The fold number of test rows, which are used for neither fitting nor model selection."""
+"""The fold number of test rows, which nothing that the report scores was fitted or selected on."""
+
+Price = float | str
+"""An amount of money, or the name of the column that holds it for each row."""
 
 _TEST_ONE_IN = 5
 _SPLIT_STREAM = 7_003
@@ -31,14 +36,34 @@ class Options(DatedTableOptions):
     features: Any = option(None, "A,B: the only columns to decide by.", str, fixed=True)
     ignore: Any = option(None, "A,B: columns not to decide by.", str, fixed=True)
     categorical: Any = option(None, "A,B: columns of codes, not of quantities.", str, fixed=True)
-    cost: Any = option((), "ARM=X: what giving that arm to one row costs.", list, fixed=True)
-    outcome_value: float = option(
+    cost: Any = option(
+        (), "ARM=X: what giving that arm to one row costs. X is a number or a column.", list
+    )
+    conversion_cost: Any = option(
+        (), "ARM=X: what that arm costs only if the outcome happens, as a coupon does.", list
+    )
+    outcome_value: Price = option(
         1.0,
-        "The worth of one unit of outcome, in the costs' unit; negative if less is better.",
-        fixed=True,
+        "The worth of one unit of outcome in the costs' unit, as a number or a column. It is "
+        "negative if less is better.",
+        NumberOrText,
     )
     budget_per_row: float | None = option(
-        None, "The most to spend per row on average, in the costs' unit.", float, fixed=True
+        None, "The most to spend per row on average, in the costs' unit; inf for no limit.", float
+    )
+    total_budget: float | None = option(
+        None, "For solve: the most to spend on the whole table.", float, stored=False
+    )
+    top: int | None = option(None, "For solve: treat exactly this many rows.", int, stored=False)
+    capacity: Any = option(
+        (), "ARM=N: for solve, the most rows that may get that arm.", list, stored=False
+    )
+    guardrail: Any = option(
+        (), "A,B: other outcomes on which the report gives the policy's effect.", list
+    )
+    segment: Any = option((), "A,B: columns by which the report breaks down the effects.", list)
+    require_significance: bool = option(
+        False, "Target only if that beats the best single arm with 95% confidence.", fixed=True
     )
     propensity: str | None = option(
         None, "The column with the probability that the row had of getting its arm.", str
@@ -50,7 +75,13 @@ class Options(DatedTableOptions):
         super().__post_init__()
         for name in ("features", "ignore", "categorical"):
             object.__setattr__(self, name, _names(getattr(self, name)))
-        object.__setattr__(self, "cost", _costs(self.cost))
+        for name in ("guardrail", "segment"):
+            given = getattr(self, name)
+            lists = [given] if isinstance(given, str) else given or ()
+            object.__setattr__(self, name, tuple(n for each in lists for n in _names(each)))
+        for name in ("cost", "conversion_cost"):
+            object.__setattr__(self, name, _costs(name, getattr(self, name)))
+        object.__setattr__(self, "capacity", _capacities(self.capacity))
         if self.control is not None:
             object.__setattr__(self, "control", str(self.control))
         require(not (self.features and self.ignore), "Pass --features or --ignore, not both.")
@@ -58,12 +89,47 @@ class Options(DatedTableOptions):
             not (self.propensity and self.estimate_propensity),
             "Pass --propensity or --estimate_propensity, not both.",
         )
+        value = _price(self.outcome_value)
         require(
-            _is_finite(self.outcome_value) and self.outcome_value != 0,
-            f"outcome_value must be a number other than 0, not {self.outcome_value!r}.",
+            value not in (None, 0),
+            "outcome_value must be a number other than 0, or a column, "
+            f"not {self.outcome_value!r}.",
         )
-        if self.budget_per_row is not None:
-            require_number("budget_per_row", self.budget_per_row)
+        object.__setattr__(self, "outcome_value", value)
+        if self.budget_per_row == math.inf:
+            object.__setattr__(self, "budget_per_row", None)
+        for name in ("budget_per_row", "total_budget"):
+            if getattr(self, name) is not None:
+                require_number(name, getattr(self, name))
+        if self.top is not None:
+            require_whole("top", self.top, low=0)
+
+    @property
+    def limit_flags(self) -> list[str]:
+        """Those of the flags that limit a whole table which are set."""
+        names = "total_budget", "top", "capacity"
+        return [f"--{name}" for name in names if getattr(self, name) not in (None, {})]
+
+    def refuse_limits(self, instead: str = "Pass it to solve.") -> None:
+        for flag in self.limit_flags:
+            raise UserError(f"{flag} is a limit on one table of customers. {instead}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Customers(Table):
+    """A table to decide, with what the command asks of the decisions."""
+
+    options: Options | None = None
+    before_refit: bool = False
+    """True for a model's own test rows, which only its members that left them out may decide."""
+
+    @classmethod
+    def of(cls, table: Table, options: Options | None, before_refit: bool = False) -> "Customers":
+        return cls(**{**vars(table), "options": options, "before_refit": before_refit})
+
+
+def options_of(table: Table) -> Options | None:
+    return table.options if isinstance(table, Customers) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,11 +144,14 @@ class Trial:
     """The probability that each row had of getting the arm that it got."""
     group: np.ndarray | None
     notes: Sequence[str] = ()
+    expected: np.ndarray | None = None
+    """Each row's outcome under each arm, `[N, K]`, once the nuisance models have predicted it."""
+    estimated_chances: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.arm)
 
-    @property
+    @functools.cached_property
     def shares(self) -> np.ndarray:
         return np.bincount(self.arm, minlength=len(self.labels)) / len(self)
 
@@ -91,11 +160,24 @@ class Trial:
         """Stabilised inverse propensity weights. They are all 1 under simple randomisation."""
         return self.shares[self.arm] / self.propensity
 
+    @property
+    def is_binary(self) -> bool:
+        return bool(np.isin(self.outcome, (0, 1)).all())
+
+    def chances(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the rows' probability of every arm, `[N, K]`, or if unknown the arms' shares."""
+        if self.estimated_chances is not None:
+            return self.estimated_chances[rows]
+        if len(self.labels) > 2:
+            return np.tile(self.shares, (len(rows), 1))
+        own = self.propensity[rows, None]
+        return np.where(self.arm[rows, None] == np.arange(2), own, 1 - own)
+
     def take(self, rows: np.ndarray) -> "Trial":
         """Returns the rows at these indices, which must be increasing."""
-        group = None if self.group is None else self.group[rows]
-        per_row = self.arm[rows], self.outcome[rows], self.propensity[rows], group
-        return Trial(self.cells.take(rows), self.labels, *per_row, self.notes)
+        names = "arm", "outcome", "propensity", "group", "expected", "estimated_chances"
+        per_row = {n: getattr(self, n)[rows] for n in names if getattr(self, n) is not None}
+        return dataclasses.replace(self, cells=self.cells.take(rows), **per_row)
 
     def digest(self, rows: int) -> str:
         """Hashes the arms, outcomes and folds of the first rows, whatever the file format."""
@@ -120,8 +202,12 @@ class Trial:
         return fold[unit]
 
 
-def _is_finite(value: object) -> bool:
-    return isinstance(value, numbers.Real) and math.isfinite(value)
+class HeldOutRows(NamedTuple):
+    """An experiment, and those of its rows on which a model can be judged."""
+
+    whole: Trial
+    rows: np.ndarray
+    before_refit: bool
 
 
 def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -131,20 +217,50 @@ def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(str(name).strip() for name in given or () if str(name).strip())
 
 
-def _costs(given: str | Sequence[str] | Mapping[Any, float]) -> dict[str, float]:
+def _price(given: object) -> Price | None:
+    """Returns a finite number or the name of a column, or None for what is neither."""
+    try:
+        number = float(str(given))
+    except ValueError:
+        # Something like 0,5 or $2 is a mistyped number.
+        return given.strip() if isinstance(given, str) and re.search(r"[^\W\d]", given) else None
+    return number if math.isfinite(number) else None
+
+
+def _by_arm(flag: str, given: str | Sequence[str] | Mapping[Any, Any]) -> dict[str, str]:
+    """Parses ARM=X pairs. X is empty where there is no equals sign."""
     if isinstance(given, Mapping):
-        given = [f"{label}={amount}" for label, amount in given.items()]
-    costs: dict[str, float] = {}
-    for pair in [given] if isinstance(given, str) else given:
-        label, equals, amount = str(pair).rpartition("=")
-        try:
-            cost = float(amount)
-        except ValueError:
-            cost = math.nan
-        if not (equals and 0 <= cost < math.inf):
+        return {str(label): str(value) for label, value in given.items()}
+    found: dict[str, str] = {}
+    for pair in map(str, [given] if isinstance(given, str) else given or ()):
+        label, value = pair.rsplit("=", 1) if "=" in pair else (pair, "")
+        require(label not in found, f"--{flag} names '{label}' twice.")
+        found[label] = value
+    return found
+
+
+def _costs(flag: str, given: Any) -> dict[str, Price]:
+    costs = {}
+    for label, text in _by_arm(flag, given).items():
+        cost = _price(text)
+        if cost is None or (isinstance(cost, float) and cost < 0):
             raise UserError(
-                f"--cost={pair}: write ARM=X with X of 0 or more, as in --cost=mail=0.5."
+                f"--{flag}={label}{'=' * bool(text)}{text}: write ARM=X, where X is a column or a "
+                f"number of 0 or more, as in --{flag}=mail=0.5."
             )
-        require(label not in costs, f"--cost names '{label}' twice.")
         costs[label] = cost
     return costs
+
+
+def _capacities(given: Any) -> dict[str, int]:
+    capacities = {}
+    for label, text in _by_arm("capacity", given).items():
+        most = _price(text)
+        # 1.000 may mean a thousand.
+        if not (isinstance(most, float) and most >= 0 and most.is_integer()) or ".000" in text:
+            raise UserError(
+                f"--capacity={label}{'=' * bool(text)}{text}: write ARM=N, where N is a whole "
+                "number of 0 or more, as in --capacity=call=500."
+            )
+        capacities[label] = int(most)
+    return capacities

@@ -35,9 +35,37 @@ def draw_gains(report: Json, figure: "Figure") -> None:
             colour = "C0" if row["method"] == "policy" else "0.4"
             axes.errorbar(row[key]["mean"], place, xerr=row[key]["margin"], fmt="o", color=colour)
         axes.axvline(0, color="black", linewidth=0.8)
-        axes.set(title=title, xlabel="net gain per row, with 95% interval")
+        axes.set(title=title, xlabel="net gain per row")
+        axes.locator_params(axis="x", nbins=3)
     panels[0].set_yticks(range(len(rows)), [row["method"][:30] for row in rows])
     panels[0].invert_yaxis()
+    figure.set_figheight(max(4.5, 0.25 * len(rows)))
+
+
+def draw_deciles(report: Json, figure: "Figure") -> None:
+    deciles, binary = report["deciles"], report["experiment"]["binary"]
+    across = min(len(deciles), 3)
+    down, scale = -(-len(deciles) // across), 100 if binary else 1
+    figure.set_figheight(0.8 + 2.8 * down)
+    panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+    for axes, (label, tenths) in zip(panels, deciles.items(), strict=False):
+        places = np.arange(1, len(tenths) + 1)
+        mean, margin = (
+            scale * np.array([(tenth["measured"] or {}).get(key) for tenth in tenths], float)
+            for key in ("mean", "margin")
+        )
+        predicted = [scale * tenth["predicted"] for tenth in tenths]
+        drawn = [
+            axes.errorbar(places, mean, np.nan_to_num(margin), fmt="o"),
+            *axes.plot(places, predicted),
+        ]
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set(title=label[:30], xticks=places, xlabel="decile, highest predicted first")
+    for axes in panels[::across]:
+        axes.set_ylabel("gain in percentage points" if binary else "gain in the outcome")
+    for axes in panels[len(deciles) :]:
+        axes.remove()
+    figure.legend(drawn, ["measured", "predicted"], loc="outside upper right", ncols=2)
 
 
 def draw_budget_curves(report: Json, figure: "Figure") -> None:
@@ -58,7 +86,9 @@ def draw_budget_curves(report: Json, figure: "Figure") -> None:
             )
     if report["budget_per_row"] is not None:
         axes.axvline(report["budget_per_row"], color="black", linestyle="--", label="the budget")
+    axes.locator_params(axis="x", nbins=5)
     axes.set(xlabel="spend per row" if has_costs else "share treated", ylabel="net gain per row")
+    figure.set_figheight(max(4.5, 0.25 * (len(report["arms"]) + 3)))
     figure.legend(loc="outside right upper")
 
 
@@ -69,4 +99,5 @@ def draw_qini_curves(report: Json, figure: "Figure") -> None:
         lines += axes.plot(curve["share"], curve["gain"])
         axes.plot([0, 1], [0, curve["gain"][-1]], linestyle=":", color=lines[-1].get_color())
     axes.set(xlabel="share given the arm, best predicted first", ylabel="outcome gained per row")
+    figure.set_figheight(max(4.5, 0.25 * len(lines)))
     figure.legend(lines, [label[:30] for label in report["qini_curves"]], loc="outside right upper")

@@ -10,16 +10,17 @@ import pyarrow as pa
 
 from zoo.core.formats import TableFormat
 from zoo.core.judge import GENERATED, Judge
-from zoo.core.model import TrainedModel
-from zoo.core.problem import Method, Methods, Predict, Problem
+from zoo.core.model import ModelInfo, TrainedModel
+from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.uplift import plot
 from zoo.problems.uplift.generator import generate_offers
-from zoo.problems.uplift.instances import Options, Trial
+from zoo.problems.uplift.instances import Customers, HeldOutRows, Options, options_of
 from zoo.problems.uplift.learning import requests
-from zoo.problems.uplift.solution import Decisions, joined_rows
+from zoo.problems.uplift.solution import Decided, Decisions, joined_rows
+from zoo.problems.uplift.terms import asked_terms, warn_if_gains_are_rough
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,6 +48,17 @@ class _DecidedRows(TableFormat):
         )
 
 
+def _unlimited(method: Method) -> Method:
+    """Wraps a method that has no gains to rank the rows by, and so cannot keep limits."""
+
+    def checked(table: tables.Table, budget: Budget) -> Json:
+        if options := options_of(table):
+            options.refuse_limits("It needs a --method that estimates gains, such as policy.")
+        return method(table, budget)
+
+    return checked
+
+
 class Uplift(Problem):
     name = "uplift"
     summary = "whom to give which offer"
@@ -57,10 +69,15 @@ class Uplift(Problem):
     generated_instances = 20_000
 
     def read(self, path: Path, options: Options) -> tables.Table:
-        return options.open_table(path)
+        return Customers.of(options.open_table(path), options)
 
     def parse(self, content: Any, options: Options) -> tables.Table:
-        return options.table_from(content)
+        return Customers.of(options.table_from(content), options)
+
+    def bind(self, instance: tables.Table, model: ModelInfo) -> tables.Table:
+        terms = asked_terms(model.record.arguments, options_of(instance))
+        warn_if_gains_are_rough(model.record, terms)
+        return instance
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[tables.Table]:
         return [
@@ -71,16 +88,18 @@ class Uplift(Problem):
         arms = model.record.arguments["arms"]
 
         def single(arm: int) -> Method:
-            def decide(cells: Any) -> tuple[np.ndarray, None]:
-                return np.full(len(cells), arm), None
+            def decide(cells: Any) -> Decided:
+                return Decided(np.full(len(cells), arm))
 
-            return lambda table, _: {"decisions": Decisions(table, arms, decide)}
+            return _unlimited(lambda table, _: {"decisions": Decisions(table, arms, decide)})
 
         def with_network(name: str) -> Method:
             """These two see the columns and keep the budget exactly as the network does."""
             from zoo.problems.uplift.learning import task
 
-            return task.best_arm(model) if name == "best_arm" else task.t_learner(model)
+            if name == "t_learner":
+                return task.t_learner(model)
+            return _unlimited(task.honest(task.best_arm, model.network))
 
         names = ["no_treatment", *(f"all_{label}" for label in arms[1:])]
         return {
@@ -100,14 +119,17 @@ class Uplift(Problem):
     ) -> Judge:
         from zoo.problems.uplift.judge.scoring import UpliftJudge, unseen_rows
 
-        if isinstance(instances[0], Trial):  # Set aside by training.
-            return UpliftJudge(models[0], instances[0], description)
+        options.refuse_limits()
+        if isinstance(instances[0], HeldOutRows):  # Set aside by training.
+            return UpliftJudge(models[0], instances[0], description, options)
         require(
             description != GENERATED or all(m.record.facts["generated"] for m in models),
             "A model that was trained on your table needs an experiment to be judged on. Pass "
             "--input; the training table will do, since its training rows are left out.",
         )
-        return UpliftJudge(models[0], *unseen_rows(models, instances, options, description))
+        return UpliftJudge(
+            models[0], *unseen_rows(models, instances, options, description), options
+        )
 
     def plot(self, instance: tables.Table, answer: Json, figure: "Figure") -> None:
         plot.draw_counts(answer, figure)

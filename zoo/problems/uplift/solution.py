@@ -3,17 +3,32 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from zoo.core.types import Tensor
 from zoo.files.tables import Table, require_same_columns
 from zoo.files.tables.cells import Cells, column_key
+from zoo.problems.uplift.instances import options_of
 
 _log = logging.getLogger(__name__)
 
-Decide = Callable[[Cells], tuple[np.ndarray, np.ndarray | None]]
-"""A function that returns each row's arm, and the gains `[N, K]` if the method estimates any."""
+
+class Decided(NamedTuple):
+    """What a method says of some rows, as arrays or tensors."""
+
+    arm: Tensor
+    gains: Tensor = None
+    """Each arm's gain over the control, `[N, K]`, if the method estimates any."""
+    control: Tensor = None
+    """The expected outcome without treatment, if the method estimates it."""
+
+    def rates(self) -> np.ndarray:
+        """Returns the chance of a 0/1 outcome under each arm."""
+        control = 0 if self.control is None else self.control[:, None]
+        return np.asarray(np.clip(control + self.gains, 0, 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +37,11 @@ class Decisions:
 
     table: Table
     arms: Sequence[str]
-    decide: Decide
+    decide: Callable[[Cells], Decided]
 
     def collect(self) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns the arms and the gains of all rows."""
-        arms, gains = zip(*map(self.decide, self.table.chunks()), strict=True)
+        arms, gains, _ = zip(*map(self.decide, self.table.chunks()), strict=True)
         return np.concatenate(arms), None if gains[0] is None else np.concatenate(gains)
 
     def counts(self) -> np.ndarray:
@@ -35,7 +50,7 @@ class Decisions:
         return np.sum([np.bincount(arm, minlength=len(self.arms)) for arm in chosen], axis=0)
 
     def new_columns(self, cells: Cells) -> dict[str, pa.Array]:
-        arm, gains = self.decide(cells)
+        arm, gains, _ = self.decide(cells)
         if gains is None:
             gains = np.full((len(cells), len(self.arms)), np.nan)
         per_arm = (
@@ -65,6 +80,8 @@ class Decisions:
 def joined_rows(answers: Iterable[Decisions]) -> Iterator[pa.Table]:
     """Yields the answers to tables with the same columns, as chunks of one table."""
     first, *others = answers
+    if others and (options := options_of(first.table)):
+        options.refuse_limits("Join the inputs into one table, or solve each by itself.")
     for other in others:
         require_same_columns(first.table, other.table)
     names = [*first.input_names(first.table.columns), *first.new_names]

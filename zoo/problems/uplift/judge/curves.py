@@ -8,7 +8,13 @@ from zoo.core.types import Json
 from zoo.evaluation.statistics import estimate
 from zoo.problems.uplift.instances import Trial
 from zoo.problems.uplift.judge import estimators
-from zoo.problems.uplift.readers.columns import DATE, Column, Encoded, split_by_kind
+from zoo.problems.uplift.readers.columns import (
+    DATE,
+    ONE_HOT_CATEGORIES,
+    Column,
+    Encoded,
+    split_by_kind,
+)
 from zoo.problems.uplift.solvers import allocation
 
 _POINTS = 40
@@ -16,20 +22,21 @@ _PROFILED = 6
 
 
 def budget_curve(
-    net: np.ndarray, observed: np.ndarray, costs: np.ndarray, group: np.ndarray | None
+    predicted: estimators.Money, observed: np.ndarray, group: np.ndarray | None
 ) -> list[Json]:
     """Returns the curve of net gain against spend, as the cost multiplier falls to 0.
 
     If no arm has a cost, spend is the fraction of rows treated.
     """
-    prices = costs if costs.any() else 1.0 * (np.arange(len(costs)) > 0)
-    worth = (net[:, prices > 0] / prices[prices > 0]).max(axis=1)
-    multipliers = np.quantile(np.maximum(worth, 0), np.linspace(0, 1, _POINTS)) * (1 + 1e-6)
+    net, costs = predicted
+    prices = costs if costs.any() else costs + (np.arange(net.shape[1]) > 0)
+    worth = np.divide(net, prices, out=0 * net, where=prices > 0).max(axis=1)
+    multipliers = np.quantile(worth, np.linspace(0, 1, _POINTS)) * (1 + 1e-6)
     points = []
     for multiplier in np.unique([0, *multipliers])[::-1]:
         choice = allocation.choose(net, prices, multiplier)
         gain = estimate(estimators.of_choice(observed, choice), group)
-        points.append({"spend": float(prices[choice].mean()), **gain})
+        points.append({"spend": float(estimators.of_choice(prices, choice).mean()), **gain})
     return points
 
 
@@ -56,7 +63,7 @@ def profile(
         squashed = np.nan_to_num(np.arcsinh((values - column.centre) / column.spread))
         found.append((_explained(squashed, choice), column.name, cells))
     for column, codes in zip(categorical, encoded.codes.T, strict=True):
-        for code, text in enumerate(column.vocabulary):
+        for code, text in enumerate(column.vocabulary[:ONE_HOT_CATEGORIES]):
             cells = {
                 label: f"{(codes[rows] == code).mean():.0%}" for label, rows in members.items()
             }

@@ -6,6 +6,7 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.evaluation.statistics import estimate
+from zoo.problems.uplift.instances import Trial
 
 
 class Observed(NamedTuple):
@@ -17,14 +18,31 @@ class Observed(NamedTuple):
     group: np.ndarray | None = None
 
 
-def doubly_robust_gains(seen: Observed, predicted: np.ndarray) -> np.ndarray:
-    """Returns the doubly robust estimate of each arm's gain over the control per row, `[N, K]`.
+class Money(NamedTuple):
+    """Each row's net gain over the control, and its cost, under each arm; `[N, K]`."""
 
-    G_ik = mu_k(x_i) + 1[a_i = k] (y_i - mu_k(x_i)) / e_i, minus the same for k = 0. To keep it
-    unbiased, the outcomes mu, `predicted[N, K]`, must not have been fitted on these rows.
+    net: np.ndarray
+    costs: np.ndarray
+
+
+def observed(trial: Trial) -> Observed:
+    return Observed(trial.arm, trial.outcome, trial.propensity, trial.group)
+
+
+def doubly_robust_outcomes(seen: Observed, predicted: np.ndarray) -> np.ndarray:
+    """Returns the doubly robust estimate of each row's outcome under each arm, `[N, K]`.
+
+    G_ik = mu_k(x_i) + 1[a_i = k] (y_i - mu_k(x_i)) / e_i. To keep it unbiased, the outcomes mu,
+    `predicted[N, K]`, must not have been fitted on these rows.
     """
     rows, scores = np.arange(len(seen.arm)), np.array(predicted, float)
     scores[rows, seen.arm] += (seen.outcome - scores[rows, seen.arm]) / seen.propensity
+    return scores
+
+
+def doubly_robust_gains(seen: Observed, predicted: np.ndarray) -> np.ndarray:
+    """Returns the same for each arm's gain over the control."""
+    scores = doubly_robust_outcomes(seen, predicted)
     return scores - scores[:, :1]
 
 

@@ -10,6 +10,7 @@ from zoo.core.types import Json
 from zoo.evaluation.report import decimals_of, interval, notes, table_cells
 from zoo.files import figures
 from zoo.problems.uplift import plot
+from zoo.problems.uplift.judge import verdict
 
 
 def render_page(report: Json) -> str:
@@ -26,7 +27,13 @@ def render_page(report: Json) -> str:
     )
     return environment.get_template("page.html.jinja").render(
         report=report,
-        notes=notes(report),
+        # A report that an earlier release stored has only its notes.
+        notes=notes(report | {"notes": report.get("verdict", report["notes"])}),
+        rows={row["method"]: row for row in reversed(report["rows"])},
+        precisely=verdict.precisely,
+        percent=verdict.percent,
+        in_units=verdict.in_units,
+        deciles_plot="deciles" in report and _data_url(plot.draw_deciles, report),
         cells=table_cells(report),
         interval=functools.partial(interval, decimals=decimals_of(report)),
         gains_plot=_data_url(plot.draw_gains, report),

@@ -1,6 +1,7 @@
-"""Scoring decisions on an experiment's rows, and saying plainly what the scores show."""
+"""Scoring decisions on an experiment's rows."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 
@@ -8,16 +9,17 @@ import numpy as np
 
 from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Budget
 from zoo.core.types import Json
 from zoo.files import tables
-from zoo.problems.uplift.instances import TEST, Options, Trial
-from zoo.problems.uplift.judge import curves, estimators, overlap, verdict
+from zoo.problems.uplift.instances import TEST, Customers, HeldOutRows, Options
+from zoo.problems.uplift.judge import estimators, experiment, overlap
+from zoo.problems.uplift.judge.findings import Findings
 from zoo.problems.uplift.judge.page import render_page
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.files import find_arm, read_trial
-from zoo.problems.uplift.solvers.allocation import Rule
-from zoo.problems.uplift.solvers.boosting import TLearner, with_estimated_propensities
+from zoo.problems.uplift.readers.screening import refuse_guardrail_features
+from zoo.problems.uplift.solvers.nuisance import with_nuisance
+from zoo.problems.uplift.terms import asked_terms
 
 _log = logging.getLogger(__name__)
 
@@ -25,25 +27,32 @@ _log = logging.getLogger(__name__)
 class UpliftJudge(Judge):
     """A row's score is the doubly robust estimate of its arm's gain, net of the arm's cost.
 
-    Arms, costs and the outcome model are those of the first model.
+    Arms and prices are those of the first model.
     """
 
     unit, exact_scores, reference = "rows", False, "best_arm"
     skipped = ("best", "untrained export")
     columns: Mapping[str, str] = {"treated": "treated", "spend": "spend"}
 
-    def __init__(self, model: TrainedModel, trial: Trial, description: str):
-        table = tables.from_python(trial.cells.rows, trial.cells.locale, trial.cells.source)
+    def __init__(
+        self, model: TrainedModel, held_out: HeldOutRows, description: str, options: Options
+    ):
+        trial = self._trial = held_out.whole.take(held_out.rows)
+        terms = asked_terms(model.record.arguments, options)
+        # Each model keeps its own prices and budget, unless the flags change the first one's.
+        asked = options if terms != asked_terms(model.record.arguments, None) else None
+        rows = tables.from_python(trial.cells.rows, trial.cells.locale, trial.cells.source)
+        table = Customers.of(rows, asked, held_out.before_refit)
         super().__init__("net gain", [table], description)
-        self._model, self._policy, self._trial = model, model.network, trial
         self.clusters = trial.group
-        self._encoded = columns.encode(trial.cells, self._policy.columns)
-        predicted = TLearner(model.record.facts["t_learner"]["models"]).outcomes(self._encoded)
-        seen = estimators.Observed(trial.arm, trial.outcome, trial.propensity, trial.group)
-        self._net = self._policy.net(estimators.doubly_robust_gains(seen, predicted)).numpy()
-        worth = self._policy.experiment["outcome_value"] * trial.outcome
-        self._seen = seen._replace(outcome=worth - self._policy.costs[trial.arm])
-        self._t_learner_gains = predicted - predicted[:, :1]
+        scores, prices = experiment.outcome_scores(trial), terms.read(trial.cells)
+        self._measured = estimators.Money(*terms.apply(scores - scores[:, :1], scores, prices))
+        outcome = np.tile(trial.outcome[:, None], len(trial.labels))
+        earned = estimators.of_choice(terms.apply(outcome, outcome, prices)[0], trial.arm)
+        self._seen = estimators.observed(trial)._replace(outcome=earned)
+        self._findings = functools.partial(
+            Findings, model, held_out, table, options, self._measured
+        )
 
     def page(self, report: Json) -> str:
         return render_page(report)
@@ -56,7 +65,7 @@ class UpliftJudge(Judge):
         shares = np.bincount(choice, minlength=len(labels)) / len(choice)
         details = {
             "treated": 1 - float(shares[0]),
-            "spend": float(shares @ self._policy.costs),
+            "spend": float(estimators.of_choice(self._measured.costs, choice).mean()),
             "shares": dict(zip(labels, shares.tolist(), strict=True)),
             "umg": estimators.umg(self._seen, choice),
             "sn_umg": estimators.self_normalized_umg(self._seen, choice),
@@ -66,47 +75,10 @@ class UpliftJudge(Judge):
                 labels[arm]: self._ranking(arm, gains[:, n]) for n, arm in enumerate(number) if arm
             }
             details["ranking"] = ranked
-        return estimators.of_choice(self._net, choice), details
+        return estimators.of_choice(self._measured.net, choice), details
 
     def findings(self, report: Json) -> Json:
-        policy, trial = self._policy, self._trial
-        decisions = self._model.method("targeted")(self.instances[0], Budget())["decisions"]
-        choice, gains = decisions.collect()
-        lead, margin = policy.evidence.numpy().tolist()
-        found = {
-            "arms": list(trial.labels),
-            "costs": policy.costs.tolist(),
-            "budget_per_row": policy.experiment["budget_per_row"],
-            "targets": bool(policy.targets.numpy()),
-            "best_single_arm": trial.labels[int(policy.single_arm.numpy())],
-            "validation_lead": {"mean": lead, "margin": margin},
-            "readings": self._model.record.facts["readings"],
-            "warnings": list(dict.fromkeys([*self._model.record.facts["warnings"], *trial.notes])),
-            "budget_curves": {
-                name: curves.budget_curve(
-                    policy.net(each).numpy(), self._net, policy.costs, trial.group
-                )
-                for name, each in (("targeted", gains), ("t_learner", self._t_learner_gains))
-            },
-            "qini_curves": {
-                label: curves.qini_curve(trial, arm, self._sign * gains[:, arm])
-                for arm, label in enumerate(trial.labels)
-                if arm
-            },
-            "profile": curves.profile(policy.columns, self._encoded, choice, trial.labels),
-        }
-        confirmed = report["rows"][0]["against_best_rule"]["verdict"] == "better"
-        found["targeting_wins"] = found["targets"] and confirmed
-        if overlap.WARNING in trial.notes:
-            return found | {"targeting_wins": False, "notes": [overlap.WARNING]}
-        rule = policy.targeting_rule if found["targets"] else policy.single_arm_rule
-        by_row_number = bool(Rule(*rule.numpy()).row_share)
-        notes = verdict.sentences(report | found, by_row_number, trial.group is not None)
-        return found | {"notes": notes}
-
-    @property
-    def _sign(self) -> float:
-        return float(np.sign(self._policy.experiment["outcome_value"]))
+        return self._findings().of(report)
 
     def _ranking(self, arm: int, gains: np.ndarray) -> Json:
         """Always of raising the outcome, which is what the scores are defined for."""
@@ -123,22 +95,23 @@ def unseen_rows(
     given: Sequence[tables.Table],
     options: Options,
     description: str,
-) -> tuple[Trial, str]:
-    """The tables' rows, less those that a model is known to have trained on; and what they are."""
+) -> tuple[HeldOutRows, str]:
+    """Returns the tables' rows, those that no model is known to have trained on, and their name."""
     network = models[0].network
+    refuse_guardrail_features(options, [c.name for m in models for c in m.network.columns])
     trial = read_trial(tables.read_whole(given), options, network.arms)
-    if options.estimate_propensity:
-        trial = with_estimated_propensities(trial, columns.encode(trial.cells, network.columns))
+    asked_terms(models[0].record.arguments, options).read_trial(trial)
+    encoded = columns.encode(trial.cells, network.columns)
+    trial = with_nuisance(trial, encoded, network.columns, options.estimate_propensity)
     trained_on = [model.record.facts["table"] for model in models]
     seen = max((t["rows"] for t in trained_on if t["digest"] == trial.digest(t["rows"])), default=0)
-    if seen:
-        is_unseen = (trial.folds() == TEST) | (np.arange(len(trial)) >= seen)
-        trial, description = trial.take(np.flatnonzero(is_unseen)), "given, less those trained on"
+    rows = np.flatnonzero((trial.folds() == TEST) | (np.arange(len(trial)) >= seen))
+    description, unseen = "given, less those trained on" if seen else description, trial.take(rows)
     for model in models:
-        hashes = overlap.row_hashes(columns.encode(trial.cells, model.network.columns), trial)
+        hashes = overlap.row_hashes(columns.encode(unseen.cells, model.network.columns), unseen)
         if overlap.is_likely(model.record.facts["sketch"], hashes):
             trial = dataclasses.replace(trial, notes=[*trial.notes, overlap.WARNING])
             description = f"given, but {model.name} seems to have trained on them"
     for note in dict.fromkeys(trial.notes):
         _log.warning("%s", note)
-    return trial, description
+    return HeldOutRows(trial, rows, before_refit=bool(seen)), description

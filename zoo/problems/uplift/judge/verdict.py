@@ -6,6 +6,46 @@ from zoo.core.types import Json
 from zoo.evaluation.report import decimals_of, interval
 
 
+def experiment_sentences(report: Json) -> list[str]:
+    """Returns the A/B result on all rows: the control's outcome, and each arm's lift over it."""
+    experiment = report["experiment"]
+    control, *others = experiment["arms"]
+    adjusted = "" if experiment["plain"] else ", adjusted for who got which arm"
+    lines = [
+        f"On all {experiment['rows']:,} rows{adjusted}, the mean of '{experiment['outcome']}' is "
+        f"{in_units(control['outcome'], experiment['binary'])} with '{control['arm']}'."
+    ]
+    for arm in others:
+        lift = in_units(arm["lift"], experiment["binary"], "+")
+        relative = f" ({percent(arm['relative_lift'], '+')})" if arm["relative_lift"] else ""
+        lines.append(f"'{arm['arm']}' changes it by {lift}{relative}.")
+    return lines
+
+
+def recommendation(report: Json, shares: Json, validation_counts: bool) -> str:
+    """Returns what to do, in one sentence.
+
+    Args:
+        report: The report with its findings.
+        shares: The share of the rows to which the policy gives each arm.
+        validation_counts: Whether the lead on the validation rows was measured at these prices.
+    """
+    single, lead = _single_arm(report), report["rows"][0]["against_best_rule"]
+    if report["uncovered"]:
+        return "Test the model's choices in a randomised experiment before you rely on them."
+    offers = [f"'{arm}' to {_share(shares[arm])}" for arm in report["arms"][1:] if shares[arm]]
+    plan = f"Target with the model, which gives {_listed(offers) or 'nothing to any'} of the rows"
+    if report["targeting_wins"]:
+        return f"{plan}: that gains {precisely(lead)} a row more than to {single}."
+    leads = [lead, *[report["validation_lead"]] * validation_counts]
+    leans = sum(each["mean"] / each["margin"] ** 2 for each in leads if each["margin"]) > 0
+    if report["targets"] and leans:
+        return f"{plan}: that is likely, but not proven, to gain more than to {single}."
+    if report["best_single_arm"] == report["arms"][0]:
+        return "Treat nobody, since no offer was found to pay, for everyone or for a group."
+    return f"{single[0].upper()}{single[1:]}, since no way of targeting was found to do better."
+
+
 def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
     """Returns the verdict on targeting, then sentences on the gain, the spend and the intervals."""
     policy = report["rows"][0]
@@ -13,13 +53,14 @@ def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
     comparison = "more than" if gain["mean"] > 0 else "less than"
     if abs(gain["mean"]) <= (gain["margin"] or math.inf):
         comparison = "not clearly different from"
-    lines = [
-        _on_targeting(report),
-        f"Its net gain of {interval(gain, decimals_of(report))} a row is {comparison} that of "
-        "treating nobody.",
-    ]
+    lines = [_on_targeting(report)]
+    if any(gain.values()) and not report["uncovered"]:
+        lines.append(
+            f"The policy's net gain of {interval(gain, decimals_of(report))} a row is {comparison} "
+            "that of treating nobody."
+        )
     # Pooled runs have no details.
-    if any(report["costs"]) and policy["details"]:
+    if any(report["costs"]) and policy["details"].get("treated"):
         budget = report["budget_per_row"]
         of_budget = "" if budget is None else f", of a budget of {budget:g}"
         lines.append(f"It spends {policy['details']['spend']:.4g} a row{of_budget}.")
@@ -29,34 +70,69 @@ def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
                 "default signature must treat equal rows equally, and spends "
                 f"{_details(report, 'export')['spend']:.4g}. Call `with_ticket` instead."
             )
+    if report["refitted"]:
+        lines.append(
+            "These gains are those of a fit that left out the rows that it is scored on. The model "
+            "that solves and is exported was fitted on all rows, which usually gains a little more."
+        )
     groups = ", counting each group once" if grouped else ""
-    return [*lines, f"±: 95% interval of the doubly robust estimate{groups}."]
+    meaning = f"±: 95% interval{groups}. A policy's gain is the doubly robust estimate."
+    return lines if report["uncovered"] else [*lines, meaning]
+
+
+def precisely(found: Json, sign: str = "") -> str:
+    """Formats an estimate with enough decimals to show two digits of its margin."""
+    size = found["margin"] or abs(found["mean"]) / 10
+    return interval(found, max(0, 1 - math.floor(math.log10(size))), sign) if size else "0"
+
+
+def percent(found: Json, sign: str = "", unit: str = "%") -> str:
+    margin = found["margin"] and 100 * found["margin"]
+    return precisely({"mean": 100 * found["mean"], "margin": margin}, sign) + unit
+
+
+def in_units(found: Json, binary: bool, sign: str = "") -> str:
+    """Formats an outcome, or with a sign a change in it. Rates are shown as percentages."""
+    return percent(found, sign, " points" if sign else "%") if binary else precisely(found, sign)
 
 
 def _on_targeting(report: Json) -> str:
-    lead = _precisely(report["rows"][0]["against_best_rule"])
-    validated = _precisely(report["validation_lead"])
-    treated = _details(report, report["best_rule"])["treated"]
-    share = f"the {treated:.0%} that the budget allows, by lot" if 0 < treated < 1 else "everyone"
-    single = f"'{report['best_single_arm']}' for {share}"
-    if report["targeting_wins"]:
-        return f"Targeting beats the best single arm ({single}) by {lead} a row."
-    if report["targets"]:
+    if uncovered := report["uncovered"]:
+        arm = max(uncovered, key=uncovered.get)
         return (
-            f"The policy targets, since that led on the validation rows ({validated} a row), but "
-            f"these rows do not confirm a lead over the best single arm ({single}): {lead}."
+            f"The arms overlap too little for an honest interval, so none is given: about "
+            f"{uncovered[arm]:.0%} of the rows are unlike any that got '{arm}'. Their gains are "
+            "extrapolated, so every figure here may be off by an unknown amount."
         )
-    return (
-        "The data cannot support targeting: against the best single arm, it made "
-        f"{validated} a row on the validation rows. The policy falls back to that arm: {single}."
-    )
+    lead = report["rows"][0]["against_best_rule"]
+    against = f"the best single arm, '{report['best_single_arm']}',"
+    if report["targeting_wins"]:
+        return f"Targeting beats {against} by {precisely(lead, '+')} a row."
+    validated = precisely(report["validation_lead"], "+")
+    if report["falls_back"]:
+        return (
+            f"The policy falls back to {against} because it may target only on significant "
+            f"evidence. On the validation rows, targeting led by {validated} a row."
+        )
+    if not report["targets"]:
+        return f"The policy chooses {against} since no row is expected to gain more from another."
+    finding = "did worse than" if lead["verdict"] == "worse" else "was not clearly better than"
+    return f"On the held-out rows, targeting {finding} {against} at {precisely(lead, '+')} a row."
+
+
+def _single_arm(report: Json) -> str:
+    treated = _details(report, report["best_rule"])["treated"]
+    share = f"the {treated:.0%} that the budget allows, by lot" if treated < 1 else "everyone"
+    return f"give '{report['best_single_arm']}' to {share}" if treated else "treat nobody"
+
+
+def _share(share: float) -> str:
+    return f"{share:.0%}" if 0.01 <= share <= 0.99 else f"{share:.2%}"
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def _details(report: Json, method: str) -> Json:
     return next(row["details"] for row in report["rows"] if row["method"] == method)
-
-
-def _precisely(found: Json) -> str:
-    """Formats an estimate with enough decimals to show two digits of its margin."""
-    size = found["margin"] or abs(found["mean"])
-    return interval(found, max(0, 1 - math.floor(math.log10(size))) if size else 0, "+")

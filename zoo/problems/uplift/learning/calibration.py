@@ -1,4 +1,4 @@
-"""Calibration after training: deciding whether to target, and fitting the budget's thresholds."""
+"""Calibration after training: finding the best single arm, and fitting the budget's thresholds."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,9 @@ from zoo.problems.uplift.judge import estimators
 from zoo.problems.uplift.learning import features
 from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers.columns import Encoded
+from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers import allocation
+from zoo.problems.uplift.terms import Terms
 
 # Limits memory per pass, since the network's activations are thousands of times wider than a row.
 _FEATURES_PER_PASS = 16_384
@@ -57,10 +59,21 @@ def fit_rule(model: UpliftPolicy, net: np.ndarray, encoded: Encoded) -> allocati
     return allocation.fit_rule(net, model.costs, budget, features.tickets(encoded).numpy())
 
 
-def calibrate(model: UpliftPolicy, held_out: HeldOut, served_gains: np.ndarray) -> None:
-    """Enables targeting only if it beats the best single arm with a 95% interval above zero.
+def fit_to_terms(
+    terms: Terms, found: Decided, prices: np.ndarray, tickets: np.ndarray
+) -> np.ndarray:
+    """Returns the `allocation.Rule` that keeps rows with these estimates within the budget."""
+    net, costs = terms.apply(found.gains, found.rates(), prices)
+    return np.array(allocation.fit_rule(net, costs, terms.budget_per_row, tickets))
 
-    The single arm is chosen on the same rows, which favours it, so the test is conservative.
+
+def calibrate(
+    model: UpliftPolicy, held_out: HeldOut, served_gains: np.ndarray, require_significance: bool
+) -> None:
+    """Measures targeting against the best single arm, and prepares the fallback to that arm.
+
+    If significance is required, the policy falls back unless the lead's 95% interval is above
+    zero. The single arm is chosen on the same rows, which favours it, so the test is conservative.
     """
     encoded, rows = held_out.encoded, len(held_out.gains)
     row_tickets = allocation.row_tickets(1, rows)
@@ -79,7 +92,7 @@ def calibrate(model: UpliftPolicy, held_out: HeldOut, served_gains: np.ndarray) 
     evidence = estimate(lead, held_out.group)
     margin = evidence["margin"] or 0.0
 
-    model.targets.assign(float(evidence["mean"] > margin > 0))
+    model.targets.assign(float(evidence["mean"] > margin > 0 or not require_significance))
     model.evidence.assign([evidence["mean"], margin])
     model.single_arm.assign(float(arm))
     model.single_arm_rule.assign(np.array(single_rule))

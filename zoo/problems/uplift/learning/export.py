@@ -9,7 +9,12 @@ from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.problems.uplift.learning.policy import UpliftPolicy
-from zoo.problems.uplift.learning.requests import gain_outputs, iso_dates
+from zoo.problems.uplift.learning.requests import (
+    CONTROL_OUTPUT,
+    gain_outputs,
+    iso_dates,
+    price_inputs,
+)
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.columns import (
     CATEGORY,
@@ -33,6 +38,10 @@ def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
         for c in policy.columns
     }
     example = {column.key: _example(column) for column in policy.columns}
+    terms, priced = policy.terms, price_inputs(policy.columns, policy.terms)
+    for key in priced:
+        spec[key], example[key] = tf.TensorSpec([None], tf.float32, key), np.ones(3, np.float32)
+    gives_control = policy.experiment.get("stacked") or policy.has_own_terms
     if with_ticket:
         spec[TICKET] = tf.TensorSpec([None], tf.float64, TICKET)
         example[TICKET] = np.array([0.1, 0.5, 0.9])
@@ -46,11 +55,22 @@ def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
             checks[f"{column.key} must be {_VALID[column.kind]}"] = is_valid
             numbers.append(values)
         codes = [_codes(column, request[column.key]) for column in categorical]
+        for name, key in zip(terms.columns, priced, strict=True):
+            least, rule = (
+                (0, "a cost of 0 or more") if terms.is_cost(name) else (-np.inf, "a value")
+            )
+            checks[f"{key} must be {rule}"] = tf.math.is_finite(request[key]) & (
+                request[key] >= least
+            )
         if (ticket := request.get(TICKET)) is not None:
             checks["ticket must be from 0 to 1"] = (ticket >= 0) & (ticket <= 1)
         status = tf.broadcast_to(rows.statuses(checks), [count])
         sides = _side_by_side(numbers, count, tf.float32), _side_by_side(codes, count, tf.int32)
-        arm, gains = policy.decide(Encoded(*sides), ticket)
+        prices = tf.cast(
+            _side_by_side([request[key] for key in priced], count, tf.float32), tf.float64
+        )
+        prices = tf.where(tf.math.is_finite(prices), prices, 0)
+        arm, gains, control = policy.decide(Encoded(*sides), ticket, prices)
         # An invalid row gets the control, so that it does not fail the whole batch.
         is_ok = status == "ok"
         gains = tf.unstack(tf.where(is_ok[:, None], gains, 0.0), len(policy.arms), axis=1)
@@ -58,6 +78,7 @@ def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
             "status": status,
             "arm": tf.gather(policy.arms, tf.where(is_ok, arm, 0)),
             **dict(zip(gain_outputs(policy.arms), gains, strict=True)),
+            **({CONTROL_OUTPUT: tf.where(is_ok, control, 0.0)} if gives_control else {}),
         }
 
     return Endpoint(decide, spec, example, max_rows=100_000)
@@ -89,9 +110,11 @@ def _days(year: Tensor, month: Tensor, day: Tensor) -> Tensor:
 def _codes(column: Column, given: Tensor) -> Tensor:
     text = tf.strings.regex_replace(_tidy(column, given), WHOLE_NUMBER, r"\1")
     spellings = column.spellings
-    matches = text[:, None] == tf.constant(list(spellings), tf.string)
-    places = tf.constant(list(spellings.values()), tf.int32)
-    return tf.reduce_sum(tf.cast(matches, tf.int32) * (1 + places), 1) - 1
+    # Unique numbers its values as they first appear, so a known text gets its spelling's place.
+    # A lookup table would do the same, but would have to be initialised when the model is loaded.
+    known = tf.constant(list(spellings), tf.string)
+    found = tf.unique(tf.concat([known, text], axis=0)).idx[len(spellings) :]
+    return tf.gather([*spellings.values(), -1], tf.minimum(found, len(spellings)))
 
 
 def _tidy(column: Column, given: Tensor) -> Tensor:

@@ -7,16 +7,20 @@ import tensorflow as tf
 
 from zoo.core import noise
 from zoo.core.types import Tensor
-from zoo.problems.uplift.readers.columns import Column, Encoded, split_by_kind
-
-_CLIP = 6.0
+from zoo.problems.uplift.readers.columns import (
+    CLIP,
+    ONE_HOT_CATEGORIES,
+    Column,
+    Encoded,
+    split_by_kind,
+)
 
 
 class Features:
     """Standardises features to mean 0 and standard deviation 1 on the training rows.
 
     A missing number or an unseen category becomes the mean. The graded features, which have more
-    than two values, come first.
+    than two values, come first, and the categories come after all the `dense` ones.
     """
 
     def __init__(self, columns: Sequence[Column]):
@@ -24,8 +28,9 @@ class Features:
         self._graded_first = np.argsort([not c.graded for c in self._numeric], kind="stable")
         self._gappy = [n for n, column in enumerate(self._numeric) if column.gap_share]
         self.graded = sum(column.graded for column in self._numeric)
-        indicators = len(self._gappy) + sum(len(c.vocabulary) for c in self._categorical)
-        self.size = len(self._numeric) + indicators
+        self._shares = [column.shares[:ONE_HOT_CATEGORIES] for column in self._categorical]
+        self.dense = len(self._numeric) + len(self._gappy)
+        self.size = self.dense + sum(map(len, self._shares))
 
     def __call__(self, encoded: Encoded) -> Tensor:
         """Returns the features, `[B, size]`."""
@@ -35,16 +40,16 @@ class Features:
         )
         missing = tf.math.is_nan(encoded.numbers)
         scaled = (tf.asinh((encoded.numbers - centre) / spread) - mean) / deviation
-        scaled = tf.clip_by_value(tf.where(missing, 0.0, scaled), -_CLIP, _CLIP)
+        scaled = tf.clip_by_value(tf.where(missing, 0.0, scaled), -CLIP, CLIP)
         gaps = tf.gather(missing, tf.constant(self._gappy, tf.int32), axis=1)
         parts = [
             tf.gather(scaled, self._graded_first, axis=1),
             _standardize(gaps, [self._numeric[n].gap_share for n in self._gappy]),
         ]
-        for index, column in enumerate(self._categorical):
+        for index, shares in enumerate(self._shares):
             code = encoded.codes[:, index, None]
-            is_each = code == tf.range(len(column.vocabulary))
-            parts.append(tf.where(code < 0, 0.0, _standardize(is_each, column.shares)))
+            is_each = code == tf.range(len(shares))
+            parts.append(tf.where(code < 0, 0.0, _standardize(is_each, shares)))
         return tf.ensure_shape(tf.concat(parts, axis=1), [None, self.size])
 
 
@@ -66,5 +71,5 @@ def hashes(encoded: Encoded) -> Tensor:
 
 def _standardize(indicators: Tensor, shares: Sequence[float]) -> Tensor:
     share = np.array(shares, np.float32)
-    deviation = np.maximum(np.sqrt(share * (1 - share)), 1 / _CLIP)
+    deviation = np.maximum(np.sqrt(share * (1 - share)), 1 / CLIP)
     return (tf.cast(indicators, tf.float32) - share) / deviation

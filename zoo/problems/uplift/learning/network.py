@@ -1,4 +1,4 @@
-"""The default network, a cross-fitted ensemble of sparse effect models, and its objective."""
+"""The default network, a cross-fitted ensemble of effect models, and its objective."""
 
 import dataclasses
 from typing import Any
@@ -13,21 +13,24 @@ from zoo.core.learning import Objective
 from zoo.core.network import NamedWeightsLayer
 from zoo.core.types import Json, Metrics, Nest, Tensor
 from zoo.errors import require_counts
-from zoo.problems.uplift.instances import FOLDS
+from zoo.problems.uplift.instances import FOLDS, TEST
 from zoo.problems.uplift.learning.policy import Batch, UpliftPolicy
-from zoo.problems.uplift.readers.columns import Encoded
+from zoo.problems.uplift.learning.stacking.layer import MEMBERS, PATHS, Stack
+from zoo.problems.uplift.readers.columns import Encoded, split_by_kind
 
 
 class Towers(NamedWeightsLayer):
     """The towers of every member and arm, computed side by side. `EffectNetwork` explains them."""
 
-    def __init__(self, arms: int, size: int, graded: int, width: int, steps: int, **kwargs: Any):
+    def __init__(
+        self, members: int, arms: int, size: int, graded: int, width: int, steps: int, **kwargs: Any
+    ):
         super().__init__(**kwargs)
         self.graded, self.steps = graded, steps
 
         def weight(name: str, *shape: int, deviation: float = 0.0) -> keras.Variable:
             start = keras.initializers.RandomNormal(0, deviation)
-            return self.add_weight((FOLDS, arms, *shape), start, name=name)
+            return self.add_weight((members, arms, *shape), start, name=name)
 
         self.linear = weight("linear", size)
         self.step_shift = weight("step_shift", graded, steps, deviation=0.15)
@@ -41,27 +44,32 @@ class Towers(NamedWeightsLayer):
         self.last_bias = weight("last_bias", 1)
         self.built = True
 
-    def call(self, x: Tensor) -> Tensor:
-        """Maps features `[B, size]`, of which the graded ones come first, to `[FOLDS, K, B]`."""
-        hidden = tf.einsum("bf,mkfh->mkbh", x, self.from_features) + self.first_bias
+    def call(self, x: Tensor, members: Tensor = None) -> Tensor:
+        """Maps features `[B, size]`, graded ones first, to `[members, K, B]`."""
+
+        def of(weight: keras.Variable) -> Tensor:
+            return weight.value if members is None else tf.gather(weight.value, members)
+
+        hidden = tf.einsum("bf,mkfh->mkbh", x, of(self.from_features)) + of(self.first_bias)
         if self.graded and self.steps:
-            places = self.step_shift + np.linspace(-1.3, 1.3, self.steps, dtype=np.float32)
-            steepness = tf.exp(tf.minimum(0.6 + 2 * self.step_steepness, 4.0))
+            places = of(self.step_shift) + np.linspace(-1.3, 1.3, self.steps, dtype=np.float32)
+            steepness = tf.exp(tf.minimum(0.6 + 2 * of(self.step_steepness), 4.0))
             graded = tf.transpose(x[:, : self.graded])[:, None]
             steps = tf.tanh((graded - places[..., None]) * steepness[..., None])
-            hidden += tf.einsum("mkfsb,mkfsh->mkbh", steps, self.from_steps)
-        hidden = tf.nn.relu(tf.nn.relu(hidden) @ self.second.value + self.second_bias)
-        curved = (hidden @ self.last.value)[..., 0] + self.last_bias
-        return curved + tf.einsum("bf,mkf->mkb", x, self.linear)
+            hidden += tf.einsum("mkfsb,mkfsh->mkbh", steps, of(self.from_steps))
+        hidden = tf.nn.relu(tf.nn.relu(hidden) @ of(self.second) + of(self.second_bias))
+        curved = (hidden @ of(self.last))[..., 0] + of(self.last_bias)
+        return curved + tf.einsum("bf,mkf->mkb", x, of(self.linear))
 
 
 @gin.register(module="zoo.uplift")
 @keras.saving.register_keras_serializable(package="zoo")
 class EffectNetwork(UpliftPolicy):
-    """An ensemble of `FOLDS` members, each with a tower for the control and one for each gain.
+    """An ensemble whose members each have a tower for the control and one for each gain.
 
-    Member m never trains on fold m. Every training row is thus also a validation row, and the
-    mean of the members has still learned from them all.
+    Member m never trains on fold m or on the test rows, so every training row is also a validation
+    row. If `UpliftData.stacked` is set, a `Stack` adds linear paths to the towers, and two more
+    members learn from all rows. Those two are served, and the report scores the others.
 
     A tower is a linear term plus a two-layer network. Beside the features, that network sees
     soft steps in each graded one, whose places and steepness are learned: offers often work past
@@ -77,37 +85,78 @@ class EffectNetwork(UpliftPolicy):
         require_counts("EffectNetwork", width=width)
         self.width, self.steps = width, steps
         size, graded = self.features.size, self.features.graded
-        self.towers = Towers(len(self.arms), size, graded, width, steps, name="towers")
+        arms, stacked = len(self.arms), self.experiment.get("stacked")
+        members = MEMBERS if stacked else FOLDS
+        self.towers = Towers(members, arms, size, graded, width, steps, name="towers")
+        levels = [len(column.vocabulary) for column in split_by_kind(self.columns)[1]]
+        rows = self.experiment["rows"]
+        self.stack = Stack(self.features, levels, arms, rows, name="stack") if stacked else None
+        self._refitted = bool(stacked)
         self.finish_building()
 
     def get_config(self) -> Json:
         return super().get_config() | {"width": self.width, "steps": self.steps}
 
     def members(self, encoded: Encoded) -> Tensor:
-        """Returns each member's standardised control outcome and gains, `[FOLDS, K, B]`."""
+        """Returns the standardised outputs of every member's towers, `[members, K, B]`."""
         return self.towers(self.features(encoded))
 
+    def paths(self, encoded: Encoded, members: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns what the `Stack` does, for the members with these indices."""
+        assert self.stack is not None
+        x, members = self.features(encoded), tf.convert_to_tensor(members)
+        return self.stack(x, encoded.codes, self.towers(x, members), members)
+
     def gains(self, encoded: Encoded) -> Tensor:
-        return self._in_units(tf.reduce_mean(self.members(encoded), axis=0))[1]
+        return self.estimates(encoded)[1]
+
+    def estimates(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
+        members = np.arange(FOLDS, MEMBERS) if self._refitted else np.arange(FOLDS)
+        return self._average(encoded, members, 1 / len(members))
 
     def held_out(self, encoded: Encoded, fold: Tensor) -> tuple[Tensor, Tensor]:
-        own = tf.one_hot(fold, FOLDS, axis=0)[:, None]
-        return self._in_units(tf.reduce_sum(own * self.members(encoded), axis=0))
+        return self._average(encoded, np.arange(FOLDS), tf.one_hot(fold, FOLDS, axis=0))
 
-    def _in_units(self, towers: Tensor) -> tuple[Tensor, Tensor]:
-        towers = tf.transpose(towers) * self.experiment["outcome_deviation"]
-        control = towers[:, 0] + self.experiment["outcome_mean"]
-        return control, tf.pad(towers[:, 1:], [[0, 0], [1, 0]])
+    def before_refit(self) -> UpliftPolicy:
+        if self.stack is None:
+            return self
+        copy = self.from_config(self.get_config())
+        copy.set_weights(self.get_weights())
+        copy.targeting_rule.assign(self.stack.rule_before_refit)
+        copy._refitted = False
+        return copy
+
+    def path_weights(self) -> dict[str, dict[str, float]]:
+        if self.stack is None:
+            return {}
+        per_arm = zip(self.arms[1:], self.stack.path_weights.numpy().T.tolist(), strict=True)
+        return {arm: dict(zip(PATHS, weights, strict=True)) for arm, weights in per_arm}
+
+    def _average(
+        self, encoded: Encoded, members: np.ndarray, weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the control's outcome and the gains, for weights that broadcast to `[M, B]`."""
+        weights, unit = tf.ones([len(members), 1]) * weights, self.experiment["outcome_deviation"]
+        if self.stack is None:
+            towers = tf.reduce_sum(weights[:, None] * self.members(encoded), axis=0)
+            control, gains = towers[0] * unit + self.experiment["outcome_mean"], towers[1:]
+        else:
+            controls, paths = self.paths(encoded, members)
+            control = tf.reduce_sum(weights * controls, axis=0) * unit
+            paths = tf.reduce_sum(weights[:, None, None] * paths, axis=0)
+            gains = self.stack.mix(paths, refitted=bool(members[0]))
+        return control, tf.pad(tf.transpose(gains) * unit, [[0, 0], [1, 0]])
 
 
 @gin.register(module="zoo.uplift")
 @dataclasses.dataclass
 class SparseRegression(Objective):
-    """Squared error on the arm that was given, with penalties that switch features off.
+    """Squared error for the towers, with penalties that switch features off.
 
-    A tower's penalties are scaled by sqrt(its arm's share / rows), the size of the noise in its
-    gradient, so the same settings hold for any table. They fade in over the first `warmup` of the
-    stage, which gives a pure interaction time to be found.
+    The error is the R-loss for a stacked network, and otherwise that of the outcome under the arm
+    that was given. A tower's penalties are scaled by the size of the noise in its gradient, so the
+    same settings hold for any table. They fade in over the first `warmup` of the stage, which
+    gives a pure interaction time to be found.
 
     Attributes:
         linear: The lasso on the linear term. 6 ignores what is within about three standard errors
@@ -131,6 +180,25 @@ class SparseRegression(Objective):
 
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
         batch, weights = prepared
+        errors = self._outcome_errors(batch) if self.model.stack is None else self._r_errors(batch)
+        members = errors.shape[0]
+        error = replicas.weighted_sum(errors, weights)
+        penalty = self._penalty() * tf.reduce_sum(weights)
+        fade = tf.minimum(progress / self.warmup, 1.0) if self.warmup else 1.0
+        return error + fade * penalty, {"error": error / members, "penalty": penalty / members}
+
+    def _r_errors(self, batch: Batch) -> Tensor:
+        control, paths = self.model.paths(batch.encoded, np.arange(MEMBERS))
+        towers = tf.concat([control[:, None], paths[:, -1]], axis=1)
+        errors = (tf.transpose(batch.residual) - tf.transpose(batch.contrast) * towers) ** 2
+        known = tf.cast(batch.fold != TEST, tf.float32) * (
+            1 - tf.one_hot(batch.fold, FOLDS, axis=0)
+        )
+        # A fifth of the rows are test rows, and a member leaves out a fifth of the others.
+        trains = tf.pad(known / 0.8**2, [[0, MEMBERS - FOLDS], [0, 0]], constant_values=1)
+        return trains * tf.reduce_sum(errors, axis=1)
+
+    def _outcome_errors(self, batch: Batch) -> Tensor:
         experiment = self.model.experiment
         towers = self.model.members(batch.encoded)
         given = tf.one_hot(batch.arm, len(self.model.arms), axis=0)[1:]
@@ -140,10 +208,7 @@ class SparseRegression(Objective):
         # Weighted as if plainly randomised, so that a rough control tower does not bias the gains.
         balance = tf.gather(tf.constant(experiment["shares"]), batch.arm) / batch.propensity
         trains = (1 - tf.one_hot(batch.fold, FOLDS, axis=0)) * FOLDS / (FOLDS - 1)
-        error = replicas.weighted_sum(trains * balance * (predicted - target) ** 2, weights)
-        penalty = self._penalty() * tf.reduce_sum(weights)
-        fade = tf.minimum(progress / self.warmup, 1.0) if self.warmup else 1.0
-        return error + fade * penalty, {"error": error / FOLDS, "penalty": penalty / FOLDS}
+        return trains * balance * (predicted - target) ** 2
 
     def _penalty(self) -> Tensor:
         model, towers = self.model, self.model.towers
@@ -154,9 +219,11 @@ class SparseRegression(Objective):
         def lasso(squares: Tensor, relaxation: Tensor = self.relaxation) -> Tensor:
             return total(relaxation * tf.math.log1p(tf.sqrt(squares + 1e-8) / relaxation))
 
-        shares = np.array([1.0, *model.experiment["shares"][1:]], np.float32)
+        noise, information = 1.0, np.array([1.0, *model.experiment["shares"][1:]], np.float32)
+        if model.stack is not None:
+            noise, information = model.stack.noise.value, model.stack.information.value
         rows = np.float32(model.experiment["rows"])
-        standard_error = 1 / np.sqrt(rows * shares)[:, None]
+        standard_error = (noise / tf.sqrt(rows * information) + 1e-12)[:, None]
         plain = tf.reduce_sum(tf.square(towers.from_features), axis=-1)
         steps = tf.reduce_sum(tf.square(towers.from_steps), axis=-1)
         ungraded = [[0, 0], [0, 0], [0, model.features.size - model.features.graded]]
@@ -166,4 +233,4 @@ class SparseRegression(Objective):
             + self.per_input * (lasso(plain) + lasso(steps))
             + self.decay * (total(tf.square(towers.second)) + total(tf.square(towers.last)))
         )
-        return tf.reduce_sum(per_tower * np.sqrt(shares / rows))
+        return tf.reduce_sum(per_tower * noise * tf.sqrt(information / rows))

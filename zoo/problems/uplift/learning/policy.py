@@ -11,7 +11,9 @@ from zoo.core.network import Network, as_rows
 from zoo.core.types import Json, Tensor
 from zoo.problems.uplift.learning import features
 from zoo.problems.uplift.readers.columns import Column, Encoded, split_by_kind
+from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers.allocation import Rule
+from zoo.problems.uplift.terms import Terms
 
 
 class Batch(NamedTuple):
@@ -22,6 +24,9 @@ class Batch(NamedTuple):
     outcome: Tensor
     propensity: Tensor
     fold: Tensor
+    residual: Tensor = ()
+    contrast: Tensor = ()
+    """The two sides of each tower's R-loss, `[B, K]`, for a stacked network."""
 
 
 class UpliftPolicy(Network):
@@ -31,7 +36,8 @@ class UpliftPolicy(Network):
         columns: The fields of each `Column`.
         arms: The labels, the control first.
         experiment: `costs` and `shares` per arm, `outcome_value`, `budget_per_row`, and the
-            training rows' number (`rows`), `outcome_mean` and `outcome_deviation`.
+            training rows' number (`rows`), `outcome_mean` and `outcome_deviation`. If prices vary
+            by row or were changed after training, `terms` holds those by which it decides.
     """
 
     def __init__(
@@ -39,6 +45,7 @@ class UpliftPolicy(Network):
     ):
         super().__init__(**kwargs)
         self._config = _Untracked({"columns": columns, "arms": arms, "experiment": experiment})
+        self._columns = _Untracked([Column(**fields) for fields in columns])
         self.features = features.Features(self.columns)
 
         def stored(name: str, shape: tuple[int, ...], value: float) -> keras.Variable:
@@ -58,7 +65,7 @@ class UpliftPolicy(Network):
 
     @property
     def columns(self) -> list[Column]:
-        return [Column(**fields) for fields in self._config.value["columns"]]
+        return list(self._columns.value)
 
     @property
     def arms(self) -> list[str]:
@@ -72,8 +79,17 @@ class UpliftPolicy(Network):
     def costs(self) -> np.ndarray:
         return np.array(self.experiment["costs"])
 
+    @property
+    def terms(self) -> Terms:
+        return Terms.of(self.experiment)
+
+    @property
+    def has_own_terms(self) -> bool:
+        """Whether it decides by other prices than the mean ones that it was calibrated at."""
+        return "terms" in self.experiment
+
     def get_config(self) -> Json:
-        return super().get_config() | self._config.value
+        return super().get_config() | dict(self._config.value)
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Returns each arm's estimated gain over the control, `[B, arms]`, before any fallback.
@@ -91,6 +107,19 @@ class UpliftPolicy(Network):
         """Returns each arm's gain over the control, in the outcome's unit, as float32 `[B, K]`."""
         raise NotImplementedError
 
+    def estimates(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
+        """Returns the outcome without treatment, `[B]`, and the gains."""
+        gains = self.gains(encoded)
+        return tf.fill(tf.shape(gains)[:1], self.experiment["outcome_mean"]), gains
+
+    def before_refit(self) -> "UpliftPolicy":
+        """Returns the policy as far as it was fitted without the test rows."""
+        return self
+
+    def path_weights(self) -> dict[str, dict[str, float]]:
+        """Returns the weight of each way of estimating each arm's gain, if there are several."""
+        return {}
+
     def held_out(self, encoded: Encoded, fold: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the control's outcome and the gains, from weights that never saw the row."""
         raise NotImplementedError
@@ -103,17 +132,38 @@ class UpliftPolicy(Network):
         """Returns the gains in the costs' unit, less the costs, as float64."""
         return self.experiment["outcome_value"] * tf.cast(gains, tf.float64) - self.costs
 
-    def decide(self, encoded: Encoded, row_tickets: Tensor = None) -> tuple[Tensor, Tensor]:
-        """Returns the arm and the gains. It targets only if validation supported targeting."""
-        targeted, gains = self.target(encoded, row_tickets)
+    def decide(
+        self, encoded: Encoded, row_tickets: Tensor = None, prices: Tensor = None
+    ) -> Decided:
+        """Returns the policy's arm, with the gains that it shows.
+
+        Args:
+            encoded: The features.
+            row_tickets: Numbers from 0 to 1 that split equal rows. A server has none.
+            prices: The columns that `terms` names, if it names any.
+        """
+        found = self.shown(encoded, row_tickets)
+        if not self.has_own_terms:
+            return found
+        _, gains, control = found
+        exact = tf.cast(gains, tf.float64)
+        rates = tf.clip_by_value(tf.cast(control[:, None] + gains, tf.float64), 0, 1)
+        net, costs = self.terms.apply(exact, rates, prices)
+        arm = self.allocate(net, self.targeting_rule, encoded, row_tickets, costs)
+        return Decided(arm, gains, control)
+
+    def shown(self, encoded: Encoded, row_tickets: Tensor = None) -> Decided:
+        """Returns the decision at the mean prices, after any fallback to the best single arm."""
+        targeted, gains, control = self.target(encoded, row_tickets)
         targets = tf.convert_to_tensor(self.targets) > 0
         arm = tf.where(targets, targeted, self.give_single_arm(encoded, row_tickets))
-        return arm, tf.where(targets, gains, self._with_single_arm_best(gains))
+        return Decided(arm, tf.where(targets, gains, self._with_single_arm_best(gains)), control)
 
-    def target(self, encoded: Encoded, row_tickets: Tensor = None) -> tuple[Tensor, Tensor]:
-        """Returns the targeted arm and the gains, whatever validation said."""
-        gains = self.gains(encoded)
-        return self.allocate(self.net(gains), self.targeting_rule, encoded, row_tickets), gains
+    def target(self, encoded: Encoded, row_tickets: Tensor = None) -> Decided:
+        """Returns the targeted arm at the mean prices, and the gains, without any fallback."""
+        control, gains = self.estimates(encoded)
+        arm = self.allocate(self.net(gains), self.targeting_rule, encoded, row_tickets)
+        return Decided(arm, gains, control)
 
     def give_single_arm(self, encoded: Encoded, row_tickets: Tensor = None) -> Tensor:
         """Gives the best single arm to as many rows as the budget allows."""
@@ -121,14 +171,17 @@ class UpliftPolicy(Network):
         net = tf.where(arms == self.single_arm.value, tf.ones_like(arms), -tf.sign(arms))
         return self.allocate(net[None], self.single_arm_rule, encoded, row_tickets)
 
-    def allocate(self, net: Tensor, rule: Tensor, encoded: Encoded, row_tickets: Tensor) -> Tensor:
-        """Applies an `allocation.Rule`. A server has no `row_tickets`."""
+    def allocate(
+        self, net: Tensor, rule: Tensor, encoded: Encoded, row_tickets: Tensor, costs: Tensor = None
+    ) -> Tensor:
+        """Applies an `allocation.Rule`. The costs default to each arm's mean cost."""
+        costs = self.costs if costs is None else costs
         low, high, cutoff, row_share = tf.unstack(tf.convert_to_tensor(rule, tf.float64))
         won = tf.cast(features.tickets(encoded), tf.float64) < cutoff
         if row_tickets is not None:
             won = tf.where(row_share > 0, row_tickets < row_share, won)
         multiplier = tf.where(won, low, high)[:, None]
-        return tf.argmax(net - multiplier * self.costs, axis=1, output_type=tf.int32)
+        return tf.argmax(net - multiplier * costs, axis=1, output_type=tf.int32)
 
     def _with_single_arm_best(self, gains: Tensor) -> Tensor:
         """Returns gains that agree with the fallback, so that no arm seems to beat the one given.
@@ -149,5 +202,5 @@ class UpliftPolicy(Network):
 class _Untracked:
     """Keeps Keras and TensorFlow from wrapping plain lists and dicts in their own."""
 
-    def __init__(self, value: Json):
+    def __init__(self, value: Any):
         self.value = value

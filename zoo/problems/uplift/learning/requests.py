@@ -8,16 +8,27 @@ from zoo.core.problem import Method, Predict
 from zoo.core.types import Json
 from zoo.exporting.deployment import MAX_BATCH_ROWS
 from zoo.exporting.requests import predict_table
-from zoo.files.tables.cells import Cells
+from zoo.files.tables.cells import Cells, column_key
+from zoo.problems.uplift import pricing
 from zoo.problems.uplift.readers import columns
-from zoo.problems.uplift.readers.columns import CATEGORY, DATE, Column
-from zoo.problems.uplift.solution import Decisions
+from zoo.problems.uplift.readers.columns import CATEGORY, DATE, NUMBER, Column
+from zoo.problems.uplift.solution import Decided
+from zoo.problems.uplift.terms import Terms
+
+CONTROL_OUTPUT = "control_outcome"
 
 _CELLS_PER_REQUEST = 100_000
 
 
 def gain_outputs(arms: Sequence[str]) -> list[str]:
     return columns.tensor_names(arms, "gain_")
+
+
+def price_inputs(features: Sequence[Column], terms: Terms) -> list[str]:
+    """Returns the export's input for each price column. A numeric feature's input serves both."""
+    shared = {column_key(c.name): c.key for c in features if c.kind == NUMBER}
+    own = columns.tensor_names([*(c.name for c in features), *terms.columns])[len(features) :]
+    return [shared.get(column_key(name), key) for name, key in zip(terms.columns, own, strict=True)]
 
 
 def make_request(features: Sequence[Column], cells: Cells) -> dict[str, np.ndarray]:
@@ -41,12 +52,17 @@ def by_export(arguments: Json, predict: Predict) -> Method:
     arms, features = arguments["arms"], [Column(**fields) for fields in arguments["columns"]]
     number, outputs = {label: index for index, label in enumerate(arms)}, gain_outputs(arms)
     size = min(MAX_BATCH_ROWS, _CELLS_PER_REQUEST // len(features))
+    priced = price_inputs(features, Terms.of(arguments["experiment"]))
 
-    def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    def decide(cells: Cells, prices: np.ndarray) -> Decided:
         if not len(cells):
-            return np.zeros(0, np.int32), np.zeros((0, len(arms)), np.float32)
-        reply = predict_table(predict, make_request(features, cells), size, cells.first_row)
+            return Decided(np.zeros(0, np.int32), np.zeros((0, len(arms)), np.float32), np.zeros(0))
+        request = make_request(features, cells)
+        for key, values in zip(priced, prices.astype(np.float32).T, strict=True):
+            request.setdefault(key, values)
+        reply = predict_table(predict, request, size, cells.first_row)
         arm = np.array([number[label] for label in reply["arm"]], np.int32)
-        return arm, np.column_stack([reply[key] for key in outputs]).astype(np.float32)
+        gains = np.column_stack([reply[key] for key in outputs]).astype(np.float32)
+        return Decided(arm, gains, reply.get(CONTROL_OUTPUT))
 
-    return lambda table, _: {"decisions": Decisions(table, arms, decide)}
+    return lambda table, _: pricing.answer(table, arguments, decide)

@@ -1,51 +1,94 @@
 """Uplift's learned methods and its export."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Endpoint, Method, Methods
+from zoo.core.problem import Budget, Endpoint, Method, Methods
 from zoo.core.task import Task
-from zoo.core.types import Nest
+from zoo.core.types import Json, Nest
 from zoo.files import tables
 from zoo.files.tables.cells import Cells
-from zoo.problems.uplift.learning import requests, rlift  # noqa: F401
+from zoo.problems.uplift import pricing
+from zoo.problems.uplift.instances import Customers, options_of
+from zoo.problems.uplift.learning import repricing, requests, rlift  # noqa: F401
 from zoo.problems.uplift.learning.calibration import in_passes
 from zoo.problems.uplift.learning.export import make_endpoint
-from zoo.problems.uplift.learning.network import EffectNetwork  # noqa: F401
 from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers import columns
-from zoo.problems.uplift.solution import Decide, Decisions
+from zoo.problems.uplift.solution import Decided, Decisions
 from zoo.problems.uplift.solvers import allocation
 from zoo.problems.uplift.solvers.boosting import TLearner
+from zoo.problems.uplift.terms import asked_terms
 
 
-def by_network(policy: UpliftPolicy, function: Callable[..., Nest]) -> Method:
-    """`function` is `policy.decide` or `policy.target`."""
-    run = in_passes(function)
-    return _method(policy.arms, lambda cells: run(*_inputs(policy, cells)))
+def by_policy(policy: UpliftPolicy) -> Method:
+    run = in_passes(policy.decide)
+
+    def decide(cells: Cells, prices: np.ndarray) -> Decided:
+        return Decided(*run(*_inputs(policy, cells), prices))
+
+    return lambda table, _: pricing.answer(table, policy.get_config(), decide)
 
 
-def best_arm(model: TrainedModel) -> Method:
-    policy = model.network
-    return _method(
-        policy.arms, lambda c: (policy.give_single_arm(*_inputs(policy, c)).numpy(), None)
-    )
+def by_export(policy: UpliftPolicy) -> Method:
+    return requests.by_export(policy.get_config(), make_endpoint(policy).predict)
+
+
+def targeted(policy: UpliftPolicy) -> Method:
+    return _at_mean_prices(policy, _targeting(policy))
+
+
+def best_arm(policy: UpliftPolicy) -> Method:
+    arguments, estimate = policy.get_config(), _targeting(policy)
+
+    def decide(cells: Cells) -> Decided:
+        return Decided(policy.give_single_arm(*_inputs(policy, cells)).numpy())
+
+    def method(table: tables.Table, _: Budget) -> Json:
+        if policy.has_own_terms or asked_terms(arguments, options_of(table)) != policy.terms:
+            return pricing.best_single_arm(table, arguments, estimate)
+        return {"decisions": Decisions(table, policy.arms, decide)}
+
+    return method
 
 
 def t_learner(model: TrainedModel) -> Method:
     policy, stored = model.network, model.record.facts["t_learner"]
     learner = TLearner(stored["models"])
 
-    def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    def decide(cells: Cells, _: np.ndarray) -> Decided:
         encoded, row_tickets = _inputs(policy, cells)
         outcomes = learner.outcomes(encoded)
         gains = outcomes - outcomes[:, :1]
         arm = policy.allocate(policy.net(gains), stored["rule"], encoded, row_tickets)
-        return arm.numpy(), gains
+        return Decided(arm.numpy(), gains, outcomes[:, 0])
 
-    return _method(policy.arms, decide)
+    return _at_mean_prices(policy, decide)
+
+
+def honest(build: Callable[[UpliftPolicy], Method], policy: UpliftPolicy) -> Method:
+    """Builds a method that decides the model's own test rows without what it learned from them."""
+    served = build(policy)
+    before_refit = functools.cache(lambda: build(policy.before_refit()))
+
+    def method(table: tables.Table, budget: Budget) -> Json:
+        is_own = isinstance(table, Customers) and table.before_refit
+        return (before_refit() if is_own else served)(table, budget)
+
+    return method
+
+
+def _targeting(policy: UpliftPolicy) -> pricing.DecideAt:
+    run = in_passes(policy.target)
+    return lambda cells, _: run(*_inputs(policy, cells))
+
+
+def _at_mean_prices(policy: UpliftPolicy, decide: pricing.DecideAt) -> Method:
+    arguments, keeps_terms = policy.get_config(), not policy.has_own_terms
+    return lambda table, _: pricing.answer(table, arguments, decide, keeps_terms)
 
 
 def _inputs(policy: UpliftPolicy, cells: Cells) -> tuple[columns.Encoded, np.ndarray]:
@@ -53,26 +96,26 @@ def _inputs(policy: UpliftPolicy, cells: Cells) -> tuple[columns.Encoded, np.nda
     return columns.encode(cells, policy.columns), tickets
 
 
-def _method(arms: Sequence[str], decide: Decide) -> Method:
-    return lambda table, _: {"decisions": Decisions(table, arms, decide)}
-
-
 class UpliftTask(Task):
     def methods(self, network: UpliftPolicy) -> Methods:
-        return {
-            "policy": lambda: by_network(network, network.decide),
-            "export": lambda: requests.by_export(
-                network.get_config(), make_endpoint(network).predict
-            ),
-            "best": lambda: by_network(network, network.decide),
-            "targeted": lambda: by_network(network, network.target),
+        builders = {
+            "policy": by_policy,
+            "export": by_export,
+            "best": by_policy,
+            "targeted": targeted,
         }
+        return {name: functools.partial(honest, build, network) for name, build in builders.items()}
 
     def endpoints(self, network: UpliftPolicy) -> Mapping[str, Endpoint]:
         return {
             "serving_default": make_endpoint(network),
             "with_ticket": make_endpoint(network, with_ticket=True),
         }
+
+    def adapt(
+        self, model: TrainedModel, given: Json, instances: Sequence[tables.Table]
+    ) -> tuple[UpliftPolicy, Json]:
+        return repricing.reprice(model, given, instances)
 
     def network_inputs(self, network: UpliftPolicy, instance: tables.Table) -> Nest:
         return columns.encode(tables.read_whole([instance]), network.columns)._asdict()

@@ -1,6 +1,7 @@
 """Inferring each feature column's kind, and encoding later tables in the same way."""
 
 import dataclasses
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -14,7 +15,11 @@ from zoo.files.tables import dates
 from zoo.files.tables.cells import GAPS, Categories, Cells, Parsed
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
-MAX_CATEGORIES = 50
+MAX_CATEGORIES = 10_000
+ONE_HOT_CATEGORIES = 50
+"""The commonest categories of a column get a feature each. The others have embeddings only."""
+CLIP = 6.0
+"""The most standard deviations by which a scaled feature can differ from its mean."""
 TICKET = "ticket"
 """The name of the export's lottery input, which no column's input may have."""
 WHOLE_NUMBER = r"^0*([0-9]+)(?:[.,]0{1,2})?$"
@@ -22,7 +27,7 @@ WHOLE_NUMBER = r"^0*([0-9]+)(?:[.,]0{1,2})?$"
 ODD_SPACE = "[\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
 """White space that is not ASCII's, such as the no-break space."""
 
-_RAREST_CATEGORY = 10
+RAREST_CATEGORY = 10
 # A column is numbers or dates if no more than this share of its cells are something else.
 _STRAY_SHARE = 0.1
 _SAMPLE_ROWS = 5_000
@@ -62,7 +67,12 @@ class Column:
         """The words that mean a missing value, except any that training read as a category."""
         return [word for word in GAPS if not word or word not in self.vocabulary]
 
-    @property
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """Returns numbers or days as the network sees them, but with NaN for gaps."""
+        squashed = np.arcsinh((values - self.centre) / self.spread)
+        return np.asarray(np.clip((squashed - self.mean) / self.deviation, -CLIP, CLIP))
+
+    @functools.cached_property
     def spellings(self) -> dict[str, int]:
         """The vocabulary index of each category, keyed by both its NFC and NFD spellings.
 
@@ -117,13 +127,13 @@ def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
     return Reading(Column(name, CATEGORY, gap_share=gap_share), codes, texts)
 
 
-def fit_column(reading: Reading, rows: np.ndarray) -> Column:
+def fit_column(reading: Reading, rows: np.ndarray, most: int = MAX_CATEGORIES) -> Column:
     """Fits the column's scale or vocabulary on the given rows only."""
     values = reading.values[rows]
     if reading.column.kind == CATEGORY:
         counts = np.bincount(values, minlength=len(reading.texts))
-        common = np.flatnonzero(counts >= _RAREST_CATEGORY).tolist()
-        kept = sorted(common, key=lambda n: (-counts[n], reading.texts[n]))[:MAX_CATEGORIES]
+        common = np.flatnonzero(counts >= RAREST_CATEGORY).tolist()
+        kept = sorted(common, key=lambda n: (-counts[n], reading.texts[n]))[:most]
         return dataclasses.replace(
             reading.column,
             vocabulary=[reading.texts[n] for n in kept],

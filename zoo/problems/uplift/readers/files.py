@@ -44,8 +44,16 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
     require(len(set(roles)) == len(roles), f"One column is given two roles: {', '.join(roles)}.")
     require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")
     labels, arm = _read_arms(cells, options, labels)
-    outcome = _read_outcome(cells, options.outcome)
+    outcome = read_outcome(cells, options.outcome)
     usable = (arm >= 0) & ~np.isnan(outcome)
+    for name in options.guardrail:
+        read_outcome(cells, name)  # A fault should show now, and not after training.
+    for name in options.segment:
+        require(
+            cells.find(name, "segment")
+            not in {roles[0], roles[1], *map(cells.find, options.guardrail)},
+            f"--segment names '{name}', which was not known before the offer was made.",
+        )
     notes = []
     if not usable.all():
         notes.append(
@@ -73,9 +81,9 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
 
 
 def special_columns(options: Options) -> list[str]:
-    """Returns the names of the treatment, outcome, propensity and group columns that are set."""
+    """Returns the names of the columns that have a role, and so are never features."""
     names = options.treatment, options.outcome, options.propensity, options.group
-    return [name for name in names if name]
+    return [name for name in (*names, *options.guardrail) if name]
 
 
 def _listed(labels: Sequence[str]) -> str:
@@ -120,7 +128,8 @@ def _read_arms(
     return labels, np.array(arms, np.int32)[codes]
 
 
-def _read_outcome(cells: Cells, name: str) -> np.ndarray:
+def read_outcome(cells: Cells, name: str) -> np.ndarray:
+    """Reads amounts, or yes and no as 1 and 0, with NaN for gaps."""
     parsed = cells.numbers(name)
     if parsed.unreadable.any():
         texts, codes = cells.categories(name)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from zoo.core.model import TrainedModel
 from zoo.core.options import make_options
 from zoo.errors import first_few, require
 from zoo.evaluation.statistics import standard_error
+from zoo.files.tables.cells import column_key
 from zoo.problems.uplift.instances import Options, Trial
 from zoo.problems.uplift.readers import columns, leakage
 from zoo.problems.uplift.readers.columns import CATEGORY, NUMBER, Column, Reading
@@ -22,6 +24,7 @@ _SAMPLE_ROWS = 200_000
 _IMBALANCE = 4.5
 # Few columns explain this share of the outcome, so a lower z-score makes those suspect.
 _PREDICTIVE, _IMBALANCE_IF_PREDICTIVE = 0.3, 3.0
+_NOTABLE_LOSS = 0.1
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d)|I[dD]$")
 _TIME_NAME = re.compile(r"(?i)time|date|_at$")
 
@@ -33,12 +36,18 @@ class Screening(NamedTuple):
     warnings: list[str]
 
 
-def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screening:
+def screen(
+    trial: Trial,
+    options: Options,
+    fitting_rows: np.ndarray,
+    most_categories: int = columns.MAX_CATEGORIES,
+) -> Screening:
     """Selects the features, dropping ids and leaks of the arm or outcome unless in `--features`."""
     cells = trial.cells
     asked = set(map(cells.find, options.features))
     ignored = set(map(cells.find, options.ignore))
     categorical = set(map(cells.find, options.categorical))
+    refuse_guardrail_features(options, options.features)
     special = set(map(cells.find, special_columns(options)))
     require(
         not asked & special,
@@ -55,7 +64,7 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
     sample, amounts = _Sample(trial), {}
     for name in wanted:
         reading = columns.read_column(cells, name, name in categorical)
-        column = columns.fit_column(reading, fitting_rows)
+        column = columns.fit_column(reading, fitting_rows, most_categories)
         is_constant = np.all((reading.values == reading.values[0]) | np.isnan(reading.values))
         if is_constant and column.gap_share in (0, 1):
             readings[name] = "not used: the same in every row"
@@ -73,6 +82,12 @@ def screen(trial: Trial, options: Options, fitting_rows: np.ndarray) -> Screenin
         if column.stray_words:
             words = ", ".join(repr(word[:20]) for word in column.stray_words[:3])
             warnings.append(f"'{name}' is read as {column.kind}s, and cells like {words} as gaps.")
+        if column.kind == CATEGORY and (lost := 1 - sum(column.shares)) > _NOTABLE_LOSS:
+            warnings.append(
+                f"'{name}' has {lost:.0%} of its rows in categories that count as the average. "
+                f"Up to {most_categories:,} are kept, if they have {columns.RAREST_CATEGORY} "
+                "training rows or more."
+            )
         features.append(column)
         readings[name] = columns.describe(column)
     require(
@@ -105,6 +120,7 @@ def inherit(start: TrainedModel, options: Options) -> Screening:
         "change. Leave out --init.",
     )
     kept = [Column(**fields) for fields in start.record.arguments["columns"]]
+    refuse_guardrail_features(options, [column.name for column in kept])
     readings = {column.name: f"{column.kind}, as in {start.name}" for column in kept}
     about_kept = tuple(f"'{column.name}'" for column in kept)
     return Screening(
@@ -112,18 +128,30 @@ def inherit(start: TrainedModel, options: Options) -> Screening:
     )
 
 
+def refuse_guardrail_features(options: Options, features: Iterable[str]) -> None:
+    keys = set(map(column_key, features))
+    for name in options.guardrail:
+        require(
+            column_key(name) not in keys,
+            f"'{name}' is both a guardrail and a feature. A guardrail is measured after the offer, "
+            "and a feature must be known before it. Train without it as a feature, or name "
+            "another --guardrail.",
+        )
+
+
 def role_readings(trial: Trial, options: Options) -> dict[str, str]:
-    """Describes how the treatment, outcome, propensity and group columns were read."""
+    """Describes how the columns that have a role, such as the treatment, were read."""
     counts = [f"{count:,} rows" for count in np.bincount(trial.arm)]
     counts[0] = f"control, {counts[0]}"
     arms = ", ".join(f"{arm} ({count})" for arm, count in zip(trial.labels, counts, strict=True))
-    kind = "0/1" if np.isin(trial.outcome, (0, 1)).all() else "an amount"
+    kind = "0/1" if trial.is_binary else "an amount"
     groups = 0 if trial.group is None else trial.group.max() + 1
     roles = {
         options.treatment: f"the arm: {arms}",
         options.outcome: f"the outcome: {kind}, mean {trial.outcome.mean():.4g}",
         options.propensity: "the propensity",
         options.group: f"the group: {groups:,} of them",
+        **dict.fromkeys(options.guardrail, "a guardrail"),
     }
     return {trial.cells.find(name): reading for name, reading in roles.items() if name}
 

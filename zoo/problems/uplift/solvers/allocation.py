@@ -32,12 +32,16 @@ def choose(net: np.ndarray, costs: np.ndarray, multiplier: float) -> np.ndarray:
 
 
 def fit_rule(net: np.ndarray, costs: np.ndarray, budget: float | None, tickets: np.ndarray) -> Rule:
-    """Fits the rule with the smallest multiplier that keeps the rows `net[N, K]` within budget."""
-    if budget is None or costs[choose(net, costs, 0)].mean() <= budget * (1 + 1e-9):
+    """Fits the rule with the smallest multiplier that keeps the rows `net[N, K]` within budget.
+
+    The costs are per arm, `[K]`, or per row and arm.
+    """
+    costs = np.broadcast_to(costs, net.shape)
+    if budget is None or _paid(net, costs, 0).mean() <= budget * (1 + 1e-9):
         return Rule()
     rule = _spend(net, costs, budget, tickets)
     won = tickets < rule.row_share if rule.row_share else tickets < rule.cutoff
-    spend = costs[np.where(won, choose(net, costs, rule.low), choose(net, costs, rule.high))]
+    spend = np.where(won, _paid(net, costs, rule.low), _paid(net, costs, rule.high))
     caution = min(_CAUTION * spend.std() / np.sqrt(len(spend)), budget / 4)
     return _spend(net, costs, budget - caution, tickets)
 
@@ -60,18 +64,22 @@ def row_tickets(first_row: int, rows: int) -> np.ndarray:
     return np.arange(first_row, first_row + rows) * 0.6180339887498949 % 1
 
 
+def _paid(net: np.ndarray, costs: np.ndarray, multiplier: float) -> np.ndarray:
+    return costs[np.arange(len(net)), choose(net, costs, multiplier)]
+
+
 def _spend(net: np.ndarray, costs: np.ndarray, budget: float, tickets: np.ndarray) -> Rule:
-    low, high = 0.0, float((net[:, costs > 0] / costs[costs > 0]).max()) * 2
+    low, high = 0.0, float((net[costs > 0] / costs[costs > 0]).max()) * 2
     while high - low > _BLUR * high / 10 and high > 1e-12:
         middle = (low + high) / 2
-        fits = costs[choose(net, costs, middle)].mean() <= budget
+        fits = _paid(net, costs, middle).mean() <= budget
         low, high = (low, middle) if fits else (middle, high)
     low, high = low * (1 - _BLUR), high * (1 + _BLUR)
     if not budget:
         return Rule(*[np.finfo(np.float32).max.item()] * 2)
 
-    sure = costs[choose(net, costs, high)]
-    extra, left = costs[choose(net, costs, low)] - sure, budget * len(net) - sure.sum()
+    sure = _paid(net, costs, high)
+    extra, left = _paid(net, costs, low) - sure, budget * len(net) - sure.sum()
     distinct, place = np.unique(tickets, return_inverse=True)
     spent = np.concatenate([[0], np.cumsum(np.bincount(place, extra))])
     winners = int(np.searchsorted(spent, left, side="right")) - 1

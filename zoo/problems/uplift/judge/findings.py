@@ -1,0 +1,205 @@
+"""The parts of an uplift report that go beyond the table of methods."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from zoo.core.model import TrainedModel
+from zoo.core.problem import Budget
+from zoo.core.types import Json
+from zoo.evaluation.statistics import estimate
+from zoo.problems.uplift.instances import Customers, HeldOutRows, Options
+from zoo.problems.uplift.judge import curves, estimators, experiment, explanation, overlap, verdict
+from zoo.problems.uplift.judge.estimators import Money
+from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.solution import Decided
+from zoo.problems.uplift.solvers import policy_tree
+from zoo.problems.uplift.solvers.allocation import Rule
+from zoo.problems.uplift.solvers.boosting import TLearner
+from zoo.problems.uplift.terms import asked_terms
+
+_SHOWN_DRIVERS, _DEFAULT_SEGMENTS, _RULE_FEATURES = 10, 3, 8
+_NOTABLE_DRIVER = 0.02
+_RULE_ROWS = 10_000
+
+
+class Findings:
+    """Describes one model's policy on the rows of `table`, which are those held out."""
+
+    def __init__(
+        self,
+        model: TrainedModel,
+        held_out: HeldOutRows,
+        table: Customers,
+        options: Options,
+        measured: Money,
+    ):
+        # Imported here, since it needs TensorFlow.
+        from zoo.problems.uplift.learning.calibration import in_passes
+
+        self._model, self._table, self._options, self._measured = model, table, options, measured
+        self._whole, self._trial = held_out.whole, held_out.whole.take(held_out.rows)
+        self._policy = model.network.before_refit() if held_out.before_refit else model.network
+        self._terms = asked_terms(model.record.arguments, options)
+        self._prices = self._terms.read(self._trial.cells)
+        self._encoded = columns.encode(self._trial.cells, self._policy.columns)
+        self._predict = in_passes(self._policy.target)
+        self._estimates: Decided = self._predict(self._encoded)
+
+    def of(self, report: Json) -> Json:
+        policy, trial, facts = self._policy, self._trial, self._model.record.facts
+        choice, single = self._choice("policy"), self._choice("best_arm")
+        lead, margin = policy.evidence.numpy().tolist()
+        may_target = bool(policy.targets.numpy()) or self._repriced
+        found = {
+            "arms": list(trial.labels),
+            "costs": self._measured.costs.mean(axis=0).tolist(),
+            "budget_per_row": self._terms.budget_per_row,
+            "targets": may_target and bool((choice != single).any()),
+            "falls_back": not may_target,
+            "refitted": policy is not self._model.network,
+            "best_single_arm": trial.labels[single.max() if self._repriced else self._stored_arm],
+            "validation_lead": {"mean": lead, "margin": margin},
+            "readings": facts["readings"],
+            "warnings": list(dict.fromkeys([*facts["warnings"], *trial.notes])),
+            "path_weights": policy.path_weights(),
+            "profile": curves.profile(policy.columns, self._encoded, choice, trial.labels),
+            "drivers": dict(list(self._drivers.items())[:_SHOWN_DRIVERS]),
+            "rule": self._rule(choice),
+            "guardrails": {
+                name: experiment.guardrail(trial, name, {"policy": choice, "best_arm": single})
+                for name in self._options.guardrail
+            },
+            "uncovered": experiment.uncovered_shares(self._whole),
+            **self._effects(),
+            **self._curves(),
+        }
+        if found["uncovered"]:
+            found = _without_intervals(found | {"rows": report["rows"]})
+        return found | self._in_words(report | found, choice)
+
+    @property
+    def _repriced(self) -> bool:
+        """Whether the prices are other than those that the policy was calibrated at."""
+        return bool(self._policy.has_own_terms or self._terms != self._policy.terms)
+
+    @property
+    def _stored_arm(self) -> int:
+        return int(self._policy.single_arm.numpy())
+
+    def _choice(self, method: str) -> np.ndarray:
+        return np.asarray(
+            self._model.method(method)(self._table, Budget())["decisions"].collect()[0]
+        )
+
+    def _money(self, found: Decided) -> Money:
+        return Money(*self._terms.apply(found.gains, found.rates(), self._prices))
+
+    def _in_words(self, report: Json, choice: np.ndarray) -> Json:
+        policy, trial = self._policy, self._trial
+        confirmed = report["rows"][0]["against_best_rule"]["verdict"] == "better"
+        wins = report["targets"] and confirmed and overlap.WARNING not in trial.notes
+        report = report | {"targeting_wins": wins}
+        advice = "Judge the model again, on rows that it was not trained on."
+        lines = [overlap.WARNING]
+        if overlap.WARNING not in trial.notes:
+            shares = {label: np.mean(choice == arm) for arm, label in enumerate(trial.labels)}
+            advice = verdict.recommendation(report, shares, not self._repriced)
+            rule = policy.single_arm_rule if report["falls_back"] else policy.targeting_rule
+            by_row_number = bool(Rule(*rule.numpy()).row_share) and self._terms == policy.terms
+            lines = verdict.sentences(report, by_row_number, trial.group is not None)
+        return {
+            "targeting_wins": wins,
+            "recommendation": advice,
+            "verdict": lines,
+            "notes": [*verdict.experiment_sentences(report), advice, *lines],
+        }
+
+    def _effects(self) -> Json:
+        whole, options = self._whole, self._options
+        # Segments that the network chose would flatter it on the rows that it learned from.
+        names = options.segment or self._notable_drivers[:_DEFAULT_SEGMENTS]
+        trial = whole if options.segment else self._trial
+        categorical = [c.name for c in self._policy.columns if c.kind == columns.CATEGORY]
+        as_category = set(map(whole.cells.find, categorical))
+        return {
+            "experiment": {
+                "rows": len(whole),
+                "outcome": whole.cells.find(options.outcome),
+                "binary": whole.is_binary,
+                "plain": experiment.is_plain(whole),
+                "arms": experiment.arm_results(whole),
+            },
+            "deciles": experiment.by_decile(self._trial, self._estimates.gains),
+            "segments": {
+                name: experiment.by_segment(trial, name, name in as_category)
+                for name in map(whole.cells.find, names)
+            },
+            "segment_rows": len(trial),
+        }
+
+    def _curves(self) -> Json:
+        trial, sign = self._trial, np.sign(self._policy.experiment["outcome_value"])
+        outcomes = TLearner(self._model.record.facts["t_learner"]["models"]).outcomes(self._encoded)
+        t_learner = Decided(None, outcomes - outcomes[:, :1], outcomes[:, 0])
+        return {
+            "budget_curves": {
+                name: curves.budget_curve(self._money(each), self._measured.net, trial.group)
+                for name, each in (("targeted", self._estimates), ("t_learner", t_learner))
+            },
+            "qini_curves": {
+                label: curves.qini_curve(trial, arm, sign * self._estimates.gains[:, arm])
+                for arm, label in enumerate(trial.labels)
+                if arm
+            },
+        }
+
+    @functools.cached_property
+    def _drivers(self) -> dict[str, float]:
+        return explanation.drivers(
+            lambda rows: self._predict(rows).gains, self._policy.columns, self._encoded
+        )
+
+    @property
+    def _notable_drivers(self) -> list[str]:
+        return [name for name, share in self._drivers.items() if share > _NOTABLE_DRIVER]
+
+    def _rule(self, policy_choice: np.ndarray) -> Json:
+        """Fits a small tree to the predicted gains, and measures it as the policy is measured."""
+        trial, asked, answers = self._trial, [], []
+        named = {column.name: column for column in self._policy.columns}
+        for name in list(self._drivers)[:_RULE_FEATURES]:
+            values = columns.read_values(trial.cells, named[name])
+            asked += (new := explanation.questions(named[name], values))
+            answers += [question.answers(values) for question in new]
+        table = np.array(answers, bool).reshape(len(asked), len(trial)).T
+        few = slice(None, None, 1 + len(trial) // _RULE_ROWS)
+        net, costs = self._money(self._estimates)
+        tree = policy_tree.fit(table[few], net[few], costs[few], self._terms.budget_per_row)
+        choice = policy_tree.choose(tree, table)
+        own, policy = (estimators.of_choice(self._measured.net, c) for c in (choice, policy_choice))
+        return {
+            "leaves": [
+                {
+                    "conditions": explanation.conditions(leaf, asked),
+                    "arm": trial.labels[leaf.arm],
+                    "share": float(leaf.holds(table).mean()),
+                }
+                for leaf in tree
+            ],
+            "score": estimate(own, trial.group),
+            "against_policy": estimate(own - policy, trial.group),
+            "treated": float(np.mean(choice > 0)),
+            "spend": float(estimators.of_choice(self._measured.costs, choice).mean()),
+        }
+
+
+def _without_intervals(found: Any) -> Any:
+    if isinstance(found, list):
+        return list(map(_without_intervals, found))
+    if not isinstance(found, dict):
+        return found
+    if {"mean", "margin"} <= found.keys() and isinstance(found["mean"], float):
+        return found | {"margin": None} | ({"verdict": "level"} if "verdict" in found else {})
+    return {key: _without_intervals(value) for key, value in found.items()}

@@ -1,0 +1,76 @@
+"""Giving a trained network other costs, another value or another budget, for its export."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo.core.model import TrainedModel
+from zoo.core.types import Json
+from zoo.errors import require
+from zoo.files import tables
+from zoo.problems.uplift.learning import calibration, features
+from zoo.problems.uplift.learning.policy import UpliftPolicy
+from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.solution import Decided
+from zoo.problems.uplift.solvers.allocation import Rule
+from zoo.problems.uplift.terms import Terms, asked_terms, warn_if_gains_are_rough
+
+_MONEY_FLAGS = ("cost", "conversion_cost", "outcome_value", "budget_per_row")
+_READING_FLAGS = ("encoding", "decimal", "date_order", "sheet")
+
+
+def reprice(
+    model: TrainedModel, given: Json, customers: Sequence[tables.Table]
+) -> tuple[UpliftPolicy, Json]:
+    """Returns a copy of the network that decides under the given flags, and its new defaults."""
+    options = model.options(given)
+    options.refuse_limits(
+        "A server decides one row at a time, so pass it to solve, or export with --budget_per_row."
+    )
+    for name in given:
+        require(
+            name in (*_MONEY_FLAGS, *_READING_FLAGS),
+            f"--{name} does not change an export. These do: --{', --'.join(_MONEY_FLAGS)}.",
+        )
+    terms, trained = asked_terms(model.record.arguments, options), model.network
+    if terms == trained.terms and not customers:
+        return trained, {}
+    require(
+        terms.budget_per_row is not None or not customers,
+        "--input is used only to fit a budget's threshold. Pass --budget_per_row, or leave it out.",
+    )
+    warn_if_gains_are_rough(model.record, terms)
+    network = model.untrained_network(
+        experiment=trained.experiment | {"terms": dataclasses.asdict(terms)}
+    )
+    network.set_weights(trained.get_weights())
+    rule = np.array(Rule())
+    if terms.budget_per_row is not None:
+        rule = calibration.fit_to_terms(terms, *_estimates(trained, terms, customers))
+    network.targeting_rule.assign(rule)
+    if stack := getattr(network, "stack", None):
+        stack.rule_before_refit.assign(rule)
+    return network, terms.as_options(network.arms)
+
+
+def _estimates(
+    network: UpliftPolicy, terms: Terms, customers: Sequence[tables.Table]
+) -> tuple[Decided, np.ndarray, np.ndarray]:
+    """Returns the estimates, prices and tickets of the customers, or of stored training rows."""
+    if customers:
+        cells = tables.read_whole(customers)
+        require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")
+        encoded = columns.encode(cells, network.columns)
+        tickets = calibration.in_passes(features.tickets)(encoded)
+        return calibration.in_passes(network.shown)(encoded), terms.read(cells), tickets
+    stack = getattr(network, "stack", None)
+    reason = f"the column '{terms.columns[0]}'" if terms.columns else "its training rows' gains"
+    require(
+        stack is not None and not terms.columns,
+        f"The budget's threshold must be fitted again, and this model does not hold {reason}. "
+        "Pass --input with a table of typical customers; the training table will do.",
+    )
+    sample = network.stack.sample.numpy()
+    gains = np.pad(sample[:, 2:], [(0, 0), (1, 0)])
+    return Decided(None, gains, sample[:, 1]), np.zeros((len(sample), 0)), sample[:, 0]

@@ -1,0 +1,1 @@
+"""Stacking linear models of the gains with the towers, weighted by out-of-fold loss."""

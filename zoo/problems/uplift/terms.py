@@ -1,0 +1,179 @@
+"""The money in a decision: what the outcome is worth, what each arm costs, and the budget."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from zoo.core.model import Record
+from zoo.core.types import Json, Tensor
+from zoo.errors import UserError, require, warn_once
+from zoo.files.tables.cells import Cells
+from zoo.problems.uplift.instances import Options, Price, Trial
+from zoo.problems.uplift.readers.files import find_arm
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    """Each price is a number, or the name of the column that holds it. Arm 0 is the control."""
+
+    value: Price
+    costs: Sequence[Price]
+    conversion_costs: Sequence[Price]
+    """What each arm costs when the outcome happens."""
+    budget_per_row: float | None = None
+
+    @classmethod
+    def free(cls, arms: int) -> "Terms":
+        return cls(1.0, [0.0] * arms, [0.0] * arms)
+
+    @classmethod
+    def of(cls, experiment: Json) -> "Terms":
+        """Returns the terms under which a stored network decides."""
+        if "terms" in experiment:
+            return cls(**experiment["terms"])
+        costs, budget = list(experiment["costs"]), experiment.get("budget_per_row")
+        return cls(experiment["outcome_value"], costs, [0.0] * len(costs), budget)
+
+    def changed_by(self, options: Options, arms: Sequence[str], is_binary: bool) -> "Terms":
+        """Returns the terms that the flags ask for. An arm that they do not name keeps its cost."""
+        changed = Terms(
+            options.outcome_value,
+            _per_arm(self.costs, options.cost, arms, "--cost"),
+            _per_arm(self.conversion_costs, options.conversion_cost, arms, "--conversion_cost"),
+            options.budget_per_row if options.total_budget is None else None,
+        )
+        require(
+            is_binary or not any(changed.conversion_costs),
+            "--conversion_cost needs an outcome of 0/1 or yes/no, and this one is an amount. "
+            "Subtract the cost from the amount in the rows where it was paid.",
+        )
+        for flag in ("budget_per_row", "total_budget"):
+            require(
+                getattr(options, flag) is None or changed.has_costs,
+                f"--{flag} needs costs. Give each arm one with --cost, or limit the number of rows "
+                "that are treated with `solve --top`.",
+            )
+        return changed
+
+    def as_options(self, arms: Sequence[str]) -> Json:
+        return {
+            "outcome_value": self.value,
+            "cost": dict(zip(arms, self.costs, strict=True)),
+            "conversion_cost": dict(zip(arms, self.conversion_costs, strict=True)),
+            "budget_per_row": self.budget_per_row,
+        }
+
+    @property
+    def has_costs(self) -> bool:
+        return any([*self.costs, *self.conversion_costs])
+
+    @property
+    def vary_by_row(self) -> bool:
+        return bool(self.columns) or any(self.conversion_costs)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns that hold prices, in the order of `read`."""
+        prices = self.value, *self.costs, *self.conversion_costs
+        return list(dict.fromkeys(price for price in prices if isinstance(price, str)))
+
+    def is_cost(self, column: str) -> bool:
+        return column in (*self.costs, *self.conversion_costs)
+
+    def read(self, cells: Cells) -> np.ndarray:
+        """Returns the price columns, `[N, C]`."""
+        prices = np.empty((len(cells), len(self.columns)))
+        for index, name in enumerate(self.columns):
+            kind = "cost" if self.is_cost(name) else "value"
+            try:
+                cells.find(name)
+            except UserError as error:
+                raise UserError(f"{error} It should hold each row's {kind}.") from None
+            prices[:, index] = cells.complete(name, cells.numbers(name).values, f"a {kind}")
+            if kind == "cost" and (odd := np.flatnonzero(prices[:, index] < 0)).size:
+                raise cells.fault(name, odd[0], "is negative, but a cost must be 0 or more")
+        return prices
+
+    def read_trial(self, trial: Trial) -> np.ndarray:
+        """Reads the prices of an experiment, and refuses any that record what then happened."""
+        prices = self.read(trial.cells)
+        suspects = {
+            "of the control": trial.arm == 0,
+            "where the outcome did not happen": trial.outcome == 0,
+        }
+        for name, values in zip(self.columns, prices.T, strict=True):
+            for where, rows in suspects.items():
+                require(
+                    values[rows].any() or not rows.any() or not values.any(),
+                    f"'{name}' is 0 in every row {where}, so it seems to record what happened. A "
+                    "cost or a value must be known for every row before the arm is chosen.",
+                )
+        return prices
+
+    def apply(self, gains: Tensor, outcomes: Tensor, prices: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns each arm's net gain and expected cost, `[N, K]`, from arrays or tensors.
+
+        Args:
+            gains: Each arm's gain over the control.
+            outcomes: The expected outcome under each arm.
+            prices: What `read` returns.
+        """
+        costs = self._look_up(self.costs, prices)
+        costs = costs + self._look_up(self.conversion_costs, prices) * outcomes
+        return self._look_up([self.value], prices) * gains - costs, costs
+
+    def on_average(self, prices: np.ndarray, rates: np.ndarray) -> Json:
+        """Returns the money of an average row, given the mean prices and each arm's outcome."""
+        costs = self.apply(0 * rates, rates, prices)[1]
+        value = float(self._look_up([self.value], prices)[0])
+        require(value != 0, f"--outcome_value: the mean of '{self.value}' is 0.")
+        return {
+            "costs": costs.tolist(),
+            "outcome_value": value,
+            "budget_per_row": self.budget_per_row,
+        }
+
+    def _look_up(self, wanted: Sequence[Price], prices: Tensor) -> Tensor:
+        fixed = np.array([0.0 if isinstance(price, str) else price for price in wanted])
+        picks = np.array([[1.0 * (name == price) for price in wanted] for name in self.columns])
+        return fixed + prices @ picks if picks.any() else fixed
+
+
+def has_binary_outcome(experiment: Json) -> bool:
+    """Only an outcome of 0 and 1 has a variance of mean * (1 - mean), short of a coincidence."""
+    mean, deviation = experiment["outcome_mean"], experiment["outcome_deviation"]
+    return bool(np.isclose(deviation**2, mean * (1 - mean), rtol=1e-6, atol=0))
+
+
+def asked_terms(arguments: Json, options: Options | None) -> Terms:
+    """Returns a stored network's terms, as changed by the flags of a later command."""
+    experiment = arguments["experiment"]
+    own = Terms.of(experiment)
+    if options is None:
+        return own
+    return own.changed_by(options, arguments["arms"], has_binary_outcome(experiment))
+
+
+def warn_if_gains_are_rough(record: Record, terms: Terms) -> None:
+    experiment = record.arguments["experiment"]
+    if record.network.endswith("RLiftNetwork") and (
+        terms.vary_by_row or terms != Terms.of(experiment)
+    ):
+        warn_once(
+            "RLift learns preferences at the mean costs and value that it was trained with. Its "
+            "gains are rough as amounts, so its decisions at other prices are rough too."
+        )
+
+
+def _per_arm(
+    known: Sequence[Price], given: Mapping[str, Any], arms: Sequence[str], flag: str
+) -> list[Price]:
+    costs = list(known)
+    for label, cost in given.items():
+        costs[find_arm(label, arms, flag)] = cost
+    require(
+        not costs[0], f"{flag}: the control costs nothing. Give the others' costs above its own."
+    )
+    return costs
