@@ -13,13 +13,16 @@ import tensorflow as tf
 import zoo
 from zoo.cli.main import main
 from zoo.exporting.servable import Servable
+from zoo.files import tables
 from zoo.problems.uplift import generator
+from zoo.problems.uplift.instances import TEST, Options
 from zoo.problems.uplift.judge import estimators
 from zoo.problems.uplift.learning import export, rlift
 from zoo.problems.uplift.learning.network import EffectNetwork, SparseRegression
 from zoo.problems.uplift.learning.policy import Batch
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.columns import Encoded
+from zoo.problems.uplift.readers.files import read_trial
 
 from helpers import ROOT
 
@@ -65,7 +68,8 @@ def test_the_planted_effects_are_found_and_reported(shop):
     assert policy["details"]["ranking"]["coupon"]["qini"] > 0.1
     page = Path(shop.name, "report.html").read_text()
     assert "Targeting beats the best single arm" in page
-    assert (page.count('src="data:image/png'), page.count("http")) == (3, 0)
+    assert page.count('src="data:image/png') == page.count("<img") == 4
+    assert "://" not in page
 
 
 def test_solve_keeps_the_rows_and_derives_the_arm_from_the_gains(shop, tmp_path, capsys):
@@ -138,7 +142,7 @@ def test_mistakes_in_solve(shop, tmp_path, refuses):
     given.assign(age="old").to_csv(wrong := tmp_path / "wrong.csv")
     assert "no column 'age'. The columns are" in refuses(*solve, f"--input={short}")
     assert "'old' is not a number" in refuses(*solve, f"--input={wrong}", f"--output={output}")
-    assert "is built into" in refuses(*solve, f"--input={CUSTOMERS}", "--budget_per_row=1")
+    assert "is built into" in refuses(*solve, f"--input={CUSTOMERS}", "--ignore=age")
     assert "Pass --input" in refuses("evaluate", f"--model={shop.name}")
     assert not output.exists()
 
@@ -168,13 +172,26 @@ def test_fine_tuning_keeps_the_columns_and_takes_a_new_budget(shop, tmp_path):
             train(tmp_path / "other", EXPERIMENT, init=shop, **change)
 
 
-def test_with_nothing_to_find_it_falls_back_within_the_budget_and_text_stays_text(tmp_path):
-    rng, rows, label = np.random.default_rng(0), 3000, "=<script>$x$"
+def one_arm_is_best(label):
+    rng, rows = np.random.default_rng(0), 3000
     arm = rng.choice(["a", label, "z"], rows)
     churn = rng.normal(size=rows) - (arm == label)
-    table = pd.DataFrame({"<i>": rng.normal(size=rows), "treatment": arm, "outcome": churn})
+    return pd.DataFrame({"<i>": rng.normal(size=rows), "treatment": arm, "outcome": churn})
+
+
+def test_with_nothing_to_find_everyone_gets_the_best_single_arm(tmp_path, no_export):
+    table = one_arm_is_best("b")
+    model = train(tmp_path, table, control="a", outcome_value=-1)
+    assert set(model.solve(table)["arm"]) == {"b"}
+    report = report_of(model)
+    assert (report["targets"], report["falls_back"], report["targeting_wins"]) == (False,) * 3
+    assert report["recommendation"].startswith("Give 'b' to everyone")
+
+
+def test_the_significance_fallback_keeps_the_budget_and_text_stays_text(tmp_path):
+    table = one_arm_is_best(label := "=<script>$x$")
     money = {"cost": {label: 0.2, "z": 0.2}, "budget_per_row": 0.1, "outcome_value": -1}
-    model = train(tmp_path / "run", table, control="a", **money)
+    model = train(tmp_path / "run", table, control="a", require_significance=True, **money)
     report = report_of(model)
     assert (report["targets"], report["targeting_wins"], report["best_single_arm"]) == (
         False,
@@ -182,7 +199,7 @@ def test_with_nothing_to_find_it_falls_back_within_the_budget_and_text_stays_tex
         label,
     )
     page = (tmp_path / "run" / "report.html").read_text()
-    assert "cannot support targeting" in page
+    assert "may target only on significant evidence" in page
     assert "<script>" not in page
     assert "<i>" not in page
 
@@ -221,12 +238,13 @@ def test_offers_is_learned_when_there_is_no_input(tmp_path, gin_file, least):
     assert zoo.evaluate(model, instances=3000)["targeting_wins"]
 
 
-def tiny(network, **arguments):
+def tiny(network, stacked=False, **arguments):
     experiment = {
+        "stacked": stacked,
         "costs": [0, 1],
         "shares": [0.5, 0.5],
         "outcome_value": 1.0,
-        "rows": 1e18,
+        "rows": 10**18,
         "outcome_mean": 0.0,
         "outcome_deviation": 1.0,
     }
@@ -251,6 +269,49 @@ def test_a_member_never_learns_from_its_own_fold():
     assert (moved > 0).tolist() == [True, True, False, True, True]
     model.towers.last_bias.assign(np.arange(10.0).reshape(5, 2, 1))
     assert model.held_out(batch.encoded, batch.fold)[1][0].numpy().tolist() == [0, 5]
+
+
+@pytest.mark.parametrize(("fold", "learners"), [(2, [0, 1, 3, 4, 5, 6]), (TEST, [5, 6])])
+def test_only_the_served_members_of_a_stack_learn_from_every_row(fold, learners):
+    model, batch = tiny(EffectNetwork, stacked=True)
+    ones = np.ones((4, 1), np.float32)
+    batch = batch._replace(fold=np.int32([fold] * 4), residual=ones, contrast=ones)
+    objective = SparseRegression(model)
+    with tf.GradientTape() as tape:
+        loss, _ = objective.loss(objective.prepare(batch)[0], 0.0)
+    gradient = tf.convert_to_tensor(tape.gradient(loss, model.towers.last_bias))
+    assert np.flatnonzero(np.abs(gradient).sum(axis=(1, 2))).tolist() == learners
+
+
+def test_the_test_rows_outcomes_shape_the_served_model_but_not_the_reported_one(shop, tmp_path):
+    table = pd.read_csv(EXPERIMENT)
+    trial = read_trial(tables.read_whole([tables.from_python(table)]), Options(**FLAGS))
+    table.loc[trial.folds() == TEST, "bought"] ^= 1
+    flipped = train(tmp_path, table, cost=COSTS, outcome_value=20, **FLAGS)
+    inputs = shop.network_inputs(CUSTOMERS)
+    served = [model.network(inputs).numpy() for model in (shop, flipped)]
+    reported = [model.network.before_refit()(inputs).numpy() for model in (shop, flipped)]
+    np.testing.assert_allclose(*reported, atol=1e-5)
+    assert np.abs(served[0] - served[1]).max() > 0.05
+
+
+def test_hundreds_of_categories_are_learned_and_exported(tmp_path):
+    rng, rows = np.random.default_rng(0), 12_000
+    store, arm = rng.integers(200, size=rows), rng.integers(2, size=rows)
+    effects = np.where(store % 2, 1, -1)
+    table = pd.DataFrame({"store": [f"Store {n}" for n in store], "treatment": arm})
+    model = train(tmp_path, table.assign(outcome=rng.normal(size=rows) + arm * effects), control=0)
+    answer = model.solve(table, method="export")
+    assert np.mean((answer["arm"] == "1") == (effects > 0)) > 0.97
+    np.testing.assert_allclose(answer["gain_1"], model.solve(table)["gain_1"], atol=1e-5)
+
+
+def test_a_model_without_a_stack_gains_one_when_it_is_fine_tuned(tmp_path, no_export):
+    old = zoo.load(ROOT / "testdata/runs/uplift")
+    tuned = train(tmp_path, EXPERIMENT, init=old, gin_param="Stage.steps=1")
+    assert (old.network.stack, report_of(tuned)["refitted"]) == (None, True)
+    gains = [model.solve(CUSTOMERS)["gain_coupon"] for model in (old, tuned)]
+    assert np.corrcoef(gains)[0, 1] > 0.8
 
 
 @pytest.mark.parametrize(

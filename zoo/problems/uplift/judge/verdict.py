@@ -30,20 +30,21 @@ def recommendation(report: Json, shares: Json, validation_counts: bool) -> str:
         shares: The share of the rows to which the policy gives each arm.
         validation_counts: Whether the lead on the validation rows was measured at these prices.
     """
-    single, lead = _single_arm(report), report["rows"][0]["against_best_rule"]
+    whom, lead = _single_arm(report), report["rows"][0]["against_best_rule"]
+    single = f"giving {whom}" if whom else "treating nobody"
     if report["uncovered"]:
         return "Test the model's choices in a randomised experiment before you rely on them."
     offers = [f"'{arm}' to {_share(shares[arm])}" for arm in report["arms"][1:] if shares[arm]]
     plan = f"Target with the model, which gives {_listed(offers) or 'nothing to any'} of the rows"
     if report["targeting_wins"]:
-        return f"{plan}: that gains {precisely(lead)} a row more than to {single}."
+        return f"{plan}: that gains {precisely(lead)} a row more than {single}."
     leads = [lead, *[report["validation_lead"]] * validation_counts]
     leans = sum(each["mean"] / each["margin"] ** 2 for each in leads if each["margin"]) > 0
     if report["targets"] and leans:
-        return f"{plan}: that is likely, but not proven, to gain more than to {single}."
-    if report["best_single_arm"] == report["arms"][0]:
+        return f"{plan}: that is likely, but not proven, to gain more than {single}."
+    if not whom:
         return "Treat nobody, since no offer was found to pay, for everyone or for a group."
-    return f"{single[0].upper()}{single[1:]}, since no way of targeting was found to do better."
+    return f"Give {whom}, since no way of targeting was found to do better."
 
 
 def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
@@ -121,9 +122,10 @@ def _on_targeting(report: Json) -> str:
 
 
 def _single_arm(report: Json) -> str:
+    """Says who gets which arm without targeting, or nothing if nobody is treated."""
     treated = _details(report, report["best_rule"])["treated"]
-    share = f"the {treated:.0%} that the budget allows, by lot" if treated < 1 else "everyone"
-    return f"give '{report['best_single_arm']}' to {share}" if treated else "treat nobody"
+    share = f"a random {_share(treated)} within the budget" if treated < 1 else "everyone"
+    return f"'{report['best_single_arm']}' to {share}" if treated else ""
 
 
 def _share(share: float) -> str:

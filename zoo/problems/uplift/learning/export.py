@@ -25,6 +25,7 @@ from zoo.problems.uplift.readers.columns import (
     Column,
     Encoded,
 )
+from zoo.problems.uplift.terms import has_binary_outcome
 
 _VALID = {NUMBER: "finite, or NaN", DATE: "a date such as 2024-01-31, or empty"}
 _ISO_DATE = r"(?s)[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([t ].*)?"
@@ -41,7 +42,8 @@ def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
     terms, priced = policy.terms, price_inputs(policy.columns, policy.terms)
     for key in priced:
         spec[key], example[key] = tf.TensorSpec([None], tf.float32, key), np.ones(3, np.float32)
-    gives_control = policy.experiment.get("stacked") or policy.has_own_terms
+    is_new = policy.experiment.get("stacked") or policy.has_own_terms
+    gives_control = is_new and has_binary_outcome(policy.experiment)
     if with_ticket:
         spec[TICKET] = tf.TensorSpec([None], tf.float64, TICKET)
         example[TICKET] = np.array([0.1, 0.5, 0.9])

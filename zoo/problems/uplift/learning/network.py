@@ -65,11 +65,12 @@ class Towers(NamedWeightsLayer):
 @gin.register(module="zoo.uplift")
 @keras.saving.register_keras_serializable(package="zoo")
 class EffectNetwork(UpliftPolicy):
-    """An ensemble whose members each have a tower for the control and one for each gain.
+    """An ensemble whose members each have a tower for each arm's gain.
 
     Member m never trains on fold m or on the test rows, so every training row is also a validation
     row. If `UpliftData.stacked` is set, a `Stack` adds linear paths to the towers, and two more
-    members learn from all rows. Those two are served, and the report scores the others.
+    members learn from all rows. Those two are served, and the report scores the others. Without
+    a stack, one more tower predicts the control's outcome.
 
     A tower is a linear term plus a two-layer network. Beside the features, that network sees
     soft steps in each graded one, whose places and steepness are learned: offers often work past
@@ -86,8 +87,8 @@ class EffectNetwork(UpliftPolicy):
         self.width, self.steps = width, steps
         size, graded = self.features.size, self.features.graded
         arms, stacked = len(self.arms), self.experiment.get("stacked")
-        members = MEMBERS if stacked else FOLDS
-        self.towers = Towers(members, arms, size, graded, width, steps, name="towers")
+        members, towers = (MEMBERS, arms - 1) if stacked else (FOLDS, arms)
+        self.towers = Towers(members, towers, size, graded, width, steps, name="towers")
         levels = [len(column.vocabulary) for column in split_by_kind(self.columns)[1]]
         rows = self.experiment["rows"]
         self.stack = Stack(self.features, levels, arms, rows, name="stack") if stacked else None
@@ -141,8 +142,8 @@ class EffectNetwork(UpliftPolicy):
             towers = tf.reduce_sum(weights[:, None] * self.members(encoded), axis=0)
             control, gains = towers[0] * unit + self.experiment["outcome_mean"], towers[1:]
         else:
-            controls, paths = self.paths(encoded, members)
-            control = tf.reduce_sum(weights * controls, axis=0) * unit
+            risk, paths = self.paths(encoded, members)
+            control = risk * unit
             paths = tf.reduce_sum(weights[:, None, None] * paths, axis=0)
             gains = self.stack.mix(paths, refitted=bool(members[0]))
         return control, tf.pad(tf.transpose(gains) * unit, [[0, 0], [1, 0]])
@@ -188,8 +189,7 @@ class SparseRegression(Objective):
         return error + fade * penalty, {"error": error / members, "penalty": penalty / members}
 
     def _r_errors(self, batch: Batch) -> Tensor:
-        control, paths = self.model.paths(batch.encoded, np.arange(MEMBERS))
-        towers = tf.concat([control[:, None], paths[:, -1]], axis=1)
+        towers = self.model.paths(batch.encoded, np.arange(MEMBERS))[1][:, -1]
         errors = (tf.transpose(batch.residual) - tf.transpose(batch.contrast) * towers) ** 2
         known = tf.cast(batch.fold != TEST, tf.float32) * (
             1 - tf.one_hot(batch.fold, FOLDS, axis=0)

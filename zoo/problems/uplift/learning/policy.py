@@ -13,7 +13,7 @@ from zoo.problems.uplift.learning import features
 from zoo.problems.uplift.readers.columns import Column, Encoded, split_by_kind
 from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers.allocation import Rule
-from zoo.problems.uplift.terms import Terms
+from zoo.problems.uplift.terms import Terms, has_binary_outcome
 
 
 class Batch(NamedTuple):
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     fold: Tensor
     residual: Tensor = ()
     contrast: Tensor = ()
-    """The two sides of each tower's R-loss, `[B, K]`, for a stacked network."""
+    """The two sides of each arm's R-loss, `[B, K - 1]`, for a stacked network."""
 
 
 class UpliftPolicy(Network):
@@ -162,6 +162,8 @@ class UpliftPolicy(Network):
     def target(self, encoded: Encoded, row_tickets: Tensor = None) -> Decided:
         """Returns the targeted arm at the mean prices, and the gains, without any fallback."""
         control, gains = self.estimates(encoded)
+        if has_binary_outcome(self.experiment):
+            control = tf.clip_by_value(control, 0, 1)
         arm = self.allocate(self.net(gains), self.targeting_rule, encoded, row_tickets)
         return Decided(arm, gains, control)
 

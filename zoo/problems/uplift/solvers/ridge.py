@@ -17,7 +17,7 @@ FREE = -1
 _GROUP_ROUNDS, _COLUMN_ROUNDS = 8, 5
 # In squared standard errors. It keeps a faint signal's ranking of the rows from vanishing.
 _LEAST_VARIANCE = 0.05
-_POISSON_ROUNDS = 5
+_POISSON_ROUNDS = 7
 
 
 class Design(NamedTuple):
@@ -84,8 +84,7 @@ def fit_log_linear(design: Design, target: np.ndarray) -> np.ndarray:
     ratio, logarithm = target / target.mean(), np.zeros(len(target))
     for _ in range(_POISSON_ROUNDS):
         expected = np.exp(logarithm)
-        # Steps are capped, since the first would overshoot a row far above the mean.
-        coefficients = fit(design, logarithm + np.minimum(ratio / expected - 1, 3), expected)
+        coefficients = fit(design, logarithm + ratio / expected - 1, expected)
         logarithm = design.predict(coefficients).clip(-10, 10)
     return coefficients
 

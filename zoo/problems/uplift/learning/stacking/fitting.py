@@ -6,6 +6,7 @@ is 1 - p for a treated row and -p for a control. The gain is then the function t
 (residual - contrast * gain)^2, whoever was more likely to be treated.
 """
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -17,7 +18,7 @@ from zoo.core.types import Tensor
 from zoo.problems.uplift.instances import FOLDS, TEST, Trial
 from zoo.problems.uplift.learning.calibration import in_passes
 from zoo.problems.uplift.learning.network import EffectNetwork
-from zoo.problems.uplift.learning.stacking.layer import MEMBERS, PATHS, Stack
+from zoo.problems.uplift.learning.stacking.layer import LOG_RISK_RANGE, MEMBERS, PATHS, Stack
 from zoo.problems.uplift.readers.columns import Encoded, split_by_kind
 from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers import ridge
@@ -25,8 +26,11 @@ from zoo.problems.uplift.solvers import ridge
 # The rows that are fitted on, times the width of what is held for each.
 _MOST_CELLS = 60_000_000
 _CENTRING_ROWS = 100_000
-# The prior deviation of a path's weight, around an equal share.
-_WEIGHT_DEVIATION = 0.4
+_LEAST_RISK = 0.02
+# The prior deviation of a path's weight around an equal share, and of the weights' sum around 1.
+_WEIGHT_DEVIATION = 0.3
+# A path that varies less than this, beside the liveliest, has no share.
+_FLAT = 0.02
 # The variance of an amount grows faster than its mean; that of a rare event, with it.
 _VARIANCE_POWER = {True: 1.0, False: 1.4}
 
@@ -45,9 +49,9 @@ class Stacking:
         ]
 
     def targets(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each tower's residual and contrast, `[N, K]`, in deviations of the outcome.
+        """Returns each arm's residual, in deviations of the outcome, and contrast; `[N, K - 1]`.
 
-        Both are 0 for a row of another arm. The control's tower learns the expected outcome.
+        Both are 0 for a row of another arm.
         """
         trial = self._trial
         assert trial.expected is not None
@@ -59,8 +63,7 @@ class Stacking:
         counts = balance * (given | given[:, :1])
         mixed = chance * expected + (1 - chance) * expected[:, :1]
         residual, contrast = counts * (trial.outcome[rows, None] - mixed), counts * (given - chance)
-        residual[:, 0], contrast[:, 0] = expected[:, 0], 1
-        return (residual / self._unit).astype(np.float32), contrast.astype(np.float32)
+        return (residual[:, 1:] / self._unit).astype(np.float32), contrast[:, 1:].astype(np.float32)
 
     def initialize(self, start: EffectNetwork | None) -> None:
         """Fits the linear paths. If `start` has them too, only their change is fitted."""
@@ -71,45 +74,40 @@ class Stacking:
         levels = [len(column.vocabulary) for column in split_by_kind(model.columns)[1]]
         design = ridge.Design(basis, stack.groups, encoded.codes, levels)
         residual, contrast = self.targets(rows)
-        counts = np.count_nonzero(contrast, axis=0)
-        noise = np.sqrt((residual**2).sum(axis=0) / counts)
-        stack.noise.assign(np.r_[noise[1:].mean(), noise[1:]])
-        stack.information.assign(np.mean(contrast**2, axis=0))
 
-        if start is not None and start.stack is not None:
-            for name in ("linear", "log_risk", "mean_risk"):
-                getattr(stack, name).assign(getattr(start.stack, name))
-        elif self._trial.outcome.min() >= 0:
-            expected = np.maximum(residual[:, 0], 0.02 * self._trial.outcome.mean() / self._unit)
-            known = np.flatnonzero(fold != TEST)
-            stack.log_risk.assign(ridge.fit_log_linear(design.take(known), expected[known]))
-            stack.mean_risk.assign(expected[known].mean())
-        risk = stack.mean_risk.numpy() * np.exp(design.predict(stack.log_risk.numpy()).clip(-6, 6))
-
-        linear = stack.linear.numpy()
+        risk = self._fit_risk(design, rows)
+        linear = (start.stack if start and start.stack else stack).linear.numpy()
         power = _VARIANCE_POWER[self._trial.is_binary]
         paths = [(1.0, 1.0), *([(risk, risk**power)] if risk.any() else [])]
-        for path, (factor, variance) in enumerate(paths):
-            for arm in range(1, arms):
-                slope = contrast[:, arm] * factor
-                target = np.divide(residual[:, arm], slope, out=0 * slope, where=slope != 0)
-                for member in range(FOLDS + 1):
-                    known = linear[member, path, arm - 1]
-                    weights = _trains(member, fold) * slope**2 / variance
-                    if weights.any():
-                        known += ridge.fit(design, target - design.predict(known), weights)
+        for (path, (factor, variance)), arm in itertools.product(enumerate(paths), range(arms - 1)):
+            slope = contrast[:, arm] * factor
+            target = np.divide(residual[:, arm], slope, out=0 * slope, where=slope != 0)
+            for member, known in enumerate(linear[: FOLDS + 1, path, arm]):
+                if (weights := _trains(member, fold) * slope**2 / variance).any():
+                    known += ridge.fit(design, target - design.predict(known), weights)
         linear[FOLDS + 1 :] = linear[FOLDS]
         stack.linear.assign(linear)
-        self._start_towers(start, rows, risk)
+
+        # The penalties of the reported members must not depend on the test rows either.
+        known = np.flatnonzero(fold != TEST)
+        residual, contrast, design = residual[known], contrast[known], design.take(known)
+        additive = np.column_stack(list(map(design.predict, linear[:FOLDS, 0].mean(axis=0))))
+        squares = ((residual - contrast * additive) ** 2).sum(axis=0)
+        stack.noise.assign(np.sqrt(squares / np.count_nonzero(contrast, axis=0)) + 1e-6)
+        stack.information.assign(np.mean(contrast**2, axis=0))
+        self._start_towers(start, _mean_gain(residual, contrast))
 
     def validation(self, rows: np.ndarray, in_parts: Callable[..., np.ndarray]) -> Validation:
-        """Scores the towers alone, since nothing else changes while they train."""
-        residual, contrast = (part[:, 1:] for part in self.targets(rows))
-        unexplained = (residual**2).sum(axis=1)
+        """Scores the paths on rows that they left out, at the weights that they would then get."""
+        residual, contrast = self.targets(rows)
+        fold, left = self._fold[rows], residual - contrast * _mean_gain(residual, contrast)
+        unexplained = (left**2).sum(axis=1)
 
         def measure() -> np.ndarray:
-            error = ((residual - contrast * self._out_of_fold(rows)[:, -1]) ** 2).sum(axis=1)
-            return in_parts(100 * (unexplained - error) / (unexplained.mean() or 1.0))
+            slopes = _slopes(self._out_of_fold(rows), contrast, fold)
+            fitted = (slopes * _weights(slopes, left, contrast)).sum(axis=1)
+            gained = unexplained - ((left - fitted) ** 2).sum(axis=1)
+            return in_parts(100 * gained / (unexplained.mean() or 1.0))
 
         return Validation("% of residual variance explained", measure, higher_is_better=True)
 
@@ -121,20 +119,18 @@ class Stacking:
         """
         stack, arms = self._stack, len(self._trial.labels)
         rows = self._rows(_MOST_CELLS // (len(PATHS) * arms))
-        residual, contrast = (part[:, 1:] for part in self.targets(rows))
+        residual, contrast = self.targets(rows)
         known = self._fold[rows] != TEST
-        paths, fold = self._out_of_fold(rows[known]), self._fold[rows[known]]
-        weights = [
-            _weigh(paths[..., arm], residual[known, arm], contrast[known, arm], fold)
-            for arm in range(arms - 1)
-        ]
-        stack.path_weights.assign(np.transpose(weights))
+        slopes = _slopes(self._out_of_fold(rows[known]), contrast[known], self._fold[rows[known]])
+        left = residual[known] - contrast[known] * _mean_gain(residual[known], contrast[known])
+        weights = _weights(slopes, left, contrast[known])
+        stack.path_weights.assign(weights)
 
         intercepts = []
         for mean_paths, seen in zip(self._mean_paths, (known, known | True), strict=True):
             overall = _mean_gain(residual[seen], contrast[seen])
             few = np.flatnonzero(seen)[:: 1 + seen.sum() // _CENTRING_ROWS]
-            mixed = (mean_paths(self._encoded.take(rows[few])) * np.transpose(weights)).sum(axis=1)
+            mixed = (mean_paths(self._encoded.take(rows[few])) * weights).sum(axis=1)
             intercepts.append(overall - _mean_gain(contrast[few] * mixed, contrast[few]))
         stack.intercepts.assign(np.array(intercepts))
 
@@ -144,23 +140,28 @@ class Stacking:
         picks = np.linspace(0, len(tickets) - 1, sample.shape[0]).astype(int)
         sample.assign(np.column_stack([tickets, shown.control, shown.gains[:, 1:]])[picks])
 
-    def _start_towers(
-        self, start: EffectNetwork | None, rows: np.ndarray, risk: np.ndarray
-    ) -> None:
+    def _fit_risk(self, design: ridge.Design, rows: np.ndarray) -> np.ndarray:
+        """Fits the outcome without treatment to the nuisance model's, unless it can be negative."""
+        trial, known = self._trial, np.flatnonzero(self._fold[rows] != TEST)
+        assert trial.expected is not None
+        if trial.outcome.min() < 0:
+            return np.zeros(len(rows))
+        least = _LEAST_RISK * (trial.outcome[rows[known]].mean() or 1.0)
+        expected = np.maximum(trial.expected[rows[known], 0], least) / self._unit
+        log_risk = ridge.fit_log_linear(design.take(known), expected)
+        self._stack.log_risk.assign(log_risk)
+        self._stack.mean_risk.assign(expected.mean())
+        bounded = design.predict(log_risk).clip(-LOG_RISK_RANGE, LOG_RISK_RANGE)
+        return np.asarray(expected.mean() * np.exp(bounded))
+
+    def _start_towers(self, start: EffectNetwork | None, mean_gains: np.ndarray) -> None:
         towers = self._model.towers
-        if start is None or start.stack is None:
-            known = self._fold[rows] != TEST
-            residual, contrast = self.targets(rows[known])
-            residual[:, 0] -= risk[known]
-            means = _mean_gain(residual, contrast)
-            towers.last_bias.assign(np.tile(means[:, None], (MEMBERS, 1, 1)))
-        if start is not None:
-            # A network without a stack has no members for all rows, and another control tower.
-            first = int(start.stack is None)
-            for own, theirs in zip(towers.weights, start.towers.weights, strict=True):
-                values = own.numpy()
-                values[:, first:] = np.resize(theirs.numpy(), values.shape)[:, first:]
-                own.assign(values)
+        if start is None:
+            towers.last_bias.assign(np.tile(mean_gains[:, None], (MEMBERS, 1, 1)))
+            return
+        # A network without a stack has a tower for the control, and no members for all rows.
+        for own, theirs in zip(towers.weights, start.towers.weights, strict=True):
+            own.assign(np.resize(theirs.numpy()[:, -len(mean_gains) :], own.shape))
 
     def _rows(self, most: int) -> np.ndarray:
         return np.sort(self._order[:most])
@@ -197,17 +198,25 @@ def _mean_gain(residual: np.ndarray, contrast: np.ndarray) -> np.ndarray:
     return np.asarray(sums[0] / np.maximum(sums[1], 1e-12))
 
 
-def _weigh(
-    paths: np.ndarray, residual: np.ndarray, contrast: np.ndarray, fold: np.ndarray
-) -> np.ndarray:
-    """Returns the most probable weights of 0 or more for one arm's paths `[N, paths]`."""
-    slopes = contrast[:, None] * paths.astype(float)
+def _slopes(paths: np.ndarray, contrast: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """Returns what each path adds to the residual beyond a constant gain, `[N, paths, K - 1]`."""
+    slopes = contrast[:, None] * paths
     # Each fold is centred, since a member's mean errs in the opposite direction to its fold's.
     for member in np.unique(fold):
         own = fold == member
         slopes[own] -= contrast[own, None] * _mean_gain(slopes[own], contrast[own, None])
-    is_used = np.abs(paths).max(axis=0) > 0
-    noise = np.sqrt(np.mean(residual[contrast != 0] ** 2)) + 1e-9
-    prior = np.eye(len(PATHS)) / _WEIGHT_DEVIATION
-    even = prior @ is_used / max(is_used.sum(), 1)
-    return np.asarray(optimize.nnls(np.r_[slopes / noise, prior], np.r_[residual / noise, even])[0])
+    return np.asarray(slopes)
+
+
+def _weights(slopes: np.ndarray, left: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    """Returns the most probable weights of 0 or more, `[paths, K - 1]`, for explaining `left`."""
+    found = []
+    for arm, rows in enumerate(contrast.T != 0):
+        own, target = slopes[rows, :, arm].astype(float), left[rows, arm]
+        spreads = own.std(axis=0)
+        varies = spreads > _FLAT * spreads.max()
+        noise = optimize.nnls(own, target)[1] / np.sqrt(len(target)) + 1e-6
+        prior = np.r_[np.eye(len(PATHS)), [varies]] / _WEIGHT_DEVIATION
+        even = prior @ varies / max(varies.sum(), 1)
+        found.append(optimize.nnls(np.r_[own / noise, prior], np.r_[target / noise, even])[0])
+    return np.transpose(found)

@@ -20,7 +20,7 @@ MEMBERS = FOLDS + 2
 
 _KNOTS = (-0.8, 0.0, 0.8)
 _MOST_BENT_FEATURES = 100
-_LOG_RISK_RANGE = 6.0
+LOG_RISK_RANGE = 6.0
 _SAMPLE_ROWS = 20_000
 
 
@@ -54,8 +54,8 @@ class Stack(NamedWeightsLayer):
         self.intercepts = weight("intercepts", 2, arms - 1)
         self.rule_before_refit = weight("rule_before_refit", len(Rule._fields), dtype="float64")
         # The noise in each tower's loss, and what one row tells about it. They scale the penalties.
-        self.noise = weight("noise", arms, value=1)
-        self.information = weight("information", arms, value=1)
+        self.noise = weight("noise", arms - 1, value=1)
+        self.information = weight("information", arms - 1, value=1)
         # Some training rows' ticket, control outcome and gains, for fitting another budget later.
         self.sample = weight("sample", min(rows, _SAMPLE_ROWS), arms + 1)
         self.built = True
@@ -66,23 +66,21 @@ class Stack(NamedWeightsLayer):
         return tf.concat([tf.ones([tf.shape(x)[0], 1]), x[:, : self._plain], *bends], axis=1)
 
     def call(self, x: Tensor, codes: Tensor, towers: Tensor, members: Tensor) -> Tensor:
-        """Returns the control's outcome `[M, B]` and each path's gains `[M, paths, K - 1, B]`.
+        """Returns the control's outcome `[B]` and each path's gains `[M, paths, K - 1, B]`.
 
         Args:
             x: The standardised features.
             codes: The categories.
-            towers: The outputs of these members' towers, `[M, K, B]`.
+            towers: The outputs of these members' towers, `[M, K - 1, B]`.
             members: The members' indices.
         """
         basis = self.basis(x)
         log_risk = sum(self._terms(self.log_risk.value, basis, codes))
-        risk = self.mean_risk * tf.exp(
-            tf.clip_by_value(log_risk, -_LOG_RISK_RANGE, _LOG_RISK_RANGE)
-        )
+        risk = self.mean_risk * tf.exp(tf.clip_by_value(log_risk, -LOG_RISK_RANGE, LOG_RISK_RANGE))
         dense, embedded = self._terms(tf.gather(self.linear.value, members), basis, codes)
         additive, relative = tf.unstack(dense + embedded, axis=1)
-        paths = additive, risk * relative, towers[:, 1:] + embedded[:, 0]
-        return risk + towers[:, 0], tf.stack(paths, axis=1)
+        paths = additive, risk * relative, towers + embedded[:, 0]
+        return risk, tf.stack(paths, axis=1)
 
     def mix(self, paths: Tensor, refitted: bool) -> Tensor:
         """Weighs the paths `[paths, K - 1, B]` into one gain for each arm."""

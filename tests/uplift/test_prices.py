@@ -1,0 +1,190 @@
+"""Costs, values, budgets and limits, at train, solve and export."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import zoo
+from zoo.cli.main import main
+from zoo.exporting.servable import Servable
+
+from helpers import ROOT
+
+pytestmark = pytest.mark.slow
+
+EXPERIMENT = ROOT / "testdata/uplift/experiment.csv"
+FLAGS = {"treatment": "offer", "control": "none", "outcome": "bought"}
+COSTS = {"none": 0, "call": 4, "coupon": 2}
+
+
+@pytest.fixture(scope="module")
+def people():
+    table, rng = pd.read_csv(EXPERIMENT), np.random.default_rng(0)
+    prices = rng.uniform([[0], [5]], [[12], [40]], (2, len(table))).round(2)
+    return table.assign(**{"call cost": prices[0], "margin": prices[1]})
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prices") / "shop"
+    money = {"cost": COSTS, "outcome_value": 20}
+    return zoo.train("uplift/quick", input=EXPERIMENT, run_dir=folder, **FLAGS, **money)
+
+
+def best_arms(answer, value, costs):
+    net = {arm: value * answer[f"gain_{arm}"].astype(float) - cost for arm, cost in costs.items()}
+    return pd.DataFrame(net).idxmax(axis=1).tolist()
+
+
+def ask(export, people, **prices):
+    request = {
+        "age": people["age"].to_numpy(),
+        "past_spend": people["past spend"].to_numpy(),
+        "region": people["region"].fillna("").to_numpy(object),
+        "joined": people["joined"].to_numpy(object),
+    }
+    reply = pd.DataFrame(Servable(export).predict("serving_default", request | prices))
+    return reply.assign(
+        arm=reply["arm"].str.decode("utf8"), status=reply["status"].str.decode("utf8")
+    )
+
+
+@pytest.mark.parametrize("method", ["best", "export", "targeted", "t_learner"])
+def test_solve_takes_new_prices_and_an_arm_that_is_not_named_keeps_its_cost(shop, people, method):
+    answer = shop.solve(people, method=method, cost="call=call cost", outcome_value="margin")
+    costs = COSTS | {"call": people["call cost"]}
+    assert answer["arm"].tolist() == best_arms(answer, people["margin"], costs)
+    before = shop.solve(people, method=method)
+    assert answer["gain_call"].equals(before["gain_call"])
+    assert not answer["arm"].equals(before["arm"])
+
+
+def test_limits_are_met_exactly(shop, people):
+    def arms(**limits):
+        return shop.solve(people, **limits)["arm"]
+
+    assert arms(total_budget=501).map(COSTS).sum() == 500
+    assert arms(budget_per_row=0.5).map(COSTS).sum() == 1200
+    assert (arms(capacity={"call": 7}) == "call").sum() == 7
+    counts = arms(top=300, capacity=["coupon=200"], total_budget=800).value_counts()
+    assert (counts["coupon"], counts["call"]) == (200, 100)
+    answer = shop.solve(people, top=50)
+    best = np.maximum(20 * answer["gain_call"] - 4, 20 * answer["gain_coupon"] - 2)
+    assert best[answer["arm"] != "none"].min() >= best[answer["arm"] == "none"].max() - 1e-5
+
+
+def test_limits_span_the_chunks_of_a_long_file(shop, people, tmp_path):
+    pd.concat([people] * 40).to_csv(path := tmp_path / "long.csv", index=False)
+    flags = [f"--input={path}", f"--output={tmp_path / 'out.csv'}", "--top=1001"]
+    assert main(["solve", f"--model={shop.name}", *flags]) == 0
+    answer = pd.read_csv(tmp_path / "out.csv")
+    assert (answer["arm"] != "none").sum() == 1001
+    np.testing.assert_allclose(answer["gain_call"][-2400:], answer["gain_call"][:2400], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--top=2401"], "has 2,400 rows"),
+        (["--top=30", "--capacity=call=5", "--capacity=coupon=5"], "capacities add up to 10"),
+        (["--top=30", "--total_budget=59"], "costs at least 60"),
+        (["--total_budget=-1"], "total_budget must be a number of at least 0"),
+        (["--capacity=none=5"], "'none' is the control"),
+        (["--capacity=visit=5"], "there is no arm 'visit'"),
+        (["--top=5", "--method=all_call"], "needs a --method that estimates gains"),
+        (["--top=5", f"--input={EXPERIMENT}"], "Join the inputs into one table"),
+        (["--cost=call=age"], "column 'age': '' is not a cost"),
+        (["--outcome_value=region"], "data row 1, column 'region': 'North' is not a value"),
+    ],
+)
+def test_what_cannot_be_met_is_refused(shop, refuses, flags, message):
+    assert message in refuses("solve", f"--model={shop.name}", f"--input={EXPERIMENT}", *flags)
+
+
+def test_limits_that_waste_money_or_treat_nobody_are_warned_of(shop, people, caplog):
+    shop.solve(people, top=2400)
+    shop.solve(people, total_budget=1)
+    assert "expected to cost more than they gain" in caplog.text
+    assert "the cheapest offer costs 2" in caplog.text
+    with pytest.raises(zoo.UserError, match=r"row 1, column 'fee': '-1' is negative"):
+        shop.solve(people.assign(fee=-1), cost={"call": "fee"})
+
+
+def test_an_export_takes_a_new_budget_and_leaves_the_run_as_it_was(shop, people, tmp_path):
+    before = shop.solve(people)
+    flags = [f"--model={shop.name}", f"--export_dir={tmp_path}", "--cost=call=3"]
+    assert main(["export", *flags, "--budget_per_row=0.5"]) == 0
+    served = ask(tmp_path / "1", people)["arm"]
+    assert 0.42 < served.map(COSTS | {"call": 3}).mean() <= 0.5
+    assert zoo.load(tmp_path).solve(people)["arm"].tolist() == served.tolist()
+    assert zoo.load(shop.name).solve(people).equals(before)
+    assert not (tmp_path / "1/assets.extra/evaluation.json").exists()
+    unlimited = zoo.load(tmp_path).solve(people, budget_per_row=np.inf)
+    assert unlimited["arm"].tolist() == best_arms(before, 20, COSTS | {"call": 3})
+
+
+def test_an_export_takes_price_columns_and_a_cost_on_conversion(shop, people, tmp_path):
+    money = {"cost": {"call": "call cost"}, "conversion_cost": {"coupon": 9}}
+    export = zoo.export(shop, tmp_path, **money)
+    reply = ask(export, people, call_cost=people["call cost"].to_numpy())
+    rate = (reply["control_outcome"] + reply["gain_coupon"]).clip(0, 1)
+    assert rate.mean() == pytest.approx(
+        people.query("offer == 'coupon'")["bought"].mean(), abs=0.03
+    )
+    costs = {"none": 0, "call": people["call cost"], "coupon": 2 + 9 * rate}
+    assert reply["arm"].tolist() == best_arms(reply, 20, costs)
+    assert reply["arm"].tolist() == shop.solve(people, **money)["arm"].tolist()
+    faulty = ask(export, people[:3], call_cost=np.array([np.nan, -1, 1]))
+    assert faulty["status"].tolist() == [*["call_cost must be a cost of 0 or more"] * 2, "ok"]
+
+
+def test_what_an_export_cannot_honour_is_refused(shop, tmp_path, refuses):
+    def refusal(model, *flags):
+        return refuses("export", f"--model={model}", f"--export_dir={tmp_path}", *flags)
+
+    assert "decides one row at a time" in refusal(shop.name, "--top=5")
+    assert "--outcome does not change an export" in refusal(shop.name, "--outcome=age")
+    assert "Pass --input" in refusal(shop.name, "--cost=call=fee", "--budget_per_row=1")
+    assert "does not change an export of routing" in refusal("routing", "--vehicles=3")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_released_run_takes_a_new_budget_from_typical_customers(people, tmp_path):
+    old = ROOT / "testdata/runs/uplift"
+    with pytest.raises(zoo.UserError, match="Pass --input"):
+        zoo.export(old, tmp_path, budget_per_row=0.02)
+    served = ask(zoo.export(old, tmp_path, budget_per_row=0.02, input=people), people)["arm"]
+    assert 0.016 < served.map({"none": 0, "coupon": 0.1, "call": 0.2}).mean() <= 0.02
+
+
+def test_training_with_prices_that_vary_by_row(people, tmp_path):
+    money = {"cost": {"call": "call cost"}, "conversion_cost": {"coupon": 4}}
+    money |= {"outcome_value": "margin", "budget_per_row": 1}
+    model = zoo.train("uplift/quick", input=people, run_dir=tmp_path / "run", **FLAGS, **money)
+    report = json.loads(Path(model.name, "evaluation.json").read_text())
+    rows = {row["method"]: row for row in report["rows"]}
+    assert report["targeting_wins"]
+    assert rows["export"]["score"] == rows["policy"]["score"]
+    assert rows["policy"]["details"]["spend"] == pytest.approx(1, abs=0.3)
+    assert rows["all_coupon"]["details"]["spend"] == pytest.approx(4 * 0.305, abs=0.3)
+    assert model.solve(people)["arm"].equals(model.solve(people, method="export")["arm"])
+
+    paid = people.assign(**{"call cost": 4.0 * (people["offer"] == "call")})
+    with pytest.raises(zoo.UserError, match="'call cost' is 0 in every row of the control"):
+        zoo.train("uplift/quick", input=paid, run_dir=tmp_path / "paid", **FLAGS, **money)
+    amounts = people.assign(bought=people["bought"] * 2.5)
+    with pytest.raises(zoo.UserError, match="--conversion_cost needs an outcome of 0/1"):
+        zoo.train("uplift/quick", input=amounts, run_dir=tmp_path / "sums", **FLAGS, **money)
+
+
+def test_evaluate_scores_every_method_at_new_prices(shop):
+    plain, dear = (zoo.evaluate(shop, input=EXPERIMENT, cost={"call": c}) for c in (4, 50))
+    before, after = ({row["method"]: row for row in each["rows"]} for each in (plain, dear))
+    assert after["all_call"]["score"]["mean"] == pytest.approx(
+        before["all_call"]["score"]["mean"] - 46
+    )
+    assert after["policy"]["details"]["shares"]["call"] == 0
+    assert after["t_learner"]["details"]["shares"]["call"] == 0
