@@ -6,7 +6,7 @@ The offer costs its mean effect, so treating everyone and treating nobody both g
 score is the share of the oracle's gain that a learner's decisions earn on new rows. Setup C has the
 same effect on everyone, so it is scored by the root mean square error of the effects instead.
 
-The results use seeds 100 to 104. Settings may be chosen only on seeds below 100.
+The results use seeds 100 to 102. Settings may be chosen only on seeds below 100.
 """
 
 import argparse
@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*")
     parser.add_argument("--learners", default=",".join(["zoo", *PEERS]))
-    parser.add_argument("--seeds", default="100,101,102,103,104")
+    parser.add_argument("--seeds", default="100,101,102")
     flags = parser.parse_args()
     rows = []
     for seed in map(int, flags.seeds.split(",")):

@@ -30,6 +30,7 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 
 
 _PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_SHORT_DATE = re.compile(r"\d\d[-/]\d\d[-/]\d\d")
 _ODD_SPACE = r"[\x{a0}\x{202f}\x{2009}]"
 _TIDYING = (
     (_ODD_SPACE, " "),
@@ -124,14 +125,15 @@ class Cells:
             return _finite(column.to_numpy() / np.timedelta64(1, "s"))
         if _is_numeric(column.type):
             return _finite(_floats(column))
-        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
-        cells = pc.if_else(pc.is_in(cells, pa.array(_NUMBER_GAPS)), None, cells)
+        cells = self.strings(name)
         stated = "." if self._has_points(name) else self.locale.decimal
-        if stated == ".":
-            try:
-                return _finite(cells.cast(pa.float64()).to_numpy())
-            except pa.ArrowInvalid:
-                pass
+        # Most columns need no tidying, which takes longer than parsing them.
+        if stated == "." and (plain := _cast(pc.if_else(pc.equal(cells, ""), None, cells))):
+            return plain
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+        cells = pc.if_else(pc.is_in(cells, pa.array(_NUMBER_GAPS)), None, cells)
+        if stated == "." and (plain := _cast(cells)):
+            return plain
         encoded = cells.combine_chunks().dictionary_encode()
         codes = encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
         readings = {mark: np.append(_read_numbers(encoded.dictionary, mark), 0) for mark in ".,"}
@@ -162,9 +164,11 @@ class Cells:
 
         `order` is the fallback when neither the cells nor the locale determine the date order.
         """
-        cells = pc.replace_substring_regex(self._date_texts(name), dates.TIME_OF_DAY, "")
-        encoded = cells.combine_chunks().dictionary_encode()
-        texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        distinct = self.strings(name).combine_chunks().dictionary_encode()
+        cells = pc.replace_substring_regex(_date_texts(distinct.dictionary), dates.TIME_OF_DAY, "")
+        encoded = cells.dictionary_encode()
+        texts = encoded.dictionary.to_pylist()
+        codes = encoded.indices.take(distinct.indices).to_numpy()
         stated = self.locale.date_order
         # Dates with dots are read day first, unless the user says otherwise.
         spelled = [text.replace(".", "/") for text in texts] if stated == "mdy" else texts
@@ -188,7 +192,7 @@ class Cells:
 
     def moments(self, name: str) -> Parsed:
         """Parses timestamps or times of day, as seconds since the start of the first day."""
-        texts = self._date_texts(name).to_pylist()
+        texts = _date_texts(self.strings(name)).to_pylist()
         seconds = np.array([dates.to_seconds_of_day(text) for text in texts])
         is_bare = np.array(list(map(dates.is_bare_time, texts)))
         if is_bare.mean() > 0.5:
@@ -222,12 +226,6 @@ class Cells:
 
     def _has_points(self, name: str) -> bool:
         return self.rows.field(self.find(name)).metadata == _POINTS
-
-    def _date_texts(self, name: str) -> pa.ChunkedArray:
-        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.strings(name)))
-        cells = pc.replace_substring_regex(cells, _ODD_SPACE, " ")
-        cells = pc.replace_substring_regex(cells, dates.CTIME, r"\1 \4 \2\3\5")
-        return pc.replace_substring_regex(cells, dates.WEB_LOG, r"\1 \2")
 
     def _settle(
         self,
@@ -304,6 +302,14 @@ def _floats(numbers: pa.ChunkedArray) -> np.ndarray:
     return numbers.cast(pa.float64(), safe=False).to_numpy()
 
 
+def _cast(cells: pa.ChunkedArray) -> Parsed | None:
+    """Parses cells in Python's number syntax, or returns None if any is not."""
+    try:
+        return _finite(cells.cast(pa.float64()).to_numpy())
+    except pa.ArrowInvalid:
+        return None
+
+
 def _read_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
     percent = pc.ends_with(cells, "%").to_numpy(zero_copy_only=False)
     values = _plain_numbers(cells, decimal).cast(pa.float64())
@@ -321,6 +327,13 @@ def _plain_numbers(cells: pa.Array, decimal: str) -> pa.Array:
     return pc.replace_substring(cells, decimal, ".")
 
 
+def _date_texts(cells: pa.Array) -> pa.Array:
+    cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    cells = pc.replace_substring_regex(cells, _ODD_SPACE, " ")
+    cells = pc.replace_substring_regex(cells, dates.CTIME, r"\1 \4 \2\3\5")
+    return pc.replace_substring_regex(cells, dates.WEB_LOG, r"\1 \2")
+
+
 def _differ(readings: list[np.ndarray]) -> np.ndarray:
     """Returns a mask of the cells on which the readings disagree."""
     values = np.nan_to_num(readings, nan=np.inf, posinf=np.inf)
@@ -329,7 +342,7 @@ def _differ(readings: list[np.ndarray]) -> np.ndarray:
 
 def _lie_closer(texts: list[str], days: np.ndarray, other_days: np.ndarray) -> bool:
     """Returns True if dates like 25/03/04 span far less time in `days` than in `other_days`."""
-    short = [n for n, text in enumerate(texts) if re.fullmatch(r"\d\d[-/]\d\d[-/]\d\d", text)]
+    short = [n for n, text in enumerate(texts) if _SHORT_DATE.fullmatch(text)]
     return len(short) > 1 and bool(3 * np.ptp(days[short]) < np.ptp(other_days[short]))
 
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent import futures
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from zoo.errors import require
 from zoo.files import atomic
 from zoo.files.tables.cells import Cells, Locale
 
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_FORMULA = r"^\s*([=@]|[-+][\d.]*[^\d.])|^[\t\r]"
 _HARMLESS = r"^\s*[-+]?[$€£]?[\d.,' ]*([eE][-+]?\d+)? ?[%€]?$"
 _EXCEL_ROWS = 1_048_575
 
@@ -45,15 +46,26 @@ def write_table(chunks: Iterator[pa.Table], path: Path | None) -> None:
 
 def _write_delimited(chunks: Iterator[pa.Table], name: str, path: Path) -> None:
     separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-    with gzip.open(path, "wb", 3) if name.endswith(".gz") else path.open("wb") as file:
-        for index, chunk in enumerate(chunks):
-            names = _defused(pa.array(chunk.column_names)).to_pylist()
-            columns = [_defused(column) for column in _numbers_or_text(chunk)]
-            # Given an empty batch, even among others, pyarrow 27 writes stale memory.
-            rows = pa.table(columns, names=names).combine_chunks()
-            if len(rows) or not index:
-                options = arrow_csv.WriteOptions(include_header=not index, delimiter=separator)
-                arrow_csv.write_csv(rows, file, options)
+
+    def write(chunk: pa.Table, is_first: bool) -> None:
+        names = _defused(pa.array(chunk.column_names)).to_pylist()
+        columns = [_defused(column) for column in _numbers_or_text(chunk)]
+        # Given an empty batch, even among others, pyarrow 27 writes stale memory.
+        rows = pa.table(columns, names=names).combine_chunks()
+        if len(rows) or is_first:
+            options = arrow_csv.WriteOptions(include_header=is_first, delimiter=separator)
+            arrow_csv.write_csv(rows, file, options)
+
+    # Each chunk is written while the next is computed.
+    with (
+        gzip.open(path, "wb", 3) if name.endswith(".gz") else path.open("wb") as file,
+        futures.ThreadPoolExecutor(1) as thread,
+    ):
+        written = thread.submit(write, next(chunks), True)
+        for chunk in chunks:
+            written.result()
+            written = thread.submit(write, chunk, False)
+        written.result()
 
 
 def _defused(cells: pa.Array) -> pa.Array:
@@ -61,7 +73,7 @@ def _defused(cells: pa.Array) -> pa.Array:
     if not pa.types.is_string(cells.type):
         return cells
     risky = pc.match_substring_regex(cells, _FORMULA)
-    if not pc.any(risky).as_py():
+    if pc.all(pc.match_substring_regex(cells.filter(risky), _HARMLESS), min_count=0).as_py():
         return cells
     risky = pc.and_not(risky, pc.match_substring_regex(cells, _HARMLESS))
     return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)

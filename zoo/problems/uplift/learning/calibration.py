@@ -17,7 +17,7 @@ from zoo.problems.uplift.solvers import allocation
 from zoo.problems.uplift.terms import Terms
 
 # Limits memory per pass, since the network's activations are thousands of times wider than a row.
-_FEATURES_PER_PASS = 16_384
+_FEATURES_PER_PASS = 65_536
 # Below this, rounding would lose the order of the rows.
 _LEAST_SHRINKAGE = 0.01
 
