@@ -1,22 +1,26 @@
 """Whether intervals cover the truth, and whether the verdict stays quiet with nothing to find.
 
-python -m benchmarks.uplift.honesty [coverage] [verdicts]
+python -m benchmarks.uplift.honesty [coverage] [verdicts] [observational]
 """
 
+import itertools
 import json
 import tempfile
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 
 import zoo
 from benchmarks.data import chosen
+from benchmarks.uplift.cases import make_case
 from zoo.core.types import Json
 from zoo.evaluation.statistics import estimate
 from zoo.problems.uplift.generator import generate_offers
 from zoo.problems.uplift.judge import estimators
 
 SHARES = np.array([0.4, 0.3, 0.2, 0.1])
+OBSERVATIONAL = ("acic_4", "acic_5", "acic_6", "acic_7", "ihdp")
 
 
 def fixed_policy(table: dict[str, np.ndarray]) -> np.ndarray:
@@ -72,20 +76,38 @@ def coverage(experiments: int = 1000, rows: int = 4000) -> dict[str, float]:
 
 def verdicts(runs: int = 40, rows: int = 5000) -> dict[str, int]:
     """Trains on tables in which each arm has the same effect on everyone, and two arms tie."""
-    counts = {"targets": 0, "targeting_wins": 0}
+    wins = 0
     for seed in range(runs):
         offers = generate_offers(rows, [seed, 4])
         arm = offers.table["treatment"]
         outcome = offers.table["outcome"] - estimators.of_choice(offers.effects, arm)
         table = offers.table | {"outcome": outcome + np.array([0, 0.3, 0.3, 0.1])[arm]}
-        with tempfile.TemporaryDirectory() as folder:
-            zoo.train("uplift/default", input=table, control=0, run_dir=folder, seed=seed)
-            report = json.loads(Path(folder, "evaluation.json").read_text())
-        counts = {key: count + report[key] for key, count in counts.items()}
-    return counts | {"runs": runs}
+        wins += report_on(table, seed=seed)["targeting_wins"]
+    return {"false wins": wins, "runs": runs}
+
+
+def observational(seeds: int = 3) -> dict[str, Counter[str]]:
+    """Counts how often the report's interval holds the true mean effect, where arms were chosen."""
+    found = defaultdict(Counter)
+    for kind, seed in itertools.product(OBSERVATIONAL, range(100, 100 + seeds)):
+        case = make_case(kind, seed)
+        lift = report_on(case.table, estimate_propensity=True)["experiment"]["arms"][1]["lift"]
+        error = abs(lift["mean"] - case.table_effects.mean())
+        if lift["margin"] is None:
+            found[kind]["no interval"] += 1
+        else:
+            found[kind]["held" if error <= lift["margin"] else "missed"] += 1
+        print(kind, seed, lift, f"truth {case.table_effects.mean():.3f}", flush=True)
+    return dict(found)
+
+
+def report_on(table: object, **flags: object) -> Json:
+    with tempfile.TemporaryDirectory() as folder:
+        zoo.train("uplift/default", input=table, control=0, run_dir=folder, **flags)
+        return json.loads(Path(folder, "evaluation.json").read_text())
 
 
 if __name__ == "__main__":
-    figures = {"coverage": coverage, "verdicts": verdicts}
+    figures = {"coverage": coverage, "verdicts": verdicts, "observational": observational}
     for name in chosen(figures):
         print(name, figures[name](), flush=True)

@@ -160,13 +160,14 @@ def test_a_released_run_takes_a_new_budget_from_typical_customers(people, tmp_pa
     assert 0.016 < served.map({"none": 0, "coupon": 0.1, "call": 0.2}).mean() <= 0.02
 
 
-def test_training_with_prices_that_vary_by_row(people, tmp_path):
+def test_training_with_prices_that_vary_by_row(people, tmp_path, capfd):
     money = {"cost": {"call": "call cost"}, "conversion_cost": {"coupon": 4}}
     money |= {"outcome_value": "margin", "budget_per_row": 1}
     model = zoo.train("uplift/quick", input=people, run_dir=tmp_path / "run", **FLAGS, **money)
     report = json.loads(Path(model.name, "evaluation.json").read_text())
     rows = {row["method"]: row for row in report["rows"]}
-    assert report["targeting_wins"]
+    assert rows["policy"]["against_best_rule"]["mean"] > 0
+    assert "Highs" not in capfd.readouterr().out
     assert rows["export"]["score"] == rows["policy"]["score"]
     assert rows["policy"]["details"]["spend"] == pytest.approx(1, abs=0.3)
     assert rows["all_coupon"]["details"]["spend"] == pytest.approx(4 * 0.305, abs=0.3)

@@ -77,7 +77,7 @@ def test_rows_without_an_arm_or_an_outcome_are_counted(frame):
         ({}, {"budget_per_row": 1}, "needs costs"),
         ({}, {"outcome_value": 0}, "other than 0"),
         ({}, {"outcome_value": "2,5"}, "or a column, not '2,5'"),
-        ({}, {"cost": ["Mail=price"]}, "no column 'price'.*each row's cost"),
+        ({}, {"cost": ["Mail=price"]}, "It should hold each row's cost"),
         ({}, {"capacity": ["Mail=1.000"]}, "write ARM=N"),
         ({}, {"top": 5}, "--top is a limit on one table of customers. Pass it to solve"),
         ({}, {"guardrail": "returns"}, "no column 'returns'"),
@@ -117,7 +117,7 @@ def test_nothing_is_fitted_on_the_test_rows(frame):
     assert after.model_arguments == before.model_arguments
     assert after.facts["t_learner"] == before.facts["t_learner"]
     assert after.sample(Draw((0,), rows=range(20_000))).outcome.max() == 1
-    assert set(after.test[0].outcome) == {77}
+    assert set(after.test[0].whole.outcome[after.test[0].rows]) == {77}
 
 
 def test_each_column_is_read_as_its_kind_and_suspects_are_named(frame):
@@ -169,8 +169,8 @@ def test_a_propensity_may_be_of_the_arm_given_or_of_treatment(frame):
         np.testing.assert_allclose(trial.propensity, own)
         assert len(trial.notes) == notes
     assert "does not fit" in trial_of(frame.assign(p=0.5), propensity="p").notes[0]
-    estimated = data_of(frame, estimate_propensity=True).test[0]
-    assert np.abs(estimated.propensity - own[trial.folds() == TEST]).mean() < 0.06
+    estimated = data_of(frame, estimate_propensity=True).test[0].whole
+    assert np.abs(estimated.propensity - own).mean() < 0.06
 
 
 def test_tensor_names_are_legal_and_distinct():

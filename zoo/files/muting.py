@@ -14,6 +14,10 @@ import threading
 from collections.abc import Iterator
 from typing import BinaryIO
 
+# The HiGHS in SciPy 1.17 prints this, even with its log off, when it repairs an integer solution
+# that turns out to be slightly infeasible once presolve is undone.
+HIGHS_DEBUGGING_LINE = rb"HighsMipSolverData::.*\n"
+
 _STREAM_VARIABLE = "__stdoutp" if sys.platform == "darwin" else "stdout"
 _one_at_a_time = threading.Lock()
 

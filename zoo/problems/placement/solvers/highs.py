@@ -24,9 +24,6 @@ _LEAST_SECONDS_FOR_A_CHILD = 1.0
 _CHILD_MARGIN = 0.1
 _CHILD = Path(__file__).with_name("highs_child.py")
 _TIME_LIMIT_REACHED = "Time limit reached"
-# The HiGHS in SciPy 1.17 prints this, even with its log off, when it repairs an integer solution
-# that turns out to be slightly infeasible once presolve is undone.
-_DEBUGGING_LINE = rb"HighsMipSolverData::.*\n"
 
 
 def run(
@@ -39,7 +36,7 @@ def run(
     result, left = None, deadline - time.monotonic()
     if is_small and left > 0:
         options = arguments.get("options", {}) | {"time_limit": min(left, _SECONDS_IN_PROCESS)}
-        with muting.dropping(_DEBUGGING_LINE):
+        with muting.dropping(muting.HIGHS_DEBUGGING_LINE):
             result = getattr(optimize, solver)(**arguments | {"options": options})
         if _TIME_LIMIT_REACHED not in result.message:
             return result

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from zoo.errors import ZooError
+from zoo.files import muting
 from zoo.problems.uplift.solvers.allocation import row_tickets
 
 _GAP, _MOST_ROUNDS = 1e-7, 2_000
@@ -119,9 +120,10 @@ class _Problem:
         each_once = sparse.kron(sparse.eye(len(kinds)), np.ones((1, arms)))
         constraints = [(usage, -np.inf, left), (each_once, counts, counts)]
         settings = {"node_limit": _MOST_NODES, "mip_rel_gap": _GAP}
-        found = optimize.milp(
-            -net.ravel(), integrality=whole, constraints=constraints, options=settings
-        )
+        with muting.dropping(muting.HIGHS_DEBUGGING_LINE):
+            found = optimize.milp(
+                -net.ravel(), integrality=whole, constraints=constraints, options=settings
+            )
         given = np.floor(_solved(found).x + 1e-5).astype(int).reshape(-1, arms)
         given = np.column_stack([given, counts - given.sum(axis=1)])
         rows = rows[np.argsort(kind, kind="stable")]
