@@ -92,6 +92,10 @@ def test_limits_span_the_chunks_of_a_long_file(shop, people, tmp_path):
         (["--top=30", "--capacity=call=5", "--capacity=coupon=5"], "capacities add up to 10"),
         (["--top=30", "--total_budget=59"], "costs at least 60"),
         (["--total_budget=-1"], "total_budget must be a number of at least 0"),
+        (["--total_budget=9", "--budget_per_row=1"], "not both"),
+        (["--top=2000", "--budget_per_row=1"], "which --budget_per_row=inf lifts"),
+        (["--capacity=call=5,coupon=5"], "Repeat the flag"),
+        (["--capacity=call=5", "--capacity=Call=6"], "names 'Call' twice"),
         (["--capacity=none=5"], "'none' is the control"),
         (["--capacity=visit=5"], "there is no arm 'visit'"),
         (["--top=5", "--method=all_call"], "needs a --method that estimates gains"),
@@ -156,6 +160,8 @@ def test_a_released_run_takes_a_new_budget_from_typical_customers(people, tmp_pa
     old = ROOT / "testdata/runs/uplift"
     with pytest.raises(zoo.UserError, match="Pass --input"):
         zoo.export(old, tmp_path, budget_per_row=0.02)
+    with pytest.raises(zoo.UserError, match="3 rows are too few"):
+        zoo.export(old, tmp_path, budget_per_row=0.02, input=people[:3])
     served = ask(zoo.export(old, tmp_path, budget_per_row=0.02, input=people), people)["arm"]
     assert 0.016 < served.map({"none": 0, "coupon": 0.1, "call": 0.2}).mean() <= 0.02
 
@@ -167,6 +173,7 @@ def test_training_with_prices_that_vary_by_row(people, tmp_path, capfd):
     report = json.loads(Path(model.name, "evaluation.json").read_text())
     rows = {row["method"]: row for row in report["rows"]}
     assert rows["policy"]["against_best_rule"]["mean"] > 0
+    assert (report["readings"]["call cost"], len(model.network.columns)) == ("a cost", 4)
     assert "Highs" not in capfd.readouterr().out
     assert rows["export"]["score"] == rows["policy"]["score"]
     assert rows["policy"]["details"]["spend"] == pytest.approx(1, abs=0.3)
@@ -179,6 +186,17 @@ def test_training_with_prices_that_vary_by_row(people, tmp_path, capfd):
     amounts = people.assign(bought=people["bought"] * 2.5)
     with pytest.raises(zoo.UserError, match="--conversion_cost needs an outcome of 0/1"):
         zoo.train("uplift/quick", input=amounts, run_dir=tmp_path / "sums", **FLAGS, **money)
+
+
+def test_what_other_prices_undo_is_warned_of(shop, people, tmp_path, no_export, caplog):
+    flags = {"init": shop, "cost": {"coupon": 1}, "gin_param": ["Stage.steps=5"]}
+    zoo.train("uplift/quick", input=EXPERIMENT, run_dir=tmp_path / "tuned", **flags)
+    assert "'call' had a --cost" in caplog.text
+    flags = {"require_significance": True, "gin_param": ["Stage.steps=5"], **FLAGS}
+    strict = zoo.train("uplift/quick", input=EXPERIMENT, run_dir=tmp_path / "strict", **flags)
+    assert "tests targeting only" not in caplog.text
+    strict.solve(people, cost={"call": 0.1})
+    assert "tests targeting only" in caplog.text
 
 
 def test_evaluate_scores_every_method_at_new_prices(shop):

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 import zoo
+from zoo.problems.uplift.judge import verdict
 from zoo.problems.uplift.judge.page import render_page
 
 pytestmark = pytest.mark.slow
@@ -93,6 +94,9 @@ def test_a_guardrail_is_reported_and_is_never_a_feature(model, table):
     report = report_of(model)
     found, treated = report["guardrails"]["unsubscribed"], report["rows"][0]["details"]["treated"]
     assert found["policy"]["mean"] == pytest.approx(0.2 * treated, abs=found["policy"]["margin"])
+    assert report["verdict"][0].startswith("The policy raises the guardrail 'unsubscribed': +")
+    constant = zoo.evaluate(model, input=table.replace({"unsubscribed": {"no": ""}}))
+    assert "If an empty cell means no, write no" in constant["warnings"][-1]
     assert [column.name for column in model.network.columns] == ["age", "member", "visits"]
     with pytest.raises(zoo.UserError, match="'Visits' is both a guardrail and a feature"):
         zoo.evaluate(model, input=table, guardrail="Visits")
@@ -108,6 +112,16 @@ def test_named_segments_are_measured_on_all_rows(model, table):
     (ages,) = zoo.evaluate(model, input=table, segment="AGE")["segments"].values()
     assert [row["segment"] for row in ages[::3]] == ["below 28", "50 or more"]
     assert sum(row["rows"] for row in ages) == len(table)
+
+
+def test_advice_not_to_target_says_how_solve_differs(model):
+    report = report_of(model) | {"targeting_wins": False, "targets": False}
+    shares = {OFFER: 0.3}, {OFFER: 1.0}
+    advice, caution, _ = verdict.recommendation(report, *shares, tested=True)
+    assert advice.startswith(f"Give '{OFFER}' to everyone")
+    assert "--method=best_arm" in caution
+    assert "to 30% of the rows" in caution
+    assert len(verdict.recommendation(report, shares[1], shares[1], tested=True)) == 2
 
 
 def test_poor_overlap_gets_a_sentence_instead_of_intervals(tmp_path, no_export):

@@ -105,6 +105,13 @@ class Options(DatedTableOptions):
             require_whole("top", self.top, low=0)
 
     @property
+    def price_columns(self) -> dict[str, str]:
+        """Says what each column that a flag names as a price holds."""
+        costs = [*self.cost.values(), *self.conversion_cost.values()]
+        roles = {**dict.fromkeys(costs, "a cost"), self.outcome_value: "the outcome's value"}
+        return {name: role for name, role in roles.items() if isinstance(name, str)}
+
+    @property
     def limit_flags(self) -> list[str]:
         """Those of the flags that limit a whole table which are set."""
         names = "total_budget", "top", "capacity"
@@ -234,7 +241,9 @@ def _by_arm(flag: str, given: str | Sequence[str] | Mapping[Any, Any]) -> dict[s
     found: dict[str, str] = {}
     for pair in map(str, [given] if isinstance(given, str) else given or ()):
         label, value = pair.rsplit("=", 1) if "=" in pair else (pair, "")
-        require(label not in found, f"--{flag} names '{label}' twice.")
+        require(
+            label.casefold() not in map(str.casefold, found), f"--{flag} names '{label}' twice."
+        )
         found[label] = value
     return found
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from zoo.core.types import Json
-from zoo.errors import require
+from zoo.errors import require, warn_once
 from zoo.files.tables import Table
 from zoo.files.tables.cells import Cells
 from zoo.problems.uplift.instances import Options, options_of
@@ -107,22 +107,27 @@ class _Pricing:
     def within_limits(self, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
         wanted, rows = self._limits(len(net)), np.arange(len(net))
         start = limits.cheapest(costs, wanted)
-        least = costs[rows, start].sum()
+        least, per_row = costs[rows, start].sum(), self.terms.budget_per_row
+        why = (
+            ""
+            if per_row is None
+            else (f" The budget is {per_row:g} a row, which --budget_per_row=inf lifts.")
+        )
         require(
             wanted.budget is None or least <= wanted.budget * (1 + 1e-12),
-            f"--top={wanted.treated} cannot be met within a budget of {wanted.budget or 0:,.10g}: "
-            f"treating that many rows costs at least {least:,.10g}.",
+            f"--top={wanted.treated} cannot be met within a budget of {wanted.budget or 0:,.8g}: "
+            f"treating that many rows costs at least {least:,.8g}.{why}",
         )
         arm = limits.assign(net, costs, wanted, start)
         if wanted.treated and (losing := np.count_nonzero(net[rows, arm] < 0)):
             _log.warning(
-                "%s of the %s rows that --top asks for are expected to cost more than they gain.",
-                *(f"{count:,}" for count in (losing, wanted.treated)),
+                "%s of the %s rows that --top asks for are expected to cost more than they gain.%s",
+                *(f"{losing:,}", f"{wanted.treated:,}", why),
             )
         if wanted.budget is not None and wanted.budget < costs[:, 1:].min():
-            _log.warning(
-                "Nobody is treated: the budget comes to %g, and the cheapest offer costs %g.",
-                *(wanted.budget, costs[:, 1:].min()),
+            warn_once(
+                f"Nobody is treated: the budget comes to {wanted.budget:g}, and the cheapest offer "
+                f"costs {costs[:, 1:].min():g}."
             )
         return arm
 

@@ -20,7 +20,7 @@ from zoo.problems.uplift.generator import generate_offers
 from zoo.problems.uplift.instances import Customers, HeldOutRows, Options, options_of
 from zoo.problems.uplift.learning import requests
 from zoo.problems.uplift.solution import Decided, Decisions, joined_rows
-from zoo.problems.uplift.terms import asked_terms, warn_if_gains_are_rough
+from zoo.problems.uplift.terms import asked_terms, warn_of_untested_terms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,7 +76,7 @@ class Uplift(Problem):
 
     def bind(self, instance: tables.Table, model: ModelInfo) -> tables.Table:
         terms = asked_terms(model.record.arguments, options_of(instance))
-        warn_if_gains_are_rough(model.record, terms)
+        warn_of_untested_terms(model.record, terms)
         return instance
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[tables.Table]:

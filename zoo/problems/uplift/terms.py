@@ -13,6 +13,12 @@ from zoo.files.tables.cells import Cells
 from zoo.problems.uplift.instances import Options, Price, Trial
 from zoo.problems.uplift.readers.files import find_arm
 
+UNTESTED_SIGNIFICANCE = (
+    "--require_significance tests targeting only at the mean prices and the budget of training. At "
+    "any others, and at prices that vary by row, each row gets the arm that is expected to gain "
+    "most, whether or not that is proven. --method=best_arm does not target."
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
@@ -49,12 +55,15 @@ class Terms:
             "--conversion_cost needs an outcome of 0/1 or yes/no, and this one is an amount. "
             "Subtract the cost from the amount in the rows where it was paid.",
         )
-        for flag in ("budget_per_row", "total_budget"):
-            require(
-                getattr(options, flag) is None or changed.has_costs,
-                f"--{flag} needs costs. Give each arm one with --cost, or limit the number of rows "
-                "that are treated with `solve --top`.",
-            )
+        require(
+            options.total_budget is None or options.budget_per_row in (None, self.budget_per_row),
+            "Pass --total_budget or --budget_per_row, not both.",
+        )
+        require(
+            changed.has_costs or (options.budget_per_row, options.total_budget) == (None, None),
+            "A budget needs costs. Give each arm one with --cost, or limit the number of rows with "
+            "`solve --top` instead. --budget_per_row=inf lifts a budget that the model has.",
+        )
         return changed
 
     def as_options(self, arms: Sequence[str]) -> Json:
@@ -156,11 +165,14 @@ def asked_terms(arguments: Json, options: Options | None) -> Terms:
     return own.changed_by(options, arguments["arms"], has_binary_outcome(experiment))
 
 
-def warn_if_gains_are_rough(record: Record, terms: Terms) -> None:
+def warn_of_untested_terms(record: Record, terms: Terms) -> None:
+    """Warns of what holds only at the mean prices and the budget that a model was trained with."""
     experiment = record.arguments["experiment"]
-    if record.network.endswith("RLiftNetwork") and (
-        terms.vary_by_row or terms != Terms.of(experiment)
-    ):
+    if "terms" not in experiment and terms == Terms.of(experiment):
+        return
+    if record.options.get("require_significance"):
+        warn_once(UNTESTED_SIGNIFICANCE)
+    if record.network.endswith("RLiftNetwork"):
         warn_once(
             "RLift learns preferences at the mean costs and value that it was trained with. Its "
             "gains are rough as amounts, so its decisions at other prices are rough too."

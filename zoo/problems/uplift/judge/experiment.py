@@ -107,6 +107,7 @@ def guardrail(trial: Trial, name: str, choices: Mapping[str, np.ndarray]) -> Jso
     control = (seen.arm == 0) / seen.propensity
     return {
         "rows": len(rows),
+        "binary": bool(np.isin(seen.outcome, (0, 1)).all()),
         "control": float(np.average(seen.outcome, weights=control)) if control.any() else None,
         **{key: estimators.self_normalized_umg(seen, arm[rows]) for key, arm in choices.items()},
     }

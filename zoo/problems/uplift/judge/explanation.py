@@ -88,4 +88,5 @@ def conditions(leaf: Leaf, asked: Sequence[Question]) -> list[str]:
             kept = {key: text for key, text in kept.items() if key[0] != column.name}
         key = column.name, index if column.kind == CATEGORY else answer
         kept[key] = asked[index].in_words(answer)
-    return list(kept.values())
+    columns = [name for name, _ in kept]
+    return [kept[key] for key in sorted(kept, key=lambda key: columns.index(key[0]))]

@@ -1,5 +1,6 @@
 """The parts of an uplift report that go beyond the table of methods."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -46,6 +47,8 @@ class Findings:
         self._encoded = columns.encode(self._trial.cells, self._policy.columns)
         self._predict = in_passes(self._policy.target)
         self._estimates: Decided = self._predict(self._encoded)
+        targets = self._policy.targets.numpy()
+        self._shown = self._estimates if targets else in_passes(self._policy.shown)(self._encoded)
 
     def of(self, report: Json) -> Json:
         policy, trial, facts = self._policy, self._trial, self._model.record.facts
@@ -77,7 +80,7 @@ class Findings:
         }
         if found["uncovered"]:
             found = _without_intervals(found | {"rows": report["rows"]})
-        return found | self._in_words(report | found, choice)
+        return found | self._in_words(report | found)
 
     @property
     def _repriced(self) -> bool:
@@ -88,15 +91,18 @@ class Findings:
     def _stored_arm(self) -> int:
         return int(self._policy.single_arm.numpy())
 
-    def _choice(self, method: str) -> np.ndarray:
-        return np.asarray(
-            self._model.method(method)(self._table, Budget())["decisions"].collect()[0]
-        )
+    def _choice(self, method: str, as_solved: bool = False) -> np.ndarray:
+        table = dataclasses.replace(self._table, before_refit=False) if as_solved else self._table
+        return np.asarray(self._model.method(method)(table, Budget())["decisions"].collect()[0])
+
+    def _shares_as_solved(self, method: str) -> dict[str, float]:
+        choice = self._choice(method, as_solved=True)
+        return {label: np.mean(choice == arm) for arm, label in enumerate(self._trial.labels)}
 
     def _money(self, found: Decided) -> Money:
         return Money(*self._terms.apply(found.gains, found.rates(), self._prices))
 
-    def _in_words(self, report: Json, choice: np.ndarray) -> Json:
+    def _in_words(self, report: Json) -> Json:
         policy, trial = self._policy, self._trial
         confirmed = report["rows"][0]["against_best_rule"]["verdict"] == "better"
         wins = report["targets"] and confirmed and overlap.WARNING not in trial.notes
@@ -104,11 +110,11 @@ class Findings:
         advice = "Judge the model again, on rows that it was not trained on."
         lines = [overlap.WARNING]
         if overlap.WARNING not in trial.notes:
-            shares = {label: np.mean(choice == arm) for arm, label in enumerate(trial.labels)}
-            advice = verdict.recommendation(report, shares, not self._repriced)
+            solved, single = map(self._shares_as_solved, ("policy", "best_arm"))
+            advice, *cautions = verdict.recommendation(report, solved, single, not self._repriced)
             rule = policy.single_arm_rule if report["falls_back"] else policy.targeting_rule
             by_row_number = bool(Rule(*rule.numpy()).row_share) and self._terms == policy.terms
-            lines = verdict.sentences(report, by_row_number, trial.group is not None)
+            lines = [*cautions, *verdict.sentences(report, by_row_number, trial.group is not None)]
         return {
             "targeting_wins": wins,
             "recommendation": advice,
@@ -175,7 +181,7 @@ class Findings:
             answers += [question.answers(values) for question in new]
         table = np.array(answers, bool).reshape(len(asked), len(trial)).T
         few = slice(None, None, 1 + len(trial) // _RULE_ROWS)
-        net, costs = self._money(self._estimates)
+        net, costs = self._money(self._shown)
         tree = policy_tree.fit(table[few], net[few], costs[few], self._terms.budget_per_row)
         choice = policy_tree.choose(tree, table)
         own, policy = (estimators.of_choice(self._measured.net, c) for c in (choice, policy_choice))

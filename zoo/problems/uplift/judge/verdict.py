@@ -22,29 +22,47 @@ def experiment_sentences(report: Json) -> list[str]:
     return lines
 
 
-def recommendation(report: Json, shares: Json, validation_counts: bool) -> str:
-    """Returns what to do, in one sentence.
+def recommendation(report: Json, policy: Json, single: Json, tested: bool) -> list[str]:
+    """Returns what to do in one sentence, followed by any that the reader must not miss.
 
     Args:
         report: The report with its findings.
-        shares: The share of the rows to which the policy gives each arm.
-        validation_counts: Whether the lead on the validation rows was measured at these prices.
+        policy: The share of the rows to which `solve` gives each arm.
+        single: The same for the best single arm.
+        tested: Whether the lead on the validation rows was measured at these prices.
     """
-    whom, lead = _single_arm(report), report["rows"][0]["against_best_rule"]
-    single = f"giving {whom}" if whom else "treating nobody"
     if report["uncovered"]:
-        return "Test the model's choices in a randomised experiment before you rely on them."
-    offers = [f"'{arm}' to {_share(shares[arm])}" for arm in report["arms"][1:] if shares[arm]]
-    plan = f"Target with the model, which gives {_listed(offers) or 'nothing to any'} of the rows"
-    if report["targeting_wins"]:
-        return f"{plan}: that gains {precisely(lead)} a row more than {single}."
-    leads = [lead, *[report["validation_lead"]] * validation_counts]
+        return ["Test the model's choices in a randomised experiment before you rely on them."]
+    scored, offers = report["rows"][0], report["arms"][1:]
+    lead, whom = scored["against_best_rule"], _whom(report["best_single_arm"], _treated(report))
+    rival = f"giving {whom}" if whom else "treating nobody"
+    given = _listed([f"'{arm}' to {_share(policy[arm])}" for arm in offers if policy[arm]])
+    plan = f"gives {given or 'nothing to any'} of the rows"
+    leads = [lead, *[report["validation_lead"]] * tested]
     leans = sum(each["mean"] / each["margin"] ** 2 for each in leads if each["margin"]) > 0
-    if report["targets"] and leans:
-        return f"{plan}: that is likely, but not proven, to gain more than {single}."
-    if not whom:
-        return "Treat nobody, since no offer was found to pay, for everyone or for a group."
-    return f"Give {whom}, since no way of targeting was found to do better."
+    if report["targeting_wins"]:
+        lines = [
+            f"Target with the model, which {plan}: that gains {precisely(lead)} a row more than "
+            f"{rival}."
+        ]
+    elif report["targets"] and leans and scored["score"]["mean"] > 0:
+        lines = [
+            f"Target with the model, which {plan}: that is likely, but not proven, to gain more "
+            f"than {rival}."
+        ]
+    else:
+        best = max(offers, key=single.__getitem__)
+        lines = [
+            f"Give {whom}, since no way of targeting was found to do better."
+            if (whom := _whom(best, single[best]))
+            else "Treat nobody, since no offer was found to pay, for everyone or for a group."
+        ]
+        if policy != single:
+            lines.append(
+                f"To do so, pass --method=best_arm to `solve`. The model itself follows its own "
+                f"estimates, and {plan}."
+            )
+    return [*lines, *(_on_guardrail(*pair) for pair in report["guardrails"].items())]
 
 
 def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
@@ -64,6 +82,8 @@ def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
     if any(report["costs"]) and policy["details"].get("treated"):
         budget = report["budget_per_row"]
         of_budget = "" if budget is None else f", of a budget of {budget:g}"
+        if budget is not None and policy["details"]["spend"] > budget:
+            of_budget += " that holds on average, while any one set of rows may be above it"
         lines.append(f"It spends {policy['details']['spend']:.4g} a row{of_budget}.")
         if by_row_number:
             lines.append(
@@ -73,12 +93,11 @@ def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
             )
     if report["refitted"]:
         lines.append(
-            "These gains are those of a fit that left out the rows that it is scored on. The model "
-            "that solves and is exported was fitted on all rows, which usually gains a little more."
+            "These gains were measured on rows that the model had not seen. The model that you "
+            "use was then fitted on all rows, which usually gains a little more."
         )
     groups = ", counting each group once" if grouped else ""
-    meaning = f"±: 95% interval{groups}. A policy's gain is the doubly robust estimate."
-    return lines if report["uncovered"] else [*lines, meaning]
+    return lines if report["uncovered"] else [*lines, f"±: 95% interval{groups}."]
 
 
 def precisely(found: Json, sign: str = "") -> str:
@@ -116,16 +135,29 @@ def _on_targeting(report: Json) -> str:
             f"evidence. On the validation rows, targeting led by {validated} a row."
         )
     if not report["targets"]:
-        return f"The policy chooses {against} since no row is expected to gain more from another."
+        return f"On the held-out rows, the policy chose just as {against} does."
     finding = "did worse than" if lead["verdict"] == "worse" else "was not clearly better than"
     return f"On the held-out rows, targeting {finding} {against} at {precisely(lead, '+')} a row."
 
 
-def _single_arm(report: Json) -> str:
-    """Says who gets which arm without targeting, or nothing if nobody is treated."""
-    treated = _details(report, report["best_rule"])["treated"]
+def _on_guardrail(name: str, guardrail: Json) -> str:
+    if not (change := guardrail["policy"]):
+        return f"Too few rows have the guardrail '{name}' to measure the policy's effect on it."
+    amount = in_units(change, guardrail["binary"], "+")
+    if abs(change["mean"]) <= (change["margin"] or math.inf):
+        return f"The policy has no clear effect on the guardrail '{name}' ({amount})."
+    direction = "raises" if change["mean"] > 0 else "lowers"
+    return f"The policy {direction} the guardrail '{name}': {amount} against treating nobody."
+
+
+def _treated(report: Json) -> float:
+    return float(_details(report, report["best_rule"])["treated"])
+
+
+def _whom(arm: str, treated: float) -> str:
+    """Says who gets the best single arm, or nothing if nobody is treated."""
     share = f"a random {_share(treated)} within the budget" if treated < 1 else "everyone"
-    return f"'{report['best_single_arm']}' to {share}" if treated else ""
+    return f"'{arm}' to {share}" if treated else ""
 
 
 def _share(share: float) -> str:

@@ -24,12 +24,12 @@ from zoo.problems.uplift.learning.policy import Batch, UpliftPolicy
 from zoo.problems.uplift.learning.requests import gain_outputs
 from zoo.problems.uplift.learning.stacking.fitting import Stacking
 from zoo.problems.uplift.readers import columns
-from zoo.problems.uplift.readers.files import read_trial
+from zoo.problems.uplift.readers.files import find_arm, read_trial
 from zoo.problems.uplift.readers.screening import inherit, role_readings, screen
 from zoo.problems.uplift.solvers import allocation
 from zoo.problems.uplift.solvers.boosting import TLearner
 from zoo.problems.uplift.solvers.nuisance import with_nuisance
-from zoo.problems.uplift.terms import Terms
+from zoo.problems.uplift.terms import UNTESTED_SIGNIFICANCE, Terms
 
 _log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class UpliftData(TrainingData):
         encoded = columns.encode(trial.cells, screening.features)
         trial = with_nuisance(trial, encoded, screening.features, options.estimate_propensity)
         readings = role_readings(trial, options) | screening.readings
-        warnings = [*trial.notes, *screening.warnings]
+        warnings = [*trial.notes, *screening.warnings, *_on_prices(terms, options, start)]
         _tell(trial, readings, warnings)
         hashes = overlap.row_hashes(encoded, trial)
         self._set_test_rows(trial, np.flatnonzero(fold == TEST), hashes, start)
@@ -244,6 +244,22 @@ def _require_every_arm(trial: Trial, fold: np.ndarray) -> None:
         counts = np.bincount(trial.arm[fold == role], minlength=len(trial.labels))
         rarest = trial.labels[int(counts.argmin())]
         require(bool(counts.all()), f"The arm '{rarest}' is in too few groups to hold some out.")
+
+
+def _on_prices(terms: Terms, options: Options, start: TrainedModel | None) -> list[str]:
+    warnings = [UNTESTED_SIGNIFICANCE] if options.require_significance and terms.vary_by_row else []
+    if start is None:
+        return warnings
+    arms, before = start.record.arguments["arms"], start.network.terms
+    for flag, field in (("cost", "costs"), ("conversion_cost", "conversion_costs")):
+        named = {find_arm(label, arms, flag) for label in getattr(options, flag)}
+        warnings += [
+            f"'{arms[arm]}' had a --{flag} in {start.name}, and now has none. With --init, that "
+            "flag replaces those of all arms."
+            for arm, cost in enumerate(getattr(before, field))
+            if cost and arm not in named
+        ]
+    return warnings
 
 
 def _tell(trial: Trial, readings: dict[str, str], warnings: list[str]) -> None:

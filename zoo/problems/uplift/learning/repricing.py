@@ -14,8 +14,9 @@ from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers.allocation import Rule
-from zoo.problems.uplift.terms import Terms, asked_terms, warn_if_gains_are_rough
+from zoo.problems.uplift.terms import Terms, asked_terms, warn_of_untested_terms
 
+_FEWEST_CUSTOMERS = 200
 _MONEY_FLAGS = ("cost", "conversion_cost", "outcome_value", "budget_per_row")
 _READING_FLAGS = ("encoding", "decimal", "date_order", "sheet")
 
@@ -40,7 +41,7 @@ def reprice(
         terms.budget_per_row is not None or not customers,
         "--input is used only to fit a budget's threshold. Pass --budget_per_row, or leave it out.",
     )
-    warn_if_gains_are_rough(model.record, terms)
+    warn_of_untested_terms(model.record, terms)
     network = model.untrained_network(
         experiment=trained.experiment | {"terms": dataclasses.asdict(terms)}
     )
@@ -60,7 +61,11 @@ def _estimates(
     """Returns the estimates, prices and tickets of the customers, or of stored training rows."""
     if customers:
         cells = tables.read_whole(customers)
-        require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")
+        require(
+            len(cells) >= _FEWEST_CUSTOMERS,
+            f"{cells.source}: {len(cells)} rows are too few to fit a budget to. Give at least "
+            f"{_FEWEST_CUSTOMERS} typical customers; the training table will do.",
+        )
         encoded = columns.encode(cells, network.columns)
         tickets = calibration.in_passes(features.tickets)(encoded)
         return calibration.in_passes(network.shown)(encoded), terms.read(cells), tickets

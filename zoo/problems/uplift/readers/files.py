@@ -32,7 +32,8 @@ def label_key(label: str) -> str:
 
 def find_arm(label: str, labels: Sequence[str], flag: str) -> int:
     keys = [label_key(known) for known in labels]
-    require(label_key(label) in keys, f"{flag}: there is no arm '{label}'. {_listed(labels)}")
+    hint = " Repeat the flag for each arm." * ("=" in label)
+    require(label_key(label) in keys, f"{flag}: there is no arm '{label}'.{hint} {_listed(labels)}")
     return keys.index(label_key(label))
 
 
@@ -40,21 +41,29 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
     """Reads an experiment. `labels` are a trained model's arms, and default to the table's."""
     for flag in ("treatment", "outcome"):
         cells.find(getattr(options, flag), flag)
+    for name in options.guardrail:
+        cells.find(name, 'guardrail, or none with --guardrail=""')
     roles = [cells.find(name) for name in special_columns(options)]
-    require(len(set(roles)) == len(roles), f"One column is given two roles: {', '.join(roles)}.")
+    twice = max(roles, key=roles.count)
+    require(roles.count(twice) == 1, f"The column '{twice}' is given two roles.")
     require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")
     labels, arm = _read_arms(cells, options, labels)
     outcome = read_outcome(cells, options.outcome)
     usable = (arm >= 0) & ~np.isnan(outcome)
+    notes = []
     for name in options.guardrail:
-        read_outcome(cells, name)  # A fault should show now, and not after training.
+        values = read_outcome(cells, name)
+        if len(np.unique(values[~np.isnan(values)])) < 2:
+            notes.append(
+                f"The guardrail '{name}' is the same in every row that has one, so it shows no "
+                "effect. If an empty cell means no, write no."
+            )
     for name in options.segment:
         require(
             cells.find(name, "segment")
             not in {roles[0], roles[1], *map(cells.find, options.guardrail)},
             f"--segment names '{name}', which was not known before the offer was made.",
         )
-    notes = []
     if not usable.all():
         notes.append(
             f"{(~usable).sum():,} of {len(cells):,} rows are left out: {(arm < 0).sum():,} have no "

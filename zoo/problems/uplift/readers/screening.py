@@ -54,13 +54,15 @@ def screen(
         f"--features names '{min(asked & special, default='')}', which has another role.",
     )
     names = [n for n in cells.rows.column_names if n not in special]
-    wanted = [n for n in names if n not in ignored and (n in asked or not asked)]
+    # As a feature, a price would change the gains when a user only tries another price.
+    prices = {cells.find(name): role for name, role in options.price_columns.items()}
+    wanted = [n for n in names if n in asked or not (asked or n in ignored or n in prices)]
     require(
         len(wanted) <= MAX_FEATURES,
         f"{cells.source}: {len(wanted)} features are over the limit of {MAX_FEATURES}. "
         "Choose some with --features.",
     )
-    features, readings, warnings = [], dict.fromkeys(names, "not used"), []
+    features, readings, warnings = [], {n: prices.get(n, "not used") for n in names}, []
     sample, amounts = _Sample(trial), {}
     for name in wanted:
         reading = columns.read_column(cells, name, name in categorical)
