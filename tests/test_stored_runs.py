@@ -74,7 +74,11 @@ def test_a_stored_run(name, tmp_path, request):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["control", *(f"format_2/{name}" for name in ("control", "trading", "uplift"))]
+    "name",
+    [
+        "control",
+        *(f"format_2/{name}" for name in ("control", "trading", "uplift", "uplift_stacked")),
+    ],
 )
 def test_a_stored_run_resumes_from_its_directory_alone(name, tmp_path, no_export):
     run = shutil.copytree(RUNS / name, tmp_path / "runs" / name)

@@ -26,7 +26,6 @@ from zoo.problems.uplift.solvers import allocation
 
 CONFIGS = {
     "zoo": ("uplift/default", []),
-    "no_steps": ("uplift/default", ["EffectNetwork.steps=0"]),
     "rlift": ("uplift/rlift", []),
 }
 

@@ -60,6 +60,13 @@ def main() -> None:
         for count, path in files.items():
             solve = [f"--model={folder}/run", f"--input={path}", f"--output={folder}/answer.csv"]
             measure(f"solve, {count:,} rows", "solve", *solve)
+        limits = (
+            "--cost=1=0.1",
+            "--cost=2=0.3",
+            f"--total_budget={rows / 20}",
+            "--capacity=3=100000",
+        )
+        measure(f"solve with limits, {rows:,} rows", "solve", *solve, *limits)
 
 
 if __name__ == "__main__":
