@@ -9,10 +9,10 @@ from zoo.core.types import Json
 from zoo.exporting.deployment import MAX_BATCH_ROWS
 from zoo.exporting.requests import predict_table
 from zoo.files.tables.cells import Cells, column_key
-from zoo.problems.uplift import pricing
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.columns import CATEGORY, DATE, NUMBER, Column
 from zoo.problems.uplift.solution import Decided
+from zoo.problems.uplift.solvers import pricing
 from zoo.problems.uplift.terms import Terms
 
 CONTROL_OUTPUT = "control_outcome"

@@ -11,7 +11,6 @@ from zoo.core.task import Task
 from zoo.core.types import Json, Nest
 from zoo.files import tables
 from zoo.files.tables.cells import Cells
-from zoo.problems.uplift import pricing
 from zoo.problems.uplift.instances import Customers, options_of
 from zoo.problems.uplift.learning import repricing, requests, rlift  # noqa: F401
 from zoo.problems.uplift.learning.calibration import in_passes
@@ -19,7 +18,7 @@ from zoo.problems.uplift.learning.export import make_endpoint
 from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.solution import Decided, Decisions
-from zoo.problems.uplift.solvers import allocation
+from zoo.problems.uplift.solvers import allocation, pricing
 from zoo.problems.uplift.solvers.boosting import TLearner
 from zoo.problems.uplift.terms import asked_terms
 
