@@ -26,12 +26,17 @@ def kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def vectorised_kernel(function: Function) -> Function:
+    """Compiles a `kernel` whose sums may be reordered, so that its loops can use SIMD."""
+    return _compile(function, _nrt=False, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
 def allocating_kernel(function: Function) -> Function:
     """Compiles a function that may create arrays or lists."""
     return _compile(function)
 
 
-def _compile(function: Function, **options: bool) -> Any:
+def _compile(function: Function, **options: Any) -> Any:
     compiled: Any = numba.njit(nogil=True, **options)(function)
     try:
         compiled._cache = _OptionalCache(function)

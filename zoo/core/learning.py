@@ -131,6 +131,18 @@ class TrainingData(abc.ABC):
         """Returns the simulator for the instances that `sample` returns."""
         raise UserError("This problem has no simulator; set Stage.source to one that needs none.")
 
+    def returns(self, draw: Draw, candidates: Sequence[Sequence[list[np.ndarray]]]) -> np.ndarray:
+        """Plays instances on the host with several sets of weights each, for evolution strategies.
+
+        Args:
+            draw: Identifies the batch.
+            candidates: For each of `draw.rows`, some values of the model's trainable variables.
+
+        Returns:
+            The return of each candidate on its row's instance, `[B, candidates]`.
+        """
+        raise UserError("This problem cannot be played on the host; choose another Stage.source.")
+
     def demonstrate(self, draw: Draw) -> tuple[Nest, Nest]:
         """Samples instances and solves them with an expert, for imitation learning.
 

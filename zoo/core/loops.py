@@ -84,21 +84,23 @@ def replace_at(tensors: Sequence[Tensor], index: Tensor, rows: Sequence[Tensor])
     Returns:
         The updated tensors. They are copies, unless this is traced under `in_place`.
     """
-    flat = [tf.reshape(x, [-1, x.shape[-1]]) for x in tensors]
+
+    def width(x: Tensor) -> Tensor:
+        return tf.shape(x)[-1] if x.shape[-1] is None else x.shape[-1]
+
+    flat = [tf.reshape(x, [-1, width(x)]) for x in tensors]
     rollouts = tf.size(index)
     places = tf.reshape(index, [-1]) + tf.range(rollouts) * (tf.shape(flat[0])[0] // rollouts)
 
     def replace(whole: Tensor, new: Tensor) -> Tensor:
-        new = tf.reshape(new, [-1, whole.shape[-1]])
+        new = tf.reshape(new, [-1, width(whole)])
         if _in_place.get():
             return tf.raw_ops.InplaceUpdate(x=whole, i=places, v=new)
         return tf.tensor_scatter_nd_update(whole, places[:, None], new)
 
     shape = tf.shape(tensors[0])[:-1]
     return [
-        tf.ensure_shape(
-            tf.reshape(replace(whole, new), tf.concat([shape, x.shape[-1:]], 0)), x.shape
-        )
+        tf.ensure_shape(tf.reshape(replace(whole, new), tf.concat([shape, [width(x)]], 0)), x.shape)
         for x, whole, new in zip(tensors, flat, rows, strict=True)
     ]
 

@@ -173,7 +173,7 @@ class PolicyStack(keras.layers.Layer):
         size = min(self.branching, items.shape[-2] or self.branching)
         paddings = [[0, 0]] * (items.shape.rank - 2) + [[0, -shape[-2] % size], [0, 0]]
         padded = tf.pad(items, paddings, constant_values=filler)
-        return tf.reshape(padded, [*tf.unstack(shape[:-2]), -1, size, items.shape[-1]])
+        return tf.reshape(padded, [*tf.unstack(shape[:-2]), -1, size, items.shape[-1] or shape[-1]])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,7 @@ from zoo import compat
 from zoo.algorithms import (
     actor_critic,  # noqa: F401
     elites,  # noqa: F401
+    evolution,  # noqa: F401
     imitation,  # noqa: F401
     ppo,  # noqa: F401
     reinforce,  # noqa: F401

@@ -93,7 +93,7 @@ def train(
     identity = Identity(
         bindings=config.values(),
         imports=list(dict.fromkeys([*config.imports, *(start.record.imports if start else [])])),
-        options=json.loads(text.to_json(options)),
+        options={name: _storable(name, value) for name, value in options.items()},
         data=_digest(problem, sources) if sources else None,
         init=init_digest,
         seed=int(seed),
@@ -157,3 +157,11 @@ def _digest(problem: Problem, sources: Sequence[Any]) -> str:
         else:
             total.update(problem.format.digest(source))
     return total.hexdigest()
+
+
+def _storable(name: str, value: Any) -> Any:
+    """Returns a flag's value as plain JSON, since the run records it."""
+    try:
+        return str(value) if is_path(value) else json.loads(text.to_json(value))
+    except (TypeError, ValueError):
+        raise UserError(f"A run cannot record {name} as it is. Pass a file's path.") from None
