@@ -15,8 +15,8 @@ from helpers import ROOT, run_python
 PACKAGE = ROOT / "zoo"
 PROBLEMS = registry.built_in_names()
 ORDER = [
-    *("errors", "messages", "progress", "files", "core", "layers", "algorithms", "exporting"),
-    *("serving", "models", "compat", "evaluation", "training", "cli", "networks"),
+    *("errors", "messages", "progress", "files", "kubernetes", "core", "layers", "algorithms"),
+    *("exporting", "serving", "models", "compat", "evaluation", "training", "cli", "networks"),
 ]
 ROLES = {"problem", "instances", "plot", "readers", "solvers", "learning"}
 
@@ -95,7 +95,8 @@ def test_every_dependency_is_used_and_every_import_declared():
         return re.match(r"[\w-]+", name)[0].lower().replace("_", "-")
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = set(map(plain, project["dependencies"]))
+    extra = project["optional-dependencies"]["kubernetes"]
+    declared = set(map(plain, project["dependencies"] + extra))
     homes = importlib.metadata.packages_distributions()
     modules = {name.partition(".")[0] for file in files_of() for name in imports(file)}
     modules -= {"zoo", *sys.stdlib_module_names}

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -23,8 +23,8 @@ from zoo.core.model import (
     Record,
     TrainedModel,
 )
-from zoo.core.problem import Budget, Method, Methods, prepared
-from zoo.core.types import Json, Nest, PathLike
+from zoo.core.problem import Budget, Endpoint, Method, Methods, prepared
+from zoo.core.types import Arrays, Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.exporting import layout, publish
 from zoo.files import figures, records, text
@@ -43,6 +43,10 @@ class _Solving(ModelInfo, abc.ABC):
     @abc.abstractmethod
     def method(self, name: str, instance: Any = None) -> Method:
         """Returns a function from an instance and a budget to an answer."""
+
+    @abc.abstractmethod
+    def predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
+        """Answers a request to one of the export's signatures, with a row for each of its rows."""
 
     def solve(
         self,
@@ -167,6 +171,9 @@ class Model(_Solving, TrainedModel):
             self._methods[name] = makers[name]()
         return prepared(self._methods[name], instance)
 
+    def predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
+        return self._endpoints[signature].predict(request)
+
     @property
     def served_name(self) -> str:
         """The shipped name with `_` for `/`, or else the name of the run's or export's folder."""
@@ -204,6 +211,10 @@ class Model(_Solving, TrainedModel):
                 f"{path}: the weights are missing or damaged ({str(error).splitlines()[0]}). "
                 "If this is a run, repeat its train command to restore them from the checkpoint."
             ) from None
+
+    @functools.cached_property
+    def _endpoints(self) -> Mapping[str, Endpoint]:
+        return self.problem.load_task().endpoints(self.network)
 
     @functools.cached_property
     def _learned(self) -> Methods:
@@ -261,7 +272,10 @@ class ServedModel(_Solving):
 
     def method(self, name: str, instance: Any = None) -> Method:
         self.check_method(name)
-        return self.problem.served(self.record.arguments, self._client.predict)
+        return self.problem.served(self.record.arguments, self.predict)
+
+    def predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
+        return self._client.predict(request, signature)
 
 
 @overload

@@ -227,6 +227,24 @@ def _serve(line: CommandLine) -> int:
     return 0
 
 
+def _extender_flags(line: CommandLine) -> None:
+    line.define_once("model", f"A model for packing or placement. {_MODEL}")
+    line.define("server", str, None, "Ask this REST address instead; --model is the served name.")
+    line.define("kubeconfig", str, None, "Else kubectl's, or the cluster that this runs in.")
+    line.define("host", str, "127.0.0.1", "The address to listen on; 0.0.0.0 for all.")
+    line.define("port", int, 8888, "The port that kube-scheduler calls; 0 for any free one.")
+    line.define("app_label", str, "app", "For placement: the label that names a pod's app.")
+
+
+def _extender(line: CommandLine) -> int:
+    from zoo.cli.extender import run_extender
+
+    given = line.parse_own("model")
+    model: zoo.Model | zoo.ServedModel = zoo.load(given["model"], server=given["server"])
+    run_extender(model, line.parse_options(model.problem), given)
+    return 0
+
+
 def _list(line: CommandLine) -> int:
     line.parse_options()
     for name, folder in registry.shipped_models().items():
@@ -257,5 +275,11 @@ COMMANDS = {
     ),
     "export": Command("Publish the next SavedModel version.", _export_flags, _export),
     "serve": Command("Serve models over TF Serving's REST and gRPC APIs.", _serve_flags, _serve),
+    "extender": Command(
+        "Advise a Kubernetes scheduler on where to put pods.",
+        _extender_flags,
+        _extender,
+        lambda line: [p for p in _problems_in_question(line) if type(p).ranker != Problem.ranker],
+    ),
     "list": Command("Show the shipped models and their results.", lambda _: None, _list),
 }

@@ -66,7 +66,7 @@ def _dispatch(name: str = "help", *arguments: str) -> int:
         print(line.help(command.summary, command.problems(line)))
         return 0
     # Tracing makes millions of lasting objects. Only a server lives long enough to need collecting.
-    if name != "serve":
+    if name not in ("serve", "extender"):
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     return command.run(line)

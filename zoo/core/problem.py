@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from zoo.core.task import Task
+    from zoo.kubernetes.objects import Ranker
 
 
 def check_seed(seed: object) -> None:
@@ -191,6 +192,17 @@ class Problem(abc.ABC):
             predict: Sends a request to the export.
         """
         raise UserError(f"{self.name} cannot be solved by a server: it does not define `served`.")
+
+    def ranker(self, arguments: Json, predict: Predict, options: Any, label: str) -> "Ranker":
+        """Returns what scores a Kubernetes cluster's nodes through the export, for the extender.
+
+        Args:
+            arguments: The stored arguments of the network's constructor.
+            predict: Sends a request to the export.
+            options: The problem's flags.
+            label: The key of the label that names a pod's app.
+        """
+        raise UserError(f"A model for {self.name} cannot schedule pods.")
 
     @abc.abstractmethod
     def plot(self, instance: Any, answer: Json, figure: "Figure") -> None:
