@@ -147,9 +147,6 @@ def test_mistakes_name_the_file_and_leave_no_output(refuses, tmp_path):
     assert "tight.json: no placement meets min_throughput 0.9" in refuses(
         *solve, f"--input={tight}"
     )
-    assert "shop.json: containers: the model's profile has no app 'web'" in refuses(
-        *solve, f"--input={DATA / 'shop.json'}"
-    )
     assert "profile.csv: this is a table" in refuses(*solve, f"--input={DATA / 'profile.csv'}")
     train = "train", "--gin_file=placement/quick", f"--run_dir={tmp_path / 'run'}"
     assert "is a batch. Training takes a profile" in refuses(*train, f"--input={tight}")
@@ -248,3 +245,43 @@ def test_a_spoiled_profile_neither_wins_by_its_own_account_nor_replaces_the_live
     record.write_text(record.read_text().replace('"redis"', '"cache"'))
     with pytest.raises(zoo.UserError, match="silently change their meaning"):
         zoo.export(model, tmp_path / "run" / "export")
+
+
+@pytest.mark.parametrize("method", ["best", "export", "round_robin"])
+def test_an_app_that_was_not_profiled_takes_its_slots(method, caplog):
+    model, nodes = zoo.load("placement"), [{"running": {"nginx": 6}}, {}]
+    answer = model.solve({"nodes": nodes, "containers": {"isr": 7, "rediss": 3}}, method=method)
+    assert [sum(node.values()) for node in answer["nodes"]] == [8, 8]
+    assert sum(node.get("rediss", 0) for node in answer["placed"]) == 3
+    alone = model.solve({"nodes": [{"slots": 2}, {}], "containers": {"isr": 7}}, method=method)
+    assert answer["throughput"] == alone["throughput"]
+    assert "no app 'nginx', so it takes its slots" in caplog.text
+    assert "Did you mean 'redis'?" in caplog.text
+
+
+def test_an_app_that_was_not_profiled_keeps_its_constraints():
+    batch = {"nodes": 3, "containers": {"isr": 16, "cron": 8}, "allowed_nodes": {"cron": [1]}}
+    answer = zoo.load("placement").solve(batch)
+    assert (answer["nodes"], answer["optimal"]) == ([{"isr": 8}, {"cron": 8}, {"isr": 8}], False)
+
+
+@pytest.mark.parametrize("method", ["best", "policy"])
+@pytest.mark.parametrize("limit", [{}, {"max_replicas": 3}, {"min_throughput": 0.9}], ids=str)
+def test_a_batch_that_does_not_fit_can_be_placed_in_part(limit, method):
+    model, batch = zoo.load("placement"), {"nodes": 2, "containers": {"isr": 20}} | limit
+    with pytest.raises(zoo.UserError, match="--partial"):
+        model.solve(batch, method=method)
+    answer = model.solve(batch, method=method, partial=True)
+    placed = sum(node["isr"] for node in answer["nodes"])
+    assert answer["unplaced"] == {"isr": 20 - placed}
+    whole = model.solve(batch | {"containers": {"isr": placed}})
+    assert (whole["unplaced"], whole["throughput"]) == ({}, pytest.approx(answer["throughput"]))
+    with pytest.raises(zoo.UserError):
+        model.solve(batch | {"containers": {"isr": placed + 1}})
+
+
+def test_slots_that_a_floor_leaves_empty_go_to_apps_that_were_not_profiled():
+    batch = {"nodes": 1, "containers": {"redis": 8, "cron": 9}, "min_throughput": 0.95}
+    answer = zoo.load("placement").solve(batch, partial=True)
+    assert answer["nodes"] == [{"redis": 1, "cron": 7}]
+    assert answer["unplaced"] == {"redis": 7, "cron": 2}

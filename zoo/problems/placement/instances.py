@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Options(TableOptions):
 
     max_replicas: int | None = option(None, "The most containers of one app on a node.", int)
     min_throughput: float = option(0.0, "A floor for every container, as a share of its solo rate.")
+    partial: bool = option(False, "If a batch does not fit, place as much of it as does.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,6 +51,18 @@ class Batch:
     """For each restricted app, the nodes that it may run on, as indices into `nodes`."""
     min_throughput: float
     source: str | None = None
+    partial: bool = False
+
+
+class Unprofiled(NamedTuple):
+    """The containers of U apps that the profile lacks. They take slots, and disturb nobody."""
+
+    apps: Sequence[str]
+    running: np.ndarray
+    reserved: np.ndarray
+    """New containers whose nodes are settled before any method runs; `[N, U]`."""
+    waiting: np.ndarray
+    """New containers that take whichever slots a method leaves; `[U]`."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,6 +83,16 @@ class Cluster:
     """Whether each node may run each app; `[N, A]`."""
     min_throughput: float = 0.0
     source: str | None = None
+    partial: bool = False
+    unprofiled: Unprofiled | None = None
+    """The slots that these containers hold or have reserved are not in `slots`."""
+    left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """The containers of a partial batch for which there is no room. `containers` omits them."""
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether slots were reserved or containers left out beforehand, which voids a proof."""
+        return bool(self.left_out or (self.unprofiled and self.unprofiled.reserved.any()))
 
     @property
     def limits(self) -> np.ndarray:
@@ -133,4 +157,5 @@ def bind(batch: Batch, apps: Sequence[str], slots: int) -> Cluster:
         names=[node.name for node in batch.nodes],
         min_throughput=batch.min_throughput,
         source=batch.source,
+        partial=batch.partial,
     )

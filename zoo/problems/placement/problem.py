@@ -16,9 +16,10 @@ from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables, text
 from zoo.files.tables.cells import column_key
-from zoo.problems.placement import instances
+from zoo.kubernetes.objects import Ranker
 from zoo.problems.placement.instances import Batch, Cluster, Options
 from zoo.problems.placement.learning import requests
+from zoo.problems.placement.learning.ranking import PlacementRanker
 from zoo.problems.placement.plot import draw_placement
 from zoo.problems.placement.readers import files
 from zoo.problems.placement.solvers import rules
@@ -75,7 +76,7 @@ class Placement(Problem):
         return files.parse_batch(content, options)
 
     def bind(self, instance: Batch | tables.Table | _RandomBatch, model: ModelInfo) -> Cluster:
-        from zoo.problems.placement.solvers import capacity
+        from zoo.problems.placement.readers import binding
 
         apps, slots = model.record.arguments["apps"], model.record.arguments["slots"]
         batch = instance.draw(apps, slots) if isinstance(instance, _RandomBatch) else instance
@@ -85,9 +86,7 @@ class Placement(Problem):
             f"in {files.EXAMPLE}.",
         )
         assert isinstance(batch, Batch)
-        cluster = instances.bind(batch, apps, slots)
-        capacity.fit(cluster)
-        return cluster
+        return binding.bind(batch, apps, slots)
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[_RandomBatch]:
         return [_RandomBatch((seed, _TEST_STREAM, n), options) for n in range(count)]
@@ -113,6 +112,9 @@ class Placement(Problem):
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         return requests.by_server(predict)
+
+    def ranker(self, arguments: Json, predict: Predict, options: Options, label: str) -> Ranker:
+        return PlacementRanker(arguments, predict, options, label)
 
     def judge(
         self,

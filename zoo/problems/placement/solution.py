@@ -1,5 +1,7 @@
 """Checks and describes a placement, in plain NumPy that shares no code with any method."""
 
+import dataclasses
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -58,7 +60,9 @@ def describe(cluster: Cluster, counts: np.ndarray, rates: Rates) -> Json:
     rate, present = rates(counts), counts > 0
     worst = rate[present].min() if present.any() else 0.0
     app_means = (counts * rate).sum(axis=0) / counts.sum(axis=0).clip(1)
-    return lay_out(cluster, counts, mean_throughput(cluster, counts, rates), worst, app_means)
+    as_placed = dataclasses.replace(cluster, containers=(counts - cluster.running).sum(axis=0))
+    mean = mean_throughput(as_placed if cluster.partial else cluster, counts, rates)
+    return lay_out(cluster, counts, mean, worst, app_means)
 
 
 def counts_of(cluster: Cluster, answer: Json) -> np.ndarray:
@@ -68,11 +72,17 @@ def counts_of(cluster: Cluster, answer: Json) -> np.ndarray:
 
 def lay_out(cluster: Cluster, counts: np.ndarray, mean: Any, worst: Any, app_means: Any) -> Json:
     """Builds the same answer as `describe`, from throughputs that are already known."""
+    apps, final, placed = cluster.apps, counts, counts - cluster.running
+    missing = dict(zip(apps, count_unplaced(cluster, counts).tolist(), strict=True))
+    if (others := cluster.unprofiled) and others.apps:
+        dealt = _deal(others.waiting, cluster.slots - counts.sum(axis=1))
+        missing |= zip(others.apps, (others.waiting - dealt.sum(axis=0)).tolist(), strict=True)
+        new = others.reserved + dealt
+        apps, final = [*apps, *others.apps], np.hstack([final, others.running + new])
+        placed = np.hstack([placed, new])
 
     def by_app(rows: np.ndarray) -> list[dict[str, int]]:
-        return [
-            {a: n for a, n in zip(cluster.apps, row, strict=True) if n} for row in rows.tolist()
-        ]
+        return [{a: n for a, n in zip(apps, row, strict=True) if n} for row in rows.tolist()]
 
     return {
         "throughput": float(mean),
@@ -81,6 +91,16 @@ def lay_out(cluster: Cluster, counts: np.ndarray, mean: Any, worst: Any, app_mea
             app: float(app_means[n]) for n, app in enumerate(cluster.apps) if counts[:, n].any()
         },
         "node_names": list(cluster.names),
-        "nodes": by_app(counts),
-        "placed": by_app(counts - cluster.running),
+        "nodes": by_app(final),
+        "placed": by_app(placed),
+        "unplaced": dict(Counter(cluster.left_out) + Counter(missing)),
     }
+
+
+def _deal(containers: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Deals containers out to the nodes with free slots, one to each in turn; `[N, apps]`."""
+    nodes = np.nonzero(free > np.arange(free.max())[:, None])[1]
+    dealt = np.zeros((len(free), len(containers)), int)
+    apps = np.repeat(np.arange(len(containers)), containers)
+    np.add.at(dealt, (nodes[: len(apps)], apps[: len(nodes)]), 1)
+    return dealt

@@ -37,6 +37,7 @@ def parse_batch(content: Any, options: Options) -> Batch:
         replicas if isinstance(replicas, dict) else {},
         _allowed_nodes(given.allowed_nodes or {}, nodes),
         floor,
+        partial=options.partial,
     )
 
 

@@ -10,15 +10,18 @@ from zoo.problems.placement.instances import Cluster
 
 
 def fit(cluster: Cluster) -> np.ndarray:
-    """Returns any placement within slots, replica limits and allowed nodes, or raises why not."""
+    """Returns any placement within slots, replica limits and allowed nodes, or raises why not.
+
+    Of a partial batch, it places as many containers as there is room for.
+    """
     if fault := solution.broken_node(cluster, cluster.running, None):
         raise UserError(f"{fault}. Running containers are never moved, so relax that constraint.")
     free = cluster.slots - cluster.running.sum(axis=1)
     wanted = cluster.containers.sum()
     require(
-        wanted <= free.sum(),
+        wanted <= free.sum() or cluster.partial,
         f"the batch has {wanted:,} containers and the nodes have {free.sum():,} free slots: "
-        f"{wanted - free.sum():,} too few. Add nodes, or place fewer containers.",
+        f"{wanted - free.sum():,} too few. Add nodes, or pass --partial.",
     )
     # Vertices: the source, the apps, the nodes, the sink.
     nodes, apps = cluster.running.shape
@@ -35,7 +38,7 @@ def fit(cluster: Cluster) -> np.ndarray:
         dtype=np.int32,
     )
     flow = csgraph.maximum_flow(capacity, 0, apps + nodes + 1)
-    if flow.flow_value < wanted:
+    if flow.flow_value < wanted and not cluster.partial:
         # The apps on the source side of the minimum cut are the ones competing for too little room.
         reached = csgraph.breadth_first_order((capacity - flow.flow) > 0, 0)[0]
         crowded = np.sort(reached[(reached >= 1) & (reached <= apps)]) - 1
@@ -53,5 +56,5 @@ def _explain(cluster: Cluster, crowded: np.ndarray, shortage: int) -> str:
     apps = ", ".join(f"'{cluster.apps[app]}'" for app in crowded)
     return (
         f"under {rules}, there is room for {wanted - shortage:,} of the {wanted:,} containers of "
-        f"{apps}: {shortage:,} too few. Relax that, or add nodes."
+        f"{apps}: {shortage:,} too few. Relax that, add nodes, or pass --partial."
     )

@@ -89,6 +89,7 @@ def _rounds_until(deadline: float) -> Iterator[None]:
 
 
 def _answer(cluster: Cluster, counts: np.ndarray, rates: Rates, optimal: bool) -> Json:
+    optimal &= not cluster.is_narrowed
     return {"optimal": optimal, "stuck": None, **solution.describe(cluster, counts, rates)}
 
 
@@ -108,7 +109,9 @@ def _rescue(cluster: Cluster, rates: Rates, budget: Budget) -> np.ndarray:
             found = exact.most_containers(cluster, rates, exact.Limit(deadline))
             if found and solution.is_valid(cluster, found.counts, rates):
                 return found.counts
-            if found and found.proved:
+            if found and cluster.partial and not solution.broken_node(cluster, found.counts, rates):
+                return found.counts
+            if found and found.proved and not cluster.is_narrowed:
                 raise UserError(_why_the_floor_fails(cluster, found.counts, rates))
     rng = np.random.default_rng(budget.seed)
     for restart, _ in zip(range(_RESCUE_RESTARTS), rounds, strict=False):
@@ -139,5 +142,5 @@ def _why_the_floor_fails(cluster: Cluster, fullest: np.ndarray, rates: Rates) ->
     left = ", ".join(f"{n} '{app}'" for app, n in zip(cluster.apps, unplaced, strict=True) if n)
     return (
         f"{start}: at most {wanted - unplaced.sum():,} of the {wanted:,} containers can, which "
-        f"leaves out {left}, for example. Lower it, or add nodes."
+        f"leaves out {left}, for example. Lower it, add nodes, or pass --partial."
     )
