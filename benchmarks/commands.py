@@ -14,6 +14,7 @@ from zoo.core import registry
 SMALL_SOLVES = {
     "offloading": "--input=testdata/offloading/app.gv",
     "placement": "--input=testdata/placement/batch.json",
+    "packing": "--input=testdata/packing/cluster.json",
     "balancing": "--input=testdata/balancing/trace.csv --rates=1,1,2.5,4",
     "routing": "--input=testdata/routing/fleet.json",
     "pathfinding": "--input=testdata/pathfinding/store.scen --agents=10",

@@ -14,11 +14,16 @@ import zoo
 from benchmarks.data import chosen
 
 ROOT = Path(__file__).parents[1]
+_PACKING = ROOT / "testdata" / "packing"
 PICTURES = {
     "offloading-plan": ("translator.gv", {"uplink_mbps": 20, "downlink_mbps": 80, "rtt_ms": 30}),
     "offloading-sweep": (
         "translator.gv",
         {"uplink_mbps": [1, 3, 10, 30, 100, 300], "downlink_mbps": 80, "rtt_ms": 30},
+    ),
+    "packing-cluster": (
+        "pods.csv",
+        {"nodes": _PACKING / "nodes.csv", "workload": _PACKING / "pods.csv"},
     ),
     "placement-cluster": ("batch.json", {}),
     "routing-routes": ("field.tsp", {"vehicles": 3}),

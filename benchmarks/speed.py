@@ -155,7 +155,7 @@ def race(model: zoo.Model, parts: Any, size: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", default=registry.built_in_names())
+    parser.add_argument("problems", nargs="*", default=list(TENFOLD))
     parser.add_argument("--sizes", default="1,10")
     parser.add_argument("--rates_only", action="store_true")
     parser.add_argument("--gin_param", action="append", default=[])

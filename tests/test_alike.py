@@ -39,6 +39,7 @@ SAMPLES = {
     "balancing": Sample("balancing", "trace.csv", "round_robin", {"rates": "1,2,6"}),
     "control": Sample("control/cartpole", "observations.csv", "random"),
     "offloading": Sample("offloading", "app.gv", "eft"),
+    "packing": Sample("packing", "pods.csv", "first_fit", {"nodes": DATA / "packing/nodes.csv"}),
     "pathfinding": Sample("pathfinding", "passing.json", "pibt"),
     "placement": Sample("placement", "batch.json", "greedy"),
     "routing": Sample("routing", "turbines.csv", "nearest", {"vehicles": 2}),

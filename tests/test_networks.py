@@ -25,6 +25,7 @@ NETWORKS = {
     "ControlPolicy": ("control/cartpole", DATA / "control/observations.csv", {}),
     "EffectNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
     "OffloadingPolicy": ("offloading", APP, {}),
+    "PackingPolicy": ("packing", DATA / "packing/cluster.json", {}),
     "PathfindingPolicy": ("pathfinding", DATA / "pathfinding/passing.json", {}),
     "PlacementPolicy": ("placement", DATA / "placement/batch.json", {}),
     "RLiftNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
@@ -118,7 +119,8 @@ def test_it_predicts_summarises_and_comes_back_from_a_keras_file(saved, name):
         assert 'Model: "mine"' in lines[0]
         assert "unbuilt" not in lines[0]
         attributes = {name.partition("/")[0] for name in named_variables(model) if "/" in name}
-        assert {layer.name for layer in model.layers} == {x.replace("s.", "_") for x in attributes}
+        named = {layer.name for layer in model.layers if layer.weights}
+        assert named == {x.replace("s.", "_") for x in attributes}
 
 
 @pytest.mark.parametrize("name", ["ControlPolicy", "PathfindingPolicy", *LAYERS])

@@ -41,6 +41,12 @@ def answer(model):
     if model.problem.name == "placement":
         placed = model.solve(DATA / "placement" / "shop.json", method="policy")
         return list(placed["app_throughput"].values())
+    if model.problem.name == "packing":
+        placed = model.solve(DATA / "packing" / "pods.csv", nodes=DATA / "packing" / "nodes.csv")
+        return [
+            len(node) + sum(gpus)
+            for node, gpus in zip(placed["nodes"][:40], placed["gpus"], strict=False)
+        ]
     if model.problem.name == "balancing":
         return model.solve({"arrival": range(40), "size": [1, 9, 4, 6] * 10})["servers"]
     if model.problem.name == "routing":
@@ -77,7 +83,10 @@ def test_a_stored_run(name, tmp_path, request):
     "name",
     [
         "control",
-        *(f"format_2/{name}" for name in ("control", "trading", "uplift", "uplift_stacked")),
+        *(
+            f"format_2/{name}"
+            for name in ("control", "packing", "trading", "uplift", "uplift_stacked")
+        ),
     ],
 )
 def test_a_stored_run_resumes_from_its_directory_alone(name, tmp_path, no_export):

@@ -1,0 +1,132 @@
+"""The shipped and adapted models beside the rules, and their speed.
+
+    python -m benchmarks.packing.results [shipped] [adapted] [departures] [speed]
+
+Every answer has passed the independent checker. Nothing was trained or selected on these draws.
+"""
+
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import zoo
+from benchmarks.data import chosen, peak_gigabytes
+from benchmarks.packing import trace
+from zoo.core.problem import Budget, Method
+from zoo.evaluation.report import interval
+from zoo.evaluation.statistics import estimate
+from zoo.exporting.servable import Servable
+from zoo.problems.packing import generator
+from zoo.problems.packing.instances import RULES, Instance
+from zoo.problems.packing.learning import requests
+
+SEEDS = range(10)
+
+
+def draws(model: zoo.Model, pods: pd.DataFrame, known: pd.DataFrame | None) -> list[Instance]:
+    pairs = (trace.draw(pods, seed) for seed in SEEDS)
+    return [model.read(p, model.options({"nodes": n, "workload": known})) for p, n in pairs]
+
+
+def with_rules(model: zoo.Model) -> dict[str, Method]:
+    task = model.problem.load_task()
+    untrained = task.methods(task.untrained(model, 0))["policy"]()
+    own = {"shipped": model.method("policy"), "untrained": untrained}
+    return own | {rule: model.method(rule) for rule in RULES}
+
+
+def compare(label: str, methods: Mapping[str, Method], instances: Iterable[Instance]) -> pd.Series:
+    """Prints the first method's lead over the best rule, and returns each method's mean."""
+
+    def score(answer: dict) -> float:
+        allocated = answer["allocated"]
+        return 100 * allocated["gpu"] if "gpu" in allocated else answer["placed_percent"]
+
+    scores = pd.DataFrame(
+        {name: score(method(instance, Budget())) for name, method in methods.items()}
+        for instance in instances
+    )
+    best = scores[list(RULES)].mean().idxmax()
+    lead = estimate((scores.iloc[:, 0] - scores[best]).to_numpy())
+    print(f"{label}: {scores.columns[0]} leads {best} by {interval(lead, 2, '+')}", flush=True)
+    return scores.mean().rename(label)
+
+
+def show(rows: Iterable[pd.Series]) -> None:
+    table = pd.DataFrame(rows)
+    table.loc["mean"] = table.mean()
+    print(table.round(2).to_string(), flush=True)
+
+
+def shipped(model: zoo.Model) -> None:
+    methods, lists = with_rules(model), {name: trace.read_pods(name) for name in trace.LISTS}
+    show(compare(name, methods, draws(model, pods, pods)) for name, pods in lists.items())
+    print("Without --workload:")
+    show(compare(name, methods, draws(model, pods, None)) for name, pods in lists.items())
+
+
+def adapted(model: zoo.Model) -> None:
+    """Trains on the earlier half of each list, and places draws from the later half."""
+    online, told = [], []
+    for name in trace.LISTS:
+        earlier, later = trace.halves(trace.read_pods(name))
+        with tempfile.TemporaryDirectory() as folder:
+            trace.read_nodes().to_csv(nodes := Path(folder, "nodes.csv"), index=False)
+            flags = {"input": earlier, "nodes": str(nodes), "run_dir": Path(folder, "run")}
+            started = time.process_time()
+            own = zoo.train("packing/adapt", init=model.name, **flags).method("policy")
+        print(f"{name}: trained for {time.process_time() - started:.0f} CPU seconds")
+        methods = {"adapted": own} | with_rules(model)
+        online.append(compare(name, methods, draws(model, later, None)))
+        told.append(compare(f"{name}, outdated", methods, draws(model, later, earlier)))
+    show(online)
+    print("With the earlier half as --workload:")
+    show(told)
+
+
+def departures(model: zoo.Model) -> None:
+    """Generated clusters of 200 nodes without GPUs, whose pods come and go at full load."""
+    rng, instances = np.random.default_rng(7_083), []
+    while len(instances) < 50:
+        population = generator.random_population(rng, gpu_share=0)
+        if population.lifetimes is not None:
+            instances.append(generator.named(generator.draw_episode(population, 200, rng)))
+    print(compare("CPU and memory", with_rules(model), instances).round(2).to_string())
+
+
+def speed(model: zoo.Model) -> None:
+    pods, nodes = trace.read_pods("default"), trace.read_nodes()
+
+    def timed(method: str, pods: pd.DataFrame, nodes: pd.DataFrame) -> None:
+        model.solve(pods[:9], nodes=nodes, method=method)
+        started = time.perf_counter()
+        model.solve(pods, nodes=nodes, workload=pods, method=method)
+        seconds = time.perf_counter() - started
+        print(f"{method}, {len(pods):,} pods on {len(nodes):,} nodes: {seconds:.1f} s", flush=True)
+
+    def more(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+        return rows.sample(count, replace=True, random_state=0).drop(columns="sn", errors="ignore")
+
+    timed("policy", pods, nodes)
+    timed("export", pods, nodes)
+    instance = model.read(pods, model.options({"nodes": more(nodes, 1500), "workload": pods}))
+    request = requests.make_request(instance, instance.free, instance.workload, np.array(1))
+    with tempfile.TemporaryDirectory() as folder:
+        servable, times = Servable(zoo.export(model, folder)), []
+        for _ in range(200):
+            started = time.perf_counter()
+            servable.predict(requests.SCORE, request)
+            times.append(1000 * (time.perf_counter() - started))
+    print(f"score, 1,500 nodes: median and 99th percentile {np.percentile(times[5:], [50, 99])} ms")
+    timed("policy", more(pods, 500_000), more(nodes, 10_000))
+    print(f"peak memory: {peak_gigabytes():.1f} GB")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (shipped, adapted, departures, speed)}
+    for name in chosen(parts):
+        parts[name](zoo.load("packing"))

@@ -1,0 +1,1 @@
+"""The network, its training data, its export and the export's clients."""

@@ -1,0 +1,125 @@
+"""Training data for packing: generated clusters, or the user's nodes and earlier pods."""
+
+import os
+from collections.abc import Sequence
+from concurrent import futures
+
+import gin
+import numpy as np
+
+from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.errors import require, require_counts
+from zoo.problems.packing import generator, workload
+from zoo.problems.packing.generator import Population
+from zoo.problems.packing.instances import Assignment, Instance
+from zoo.problems.packing.learning import twin
+from zoo.problems.packing.learning.network import PackingPolicy
+from zoo.problems.packing.solvers import simulation
+
+_VALIDATION_STREAM, _TEST_STREAM = 7_080, 7_081
+_FEWEST_PODS, _TRAINING_END = 100, 0.8
+_TEST_EPISODES, _MOST_TEST_NODES = 10, 400
+# Where GPUs are the measure, pods without any still count this much, by their CPU and memory.
+_OTHERS_WEIGHT = 0.1
+
+
+@gin.register(module="zoo.packing")
+class PackingData(TrainingData):
+    """Episodes that start on an empty cluster, in which pods ask for all that it has.
+
+    Args:
+        setup: The user's pods and nodes. The last fifth of the pods is held out for the report.
+        nodes: The range of a training cluster's size. A user's smaller cluster keeps its size.
+        validation_nodes: The size of a validation cluster.
+        validation_episodes: The number of validation episodes.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        nodes: tuple[int, int] = (40, 120),
+        validation_nodes: int = 300,
+        validation_episodes: int = 48,
+    ):
+        require_counts(
+            "PackingData",
+            nodes=min(nodes),
+            validation_nodes=validation_nodes,
+            validation_episodes=validation_episodes,
+        )
+        self._nodes, self._own = sorted(nodes), []
+        self._threads = futures.ThreadPoolExecutor(os.cpu_count())
+        rng, later = np.random.default_rng(_TEST_STREAM), []
+        for instance in setup.instances:
+            pods = _in_order_of_arrival(instance)
+            first, second = np.split(pods, [round(_TRAINING_END * len(pods))])
+            self._own.append(_population(instance, first))
+            later.append(_population(instance, second))
+        if later:
+            drawn = (_episode(later, _MOST_TEST_NODES, rng) for _ in range(_TEST_EPISODES))
+            self.test = list(map(generator.named, drawn))
+            self.test_description = "drawn from the last fifth of the pods"
+        rng = np.random.default_rng(_VALIDATION_STREAM)
+        self._held_out = [
+            _episode(self._own, validation_nodes, rng) for _ in range(validation_episodes)
+        ]
+
+    def sample(self, draw: Draw) -> list[Instance]:
+        low, high = self._nodes
+        return [_episode(self._own, int(r.integers(low, high + 1)), r) for r in draw.row_rngs()]
+
+    def returns(self, draw: Draw, candidates: Sequence[Sequence[list[np.ndarray]]]) -> np.ndarray:
+        def play_all(instance: Instance, own: Sequence[list[np.ndarray]]) -> list[float]:
+            known = twin.known_workload(instance, workload.of_all_pods(instance))
+            return [_reward(instance, twin.play(weights, instance, known)) for weights in own]
+
+        return np.array(list(self._threads.map(play_all, self.sample(draw), candidates)))
+
+    def validation(self, model: PackingPolicy) -> Validation:
+        def percent(instance: Instance, found: Assignment) -> float:
+            return instance.placed_percent(found.node, instance.wants_gpus)
+
+        def measure() -> np.ndarray:
+            weights = [variable.numpy() for variable in model.weights]
+            found = self._threads.map(lambda x: percent(x, twin.play(weights, x)), self._held_out)
+            return np.array(list(found))
+
+        references = {
+            name: float(np.mean([percent(x, simulation.by_rule(name, x)) for x in self._held_out]))
+            for name in ("first_fit", "best_fit", "fgd")
+        }
+        return Validation("% placed", measure, True, references)
+
+
+def _reward(instance: Instance, found: Assignment) -> float:
+    others = _OTHERS_WEIGHT * instance.placed_percent(found.node, False)
+    return instance.placed_percent(found.node, instance.wants_gpus) + others
+
+
+def _episode(own: Sequence[Population], nodes: int, rng: np.random.Generator) -> Instance:
+    if not own:
+        return generator.draw_episode(generator.random_population(rng), nodes, rng)
+    population = own[int(rng.integers(len(own)))]
+    return generator.draw_episode(population, min(nodes, len(population.nodes.cpu)), rng)
+
+
+def _in_order_of_arrival(instance: Instance) -> np.ndarray:
+    """Running pods are history too, and come first."""
+    arrivals, count = instance.arrivals, len(instance.shape)
+    require(
+        count >= _FEWEST_PODS,
+        f"{count} pods are too few to train on and be judged on. Give at least {_FEWEST_PODS}, and "
+        "thousands if you can; or use the shipped model.",
+    )
+    return np.r_[np.setdiff1d(np.arange(count), arrivals), arrivals]
+
+
+def _population(instance: Instance, pods: np.ndarray) -> Population:
+    used, shape, counts = np.unique(instance.shape[pods], return_inverse=True, return_counts=True)
+    lifetimes = None
+    if instance.times is not None:
+        start, end = instance.times[pods].T
+        last = instance.times[np.isfinite(instance.times)].max()  # Some never end.
+        lifetimes = np.bincount(shape, np.minimum(end, last) - start) / counts + 1e-9
+    shapes = instance.shapes.take(used)
+    return Population(instance.capacity, shapes, instance.allowed, counts, lifetimes)

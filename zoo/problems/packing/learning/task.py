@@ -1,0 +1,43 @@
+"""Packing's learned methods and its export."""
+
+import functools
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from zoo.core.problem import Endpoint, Method, Methods, predictor
+from zoo.core.task import Task
+from zoo.core.types import Nest
+from zoo.problems.packing import solution, workload
+from zoo.problems.packing.instances import Instance, Nodes, Shapes
+from zoo.problems.packing.learning import data, features, requests, twin  # noqa: F401
+from zoo.problems.packing.learning.export import make_endpoints
+from zoo.problems.packing.learning.network import PackingPolicy, state_after
+
+
+class PackingTask(Task):
+    def methods(self, network: PackingPolicy) -> Methods:
+        """`best` is `policy`, since no search can see the pods that are yet to come."""
+
+        def policy() -> Method:
+            return solution.as_method(functools.partial(twin.play, network.get_weights()))
+
+        def export() -> Method:
+            return requests.by_export(predictor(make_endpoints(network)))
+
+        return {"policy": policy, "export": export, "best": policy}
+
+    def endpoints(self, network: PackingPolicy) -> Mapping[str, Endpoint]:
+        return make_endpoints(network)
+
+    def network_inputs(self, network: PackingPolicy, instance: Instance) -> Nest:
+        """Returns the features of each node, before any pod has arrived."""
+        known = twin.known_workload(instance, workload.of_all_pods(instance))
+        free = Nodes(*map(tf.constant, instance.free))
+        nothing = Shapes(*(0 * requests[:1] for requests in instance.shapes))
+        state = state_after(network.waste(known), free, nothing)[0]
+        inputs, terms = features.node_features(known, features.find_scarcity(known, free), state)
+        return {"inputs": inputs[:, 0], "terms": terms[:, 0]}
+
+
+TASK = PackingTask()

@@ -1,0 +1,1 @@
+"""Reading pods and nodes, from tables and from what kubectl writes."""
