@@ -21,7 +21,7 @@ _SETTINGS = {
     # OpenMP's threads spin while they wait, which is very slow on a busy machine.
     "num_threads": 1,
 }
-_CROSS_FIT_SETTINGS = {"learning_rate": 0.1, "max_bin": 63, "lambda_l2": 5, "feature_fraction": 0.7}
+_CROSS_FIT_SETTINGS = {"max_bin": 63, "lambda_l2": 5, "feature_fraction": 0.7}
 
 
 class TLearner:
@@ -48,7 +48,10 @@ class TLearner:
 
 
 class CrossFitted:
-    """One booster per fold, fitted on the other folds. They stop together, when the loss does."""
+    """One booster per fold, fitted on the other folds. They stop together, when the loss does.
+
+    With a `haste` above 1, there are so many times fewer trees, and each takes a larger step.
+    """
 
     def __init__(
         self,
@@ -57,14 +60,16 @@ class CrossFitted:
         target: np.ndarray,
         fold: np.ndarray,
         settings: Json,
+        haste: float = 1.0,
     ):
         lightgbm = _lightgbm()
-        leaf = {"min_data_in_leaf": int(np.clip(len(rows) / 400, 10, 200))}
+        leaf = int(np.clip(len(rows) / 400, 10, 200))
+        sized = {"min_data_in_leaf": leaf, "learning_rate": 0.1 * haste}
         splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(FOLDS)]
         self._boosters = lightgbm.cv(
-            _SETTINGS | _CROSS_FIT_SETTINGS | leaf | settings,
+            _SETTINGS | _CROSS_FIT_SETTINGS | sized | settings,
             lightgbm.Dataset(rows, target, categorical_feature=categorical),
-            500,
+            int(500 / haste),
             folds=splits,
             callbacks=[lightgbm.early_stopping(15, verbose=False)],
             return_cvbooster=True,

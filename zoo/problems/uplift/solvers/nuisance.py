@@ -6,7 +6,9 @@ doubly robust estimates.
 """
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 
 import numpy as np
 
@@ -128,7 +130,9 @@ class _CrossFit:
         self, matrix: np.ndarray, target: np.ndarray, settings: Json
     ) -> boosting.CrossFitted:
         categorical = boosting.categorical_places(self._encoded)
-        return boosting.CrossFitted(matrix, categorical, target, self._fold, settings)
+        # Every row goes through every tree for every arm, so a huge table gets fewer trees.
+        haste = float(np.clip(len(self._folds) / 1e6, 1, 4))
+        return boosting.CrossFitted(matrix, categorical, target, self._fold, settings, haste)
 
     def _training_masks(self) -> Iterator[np.ndarray]:
         return (1.0 * (self._fold != fold) for fold in range(FOLDS))
@@ -140,9 +144,14 @@ class _CrossFit:
 
     def _out_of_fold(self, predict: _Predict, encoded: Encoded, folds: np.ndarray) -> np.ndarray:
         found = np.empty((len(folds), self._arms))
-        for fold in range(FOLDS):
+
+        def fill(fold: int) -> None:
             rows = np.flatnonzero(folds == fold)
             for start in range(0, len(rows), _CHUNK_ROWS):
                 part = rows[start : start + _CHUNK_ROWS]
                 found[part] = predict(fold, encoded.take(part))
+
+        # On millions of rows the trees take minutes, and they leave Python's lock free.
+        with futures.ThreadPoolExecutor(os.cpu_count()) as threads:
+            list(threads.map(fill, range(FOLDS)))
         return found
