@@ -100,7 +100,7 @@ class _Solving(ModelInfo, abc.ABC):
         solve = self.method(method, instance)
         started = time.monotonic()
         answer = {"method": method, **solve(instance, budget)}
-        if self.problem.searches and method in ("best", *self.problem.searches):
+        if self.problem.spends_time_limit(method, instance):
             budget.warn_if_overrun(method, time.monotonic() - started)
         if plot is not None and Path(plot).suffix.lower() == ".gif":
             figures.film(Path(plot), functools.partial(self.problem.animate, instance, answer))

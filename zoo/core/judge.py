@@ -24,6 +24,8 @@ class Judge:
     """Each case's cluster, counted from 0. Cases in one cluster are not independent."""
     exact_scores = True
     """False if scores are noisy estimates, so that a gap to the best per case means nothing."""
+    higher_is_better: bool | None = None
+    """Set it if the metric is not the problem's usual one, and points the other way."""
     reference: str | None = None
     """The solver that every method is paired with. By default it is the rule that scores best."""
     skipped: Sequence[str] = ()

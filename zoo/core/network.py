@@ -128,6 +128,14 @@ def set_values(variables: Mapping[str, keras.Variable], values: Mapping[str, np.
         variable.assign(values[name])
 
 
+def copy_shared_weights(source: keras.Layer, target: keras.Layer) -> None:
+    """Copies the weights that have the same name and shape in both, as when a part is added."""
+    variables = named_variables(target)
+    for name, variable in named_variables(source).items():
+        if name in variables and variables[name].shape == variable.shape:
+            variables[name].assign(variable)
+
+
 @contextlib.contextmanager
 def mixed_precision(model: keras.Layer | None, precision: str) -> Iterator[None]:
     """Runs the layers that allow it at this precision, in whatever is traced inside the block."""

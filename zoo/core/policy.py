@@ -171,6 +171,20 @@ class PlackettLuce(MaskedCategorical):
         return super().log_prob(MaskedCategorical(action).mode())
 
 
+class PartialRanking(PlackettLuce):
+    """A `PlackettLuce` that gives an action the probability of its whole ranking.
+
+    The ranking ends before the options whose preference is `ILLEGAL_LOGIT`. Those with the opposite
+    value are left out altogether, as if they had not been on offer.
+    """
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        is_left = action[..., None, :] <= action[..., None]
+        left = tf.reduce_logsumexp(tf.where(is_left, self.logits[..., None, :], ILLEGAL_LOGIT), -1)
+        is_ranked = tf.abs(action) < -ILLEGAL_LOGIT / 2
+        return tf.reduce_sum(tf.where(is_ranked, self.logits - left, 0.0), axis=-1)
+
+
 @noise.sample.register(MaskedCategorical)
 def _sample_choice(choice: MaskedCategorical, keys: Tensor) -> Tensor:
     return type(choice)(noise.perturbed(choice.logits, keys)).mode()

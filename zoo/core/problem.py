@@ -184,6 +184,10 @@ class Problem(abc.ABC):
     def solvers(self, model: TrainedModel) -> Methods:
         """Returns the classical rules and searches, which the network is compared with."""
 
+    def spends_time_limit(self, method: str, instance: Any) -> bool:
+        """Returns whether a method searches on this instance, and so should keep to the limit."""
+        return bool(self.searches) and method in ("best", *self.searches)
+
     def served(self, arguments: Json, predict: Predict) -> Method:
         """Returns a method that answers through the export alone, for `solve --server`.
 

@@ -109,6 +109,7 @@ def play_sampled(policy: Policy, simulator: Simulator, instance: Nest, keys: Ten
 
     def advance(position: Nest, time: Tensor) -> tuple[Nest, Nest]:
         position, (observation, action, decision, transition) = game.play(position, time)
+        action = simulator.consulted(action, transition)
         log_prob = decision.distribution.log_prob(action)
         return position, (observation, action, log_prob, decision.value, transition)
 

@@ -39,6 +39,14 @@ class Simulator(abc.ABC):
         """
         return self
 
+    def consulted(self, action: Nest, transition: Transition) -> Nest:
+        """Returns the part of an action that had any effect; by default, all of it.
+
+        Only that part is recorded and learned from. Override it if an action ranks several options,
+        of which `step` reads only the first few.
+        """
+        return action
+
     @abc.abstractmethod
     def horizon(self, instance: Nest) -> Tensor:
         """Returns the most steps that any episode of the batch can take, as an int32 scalar."""

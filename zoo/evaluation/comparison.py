@@ -97,7 +97,8 @@ def make_judge(
 def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     """Runs every method of every model and the first model's solvers, and returns the report."""
     first, problem = models[0], models[0].problem
-    scale = _Scale(judge, -1 if problem.higher_is_better else 1)
+    higher = problem.higher_is_better if judge.higher_is_better is None else judge.higher_is_better
+    scale = _Scale(judge, -1 if higher else 1)
     _log.info("Comparing the policy with the classical solvers.")
 
     names = [name for name in problem.learned_methods if name not in judge.skipped]
@@ -124,7 +125,7 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     report = {
         "problem": problem.name,
         "metric": judge.metric,
-        "higher_is_better": problem.higher_is_better,
+        "higher_is_better": higher,
         "instances": len(best_known),
         "unit": judge.unit,
         "description": judge.description,
