@@ -28,6 +28,7 @@ PICTURES = {
     "placement-cluster": ("batch.json", {}),
     "routing-routes": ("field.tsp", {"vehicles": 3}),
     "pathfinding-paths": ("store.scen", {"agents": 30}),
+    "pathfinding-traffic": ("shift.json", {}),
 }
 
 

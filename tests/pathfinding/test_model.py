@@ -203,6 +203,16 @@ def test_steps_make_the_whole_plan_and_follow_new_goals(model, predict):
     np.testing.assert_array_equal(back[:, -1], request["goals"][0])
 
 
+def test_robots_may_share_a_goal_in_a_step(model, predict):
+    scenario = Scenario(np.ones((3, 9), bool), np.array([0, 8, 18]), np.array([4, 4, 26]))
+    request = dict(requests.for_first_step([scenario], 7 + model.network.memory_size))
+    tables = predict(requests.for_distances([scenario]), "distances")
+    np.testing.assert_array_equal(tables["distances"], request["distances"])
+    paths = drive(predict, request, 25)
+    assert solution.find_fault(scenario.free, paths[:, 0], paths) is None
+    assert (paths == request["goals"][0][:, None]).all(axis=2).any(axis=1).all()
+
+
 def test_the_export_names_what_is_wrong_with_a_scene(predict):
     free = np.array([[1, 1, 0, 1]], bool)
     good = Scenario(free, np.array([0]), np.array([1]), max_steps=5)

@@ -194,6 +194,7 @@ def test_the_built_in_server_refuses_what_is_too_large_and_stays_up(
         ("offloading", APP, {"uplink_mbps": 3}),
         ("offloading", APP.with_name("translator.gv"), {"uplink_mbps": [3, 30], "rtt_ms": 20}),
         ("placement", DATA / "placement" / "cluster.json", {}),
+        ("pathfinding", DATA / "pathfinding" / "shift.json", {"max_steps": 20}),
     ],
 )
 def test_solve_by_server_answers_as_the_export_does(server, exports, model, file, flags):
@@ -212,6 +213,17 @@ def test_solve_by_server_needs_no_tensorflow(server, exports, capsys):
         f"import sys, zoo.cli.main as m; m.main({command}); assert 'tensorflow' not in sys.modules"
     )
     assert run_python("-c", code)[0].splitlines() == capsys.readouterr().out.splitlines()
+
+
+def test_a_controller_on_a_server_needs_no_tensorflow(server):
+    code = f"""
+import sys, zoo
+from zoo.problems.pathfinding import Controller
+controller = Controller(zoo.load("pathfinding", server="{server.url}"), ["...."], robots=1)
+moves = [controller.step([(x, 0)], [(2, 0)]).moves[0] for x in (0, 1, 3)]
+print(moves, "tensorflow" in sys.modules)
+"""
+    assert run_python("-c", code)[0] == "['right', 'right', 'left'] False\n"
 
 
 def test_mistakes_with_a_server(server, refuses):

@@ -20,6 +20,7 @@ from zoo.serving.listening import Listening
 
 _MODEL = "A shipped model's name (see `zoo list`), a run directory or an export directory."
 _INPUT = "A file, or a folder of them."
+_EXPORT_INPUT = "For uplift, customers to fit a budget to. For pathfinding, a stream on your map."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,7 +183,7 @@ def _export_flags(line: CommandLine) -> None:
     line.define("model", list, [], _MODEL)
     line.define("export_dir", str, None, "The folder of versions; of model folders, for several.")
     line.define("force", bool, False, "Publish even if the signature changes.")
-    line.define("input", list, [], "For uplift: typical customers, to fit a new budget to.")
+    line.define("input", list, [], _EXPORT_INPUT)
 
 
 def _export(line: CommandLine) -> int:

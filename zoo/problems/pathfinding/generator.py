@@ -8,8 +8,11 @@ import numpy as np
 from scipy import ndimage
 
 from zoo.errors import require
-from zoo.problems.pathfinding.instances import Options, Scenario, check_size
+from zoo.problems.pathfinding.instances import Options, Scenario, Stream, check_size
+from zoo.problems.pathfinding.readers.cells import stream_steps
 from zoo.problems.pathfinding.readers.files import read_map
+
+_TEST_STREAM = 7_041
 
 
 def scattered(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
@@ -62,6 +65,37 @@ def caves(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     return relief >= np.quantile(relief, rng.uniform(0.2, 0.45))
 
 
+def shelves(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Generates a block of shelves or chutes, with open floor all around it."""
+    depth, length, aisle = (
+        rng.integers(1, 4),
+        rng.choice([1, 1, 2, 3, 4, 6, 8]),
+        rng.choice([1, 1, 1, 2]),
+    )
+    top, left = (rng.integers(1, size // 5 + 2) for size in (height, width))
+    y, x = np.ogrid[-top : height - top, -left : width - left]
+    is_inside = (y >= 0) & (y < height - 2 * top) & (x >= 0) & (x < width - 2 * left)
+    depth = min(depth, length)
+    return ~(is_inside & (y % (depth + aisle) < depth) & (x % (length + aisle) < length))
+
+
+def town(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Generates a map with irregular buildings of a few cells."""
+    blur, share = rng.uniform(0.6, 1.5), rng.uniform(0.1, 0.32)
+    relief = ndimage.gaussian_filter(rng.random((height, width)), blur)
+    return relief >= np.quantile(relief, share)
+
+
+# For streams, each kind of map is (generator, probability, the highest density that it can bear).
+_STREAM_KINDS: list[tuple[Callable[..., np.ndarray], float, float]] = [
+    (shelves, 0.36, 0.55),
+    (scattered, 0.26, 0.4),
+    (town, 0.26, 0.36),
+    (aisles, 0.06, 0.35),
+    (rooms, 0.06, 0.25),
+]
+_TASKS_PER_ROBOT = 50
+
 # Each kind of map is (generator, probability, typical share of free cells, factor applied to the
 # robot density).
 _KINDS: list[tuple[Callable[..., np.ndarray], float, float, float]] = [
@@ -87,6 +121,34 @@ def generate_scenario(robots: int, side: int, density: float, rng: np.random.Gen
             return place_robots(free.T if rng.random() < 0.5 else free, robots, rng)
 
 
+def generate_stream(robots: int, side: int, crowding: float, rng: np.random.Generator) -> Stream:
+    """Generates a stream of goals on a map with up to `side` cells per side.
+
+    `crowding` is the density of robots, as a share of the highest that the kind of map can bear.
+    """
+    while True:
+        draw_map, _, most = _STREAM_KINDS[rng.choice(5, p=[kind[1] for kind in _STREAM_KINDS])]
+        # A first map with the same seed shows what share of the cells will be free.
+        seed, aspect = rng.integers(2**31), 2 ** rng.uniform(-1, 1)
+        share = largest_area(draw_map(32, 32, np.random.default_rng(seed))).mean()
+        area = robots / (crowding * most * max(share, 0.3))
+        height, width = np.sqrt([area / aspect, area * aspect]).round().clip(6, side).astype(int)
+        free = largest_area(draw_map(height, width, np.random.default_rng(seed)))
+        if robots <= most * free.sum():
+            return deal_tasks(free.T if rng.random() < 0.5 else free, robots, rng)
+
+
+def deal_tasks(free: np.ndarray, robots: int, rng: np.random.Generator) -> Stream:
+    """Goals lie anywhere. In a third of the streams, up to half go to a few shared stations."""
+    cells = np.flatnonzero(free)
+    tasks = rng.choice(cells, _TASKS_PER_ROBOT * robots)
+    if rng.random() < 1 / 3:
+        stations = rng.choice(cells, 1 + int(robots * rng.uniform(0.05, 0.3)))
+        to_station = rng.random(len(tasks)) < rng.uniform(0.2, 0.5)
+        tasks = np.where(to_station, rng.choice(stations, len(tasks)), tasks)
+    return Stream(np.ascontiguousarray(free), rng.choice(cells, robots, replace=False), tasks)
+
+
 def largest_area(free: np.ndarray) -> np.ndarray:
     """Returns the map with only its largest connected area left free."""
     areas, count = ndimage.label(free)
@@ -98,16 +160,41 @@ def place_robots(free: np.ndarray, robots: int, rng: np.random.Generator) -> Sce
     return Scenario(np.ascontiguousarray(free), starts, goals)
 
 
-def flagged_scenario(options: Options, rng: np.random.Generator) -> Scenario:
-    """Generates a scenario with `--agents` robots, on the `--map` file if one is given."""
-    robots = options.agents or 48
-    if options.map is None:
-        scenario = generate_scenario(robots, 8 + 8 * int(robots**0.5), rng.uniform(0.05, 0.25), rng)
-    else:
-        free = largest_area(read_map(Path(options.map)))
-        require(
-            robots <= free.sum(), f"{options.map} has no room for {robots} robots. Set --agents."
-        )
-        scenario = place_robots(free, robots, rng)
-    check_size(scenario.free.size, robots)
-    return dataclasses.replace(scenario, max_steps=options.max_steps)
+def test_scenarios(count: int, seed: int, options: Options) -> list[Scenario]:
+    """Generates scenarios with `--agents` robots, or else 48, on `--map` if that is given."""
+    rng, robots = np.random.default_rng([seed, _TEST_STREAM]), options.agents or 48
+
+    def generate() -> Scenario:
+        if options.map is None:
+            side, density = _side_for(robots), rng.uniform(0.05, 0.25)
+            scenario = generate_scenario(robots, side, density, rng)
+        else:
+            scenario = place_robots(_roomy_area(options.map, robots), robots, rng)
+        check_size(scenario.free.size, robots)
+        return dataclasses.replace(scenario, max_steps=options.max_steps)
+
+    return [generate() for _ in range(count)]
+
+
+def test_streams(count: int, seed: int, options: Options) -> list[Stream]:
+    """Generates streams with `--agents` robots, or else 100, on `--map` if that is given."""
+    rng, robots = np.random.default_rng([seed, _TEST_STREAM]), options.agents or 100
+
+    def generate() -> Stream:
+        if options.map is None:
+            stream = generate_stream(robots, _side_for(robots), rng.uniform(0.35, 1), rng)
+        else:
+            stream = deal_tasks(_roomy_area(options.map, robots), robots, rng)
+        return dataclasses.replace(stream, steps=stream_steps(stream.free, robots, options))
+
+    return [generate() for _ in range(count)]
+
+
+def _side_for(robots: int) -> int:
+    return 8 + 8 * int(robots**0.5)
+
+
+def _roomy_area(map_file: str, robots: int) -> np.ndarray:
+    free = largest_area(read_map(Path(map_file)))
+    require(robots <= free.sum(), f"{map_file} has no room for {robots} robots. Set --agents.")
+    return free

@@ -1,4 +1,4 @@
-"""A scenario: a grid, and each robot's start and goal. Cells are numbered `y * width + x`."""
+"""Robots on a grid, with one goal each or a stream of goals. Cells are numbered `y * width + x`."""
 
 import dataclasses
 import functools
@@ -13,11 +13,15 @@ from zoo.errors import require, require_whole
 
 if TYPE_CHECKING:
     from zoo.problems.pathfinding.solvers.flooding import Flood
+    from zoo.problems.pathfinding.solvers.lifelong.guidance import Guidance
 
 MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 """The moves wait, right, down, left and up, as (row, column) offsets."""
+OPPOSITE = np.array([0, 3, 4, 1, 2])
+"""The move that undoes each move."""
 MAX_ROBOTS, MAX_CELLS, MAX_STEPS = 10_000, 2_000_000, 20_000
-MAX_ROBOTS_TIMES_CELLS = 300_000_000
+MAX_ROBOTS_TIMES_CELLS, MAX_LIFELONG_ROBOTS_TIMES_CELLS = 300_000_000, 1_000_000_000
+MAX_TASKS, MAX_ROBOT_STEPS, LIFELONG_STEPS = 2_000_000, 20_000_000, 500
 UNREACHABLE = 32_767
 GOAL_TOLL = 3
 """The extra steps charged for crossing another robot's goal, in the "tolled" distances."""
@@ -28,7 +32,13 @@ class Options(TextOptions):
     map: str | None = option(None, "The .map file of a .scen; else the one that it names.", str)
     agents: int | None = option(None, "How many robots to take, from the first; else all.", int)
     max_steps: int | None = option(
-        None, "When the policy and pibt give up; else 500, or 5 times the longest way.", int
+        None,
+        "When the policy and pibt give up; else 500, or 5 times the longest way. With a stream of "
+        "goals, the length of the run; else 500.",
+        int,
+    )
+    lifelong: bool = option(
+        False, "Generate streams of goals, instead of one goal a robot.", stored=False
     )
 
     def __post_init__(self) -> None:
@@ -39,12 +49,9 @@ class Options(TextOptions):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Scenario:
+class Grid:
     free: np.ndarray
     """True for each free cell; `[height, width]`."""
-    starts: np.ndarray
-    goals: np.ndarray
-    max_steps: int | None = None
 
     @functools.cached_property
     def moves(self) -> np.ndarray:
@@ -54,6 +61,19 @@ class Scenario:
         is_open = [walled[1 + y :, 1 + x :][:height, :width].ravel() for y, x in MOVES]
         steps = (MOVES @ [width, 1]).astype(np.int32)
         return cells[:, None] + np.stack(is_open, axis=1) * self.free.reshape(-1, 1) * steps
+
+    def points(self, cells: np.ndarray) -> np.ndarray:
+        """Converts cell numbers to `[x, y]` coordinates, on a new last axis."""
+        return np.stack(np.divmod(cells, self.free.shape[1])[::-1], axis=-1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scenario(Grid):
+    """A one-shot instance, in which each robot has one goal and stays there."""
+
+    starts: np.ndarray
+    goals: np.ndarray
+    max_steps: int | None = None
 
     @functools.cached_property
     def flood(self) -> "Flood":
@@ -82,15 +102,37 @@ class Scenario:
     def step_limit(self) -> int:
         return self.max_steps or int(np.clip(5 * self.shortest.max(), 500, MAX_STEPS))
 
-    def points(self, cells: np.ndarray) -> np.ndarray:
-        """Converts cell numbers to `[x, y]` coordinates, on a new last axis."""
-        return np.stack(np.divmod(cells, self.free.shape[1])[::-1], axis=-1)
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stream(Grid):
+    """A lifelong instance, in which a robot gets its next goal as soon as it reaches one."""
+
+    starts: np.ndarray
+    tasks: np.ndarray
+    steps: int = LIFELONG_STEPS
+
+    def goals(self, reached: np.ndarray) -> np.ndarray:
+        """Returns each robot's goal, given how many it has reached. Tasks are dealt out in turn."""
+        robots = len(self.starts)
+        return self.tasks[(reached * robots + np.arange(robots)) % len(self.tasks)]
+
+    @functools.cached_property
+    def guidance(self) -> "Guidance":
+        """It knows how often each cell is a goal, but not when, nor for which robot."""
+        from zoo.problems.pathfinding.solvers.lifelong.guidance import Guidance
+
+        return Guidance.for_traffic(self, self.tasks, len(self.starts))
 
 
-def check_size(cells: int, robots: int = 1) -> None:
+def most_robots(cells: int, lifelong: bool = False) -> int:
+    most = MAX_LIFELONG_ROBOTS_TIMES_CELLS if lifelong else MAX_ROBOTS_TIMES_CELLS
+    return min(MAX_ROBOTS, most // max(cells, 1))
+
+
+def check_size(cells: int, robots: int = 1, lifelong: bool = False) -> None:
     require(cells <= MAX_CELLS, f"the map is over the limit of {MAX_CELLS:,} cells.")
     require(
-        robots <= MAX_ROBOTS and robots * cells <= MAX_ROBOTS_TIMES_CELLS,
+        robots <= most_robots(cells, lifelong),
         f"{robots:,} robots are over the limit for this map, which is "
-        f"{min(MAX_ROBOTS, MAX_ROBOTS_TIMES_CELLS // max(cells, 1)):,}. Take fewer with --agents.",
+        f"{most_robots(cells, lifelong):,}. Take fewer with --agents.",
     )

@@ -1,4 +1,4 @@
-"""Scoring plans against their lower bound."""
+"""Scoring plans against their lower bound, and streams of goals by their throughput."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,8 @@ UNSOLVED_RATIO = 5.0
 
 
 class PathfindingJudge(Judge):
-    skipped = ("export", "untrained export")  # These would give the same plan as `policy`.
+    # The exports would give the same plan as `policy`, and `guided` is for streams.
+    skipped = ("export", "untrained export", "guided")
     columns: Mapping[str, str] = {"solved": "solved"}
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
@@ -24,6 +25,25 @@ class PathfindingJudge(Judge):
             f"counts as {UNSOLVED_RATIO:g}, and no solved one as more."
         )
         return {"further_notes": [note]}
+
+
+class ThroughputJudge(Judge):
+    higher_is_better = True
+    # The first three would repeat `policy`, and the others need one goal a robot.
+    skipped = ("best", "export", "untrained export", "lacam", "prioritized")
+    columns: Mapping[str, str] = {"longest_wait": "longest wait"}
+
+    def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
+        longest = max(answer["longest_wait"] for answer in answers)
+        return super().assess(answers)[0], {"longest_wait": longest}
+
+    def findings(self, report: Json) -> Json:
+        notes = [
+            "Throughput: goals reached per step. Longest wait: the most steps spent on one goal.",
+            "lns shares its time among all steps of a run. To give it as much as the policy took, "
+            "set --time_limit.",
+        ]
+        return {"further_notes": notes}
 
 
 def cost_ratio(answer: Json) -> float:

@@ -5,18 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Method, Methods, Predict, Problem
+from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
-from zoo.errors import require, warn_once
+from zoo.errors import UserError, require, warn_once
 from zoo.files import atomic
 from zoo.problems.pathfinding import plot
-from zoo.problems.pathfinding.instances import Options, Scenario
-from zoo.problems.pathfinding.judge import PathfindingJudge
+from zoo.problems.pathfinding.instances import Options, Scenario, Stream
+from zoo.problems.pathfinding.judge import PathfindingJudge, ThroughputJudge
 from zoo.problems.pathfinding.learning import requests
 from zoo.problems.pathfinding.readers import files
 from zoo.problems.pathfinding.solution import (
@@ -25,12 +23,12 @@ from zoo.problems.pathfinding.solution import (
     OUT_OF_TIME,
     as_visualizer_text,
 )
+from zoo.problems.pathfinding.solvers.dispatch import ByKind
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_TEST_STREAM = 7_041
 _WHY_UNSOLVED = {
     IMPOSSIBLE: "no plan exists, because the robots cannot get past each other.",
     OUT_OF_TIME: "even a first plan needs more time. Raise --time_limit, or --iterations.",
@@ -47,8 +45,8 @@ class _Plans(JsonLines):
         first, *others = answers
         require(not others, f"{output} can hold one plan. For several, name a .jsonl file.")
         require(
-            first["solved"],
-            f"{first['input']} is not solved ({first['status']}), which the visualizer's text "
+            first.get("solved", True),
+            f"{first['input']} is not solved ({first.get('status')}), which the visualizer's text "
             "cannot say. Name a .json file to get the paths so far.",
         )
         atomic.write_text(output, as_visualizer_text(first))
@@ -64,49 +62,87 @@ class Pathfinding(Problem):
     generated_instances = 30
     animates = True
 
-    def read(self, path: Path, options: Options) -> Scenario:
+    def read(self, path: Path, options: Options) -> Scenario | Stream:
         return files.read_scenario(path, options)
 
-    def parse(self, content: Any, options: Options) -> Scenario:
+    def parse(self, content: Any, options: Options) -> Scenario | Stream:
         return files.parse_scenario(content, options)
 
-    def generate(self, count: int, seed: int, options: Options) -> Sequence[Scenario]:
-        """Puts `--agents` robots, or else 48, on 5 to 25% of the free cells of random maps."""
-        from zoo.problems.pathfinding.generator import flagged_scenario
+    def generate(self, count: int, seed: int, options: Options) -> Sequence[Scenario | Stream]:
+        from zoo.problems.pathfinding import generator
 
-        rng = np.random.default_rng([seed, _TEST_STREAM])
-        return [flagged_scenario(options, rng) for _ in range(count)]
+        generate = generator.test_streams if options.lifelong else generator.test_scenarios
+        return generate(count, seed, options)
 
     def solvers(self, model: TrainedModel) -> Methods:
-        return {name: functools.partial(_solver, name) for name in ("pibt", *self.searches)}
+        makers = _one_shot_solver, _lifelong_solver
+        return {
+            name: functools.partial(ByKind, *(functools.partial(make, name) for make in makers))
+            for name in ("pibt", "guided", *self.searches)
+        }
+
+    def spends_time_limit(self, method: str, instance: Scenario | Stream) -> bool:
+        is_search = method == "lns" or isinstance(instance, Scenario)
+        return is_search and super().spends_time_limit(method, instance)
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(predict)
+        from zoo.problems.pathfinding.learning.lifelong.requests import by_export
+
+        return ByKind(lambda: requests.by_export(predict), lambda: by_export(arguments, predict))
 
     def judge(
         self,
         models: Sequence[TrainedModel],
-        instances: Sequence[Scenario],
+        instances: Sequence[Scenario | Stream],
         description: str,
         options: Options,
     ) -> Judge:
+        kinds = set(map(type, instances))
+        require(
+            len(kinds) == 1,
+            "Some inputs have a stream of goals, and some one goal a robot. Evaluate them apart.",
+        )
+        if Stream in kinds:
+            return ThroughputJudge("throughput", instances, description)
         return PathfindingJudge("cost ratio", instances, description)
 
-    def plot(self, instance: Scenario, answer: Json, figure: "Figure") -> None:
-        plot.draw_paths(instance, answer, figure)
+    def plot(self, instance: Scenario | Stream, answer: Json, figure: "Figure") -> None:
+        if isinstance(instance, Stream):
+            plot.draw_traffic(instance, answer, figure)
+        else:
+            plot.draw_paths(instance, answer, figure)
 
-    def animate(self, instance: Scenario, answer: Json, figure: "Figure") -> Iterator[None]:
+    def animate(
+        self, instance: Scenario | Stream, answer: Json, figure: "Figure"
+    ) -> Iterator[None]:
         return plot.animate(instance, answer, figure)
 
 
 def _warn_if_unsolved(answer: Json) -> Json:
-    if why := _WHY_UNSOLVED.get(answer["status"]):
+    if why := _WHY_UNSOLVED.get(answer.get("status", "")):
         warn_once(f"{answer.get('input', 'The scenario')} is not solved: {why}")
     return answer
 
 
-def _solver(name: str) -> Method:
+def _one_shot_solver(name: str) -> Method:
     from zoo.problems.pathfinding.solvers import rules, search
 
+    if name not in rules.METHODS:
+        return _refusal(f"'{name}' is for streams of goals. For one goal a robot, use 'pibt'.")
     search.compile_kernels()
     return rules.METHODS[name]
+
+
+def _lifelong_solver(name: str) -> Method:
+    from zoo.problems.pathfinding.solvers.lifelong import runs
+
+    if name not in runs.METHODS:
+        return _refusal(f"'{name}' is for one goal a robot. For a stream, use 'guided' or 'lns'.")
+    return runs.warmed_up(runs.METHODS[name])
+
+
+def _refusal(message: str) -> Method:
+    def refuse(instance: Scenario | Stream, budget: Budget) -> Json:
+        raise UserError(message)
+
+    return refuse

@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.errors import ZooError
-from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.instances import Scenario, Stream
 
 SOLVED, IMPOSSIBLE, OUT_OF_TIME, OUT_OF_STEPS = (
     "solved",
@@ -49,9 +49,7 @@ def describe(scenario: Scenario, plan: Plan) -> Json:
 
 def _describe(scenario: Scenario, plan: Plan, bound: int) -> Json:
     solved, costs = is_solved(scenario, plan), arrivals(scenario, plan)
-    paths = scenario.points(plan.paths[:, : costs.max() + 1])
-    if fault := find_fault(scenario.free, scenario.points(scenario.starts), paths):
-        raise ZooError(f"The plan is not safe: {fault}.")
+    paths = _checked_points(scenario, plan.paths[:, : costs.max() + 1])
     return {
         "solved": solved,
         "status": SOLVED if solved else plan.failure,
@@ -62,6 +60,31 @@ def _describe(scenario: Scenario, plan: Plan, bound: int) -> Json:
         "robots_at_goal": int((plan.paths[:, -1] == scenario.goals).sum()),
         "paths": _as_lists(paths),
     }
+
+
+def describe_run(stream: Stream, paths: np.ndarray) -> Json:
+    """Builds the answer for a stream. The goals reached are counted again, from the paths alone."""
+    points = _checked_points(stream, paths)
+    reached, waited, longest = np.zeros((3, len(paths)), int)
+    for cells in paths.T[1:]:
+        is_there = cells == stream.goals(reached)
+        longest = np.maximum(longest, waited + 1)
+        reached, waited = reached + is_there, np.where(is_there, 0, waited + 1)
+    return {
+        "throughput": int(reached.sum()) / stream.steps,
+        "goals_reached": int(reached.sum()),
+        "steps": stream.steps,
+        "longest_wait": int(longest.max()),
+        "goals_by_robot": reached.tolist(),
+        "paths": _as_lists(points),
+    }
+
+
+def _checked_points(instance: Scenario | Stream, paths: np.ndarray) -> np.ndarray:
+    points = instance.points(paths)
+    if fault := find_fault(instance.free, instance.points(instance.starts), points):
+        raise ZooError(f"The plan is not safe: {fault}.")
+    return points
 
 
 def _as_lists(paths: np.ndarray) -> list[list[list[int]]]:

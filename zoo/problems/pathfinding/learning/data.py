@@ -77,6 +77,11 @@ class PathfindingData(TrainingData):
             validation_scenarios=validation_scenarios,
             validation_steps=validation_steps,
         )
+        require(
+            all(isinstance(instance, Scenario) for instance in setup.instances),
+            "This gin file trains for one goal a robot, but an input has a stream of goals. For "
+            "that, use --gin_file=pathfinding/adapt --init=pathfinding.",
+        )
         self.levels = [level or Level()]
         if setup.instances:
             self.test, self.test_description = setup.instances, "the input"

@@ -189,13 +189,18 @@ def _with_scene(
     fits = (size <= MAX_CELLS) & (size * tf.cast(count, tf.int64) <= MAX_ROBOTS_TIMES_CELLS)
     too_large = f"the map is over {MAX_CELLS} cells, or times robots over {MAX_ROBOTS_TIMES_CELLS}"
     checks[too_large] = fits
+    # Robots may take turns at a goal, but a whole plan must end with each on its own.
+    distinct = ("starts", "goals") if where == "starts" else ("positions",)
     cells, is_free = {}, tf.pad(tf.reshape(free, [-1]), [[0, 1]])
     for name in (where, "goals"):
         x, y = tf.unstack(cut[name], axis=1)
         cells[name], is_inside = y * width + x, (x >= 0) & (x < width) & (y >= 0) & (y < height)
         stands = tf.gather(is_free, tf.clip_by_value(cells[name], 0, tf.size(free)))
         checks[f"{name} must be free cells, as x and y"] = tf.reduce_all(is_inside & stands)
-        checks[f"two robots share a cell in {name}"] = tf.size(tf.unique(cells[name]).y) == count
+        if name in distinct:
+            checks[f"two robots share a cell in {name}"] = (
+                tf.size(tf.unique(cells[name]).y) == count
+            )
 
     def if_reachable() -> Tensors:
         moves = moves_of(free)

@@ -66,7 +66,7 @@ def _window(floor: Floor, own_distances: Tensor, traits: Tensor, urgency: Tensor
     cells = tf.where(is_inside, y * width + x, floor.here[:, None])
     free = tf.cast(is_inside & floor.is_free(cells), tf.float32)
     slopes = tf.clip_by_value((floor.distances(cells) - own_distances) / 4, -2.0, 2.0)
-    awaited = tf.gather(floor.mark(floor.goals, urgency), floor.place(cells))
+    awaited = tf.minimum(tf.gather(floor.mark(floor.goals, urgency), floor.place(cells)), 1.0)
 
     others = tf.where(is_inside, floor.occupant(cells), floor.count)
     priority = floor.robots.priority

@@ -2,27 +2,36 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from zoo.core import rollout
-from zoo.core.problem import Budget, Endpoint, Method, Methods
+from zoo.core.model import TrainedModel
+from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
-from zoo.core.types import Nest
+from zoo.core.types import Json, Nest
+from zoo.errors import UserError, warn_once
 from zoo.exporting.layout import DEFAULT_SIGNATURE
-from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.instances import Scenario, Stream
 from zoo.problems.pathfinding.learning import (
     data,  # noqa: F401
     requests,
 )
 from zoo.problems.pathfinding.learning.decoding import Player
 from zoo.problems.pathfinding.learning.export import make_endpoints
+from zoo.problems.pathfinding.learning.lifelong import export as stream_export
+from zoo.problems.pathfinding.learning.lifelong import requests as stream_requests
+from zoo.problems.pathfinding.learning.lifelong.data import as_worlds
+from zoo.problems.pathfinding.learning.lifelong.fixing import with_fixed_map
+from zoo.problems.pathfinding.learning.lifelong.simulator import StreamSimulator
 from zoo.problems.pathfinding.learning.network import PathfindingPolicy
 from zoo.problems.pathfinding.learning.simulator import GridSimulator
 from zoo.problems.pathfinding.learning.tensors import stack
 from zoo.problems.pathfinding.solution import describe
 from zoo.problems.pathfinding.solvers import search
+from zoo.problems.pathfinding.solvers.dispatch import ByKind
+from zoo.problems.pathfinding.solvers.lifelong import runs
 
 _TINY = Scenario(np.ones((2, 2), bool), np.array([0, 1]), np.array([1, 0]), max_steps=2)
 
@@ -32,17 +41,27 @@ class PathfindingMethods(LearnedMethods):
         self._network = network
 
     def policy(self) -> Method:
+        return ByKind(self._policy, lambda: self._for_streams)
+
+    def export(self) -> Method:
+        return ByKind(self._export, lambda: self._for_streams)
+
+    def best(self) -> Method:
+        has_network = self._network.lifelong_width
+        return ByKind(self._best, lambda: self._for_streams if has_network else _guided_instead)
+
+    def _policy(self) -> Method:
         play = self._player
         return lambda scenario, budget: describe(
             scenario, play(scenario, itertools.count(), budget.seed)
         )
 
-    def export(self) -> Method:
+    def _export(self) -> Method:
         export = requests.by_export(make_endpoints(self._network)[DEFAULT_SIGNATURE].predict)
         export(_TINY, Budget())
         return export
 
-    def best(self) -> Method:
+    def _best(self) -> Method:
         search.compile_kernels()
         return functools.partial(search.solve, play_policy=self._player)
 
@@ -52,15 +71,52 @@ class PathfindingMethods(LearnedMethods):
         player(_TINY, range(1), 0)
         return player
 
+    @functools.cached_property
+    def _for_streams(self) -> Method:
+        predict = predictor(make_endpoints(self._network) | _stream_endpoints(self._network))
+        method = stream_requests.by_export(self._network.get_config(), predict)
+        return runs.warmed_up(method) if self._network.lifelong_width else method
+
+
+def _guided_instead(stream: Stream, budget: Budget) -> Json:
+    warn_once("This model was not trained for streams of goals, so guided PIBT answers instead.")
+    return runs.METHODS["guided"](stream, budget) | {"method": "guided"}
+
+
+def _stream_endpoints(network: PathfindingPolicy) -> dict[str, Endpoint]:
+    endpoints = {}
+    if network.lifelong_width:
+        endpoints[stream_requests.ON_ANY_MAP] = stream_export.on_any_map(network.lifelong)
+    if network.fixed_map:
+        parts = network.lifelong, network.map_tables
+        endpoints[stream_requests.ON_FIXED_MAP] = stream_export.on_fixed_map(*parts)
+    return endpoints
+
 
 class PathfindingTask(Task):
     def methods(self, network: PathfindingPolicy) -> Methods:
         return PathfindingMethods(network).by_name()
 
     def endpoints(self, network: PathfindingPolicy) -> Mapping[str, Endpoint]:
-        return make_endpoints(network)
+        return make_endpoints(network) | _stream_endpoints(network)
 
-    def network_inputs(self, network: PathfindingPolicy, instance: Scenario) -> Nest:
+    def adapt(
+        self, model: TrainedModel, given: Json, instances: Sequence[Scenario | Stream]
+    ) -> tuple[PathfindingPolicy, Json]:
+        """Builds the map of a stream into the export, with guidance for its fleet and tasks."""
+        stream = instances[0] if len(instances) == 1 else None
+        if not isinstance(stream, Stream):
+            raise UserError(
+                "To build a map into the export, give one --input with a stream of goals. Nothing "
+                "else changes an export of pathfinding."
+            )
+        stream_requests.require_lifelong(model.record.arguments)
+        return with_fixed_map(model.network, stream), {}
+
+    def network_inputs(self, network: PathfindingPolicy, instance: Scenario | Stream) -> Nest:
+        if isinstance(instance, Stream):
+            stream_requests.require_lifelong(network.get_config())
+            return rollout.first_inputs(StreamSimulator(), as_worlds(instance))
         return rollout.first_inputs(GridSimulator(), stack([instance]))
 
 

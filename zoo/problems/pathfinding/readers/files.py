@@ -1,24 +1,25 @@
-"""Reads scenarios from `.scen` files, JSON and arrays, and refuses plainly impossible ones."""
+"""Reads scenarios and streams from `.scen` files, JSON, the League's files and arrays."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from zoo.errors import UserError, require, warn_once
-from zoo.files import text
-from zoo.problems.pathfinding.instances import Options, Scenario, check_size
-from zoo.problems.pathfinding.readers import movingai, schema
+from zoo.files import plain, text
+from zoo.problems.pathfinding.instances import Options, Scenario, Stream
+from zoo.problems.pathfinding.readers import league, movingai, schema
+from zoo.problems.pathfinding.readers.cells import Places, checked_scenario, checked_stream
 
 MAX_FILE_BYTES = 32 << 20
 
 
-def read_scenario(path: Path, options: Options) -> Scenario:
+def read_scenario(path: Path, options: Options) -> Scenario | Stream:
     content = text.read_text(path, MAX_FILE_BYTES, options.encoding)
     if text.is_json(path, content):
-        return parse_scenario(text.parse_json(content), options)
+        return parse_scenario(text.parse_json(content), options, path, content)
     require(
         path.suffix.lower() != ".map" and not content.startswith("type "),
         "this is a map, and has no robots. Give a .scen as --input, and this file as --map.",
@@ -38,26 +39,82 @@ def read_scenario(path: Path, options: Options) -> Scenario:
         )
     if map_path.name.lower() != robots[0].map_name.lower():
         warn_once(f"{path} is for {robots[0].map_name}, but the map is {map_path.name}.")
-    starts, goals = np.array([(robot.start, robot.goal) for robot in robots]).swapaxes(0, 1)
-    return _checked(free, starts, goals, [f"line {robot.line}" for robot in robots], options)
+    ends = np.array([(robot.start, robot.goal) for robot in robots]).swapaxes(0, 1)
+    starts, goals = (Places(points, lambda row: f"line {robots[row].line}") for points in ends)
+    return checked_scenario(free, starts, goals, options)
 
 
-def parse_scenario(content: Any, options: Options) -> Scenario:
-    """Reads the JSON form, as plain Python objects. Without a `grid`, the map is `--map`."""
+def parse_scenario(
+    content: Any, options: Options, source: Path = Path("The scenario"), written: str = ""
+) -> Scenario | Stream:
+    """Reads a JSON form, as plain Python objects. Without a `grid`, the map is `--map`.
+
+    `source` and `written` are the path and the text of the file that held it, if there was one.
+    """
+    if _has_key(content, "mapfile", "agentfile", "taskfile"):
+        return _read_league(content, options, source, written)
+    if _has_key(content, "tasks"):
+        stream = schema.Stream.read(content, "the scenario", agents=options.agents, lifelong=True)
+        tasks = Places(stream.tasks, "tasks[{}]".format)
+        free, starts = _grid(stream.grid, options), _first_robots(stream.starts, options)
+        return checked_stream(free, starts, tasks, options)
     given = schema.Scenario.read(content, "the scenario", agents=options.agents)
-    free, starts, goals = given.grid, given.starts, given.goals
+    free, counts = _grid(given.grid, options), (len(given.starts), len(given.goals))
+    require(counts[0] == counts[1], "there are {} starts but {} goals.".format(*counts))
+    starts, goals = (_first_robots(points, options) for points in (given.starts, given.goals))
+    return checked_scenario(free, starts, goals, options)
+
+
+def _has_key(content: Any, *keys: str) -> bool:
+    given = content.items() if isinstance(content, Mapping) else ()
+    return any(plain.bare_key(key) in keys and value is not None for key, value in given)
+
+
+def _grid(free: np.ndarray | None, options: Options) -> np.ndarray:
     if free is None:
         require(options.map is not None, "the scenario has no 'grid'. Add one, or pass --map.")
-        free = read_map(Path(str(options.map)), options.encoding)
-    elif options.map is not None:
+        return read_map(Path(str(options.map)), options.encoding)
+    if options.map is not None:
         warn_once("The scenario has its own grid, so --map does not apply.")
-    require(len(starts) == len(goals), f"there are {len(starts)} starts but {len(goals)} goals.")
-    count = options.agents or len(starts)
+    return free
+
+
+def _first_robots(points: np.ndarray, options: Options) -> Places:
+    count = options.agents or len(points)
     require(
-        count <= len(starts), f"--agents is {count}, but there are only {len(starts):,} robots."
+        count <= len(points), f"--agents is {count}, but there are only {len(points):,} robots."
     )
-    names = [f"robot {robot}" for robot in range(count)]
-    return _checked(free, starts[:count], goals[:count], names, options)
+    return Places(points[:count], "robot {}".format)
+
+
+def _read_league(content: Any, options: Options, source: Path, written: str) -> Stream:
+    """Reads the files that the League's JSON names."""
+    setting = league.Setting.read(content, "the scenario")
+    setting.warn_of_other_rules(source)
+
+    def find(key: str, name: str) -> Path:
+        path = source.parent / name.replace("\\", "/")
+        lines = (n for n, line in text.numbered_lines(written) if key.lower() in line.lower())
+        place = next((f"line {line}: " for line in lines), "")
+        require(os.path.isfile(path), f"{place}'{key}' names {path}, which is no file.")
+        return path
+
+    def listed(path: Path) -> tuple[Places, int]:
+        with text.naming(path):
+            cells = text.read_text(path, MAX_FILE_BYTES, options.encoding)
+            points, lines, count_line = league.parse_cells(cells, free.shape)
+        return Places(points, lambda row: f"{path}: line {lines[row]}"), count_line
+
+    free = read_map(Path(options.map or find("mapFile", setting.map_file)), options.encoding)
+    agent_file, robots = find("agentFile", setting.agent_file), options.agents or setting.team_size
+    starts, count_line = listed(agent_file)
+    require(
+        robots <= len(starts.points),
+        f"{agent_file}: line {count_line}: there are only {len(starts.points):,} starts, but "
+        f"{'--agents' if options.agents else 'teamSize'} is {robots:,}.",
+    )
+    tasks, _ = listed(find("taskFile", setting.task_file))
+    return checked_stream(free, starts._replace(points=starts.points[:robots]), tasks, options)
 
 
 def _find_map(scenario: Path, name: str) -> Path:
@@ -71,49 +128,3 @@ def _find_map(scenario: Path, name: str) -> Path:
 def read_map(path: Path, encoding: str | None = None) -> np.ndarray:
     with text.naming(path):
         return movingai.parse_map(text.read_text(path, MAX_FILE_BYTES, encoding))
-
-
-def _checked(
-    free: np.ndarray, starts: np.ndarray, goals: np.ndarray, names: Sequence[str], options: Options
-) -> Scenario:
-    from scipy import ndimage
-
-    check_size(free.size, len(starts))
-    # Rows and columns are easily mixed up.
-    fits_swapped = _are_free(free, np.concatenate([starts, goals])[:, ::-1]).all()
-    hint = " With x and y swapped, all would fit." if fits_swapped else ""
-    start_cells = _cells(free, starts, "start", names, hint)
-    goal_cells = _cells(free, goals, "goal", names, hint)
-    areas = ndimage.label(free)[0].ravel()
-    if (odd := np.flatnonzero(areas[start_cells] != areas[goal_cells])).size:
-        x, y = goals[odd[0]]
-        raise UserError(f"{names[odd[0]]}: walls cut the goal ({x}, {y}) off from the start.")
-    return Scenario(free, start_cells, goal_cells, options.max_steps)
-
-
-def _cells(
-    free: np.ndarray, points: np.ndarray, kind: str, names: Sequence[str], hint: str
-) -> np.ndarray:
-    """Converts [x, y] points to cell numbers, after checking that they are free and distinct."""
-    height, width = free.shape
-    if (odd := np.flatnonzero(~_are_free(free, points))).size:
-        x, y = points[odd[0]]
-        is_inside = 0 <= x < width and 0 <= y < height
-        fault = "is blocked" if is_inside else f"is outside the map ({width} wide, {height} high)"
-        raise UserError(
-            f"{names[odd[0]]}: the {kind} ({x}, {y}) {fault}. x is the column and y the row, "
-            f"counted from 0.{hint}"
-        )
-    owners: dict[tuple[int, int], str] = {}
-    for name, (x, y) in zip(names, points.tolist(), strict=True):
-        require(
-            owners.setdefault((x, y), name) == name,
-            f"{owners[x, y]} and {name} share the {kind} ({x}, {y}), so no plan is possible: a "
-            "cell holds one robot, and a robot stays at its goal.",
-        )
-    return points @ [1, width]
-
-
-def _are_free(free: np.ndarray, points: np.ndarray) -> np.ndarray:
-    inside = points.clip(0, np.array(free.shape[::-1]) - 1)
-    return (inside == points).all(axis=1) & free[inside[:, 1], inside[:, 0]]

@@ -1,6 +1,6 @@
-"""The JSON form of a scenario: a grid, and each robot's start and goal."""
+"""The JSON forms of a scenario and of a stream: a grid, starts, and goals or tasks."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator, ValidationInfo
@@ -8,11 +8,11 @@ from pydantic import BeforeValidator, ValidationInfo
 from zoo.errors import require
 from zoo.files import plain
 from zoo.files.schema import HERE, Schema
-from zoo.problems.pathfinding.instances import MAX_ROBOTS, check_size
+from zoo.problems.pathfinding.instances import MAX_ROBOTS, MAX_TASKS, check_size
 from zoo.problems.pathfinding.readers import movingai
 
 
-def _free_cells(grid: Any) -> np.ndarray:
+def free_cells(grid: Any) -> np.ndarray:
     if plain.is_list(grid) and all(map(_is_letters, grid)):
         rows = ["".join(row).translate(str.maketrans("01", ".@")) for row in grid]
         return movingai.parse_rows(rows, [f"grid row {row}" for row in range(len(rows))])
@@ -34,15 +34,25 @@ def _is_letters(row: Any) -> bool:
     return all(isinstance(cell, str) and 1 in (len(cell), len(row)) for cell in row)
 
 
-def _points(content: Any, info: ValidationInfo) -> np.ndarray:
+def _robots(content: Any, info: ValidationInfo) -> np.ndarray:
     if plain.is_list(content):  # Too many robots are refused before each one is checked.
         robots = (info.context or {}).get("agents") or len(content)
         if (grid := info.data.get("grid")) is not None:
-            check_size(grid.size, robots)
+            check_size(grid.size, robots, (info.context or {}).get("lifelong", False))
         require(
             robots <= MAX_ROBOTS,
             f"{robots:,} robots are over the limit of {MAX_ROBOTS:,}. Take fewer with --agents.",
         )
+    return _points(content)
+
+
+def _tasks(content: Any) -> np.ndarray:
+    fits = not plain.is_list(content) or len(content) <= MAX_TASKS
+    require(fits, f"there are over {MAX_TASKS:,} tasks, which is the limit.")
+    return _points(content)
+
+
+def _points(content: Any) -> np.ndarray:
     points = plain.rows(content, HERE, "[[0, 0], [4, 1]]")
     wanted = "two whole numbers, x (column) and y (row)"
     require(points.shape[1:] == (2,), f"{HERE} must list at least one cell as {wanted}.")
@@ -52,9 +62,9 @@ def _points(content: Any, info: ValidationInfo) -> np.ndarray:
     return points.astype(np.int64)
 
 
-Grid = Annotated[np.ndarray, BeforeValidator(_free_cells)]
+Grid = Annotated[np.ndarray, BeforeValidator(free_cells)]
 """Rows of map letters, or of 0 (free) and 1 (blocked). It is read as a mask of the free cells."""
-Points = Annotated[np.ndarray, BeforeValidator(_points)]
+Points = Annotated[np.ndarray, BeforeValidator(_robots)]
 """One [x, y] for each robot, where x is the column and y is the row."""
 
 
@@ -66,3 +76,18 @@ class Scenario(Schema):
     grid: Grid | None = None
     starts: Points
     goals: Points
+    tasks: None = None
+    """With tasks, the input is a `Stream`. The key is here so that a misspelling is recognised."""
+
+
+class Stream(Schema):
+    """A stream of goals, which are dealt out to the robots in turn."""
+
+    example = '{"grid": ["...", "@.@"], "starts": [[0, 0]], "tasks": [[2, 0], [1, 1]]}'
+    refused: ClassVar = {
+        "goals": "give either 'goals', one for each robot, or a stream of 'tasks', but not both."
+    }
+
+    grid: Grid | None = None
+    starts: Points
+    tasks: Annotated[np.ndarray, BeforeValidator(_tasks)]

@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+
+import zoo
+from zoo.problems.pathfinding import Controller, solution
+from zoo.problems.pathfinding.readers.files import read_map
+from zoo.problems.pathfinding.solvers.lifelong import guidance
+
+from helpers import ROOT
+
+pytestmark = pytest.mark.slow
+
+STORE = ROOT / "testdata" / "pathfinding" / "store.map"
+RING = [".......", ".@@@@@.", "......."]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return zoo.load("pathfinding")
+
+
+def drive(controller, positions, goals, steps):
+    for _ in range(steps):
+        positions = controller.step(positions, goals).positions
+    return positions
+
+
+def test_a_fleet_goes_on_through_missed_moves_arrivals_departures_and_blocks(model):
+    rng, free = np.random.default_rng(0), read_map(STORE)
+    cells = [(x, y) for y, x in np.argwhere(free).tolist()]
+    controller, blocked, reached = Controller(model, STORE, robots=40), set(), 0
+    positions = {f"r{n}": cells[k] for n, k in enumerate(rng.choice(len(cells), 40, False))}
+    goals = {}
+    for time in range(300):
+        cell = cells[rng.integers(len(cells))]
+        if time % 5 == 0 and cell not in positions.values():
+            del positions[next(iter(positions))]
+            positions[time] = cell
+        elif time % 5 == 1:
+            controller.block([cell])
+            blocked.add(cell)
+        elif len(blocked) > 4:
+            controller.unblock([blocked.pop()])
+        goals = {robot: goals.get(robot) or cells[rng.integers(len(cells))] for robot in positions}
+        step = controller.step(positions, goals)
+        paths = np.array([[positions[robot], step.positions[robot]] for robot in positions])
+        assert solution.find_fault(free, paths[:, 0], paths) is None
+        assert all(step.moves[r] == "wait" for r, at in step.positions.items() if at in blocked)
+        # A robot that misses its move holds up those that follow it.
+        late = {robot for robot in positions if rng.random() < 0.05}
+        while held := {
+            robot
+            for robot in positions.keys() - late
+            if step.positions[robot] in map(positions.get, late)
+        }:
+            late |= held
+        positions = {r: positions[r] if r in late else step.positions[r] for r in positions}
+        reached += sum(positions[robot] == goal for robot, goal in goals.items())
+        goals = {r: goal for r, goal in goals.items() if goal != positions[r]}
+    assert reached > 300
+
+
+def test_a_robot_goes_round_a_blocked_cell_and_back_once_it_is_open(model):
+    controller = Controller(model, RING, robots=1)
+    assert drive(controller, [(2, 0)], [(4, 0)], 2) == {0: (4, 0)}
+    controller.block([(3, 0), (3, 1)])
+    assert drive(controller, [(2, 0)], [(4, 0)], 14) == {0: (4, 0)}
+    controller.unblock([(3, 0), (3, 1)])
+    assert drive(controller, [(2, 0)], [(4, 0)], 2) == {0: (4, 0)}
+
+
+def test_an_idle_robot_waits_until_it_is_in_the_way(model):
+    controller = Controller(model, ["....", "@.@@"], robots=2)
+    assert drive(controller, {"idle": (1, 0)}, {}, 20) == {"idle": (1, 0)}
+    assert drive(controller, {"idle": (1, 0), "busy": (3, 0)}, {"busy": (0, 0)}, 40)["busy"] == (
+        0,
+        0,
+    )
+
+
+@pytest.mark.parametrize("own_goal", [None, (2, 4)])
+def test_a_resting_robot_comes_out_of_a_dead_end_for_another(model, own_goal):
+    controller = Controller(model, ["......", "......", *["@@.@@@"] * 3], robots=2)
+    positions, seen = {"visitor": (0, 0), "resting": (2, 4)}, set()
+    for _ in range(120):
+        positions = controller.step(positions, {"visitor": (2, 4), "resting": own_goal}).positions
+        seen.add(positions["visitor"])
+    assert (2, 4) in seen
+
+
+@pytest.mark.parametrize("report", [(5.4, 0), (4.999, 0), None, (np.nan, 0), (50, 0)])
+def test_nobody_drives_into_a_robot_whose_position_is_unusable(model, report):
+    controller, here = Controller(model, ["........"], robots=2), (3, 0)
+    controller.step({"a": here, "b": (5, 0)}, {})
+    for _ in range(30):
+        step = controller.step({"a": here, "b": report}, {"a": (7, 0)})
+        here = step.positions["a"]
+        assert (here[0] < 5, step.moves["b"], list(step.faults)) == (True, "wait", ["b"])
+
+
+def test_one_robots_fault_stops_no_other(model):
+    controller = Controller(model, [".........", "@@@@@@@@@", "........."], robots=5)
+    controller.block([(8, 2), (6, 2)])
+    cases = {
+        "fine": ((0, 0), (1, 0), None),
+        "wall": ((3, 0), (3, 1), "its goal (3, 1) is a wall"),
+        "far": ((4, 0), (40, 0), "its goal (40, 0) is outside the map"),
+        "text": ((5, 0), "dock", "its goal is not two whole numbers, x and y"),
+        "apart": ((6, 0), (0, 2), "its goal is cut off"),
+        "closed": ((7, 2), (8, 2), "its goal is blocked"),
+        "on top": ((6, 2), (0, 2), "it stands on a blocked cell"),
+        "lost": ((np.nan, 0), (0, 0), "its position is not two whole numbers, x and y"),
+        "twin": ((1, 2), (0, 2), "another robot has the same position"),
+        "other twin": ((1, 2), None, "another robot has the same position"),
+        "behind": ((2, 2), (0, 2), None),
+    }
+    positions, goals, faults = ({k: case[n] for k, case in cases.items()} for n in range(3))
+    step = controller.step(positions, goals | {"gone": (0, 0)})
+    expected = {robot: fault for robot, fault in faults.items() if fault}
+    assert step.faults == expected | {"gone": "it has a goal, but no position"}
+    assert {step.moves[robot] for robot in expected} == {"wait"}
+    assert (step.moves["fine"], step.positions["behind"] != (1, 2)) == ("right", True)
+
+
+def test_a_changed_goal_costs_one_table(model, monkeypatch):
+    controller, floods = Controller(model, STORE, robots=20), []
+    positions, goals = [(x, 0) for x in range(20)], [(x, 13) for x in range(20)]
+    controller.step(positions, goals)
+    monkeypatch.setattr(
+        guidance, "flood", lambda *x, flood=guidance.flood: floods.append(flood(*x))
+    )
+    controller.step(positions, [(25, 13), goals[5], *goals[2:]])
+    assert len(floods) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model": "pathfinding"}, "needs a model for path finding"),
+        ({"model": zoo.load(ROOT / "testdata/runs/pathfinding")}, "not trained for streams"),
+        ({"grid": "nowhere.map"}, "nowhere.map: cannot be read"),
+        ({"robots": 0}, "robots must be a whole number from 1 to 10,000"),
+        ({"tasks": (1, 0)}, r"tasks must be a list of \(x, y\)"),
+        ({"tasks": [(0, 0), (1, 1)]}, r"tasks\[1\] \(1, 1\) is a wall"),
+    ],
+)
+def test_bad_arguments_are_named(model, change, message):
+    with pytest.raises(zoo.UserError, match=message):
+        Controller(**{"model": model, "grid": RING, "robots": 2} | change)

@@ -1,0 +1,1 @@
+"""The network for streams of goals, its training, its signatures and its controller."""

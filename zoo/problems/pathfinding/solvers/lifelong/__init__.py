@@ -1,0 +1,1 @@
+"""Guidance, rules and search for streams of goals."""
