@@ -146,6 +146,7 @@ def test_a_released_model_hands_streams_over_or_says_that_it_cannot(caplog):
 @pytest.mark.usefixtures("no_export")
 def test_training_adds_the_lifelong_network_and_leaves_the_other_alone(tmp_path):
     settings = [
+        "Run.stages=[@imitate/Stage(), @improve/Stage()]",
         "imitate/Stage.steps=12",
         "imitate/Stage.validate_every=6",
         "improve/Stage.steps=2",
