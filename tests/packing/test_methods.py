@@ -175,6 +175,7 @@ def test_the_export_scores_a_large_cluster_in_blocks(model):
     ("name", "value", "status"),
     [
         ("free_cpu", math.nan, "free_cpu must be from 0"),
+        ("gpu_count", 3, "free_gpu has fewer than gpu_count columns"),
         ("free_gpu", 1001, "free_gpu must be from 0 to 1000"),
         ("pod_gpu", 1500, "pod_gpu must be from 0 to 999, or whole thousands"),
         ("pod_constraint", 2, "pod_constraint must be a row of allowed"),

@@ -23,6 +23,7 @@ _CLUSTER = {
     "free_cpu": (_LIST, tf.float64),
     "free_memory": (_LIST, tf.float64),
     "free_pods": (_LIST, tf.int32),
+    "gpu_count": ((), tf.int32),
     "free_gpu": (_TABLE, tf.int32),
     "node_group": (_LIST, tf.int32),
     "allowed": (_TABLE, tf.bool),
@@ -60,7 +61,9 @@ def _endpoint(
     spec = rows.specs(**_CLUSTER, **pods, **({"pod_count": ((), tf.int32)} if is_batch else {}))
 
     def answer(given: Tensors) -> Tensors:
-        row, long_enough = rows.cut(given, counts)
+        # A server pads with a tensor's first value, which would give the nodes more GPUs.
+        unpadded = {**given, "free_gpu": given["free_gpu"][:, : given["gpu_count"]]}
+        row, long_enough = rows.cut(unpadded, counts)
 
         def decided() -> Tensors:
             typical = _shapes(row, "typical"), row["typical_weight"], row["allowed"]
@@ -100,7 +103,9 @@ def _checks(row: Tensors, long_enough: Mapping[str, Tensor]) -> dict[str, Tensor
         **long_enough,
         **rows.range_checks(row, limits | {"free_gpu": (0, WHOLE_GPU)}),
         "free_pods must be 0 or more": tf.reduce_all(row["free_pods"] >= 0),
-        f"free_gpu must have at most {MAX_GPUS} columns": tf.shape(row["free_gpu"])[1] <= MAX_GPUS,
+        **rows.range_checks(row, {"gpu_count": (0, MAX_GPUS)}),
+        "free_gpu has fewer than gpu_count columns": tf.shape(row["free_gpu"])[1]
+        == row["gpu_count"],
         "node_group must be a column of allowed": rows.within(row["node_group"], 0, groups - 1),
         "typical_weight must not be all 0": tf.reduce_any(row["typical_weight"] > 0),
     }
@@ -126,6 +131,7 @@ def _example(spec: Mapping[str, tf.TensorSpec], is_batch: bool) -> Arrays:
         "free_cpu": [[32000, 20000, 64000], [8000, 3000, 0]],
         "free_memory": [[131072, 65536, 262144], [32768, 16384, 0]],
         "free_pods": [[110, 108, 110], [110, 100, 0]],
+        "gpu_count": [2, 1],
         "free_gpu": [[[1000, 1000], [450, 1000], [0, 0]], [[0, 0]] * 3],
         "node_group": [[0, 1, 0], [0, 0, 0]],
         "allowed": [[[1, 1], [1, 0]]] * 2,

@@ -28,6 +28,7 @@ def make_request(instance: Instance, free: Nodes, counts: np.ndarray, pods: np.n
     row = {
         "node_count": np.int32(len(free.cpu)),
         **dict(zip(NODE_INPUTS, (np.maximum(values, 0) for values in free), strict=True)),
+        "gpu_count": np.int32(free.gpus.shape[1]),
         "allowed": instance.allowed[used],
         "typical_count": np.int32(len(weights)),
         "typical_weight": weights,
