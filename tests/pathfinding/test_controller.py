@@ -122,6 +122,14 @@ def test_one_robots_fault_stops_no_other(model):
     assert (step.moves["fine"], step.positions["behind"] != (1, 2)) == ("right", True)
 
 
+def test_a_robot_that_stops_reporting_its_position_is_not_run_over(model):
+    controller, goals = Controller(model, ["...."], robots=2), {"ada": (3, 0), "bob": (3, 0)}
+    controller.step({"ada": (0, 0), "bob": (2, 0)}, goals)
+    for _ in range(2):
+        assert controller.step({"ada": (1, 0)}, goals).positions["ada"] != (2, 0)
+    assert controller.step({"ada": (1, 0)}, {"ada": (3, 0)}).positions["ada"] == (2, 0)
+
+
 def test_a_changed_goal_costs_one_table(model, monkeypatch):
     controller, floods = Controller(model, STORE, robots=20), []
     positions, goals = [(x, 0) for x in range(20)], [(x, 13) for x in range(20)]

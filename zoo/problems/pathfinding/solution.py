@@ -15,6 +15,8 @@ SOLVED, IMPOSSIBLE, OUT_OF_TIME, OUT_OF_STEPS = (
     "out_of_time",
     "out_of_steps",
 )
+WRITING_SECONDS_PER_POSITION = 6e-7
+"""The time that checking a plan and writing its answer take, which a search must leave free."""
 
 
 class Plan(NamedTuple):

@@ -11,6 +11,7 @@ from zoo.core.types import Json
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import (
     IMPOSSIBLE,
+    WRITING_SECONDS_PER_POSITION,
     Plan,
     arrivals,
     describe,
@@ -31,7 +32,6 @@ _POLICY_USUALLY, _POLICY_IN_A_CROWD = (0.15, 3e-5), (0.7, 2e-4)
 # quickly as robots are added.
 _A_FEW_ROBOTS = 8
 _TURNS_OF_A_FEW, _TURNS_OF_MORE = ((0.02, 0.1), (0.1, 0.7)), ((0.02, 0.05), (0.6, 0.1))
-_WRITING_SECONDS_PER_POSITION = 6e-7
 # Polishing fills its reservation table before the first round, so it needs time to start.
 _LISTING_SECONDS_PER_POSITION = 3e-7
 # `--iterations` counts rounds of polishing. Each first planner then gets at least this many.
@@ -58,7 +58,7 @@ class Clock:
 
     def set_aside_for(self, plan: Plan) -> None:
         """Reserves the time needed to check this plan and turn it into an answer."""
-        self._set_aside = plan.paths.size * _WRITING_SECONDS_PER_POSITION
+        self._set_aside = plan.paths.size * WRITING_SECONDS_PER_POSITION
 
     def for_first_plan(self, share: float = 1.0) -> Iterator[object]:
         if self._budget.iterations is not None:

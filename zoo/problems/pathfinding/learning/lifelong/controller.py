@@ -100,7 +100,8 @@ class Controller:
 
         Args:
             positions: The (x, y) where each robot really is, by any name. A robot joins the fleet
-                by being here, and leaves it by being left out. In a list, its name is its index.
+                by being here, and leaves it by being left out of both arguments. In a list, its
+                name is its index.
             goals: Each robot's goal, likewise. A robot without one waits, and makes way for others.
         """
         positions, goals = _by_robot(positions, "positions"), _by_robot(goals, "goals")
@@ -145,7 +146,7 @@ class Controller:
     ) -> tuple[dict[Any, int], np.ndarray]:
         """Returns the cell of each robot that can be steered, and which cells may be entered."""
         robots_on: dict[int, list[Any]] = {}
-        lost = {}
+        lost = {robot: self._last_seen.get(robot, ()) for robot in faults}
         found = self._quick_cells(list(positions.values())).tolist()
         for (robot, point), cell in zip(positions.items(), found, strict=True):
             try:

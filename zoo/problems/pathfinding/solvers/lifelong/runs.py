@@ -10,15 +10,13 @@ import numpy as np
 from zoo.core.problem import Budget, Method
 from zoo.core.types import Json
 from zoo.problems.pathfinding.instances import Stream
-from zoo.problems.pathfinding.solution import describe_run
+from zoo.problems.pathfinding.solution import WRITING_SECONDS_PER_POSITION, describe_run
 from zoo.problems.pathfinding.solvers.lifelong.guidance import GoalTables, Guidance
 from zoo.problems.pathfinding.solvers.lifelong.pibt import Pibt
 from zoo.problems.pathfinding.solvers.lifelong.windowed import WindowedSearch
 
 Planner: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Maps the robots' cells and current goals to their next cells. It never sees a later goal."""
-
-_WRITING_SECONDS_PER_POSITION = 6e-7
 
 
 def run(
@@ -53,7 +51,7 @@ def _guided(stream: Stream, budget: Budget) -> Planner:
 
 def _lns(stream: Stream, budget: Budget) -> Planner:
     """Shares the time limit evenly among the steps. `iterations` counts the rounds of each step."""
-    writing = _WRITING_SECONDS_PER_POSITION * len(stream.starts) * stream.steps
+    writing = WRITING_SECONDS_PER_POSITION * len(stream.starts) * stream.steps
     deadline, steps_left = time.monotonic() + budget.time_limit - writing, stream.steps
 
     def rounds() -> Iterator[object]:
