@@ -27,6 +27,7 @@ PICTURES = {
     ),
     "placement-cluster": ("batch.json", {}),
     "routing-routes": ("field.tsp", {"vehicles": 3}),
+    "routing-timeline": ("inspections.json", {}),
     "pathfinding-paths": ("store.scen", {"agents": 30}),
     "pathfinding-traffic": ("shift.json", {}),
 }

@@ -31,7 +31,12 @@ TENFOLD = {
         "Demonstrations.batch_size=4",
         "Rollouts.batch_size=2",
     ],
-    "routing": ["MissionMix.sizes=[(550, 6)]", "Rollouts.batch_size=2", "Rollouts.rollouts=4"],
+    "routing": [
+        "MissionMix.sizes=[(550, 6)]",
+        "MissionMix.constrained_sizes=[]",
+        "Rollouts.batch_size=2",
+        "Rollouts.rollouts=4",
+    ],
     "trading": ["TradingData.episode_days=320", "TradingData.least_days=1280"],
     "uplift": ["UpliftData.offers_rows=200_000"],
 }

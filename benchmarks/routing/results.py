@@ -12,7 +12,7 @@ import numpy as np
 
 import zoo
 from benchmarks.routing.public import SETS
-from zoo.core.problem import Budget, Method
+from zoo.core.problem import Budget, Method, prepared
 from zoo.evaluation.statistics import estimate
 
 METHODS = [
@@ -21,6 +21,7 @@ METHODS = [
     "farthest",
     "untrained",
     "policy",
+    "untrained_export",
     "export",
     "search",
     "best",
@@ -33,8 +34,9 @@ def find_method(model: zoo.Model, name: str) -> Method:
         from benchmarks.routing.peer import warm_ortools
 
         return warm_ortools
-    if name == "untrained":
-        return model.problem.load_task().methods(model.untrained_network(0))["policy"]()
+    if name.startswith("untrained"):
+        methods = model.problem.load_task().methods(model.untrained_network(0))
+        return methods["export" if name.endswith("export") else "policy"]()
     return model.method(name)
 
 
@@ -50,6 +52,7 @@ def main() -> None:
         for set_name, cases in sets.items():
             budget, times, seconds = Budget(10 if set_name == "set1" else 1), [], []
             for mission, _ in cases:
+                prepared(method, mission)
                 started = time.perf_counter()
                 times.append(method(mission, budget)["longest"])
                 seconds.append(time.perf_counter() - started)

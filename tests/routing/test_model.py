@@ -74,9 +74,9 @@ def test_sampled_rollouts_are_feasible_and_their_reward_is_the_true_time(model):
         routes = [[] for _ in mission.speeds]
         for vehicle, route in enumerate(routes):
             node = 14 + vehicle
-            while (node := state.following[row, sample, node]) < 14:
+            while (node := state.plan.following[row, sample, node]) < 14:
                 route.append(arranged.order[row, node])
-                assert state.rank[row, sample, node] == len(route)
+                assert state.plan.rank[row, sample, node] == len(route)
         unit = arranged.unit[row, 0] * mission.legs.max() / mission.speeds.max()
         longest = solution.describe(mission, routes)["longest"]
         assert -steps.reward[row, sample].sum() * unit == pytest.approx(longest, rel=1e-4)
@@ -187,6 +187,7 @@ def test_plots(model, name, tmp_path, figures):
 def test_the_rollout_baseline_learns_on_the_users_missions(tmp_path):
     settings = [
         "MissionMix.sizes=[(12, 3)]",
+        "RoutingPolicy.rule_prior=0.0",
         "Stage.steps=21",
         "Stage.jit_compile=False",
         "RolloutBaseline.batch_size=32",

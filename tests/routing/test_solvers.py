@@ -14,7 +14,7 @@ from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import depot_mission, fleet_mission
 from zoo.problems.routing.instances import Options, Places
 from zoo.problems.routing.readers import files
-from zoo.problems.routing.solvers import kernels, rules, search
+from zoo.problems.routing.solvers import kernels, plans, rules, search
 
 
 def write_tsplib(folder, kind, points):
@@ -46,9 +46,9 @@ def test_tsplibs_metrics(tmp_path, family, flat, solid):
         )
         orders = itertools.permutations(range(5))
         cuts = list(itertools.combinations_with_replacement(range(6), 1))
-        plans = (np.split(np.array(order), [*cut, 5, 5, 5]) for order in orders for cut in cuts)
+        splits = (np.split(np.array(order), [*cut, 5, 5, 5]) for order in orders for cut in cuts)
         assert solution.lower_bound(mission) <= min(
-            solution.durations(mission, p).max() for p in plans
+            solution.durations(mission, p).max() for p in splits
         )
 
 
@@ -87,7 +87,7 @@ def test_the_quicker_bound_of_large_missions_is_still_a_bound(monkeypatch):
     places = Places(range(13), MATRIX, None, rng.random((13, 13)) ** 3)
     mission = dataclasses.replace(mission, places=places, ends=mission.starts)
     full = solution.lower_bound(mission)
-    monkeypatch.setattr(solution, "_MAX_DIJKSTRA_WORK", 0)
+    monkeypatch.setattr(solution.bounds, "_MAX_DIJKSTRA_WORK", 0)
     assert 0 < solution.lower_bound(mission) <= full
 
 
@@ -99,7 +99,7 @@ def test_the_first_answer_counts_against_the_time_limit(monkeypatch):
         return rules.farthest(mission)
 
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(kernels, "Tables", None)  # The search must not even be prepared.
+    monkeypatch.setattr(plans, "Tables", None)  # The search must not even be prepared.
     mission = depot_mission(np.random.default_rng(0).random((40, 2)), np.ones(2))
     answer = search.solve(mission, Budget(1), slow_rule)
     assert answer == solution.describe(mission, rules.farthest(mission))

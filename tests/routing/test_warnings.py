@@ -11,19 +11,6 @@ from zoo.errors import warn_once
 
 NODES = "NODE_COORD_SECTION\n1 0 0\n2 0 3\n3 4 3\n"
 HEAD = "NAME : a\nCOMMENT : trucks: 5\nDIMENSION : 3\nEDGE_WEIGHT_TYPE : EUC_2D\n"
-SOLOMON = """T1
-
-VEHICLE
-NUMBER     CAPACITY
-  2         20
-
-CUSTOMER
-CUST NO.  XCOORD.   YCOORD.    DEMAND   READY TIME  DUE DATE   SERVICE   TIME
-
-    0      0         0          0          0       100          0
-    1      0         3          5          50      60           2
-    2      4         3          5          0       9            2
-"""
 TOWNS = [(10.21, 63.11), (10.93, 63.42), (10.48, 63.27)]
 
 
@@ -45,16 +32,16 @@ def solve(tmp_path):
     [
         (
             "a.csv",
-            "x,y,Menge,時間,skill\n0,0,,,\n0,3,1,9:00,\n4,3,2,,weld\n",
-            ["Menge", "時間", "skill"],
+            "x,y,Menge,時間,trade\n0,0,,,\n0,3,1,9:00,\n4,3,2,,weld\n",
+            ["Menge", "時間", "trade"],
         ),
-        ("a.txt", "x y due\n0 0 9\n0 3 9\n4 3 9\n", ["due"]),
+        ("a.txt", "x y prize\n0 0 9\n0 3 9\n4 3 9\n", ["prize"]),
         ("a.csv", "x,y,\n0,0,0\n0,3,7\n4,3,2\n", ["column 3"]),
         ("a.csv", ",a,b,c\na,0,3,5\nb,3,10,4\nc,5,4,15\n", ["the matrix's diagonal"]),
         (
             "a.vrp",
-            f"{HEAD}TYPE : OVRP\nCAPACITY 9\nDistance=20\nSERVICE TIME : 1\n{NODES}",
-            ["TYPE OVRP", "CAPACITY", "DISTANCE", "SERVICE TIME"],
+            f"{HEAD}TYPE : OVRP\nCAPACITY_VOL 9\nRange=20\nDISTANCE UNIT : km\n{NODES}",
+            ["TYPE OVRP", "CAPACITY_VOL", "RANGE", "DISTANCE UNIT"],
         ),
         (
             "a.tsp",
@@ -63,21 +50,15 @@ def solve(tmp_path):
         ),
         ("a.tsp", f"{HEAD}FIXED_EDGES :\n1 3\n-1\n{NODES}", ["FIXED_EDGES"]),
         ("a.tsp", f"{HEAD}{NODES}EDGE_WEIGHT_SECTION\n1 1 1\n", ["EDGE_WEIGHT_SECTION"]),
-        ("a.txt", "a EUC_2D 3 2\n1 0 0\n2 0 3\n3 4 3\nDEMAND_SECTION\n2 1\n", ["DEMAND_SECTION"]),
+        ("a.txt", "a EUC_2D 3 2\n1 0 0\n2 0 3\n3 4 3\nPRIZE_SECTION\n2 1\n", ["PRIZE_SECTION"]),
+        ("a.txt", "CUST NO. XCOORD. YCOORD. PRIZE\n0 0 0 0\n1 0 3 5\n2 4 3 5\n", ["PRIZE"]),
         (
-            "a.txt",
-            SOLOMON,
-            [
-                "VEHICLE NUMBER",
-                "VEHICLE CAPACITY",
-                "DEMAND",
-                "READY TIME",
-                "DUE DATE",
-                "SERVICE TIME",
-            ],
+            "a.csv",
+            "x,y,demand,service\n0,0,9,\n0,3,,express\n4,3,,\n",
+            ["service", "the depot's demand"],
         ),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_whatever_is_not_used_is_named(solve, caplog, name, content, ignored):
     answer = solve(content, name)
@@ -102,11 +83,6 @@ def test_a_data_frames_other_columns_are_named(solve, caplog):
 def test_an_input_without_constraints_draws_no_warning(solve, caplog, name, content):
     assert "ignored" not in solve(content, name)
     assert not caplog.text
-
-
-def test_a_solomon_row_that_is_cut_short_is_refused(solve):
-    with pytest.raises(zoo.UserError, match="line 13"):
-        solve(SOLOMON + "3 1 1\n", "a.txt")
 
 
 def test_latitude_and_longitude_are_preferred_to_x_and_y(solve, caplog):

@@ -2,6 +2,7 @@
 
 import abc
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from zoo.files import atomic, datasets, text
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_TABLE_NAME = re.compile(r"\.([ct]sv(\.gz)?|parquet|xlsx)$", re.IGNORECASE)
 
 
 class Format(abc.ABC):
@@ -40,22 +43,30 @@ class JsonLines(Format):
     Args:
         suffixes: The endings of the input files.
         is_table: Returns True for a Python input that is a table rather than JSON.
+        to_table: Turns the answers into one table, for an output file with a table's ending.
     """
 
     def __init__(
         self,
         suffixes: Sequence[str] = (".json",),
         is_table: Callable[[Any], bool] = lambda content: False,
+        to_table: Callable[[Iterable[Json]], "pa.Table"] | None = None,
     ):
-        self.suffixes, self._is_table = suffixes, is_table
+        self.suffixes, self._is_table, self._to_table = suffixes, is_table, to_table
 
     def write(self, answers: Iterable[Json], output: Path | None) -> None:
+        names_table = output and _TABLE_NAME.search(output.name)
+        if names_table and self._to_table:
+            from zoo.files.tables.writer import write_table
+
+            write_table(iter([self._to_table(answers)]), output)
+            return
         # Every input is answered before anything is written, since a late one may be refused.
         lines = [json.dumps(answer, allow_nan=False) + "\n" for answer in answers]
         if output is None:
             sys.stdout.writelines(lines)
             return
-        if output.suffix.lower() in set(datasets.SUFFIXES) - {".gz"}:
+        if names_table:
             warn_once(f"{output} gets one JSON object a line, since this model writes no table.")
         atomic.write_text(output, "".join(lines))
 

@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 import pydantic
 from pydantic import BeforeValidator, Discriminator, Tag, ValidationError, ValidationInfo
 
-from zoo.errors import UserError, require, warn_once
+from zoo.errors import UserError, warn_once
 from zoo.files import plain
 
 HERE = "<here>"
@@ -35,7 +35,7 @@ class Schema(pydantic.BaseModel):
     named_by: ClassVar[tuple[str, str] | None] = None
     """A noun and the key of the id. ("task", "id") makes messages say "task 'a'"."""
     refused: ClassVar[Mapping[str, str]] = {}
-    """The error message for each key that users may expect here, but that belongs elsewhere."""
+    """The error message for each key that users may expect here, but that is not supported."""
 
     @classmethod
     def read(cls, content: Any, name: str, **context: Any) -> Self:
@@ -61,11 +61,11 @@ class Schema(pydantic.BaseModel):
     @pydantic.model_validator(mode="wrap")
     @classmethod
     def _match_keys(cls, content: Any, build: Callable[[Any], Self], info: ValidationInfo) -> Self:
-        keys = [*itertools.chain(*cls._key_names()), *cls.refused]
+        if cls.refused and isinstance(content, Mapping):
+            content = cls._without_refused(content)
+        keys = list(itertools.chain(*cls._key_names()))
         given = plain.fields(content, HERE, optional=keys, example=cls.example, warn_of=cls.warn_of)
         given = {key: value for key, value in given.items() if value is not None}
-        for key, message in cls.refused.items():
-            require(key not in given, message)
         for key, *aliases in cls._key_names():
             for alias in aliases:
                 if key in given and alias in given and repr(given[key]) != repr(given[alias]):
@@ -84,6 +84,15 @@ class Schema(pydantic.BaseModel):
             if name:
                 raise _explain(error, name, prefix=f"{name}: ") from None
             raise
+
+    @classmethod
+    def _without_refused(cls, content: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Raises the message of a refused key, unless its value is null."""
+        messages = {plain.bare_key(key): message for key, message in cls.refused.items()}
+        for key, value in content.items():
+            if value is not None and (message := messages.get(plain.bare_key(key))):
+                raise UserError(message)
+        return {key: x for key, x in content.items() if plain.bare_key(key) not in messages}
 
     @classmethod
     def _own_name(cls, given: Mapping[str, Any]) -> str | None:

@@ -6,9 +6,17 @@ from collections.abc import Sequence
 import gin
 import numpy as np
 
-from zoo.errors import require
+from zoo.errors import require, warn_once
 from zoo.problems.routing.distances import EUCLIDEAN
-from zoo.problems.routing.instances import NO_END, Mission, Options, Places, from_depot
+from zoo.problems.routing.instances import (
+    NO_END,
+    Constraints,
+    Mission,
+    Options,
+    Places,
+    from_depot,
+)
+from zoo.problems.routing.solution import RoundTrips
 
 
 def depot_mission(points: np.ndarray, speeds: np.ndarray, returns: bool = True) -> Mission:
@@ -37,17 +45,21 @@ class MissionMix:
             0.5. Missions in neither share mix depots, ends and speeds freely.
         uniform_share: The share of missions whose points are uniform on a square. The others are
             clustered or stretched.
+        constrained_sizes: Like `sizes`, for batches whose missions have random constraints.
     """
 
     sizes: Sequence[tuple[int, int]] = ((50, 7),)
     depot_share: float = 0.62
     fleet_share: float = 0.26
     uniform_share: float = 0.8
+    constrained_sizes: Sequence[tuple[int, int]] = ()
 
     def __post_init__(self) -> None:
+        sizes = [*self.sizes, *self.constrained_sizes]
         require(
-            len(self.sizes) > 0 and all(np.shape(s) == (2,) and min(s) >= 1 for s in self.sizes),
-            "MissionMix.sizes must list pairs of tasks and vehicles, as in [(50, 7)].",
+            len(sizes) > 0 and all(np.shape(s) == (2,) and min(s) >= 1 for s in sizes),
+            "MissionMix.sizes and constrained_sizes must list pairs of tasks and vehicles, as in "
+            "[(50, 7)].",
         )
 
     def mission(self, size: tuple[int, int], rng: np.random.Generator) -> Mission:
@@ -83,10 +95,63 @@ class MissionMix:
         return points * [1, rng.uniform(0.3, 1)]
 
 
+def with_constraints(mission: Mission, rng: np.random.Generator) -> Mission:
+    """Adds a random selection of constraints, from loose to so tight that some tasks do not fit."""
+    (tasks, vehicles), speeds = mission.size, mission.speeds
+    is_drawn = rng.random(6) < (0.7, 0.55, 0.5, 0.3, 0.3, 0.4)
+    is_drawn[rng.integers(6)] |= not is_drawn.any()
+    has_service, has_windows, has_loads, has_skills, has_late_starts, has_shifts = is_drawn
+
+    def some(share: float, values: np.ndarray) -> np.ndarray:
+        return np.where(rng.random(len(values)) < share, values, np.nan)
+
+    def log_uniform(low: float, high: float) -> float:
+        return float(low * (high / low) ** rng.random())
+
+    # A working day is a multiple of a rough forecast of the longest route.
+    trips, between = RoundTrips(mission), mission.legs[:tasks, :tasks]
+    hop = 1.4 * np.sort(between, axis=1)[:, min(1, tasks - 1)].mean() / speeds.mean()
+    service = has_service * hop * log_uniform(0.2, 8) * rng.uniform(rng.random(), 1, tasks)
+    work = (tasks * hop * (1 + has_windows) + service.sum()) / vehicles
+    day = max(work + trips.reach.mean(), trips.reach.max() + service.max()) * rng.uniform(1.05, 1.8)
+    given: dict[str, np.ndarray] = {"service": service}
+    if has_windows:
+        first = trips.arrival.min(axis=0)
+        middle = first + rng.random(tasks) * (day - trips.reach - service)
+        half = day * log_uniform(0.02, 0.3) * rng.uniform(0.5, 1.5, tasks)
+        half = some(rng.choice([0.25, 0.5, 0.75, 1, 1]), half)
+        given |= {"opens": (middle - half).clip(0) * (rng.random() < 0.85), "closes": middle + half}
+    if has_loads:
+        demand = np.ceil(10 * rng.random(tasks) ** rng.choice([0, 1, 1, 3]))
+        shares = rng.uniform(rng.choice([0.3, 1, 1]), 1, vehicles)
+        capacity = demand.sum() * log_uniform(1.04, 1.8) * shares / shares.sum()
+        given |= {"demand": demand, "capacity": np.ceil(capacity).clip(demand.max())}
+    if has_skills:
+        has = rng.random((vehicles, rng.integers(1, 4))) < rng.uniform(0.4, 0.8)
+        has[rng.integers(vehicles)] = True
+        needs = rng.random((tasks, has.shape[1])) < rng.uniform(0.05, 0.3)
+        given["can_serve"] = np.asarray((has[:, None] | ~needs).all(axis=2))
+    if has_late_starts:
+        given["available"] = some(0.5, rng.uniform(0, 0.3 * day, vehicles))
+    if has_shifts:
+        direct = mission.legs[tasks:, -vehicles:].diagonal() / speeds
+        given["max_time"] = np.maximum(direct, day * rng.uniform(rng.choice([0.6, 1]), 1, vehicles))
+    return dataclasses.replace(mission, constraints=Constraints.of(tasks, vehicles, **given))
+
+
+def smallest_missions(like: Mission | None) -> list[Mission]:
+    """Returns a one-task mission of the same kind, or of both kinds, to compile solvers with."""
+    plain = depot_mission(np.eye(2), np.ones(1))
+    both = [plain, dataclasses.replace(plain, constraints=Constraints.of(1, 1, service=1))]
+    return both if like is None else [both[like.constraints is not None]]
+
+
 def flagged_mission(
     mix: MissionMix, size: tuple[int, int], options: Options, rng: np.random.Generator
 ) -> Mission:
     """Generates a mission with the fleet that the flags describe, or else a random fleet."""
+    if flags := options.constraint_flags():
+        warn_once(f"Generated missions ignore {', '.join(flags)}. Those flags need --input.")
     speeds = options.fleet_speeds()
     if speeds is None:
         return mix.mission(size, rng)

@@ -1,45 +1,89 @@
-"""Plots an answer: the routes on a map, and each vehicle's time."""
+"""Plots an answer: the routes on a map, and each vehicle's time or, with constraints, its day."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
 from zoo.problems.routing.distances import GREAT_CIRCLE
-from zoo.problems.routing.instances import Mission
+from zoo.problems.routing.instances import Mission, Routes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_LABELS = 30
+_MOST_LABELS, _MOST_WINDOWS, _WINDOW_LANES = 30, 300, 4
+_ABOVE: Json = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "columnspacing": 1}
 
 
 def draw_routes(mission: Mission, answer: Json, figure: "Figure") -> None:
-    where, how_long = figure.subplots(1, 2, width_ratios=[3, 1])
-    (tasks, vehicles), points = mission.size, _lay_out(mission, where)
-    ids = [mission.places.ids[place] for place in mission.tasks]
-    task_of, colours = {name: task for task, name in enumerate(ids)}, figures.colours(vehicles)
-    for vehicle, route in enumerate(answer["routes"]):
-        end = [tasks + vehicles + vehicle] if mission.has_end[vehicle] else []
-        path = points[[tasks + vehicle, *(task_of[name] for name in route), *end]]
-        style = {"markersize": 4 if tasks < 200 else 2, "linewidth": 1.2}
-        where.plot(*path.T, marker="o", color=colours[vehicle], **style)
-    ends = points[tasks + vehicles :][mission.has_end]
-    where.scatter(*points[tasks:][:vehicles].T, 50, "black", marker="s", zorder=3, label="start")
-    if len(ends):
-        where.scatter(*ends.T, 60, "white", marker="X", edgecolors="black", zorder=3, label="end")
-    for name, point in zip(ids if tasks <= _MOST_LABELS else [], points, strict=False):
-        where.annotate(str(name)[:20], point, (4, 4), textcoords="offset points", fontsize=8)
-    where.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    (tasks, vehicles), is_timed = mission.size, mission.constraints is not None
+    where, when = figure.subplots(1, 2, width_ratios=[1, 1] if is_timed else [3, 1])
+    task_of = {name: task for task, name in enumerate(mission.task_ids)}
+    routes = [[task_of[name] for name in route] for route in answer["routes"]]
+    unserved = [task_of[name] for name in answer["unserved"]]
+    _draw_map(mission, routes, unserved, where)
+    if is_timed:
+        _draw_timeline(mission, routes, answer, when)
+    else:
+        when.barh(range(vehicles), answer["times"], color=figures.colours(vehicles))
+    when.axvline(answer["lower_bound"], color="black", linestyle="--", label="lower bound")
+    when.set(xlabel="time", ylabel="vehicle", ylim=(vehicles - 0.5, -0.5))
+    figures.use_whole_ticks(when.yaxis)
+    when.legend(**_ABOVE)
+    left_out = f", {len(unserved):,} unserved" if unserved else ""
+    result = f"{tasks:,} tasks{left_out}, longest time {answer['longest']:.6g}"
+    figures.set_title(figure, answer, result)
 
-    how_long.barh(range(vehicles), answer["times"], color=colours)
-    how_long.axvline(answer["lower_bound"], color="black", linestyle="--", label="lower bound")
-    how_long.set(xlabel="time", ylabel="vehicle", ylim=(vehicles - 0.5, -0.5))
-    figures.use_whole_ticks(how_long.yaxis)
-    how_long.legend(loc="lower left", bbox_to_anchor=(0, 1))
-    figures.set_title(figure, answer, f"{tasks:,} tasks, longest time {answer['longest']:.6g}")
+
+def _draw_map(mission: Mission, routes: Routes, unserved: list[int], axes: "Axes") -> None:
+    (tasks, vehicles), points = mission.size, _lay_out(mission, axes)
+    style: Json = {"marker": "o", "markersize": 4 if tasks < 200 else 2, "linewidth": 1.2}
+    for vehicle, (route, colour) in enumerate(zip(routes, figures.colours(vehicles), strict=True)):
+        end = [tasks + vehicles + vehicle] if mission.has_end[vehicle] else []
+        axes.plot(*points[[tasks + vehicle, *route, *end]].T, color=colour, **style)
+    for label, chosen, marker, fill, edge in (
+        ("start", points[tasks:][:vehicles], "s", "black", "black"),
+        ("end", points[tasks + vehicles :][mission.has_end], "X", "white", "black"),
+        ("unserved", points[unserved], "o", "none", "red"),
+    ):
+        if len(chosen):
+            x, y = chosen.T
+            axes.scatter(
+                x, y, 50, facecolors=fill, edgecolors=edge, marker=marker, zorder=3, label=label
+            )
+    for name, point in zip(mission.task_ids if tasks <= _MOST_LABELS else [], points, strict=False):
+        axes.annotate(str(name)[:20], point, (4, 4), textcoords="offset points", fontsize=8)
+    axes.legend(**_ABOVE)
+
+
+def _draw_timeline(mission: Mission, routes: Routes, answer: Json, axes: "Axes") -> None:
+    """Draws a row for each vehicle. Above it, a dot on each window shows when service begins."""
+    limits, colours = mission.limits, np.array(figures.colours(len(routes)))
+    stops = np.array([task for route in routes for task in route], int)
+    row = np.repeat(range(len(routes)), [len(route) for route in routes])
+    arrival, start, departure = (
+        np.concatenate(answer[key]) for key in ("arrivals", "starts", "departures")
+    )
+
+    def blocks(first: np.ndarray, last: np.ndarray, **style: Any) -> None:
+        if (shown := last > first).any():
+            style.setdefault("color", colours[row[shown]])
+            axes.barh(row[shown] + 0.2, (last - first)[shown], 0.36, first[shown], **style)
+
+    days = np.arange(len(routes)) + 0.2, limits.available, answer["times"]
+    axes.hlines(*days, colours.tolist(), linewidth=1.2, label="travel", zorder=0.5)
+    blocks(arrival, start, color="lightgrey", label="wait")
+    blocks(start, departure, label="service")
+    opens, closes = limits.opens[stops], limits.closes[stops]
+    has_window = (opens > 0) | np.isfinite(closes)
+    if 0 < has_window.sum() <= _MOST_WINDOWS:
+        lane = row[has_window] - 0.42 + 0.11 * (np.arange(has_window.sum()) % _WINDOW_LANES)
+        ends = opens[has_window], closes[has_window].clip(max=1.05 * answer["longest"])
+        axes.hlines(lane, *ends, "dimgrey", linewidth=0.7, label="window")
+        axes.scatter(start[has_window], lane, 4, "black", linewidths=0)
+    axes.use_sticky_edges = False
 
 
 def _lay_out(mission: Mission, axes: "Axes") -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zoo.core.formats import JsonLines
+from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
@@ -16,7 +17,9 @@ from zoo.problems.routing.instances import Mission, Options, Routes
 from zoo.problems.routing.learning import requests
 from zoo.problems.routing.plot import draw_routes
 from zoo.problems.routing.readers import files
-from zoo.problems.routing.solution import describe
+from zoo.problems.routing.solution import describe, durations
+from zoo.problems.routing.solution.judge import UnservedFirst
+from zoo.problems.routing.solution.stops import stops_table
 from zoo.problems.routing.solvers import rules
 
 if TYPE_CHECKING:
@@ -30,7 +33,9 @@ class Routing(Problem):
     name = "routing"
     summary = "which vehicle visits which place, and in what order"
     options = Options
-    format = JsonLines(files.SUFFIXES, is_table=lambda content: hasattr(content, "columns"))
+    format = JsonLines(
+        files.SUFFIXES, is_table=lambda content: hasattr(content, "columns"), to_table=stops_table
+    )
     metric = "longest"
     searches = ("search",)
 
@@ -50,10 +55,22 @@ class Routing(Problem):
         return {**by_rule, "search": _search}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(predict)
+        return requests.by_export(predict, arguments.get("constrained", False))
 
     def plot(self, instance: Mission, answer: Json, figure: "Figure") -> None:
         draw_routes(instance, answer, figure)
+
+    def judge(
+        self,
+        models: Sequence[TrainedModel],
+        instances: Sequence[Mission],
+        description: str,
+        options: Options,
+    ) -> Judge:
+        if not any(mission.constraints for mission in instances):
+            return super().judge(models, instances, description, options)
+        penalties = [durations(each, rules.farthest(each)).max() or 1.0 for each in instances]
+        return UnservedFirst(instances, description, penalties)
 
 
 def _by_rule(rule: Callable[[Mission], Routes]) -> Method:
@@ -63,5 +80,4 @@ def _by_rule(rule: Callable[[Mission], Routes]) -> Method:
 def _search() -> Method:
     from zoo.problems.routing.solvers import search
 
-    search.compile_kernels()
-    return lambda mission, budget: search.solve(mission, budget, rules.farthest)
+    return search.Search()

@@ -1,7 +1,5 @@
 """Training data for routing: generated missions, or variations of the user's."""
 
-import dataclasses
-
 import gin
 import numpy as np
 import tensorflow as tf
@@ -12,21 +10,26 @@ from zoo.core.options import make_options
 from zoo.core.policy import Policy
 from zoo.core.types import Tensor
 from zoo.errors import require, require_counts
-from zoo.problems.routing import solution
-from zoo.problems.routing.generator import MissionMix, flagged_mission
+from zoo.problems.routing.generator import MissionMix, flagged_mission, with_constraints
 from zoo.problems.routing.instances import Mission, Options
+from zoo.problems.routing.learning import plans
 from zoo.problems.routing.learning.simulator import RoutingSimulator
 from zoo.problems.routing.learning.tensors import (
-    UNARRANGED_SPEC,
     Missions,
     Unarranged,
     arrange,
+    for_any_size,
     stack,
 )
+from zoo.problems.routing.solution import rank
 from zoo.problems.routing.solvers import rules
 
 _VALIDATION_STREAM, _VALIDATION_BATCH = 7_030, 50
 _HELD_OUT_SHARE, _FEWEST_TO_HOLD_OUT = 0.2, 5
+_PERCENT_PER_UNSERVED = 20
+
+_Kind = tuple[int, int, bool]
+"""A batch's most tasks, its most vehicles, and whether its missions have constraints."""
 
 
 @gin.register(module="zoo.routing")
@@ -54,49 +57,63 @@ class RoutingData(TrainingData):
             self.test_description = "held out of the input"
         elif self._own:
             self.test, self.test_description = self._own, "the input, whose tasks were trained on"
-        self._arrange = tf.function(arrange, input_signature=[UNARRANGED_SPEC], autograph=False)
+        self._arrange = for_any_size(arrange)
 
     def simulator(self) -> RoutingSimulator:
         return RoutingSimulator()
 
     def sample(self, draw: Draw) -> Missions:
-        sizes = self._sizes()
-        size = sizes[int(draw.batch_rng().integers(len(sizes)))]
-        return self._arrange(stack([self._mission(size, rng) for rng in draw.row_rngs()], *size))
+        kinds = self._kinds()
+        kind = kinds[int(draw.batch_rng().integers(len(kinds)))]
+        missions = [self._mission(kind, rng) for rng in draw.row_rngs()]
+        arranged: Missions = self._arrange(stack(missions, *kind))
+        return arranged
 
     def validation(self, model: Policy) -> Validation:
-        rng, sizes = np.random.default_rng(_VALIDATION_STREAM), self._sizes()
+        """Compares with `insertion`. Each more unserved task counts as 20% of that rule's time."""
+        rng, kinds = np.random.default_rng(_VALIDATION_STREAM), self._kinds()
         count, missions = self._validation_missions, []
         batches: list[Unarranged] = []
         for first in range(0, count, _VALIDATION_BATCH):
-            size = sizes[len(batches) % len(sizes)]
-            missions += [self._mission(size, rng) for _ in range(count)[first:][:_VALIDATION_BATCH]]
-            batches.append(stack(missions[first:], *size))
-        units = [mission.legs.max() / mission.speeds.max() for mission in missions]
-        by_rule = np.array([solution.durations(m, rules.insertion(m)).max() for m in missions])
+            kind = kinds[len(batches) % len(kinds)]
+            missions += [self._mission(kind, rng) for _ in range(count)[first:][:_VALIDATION_BATCH]]
+            batches.append(stack(missions[first:], *kind))
+        units = [(mission.legs.max() or 1) / mission.speeds.max() for mission in missions]
+        origins = [mission.limits.available.min() for mission in missions]
+        left_out, by_rule, _ = np.array([rank(m, rules.insertion(m)) for m in missions]).T
 
-        @tf.function(input_signature=[UNARRANGED_SPEC], autograph=False)
-        def longest(given: Unarranged) -> Tensor:
+        @for_any_size
+        def play(given: Unarranged) -> Tensor:
             arranged, keys = arrange(given), tf.zeros_like(given.task_count[:, None], tf.uint64)
-            state, _ = rollout.play_greedily(model, RoutingSimulator(), arranged, keys)
-            return tf.reduce_max(state.duration[:, 0] * arranged.unit, axis=1)
+            plan = rollout.play_greedily(model, RoutingSimulator(), arranged, keys)[0].plan
+            longest = tf.reduce_max(plan.duration[:, 0] * arranged.unit, axis=1)
+            return tf.stack([plans.unserved(arranged, plan)[:, 0], longest])
 
         def measure() -> np.ndarray:
-            times = np.concatenate(list(map(longest, batches))) * units
-            return 100 * (times + 1e-30) / (by_rule + 1e-30)
+            unserved, times = np.concatenate(list(map(play, batches)), axis=1)
+            share = (times * units + 1e-30) / (by_rule - origins + 1e-30)
+            return np.asarray(100 * share + _PERCENT_PER_UNSERVED * (unserved - left_out))
 
         return Validation("% of insertion's time", measure, False, {"insertion": 100.0})
 
-    def _sizes(self) -> list[tuple[int, int]]:
+    def _kinds(self) -> list[_Kind]:
+        mix, speeds = self._mix, self._options.fleet_speeds()
         if self._own:
             tasks, vehicles = np.max([mission.size for mission in self._own], axis=0).tolist()
-            return sorted({(min(most, tasks), vehicles) for most, _ in self._mix.sizes})
-        speeds = self._options.fleet_speeds()
-        return [(most, own if speeds is None else len(speeds)) for most, own in self._mix.sizes]
+            is_constrained = any(mission.constraints for mission in self._own)
+            sizes = (is_constrained and mix.constrained_sizes) or mix.sizes or mix.constrained_sizes
+            return sorted({(min(most, tasks), vehicles, is_constrained) for most, _ in sizes})
+        return [
+            (most, own if speeds is None else len(speeds), is_constrained)
+            for sizes, is_constrained in ((mix.sizes, False), (mix.constrained_sizes, True))
+            for most, own in sizes
+        ]
 
-    def _mission(self, size: tuple[int, int], rng: np.random.Generator) -> Mission:
+    def _mission(self, kind: _Kind, rng: np.random.Generator) -> Mission:
+        tasks, vehicles, is_constrained = kind
         if not self._own:
-            return flagged_mission(self._mix, size, self._options, rng)
+            mission = flagged_mission(self._mix, (tasks, vehicles), self._options, rng)
+            return with_constraints(mission, rng) if is_constrained else mission
         mission = self._own[rng.integers(len(self._own))]
-        count = int(np.ceil(min(size[0], len(mission.tasks)) * rng.uniform(0.6, 1)))
-        return dataclasses.replace(mission, tasks=rng.choice(mission.tasks, count, replace=False))
+        count = int(np.ceil(min(tasks, len(mission.tasks)) * rng.uniform(0.6, 1)))
+        return mission.with_tasks(rng.choice(len(mission.tasks), count, replace=False))

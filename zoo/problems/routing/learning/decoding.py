@@ -1,64 +1,84 @@
 """Decodes one mission's routes from its distance matrix, inside the TensorFlow graph."""
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from zoo.core import loops, noise, rollout
+from zoo.core import noise, rollout
 from zoo.core.policy import Policy
-from zoo.core.types import Nest, Tensor
+from zoo.core.types import Tensor
+from zoo.problems.routing.learning import plans, tours
+from zoo.problems.routing.learning.improvement import improve
 from zoo.problems.routing.learning.simulator import RoutingSimulator
-from zoo.problems.routing.learning.tensors import Unarranged, arrange
+from zoo.problems.routing.learning.tensors import GIVEN_SPEC, Given, Unarranged, arrange
+from zoo.problems.routing.learning.tours import Tour
 
 
-def compile_router(policy: Policy) -> Callable[..., dict[str, Tensor]]:
-    """Returns a function from (legs, speeds, has_end, samples, seed) to routes and their times."""
-    inputs = [([None, None], tf.float64), ([None], tf.float64), ([None], tf.bool)]
-    inputs += [([], tf.int32)] * 2
+class Query(NamedTuple):
+    """A batch of one mission, without padding, and how hard to work on it."""
 
-    @tf.function(input_signature=[tf.TensorSpec(*each) for each in inputs], autograph=False)
-    def route(legs: Tensor, speeds: Tensor, has_end: Tensor, samples: Tensor, seed: Tensor) -> Nest:
-        def without_tasks() -> dict[str, Tensor]:
-            times = tf.linalg.diag_part(legs[: tf.size(speeds), tf.size(speeds) :]) / speeds
-            sizes = tf.zeros_like(speeds, tf.int32)
-            return {"order": sizes[:0], "route_sizes": sizes, "times": times}
+    given: Given
+    has_end: Tensor
+    samples: Tensor
+    """The number of rollouts. The first is greedy, and the others are sampled."""
+    effort: Tensor
+    """The number of rounds of ruin and recreate on the best rollout."""
+    seed: Tensor
 
-        return tf.cond(
-            tf.shape(legs)[0] > 2 * tf.size(speeds),
-            lambda: _decode(policy, legs, speeds, has_end, samples, seed),
-            without_tasks,
+
+_QUERY_SPEC = Query(
+    GIVEN_SPEC, tf.TensorSpec([1, None], tf.bool), *[tf.TensorSpec([], tf.int32)] * 3
+)
+
+
+def compile_router(policy: Policy, *, constrained: bool, searches: bool) -> Callable[[Query], Tour]:
+    """Returns a function from a query to routes, with the nodes numbered as in `Mission.legs`.
+
+    Args:
+        policy: The network.
+        constrained: If False, the function ignores the constraints, and is quicker.
+        searches: If False, it ignores the effort, and is quicker to compile.
+    """
+    route = functools.partial(_route, policy, constrained, searches)
+    compiled: Callable[[Query], Tour] = tf.function(
+        route, input_signature=[_QUERY_SPEC], autograph=False
+    )
+    return compiled
+
+
+def _route(policy: Policy, constrained: bool, searches: bool, query: Query) -> Tour:
+    legs, speed = query.given.legs, query.given.speed
+    vehicles = tf.size(speed)
+    tasks = tf.shape(legs)[1] - 2 * vehicles
+
+    def without_tasks() -> Tour:
+        position = tf.range(2 * vehicles)
+        return Tour(position // 2 + position % 2 * vehicles, position // 2)
+
+    def with_tasks() -> Tour:
+        mission = arrange(
+            Unarranged(
+                tf.cast(tf.math.divide_no_nan(legs, tf.reduce_max(legs)), tf.float32),
+                tf.cast(speed / tf.reduce_max(speed), tf.float32),
+                query.has_end,
+                tasks[None],
+                vehicles[None],
+                query.given if constrained else (),
+            )
         )
+        keys = noise.split(tf.cast(query.seed, tf.uint64)[None], query.samples)
+        sampled = tf.range(query.samples) > 0
+        plan = rollout.play_greedily(policy, RoutingSimulator(), mission, keys, sampled)[0].plan
+        # Ties in the latest finish are broken by the total time.
+        cost = tf.reduce_max(plan.duration, axis=-1) + 1e-4 * tf.reduce_mean(plan.duration, axis=-1)
+        cost += 1e3 * plans.unserved(mission, plan)
+        tour = tours.from_plan(plan, tf.argmin(cost[0], output_type=tf.int32))
+        if searches:
+            tour = improve(mission, tour, query.effort, query.seed)
+        in_input = tf.concat([mission.order[0], tasks + tf.range(2 * vehicles)], axis=0)
+        return tour._replace(nodes=tf.gather(in_input, tour.nodes))
 
-    return route
-
-
-def _decode(
-    policy: Policy, legs: Tensor, speeds: Tensor, has_end: Tensor, samples: Tensor, seed: Tensor
-) -> dict[str, Tensor]:
-    """Returns the best of one greedy rollout and `samples - 1` sampled ones, timed in float64."""
-    vehicles = tf.size(speeds)
-    tasks = tf.shape(legs)[0] - 2 * vehicles
-    given = Unarranged(
-        tf.cast(tf.math.divide_no_nan(legs, tf.reduce_max(legs)), tf.float32),
-        tf.cast(speeds / tf.reduce_max(speeds), tf.float32),
-        has_end,
-        tasks,
-        vehicles,
-    )
-    mission = arrange(tf.nest.map_structure(lambda x: x[None], given))
-    keys = noise.split(tf.cast(seed, tf.uint64)[None], samples)
-    played, _ = rollout.play_greedily(
-        policy, RoutingSimulator(), mission, keys, sampled=tf.range(samples) > 0
-    )
-    # Break ties in the longest time by the total time.
-    cost = tf.reduce_max(played.duration, axis=-1) + 1e-4 * tf.reduce_mean(played.duration, axis=-1)
-    best = loops.gather_rollouts(played, tf.argmin(cost, axis=1))
-    owner, rank, following = best.owner[0], best.rank[0], best.following[0]
-
-    node = tf.concat([mission.order[0], tasks + tf.range(2 * vehicles)], axis=0)
-    flown = tf.gather_nd(legs, tf.stack([node[:-vehicles], tf.gather(node, following)], axis=1))
-    return {
-        "order": tf.gather(node, tf.argsort((owner * (tasks + 1) + rank)[:tasks])),
-        "route_sizes": tf.math.unsorted_segment_sum(tf.ones_like(owner), owner, vehicles) - 1,
-        "times": tf.math.unsorted_segment_sum(flown, owner, vehicles) / speeds,
-    }
+    found: Tour = tf.cond(tasks > 0, with_tasks, without_tasks)
+    return found

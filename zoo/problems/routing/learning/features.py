@@ -8,20 +8,24 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from zoo.core.types import Tensor
+from zoo.problems.routing.learning.constraint_features import CONSTRAINT_SIZE, of_constraints
+from zoo.problems.routing.learning.plans import Offers, Plan
 from zoo.problems.routing.learning.tensors import WORK_PER_RADIUS, Missions
 
 CHOICES = 2
 """The number of candidate legs per vehicle: those where the task is cheapest to insert."""
 CANDIDATE_SIZE = 37
+# The balancing rule counts a delay of the whole mission this many times as much as added travel.
+_DELAY_PRICE = 30.0
 
 
 class Candidates(NamedTuple):
     """The legs where the task may be inserted; `[B, R, M, CHOICES]`. Lengths are not times."""
 
     legal: Tensor
-    into: Tensor
-    onward: Tensor
-    extra: Tensor
+    slot: Tensor
+    offer: Offers
+    finish: Tensor
     is_first: Tensor
     is_last: Tensor
     detour: Tensor
@@ -31,16 +35,20 @@ class Candidates(NamedTuple):
 class View(NamedTuple):
     task: Tensor
     candidates: Tensor
-    """Features; `[B, R, M, CHOICES, CANDIDATE_SIZE]`. The first is the insertion rule's cost."""
+    """Features; `[B, R, M, CHOICES, CANDIDATE_SIZE]`. The first is a greedy rule's cost."""
     legal: Tensor
     claims: Tensor
     """A soft estimate of which vehicle will serve each later task; `[B, R, M, N]`."""
+    rule: Tensor
+    """The cost by the rule that keeps the routes balanced; `[B, R, M, CHOICES]`."""
+    constraints: Tensor = ()
+    """Under constraints, `CONSTRAINT_SIZE` more features of each candidate."""
 
 
 class _Moment:
     """Statistics of the fleet before one insertion. Tensors broadcast to `[B, R, M, CHOICES]`."""
 
-    def __init__(self, instance: Missions, task: Tensor, duration: Tensor):
+    def __init__(self, instance: Missions, task: Tensor, plan: Plan):
         self.speed = instance.speed[:, None, :, None]
         self.is_vehicle = instance.is_vehicle[:, None, :, None]
         self.pace = tf.where(self.is_vehicle, self.speed, 0.0)
@@ -51,7 +59,17 @@ class _Moment:
         self.later = tf.where(is_later, instance.radius, 0.0)[:, None, None, None]
         """The `Missions.radius` of each later task, on an extra last axis; 0 for the others."""
         self.work_left = WORK_PER_RADIUS * _over_tasks(self.later) / self.fleet_speed
-        self.duration = duration[..., None]
+        self.vehicles = tf.reduce_sum(tf.cast(self.is_vehicle, tf.float32), axis=2, keepdims=True)
+        self.service = self.hindrance = 0.0
+        """Each later task's service time; and a long delay where the vehicle cannot take it."""
+        if (limits := instance.limits) and plan.schedule:
+            service = limits.span(limits.service[:, None, None, None])
+            self.service = tf.where(is_later, service, 0.0)
+            self.work_left += _over_tasks(self.service) / self.vehicles
+            has_room = limits.demand[:, None, None] <= plan.schedule.room[..., None]
+            can = (has_room & tf.linalg.matrix_transpose(limits.served_by)[:, None])[:, :, :, None]
+            self.hindrance = tf.where(~can & tf.reduce_any(can, axis=2, keepdims=True), 3.0, 0.0)
+        self.duration = tf.where(self.is_vehicle, plan.duration[..., None], 0.0)
         self.longest, self.mean = self.fleet_max(self.duration), self.fleet_mean(self.duration)
         self.reach = tf.reduce_max(instance.reach, axis=1)[:, None, None, None]
         self.target = tf.maximum(tf.maximum(self.longest, self.reach), self.mean + self.work_left)
@@ -78,14 +96,15 @@ class _Outlook(NamedTuple):
 def observe(
     instance: Missions,
     task: Tensor,
-    duration: Tensor,
+    plan: Plan,
     detour: Tensor,
     is_used: Tensor,
     offer: Candidates,
 ) -> View:
-    now = _Moment(instance, task, duration)
-    added = offer.extra / now.speed
-    after = now.duration + added
+    now = _Moment(instance, task, plan)
+    added, after = offer.offer.extra / now.speed, now.duration + offer.offer.extra / now.speed
+    if instance.limits:
+        after = tf.where(offer.legal, offer.finish, now.duration)
     outlook = _look_ahead(now, detour[:, :, :, None], offer.detour, after)
     signed = [
         *_of_the_leg(now, offer, added, after),
@@ -95,33 +114,42 @@ def observe(
         0.3 * now.work_left / now.radius,
         4 * now.radius,
     ]
-    vehicles = tf.reduce_sum(tf.cast(now.is_vehicle, tf.float32), axis=2, keepdims=True)
     flags = [tf.cast(x, tf.float32) for x in (is_used[..., None], offer.is_first, offer.is_last)]
-    relative_speed = now.speed * vehicles / now.fleet_speed / 2
-    plain = [now.speed, relative_speed, 1 / vehicles, now.fleet_mean(flags[0]), *flags]
+    relative_speed = now.speed * now.vehicles / now.fleet_speed / 2
+    plain = [now.speed, relative_speed, 1 / now.vehicles, now.fleet_mean(flags[0]), *flags]
 
     def joined(columns: list[Tensor]) -> Tensor:
-        return tf.stack([tf.broadcast_to(x, tf.shape(added)) for x in columns], axis=-1)
+        stacked = tf.stack([tf.broadcast_to(x, tf.shape(added)) for x in columns], axis=-1)
+        return tf.where(now.is_vehicle[..., None], stacked, 0.0)
 
-    features = tf.concat([_squash(joined(signed)), joined(plain)], axis=-1)
-    return View(
-        task=task + tf.zeros_like(duration[:, :, 0], tf.int32),
-        candidates=tf.where(now.is_vehicle[..., None], features, 0.0),
+    rule = added + _DELAY_PRICE * tf.nn.relu(after - tf.maximum(now.longest, now.reach))
+    rule -= tf.reduce_min(tf.where(offer.legal, rule, 1e30), axis=[2, 3], keepdims=True)
+    view = View(
+        task=task + tf.zeros_like(plan.duration[:, :, 0], tf.int32),
+        candidates=tf.concat([_squash(joined(signed)), joined(plain)], axis=-1),
         legal=offer.legal,
         claims=tf.where(now.later > 0, outlook.claim, 0.0)[:, :, :, 0],
+        rule=tf.math.log1p(tf.where(offer.legal, rule / now.radius, 0.0)),
     )
+    if not instance.limits:
+        return view
+    more = of_constraints(instance, task, plan, offer.slot, offer.offer, outlook.claim_after)
+    step = now.radius + _over_tasks(now.service) / (_over_tasks(tf.sign(now.later)) + 1)
+    more += [(after - x) / step for x in (now.duration, now.longest, now.target)]
+    shown = tf.where(offer.legal[..., None], _squash(joined(more)), 0.0)
+    return view._replace(constraints=tf.ensure_shape(shown, [*[None] * 4, CONSTRAINT_SIZE]))
 
 
 def _of_the_leg(now: _Moment, offer: Candidates, added: Tensor, after: Tensor) -> list[Tensor]:
     least_added = tf.reduce_min(tf.where(offer.legal, added, 1e30), axis=[2, 3], keepdims=True)
-    excess = tf.nn.relu(after - tf.maximum(now.longest, now.reach))
+    excess, leg = tf.nn.relu(after - tf.maximum(now.longest, now.reach)), offer.offer
     in_radii = [
         added - least_added + 2 * excess,
         added,
         2 * (added - least_added),
-        2 * (offer.extra - offer.extra[..., :1]),
-        offer.into - now.radius,
-        offer.onward - now.radius,
+        2 * (leg.extra - leg.extra[..., :1]),
+        leg.into - now.radius,
+        leg.onward - now.radius,
         after - now.longest,
     ]
     balances = after - now.reach, now.duration - now.mean, now.longest - now.mean - now.work_left
@@ -137,8 +165,10 @@ def _look_ahead(now: _Moment, detour: Tensor, detour_after: Tensor, after: Tenso
         closeness = radius / (cost + 0.5 * now.later + 0.02 * radius)
         return now.pace[..., None] * closeness * closeness * closeness + 1e-20
 
-    finish = tf.where(now.is_vehicle[..., None], now.duration[..., None] + detour / speed, 1e9)
-    finish_after = after[..., None] + detour_after / speed
+    handling = now.service + now.hindrance
+    finish = now.duration[..., None] + handling + detour / speed
+    finish = tf.where(now.is_vehicle[..., None], finish, 1e9)
+    finish_after = after[..., None] + handling + detour_after / speed
     pull_now, pull_after = pull(detour, finish), pull(detour_after, finish_after)
     all_pull = tf.reduce_sum(pull_now, axis=2, keepdims=True)
     soonest = tf.reduce_min(finish, axis=2, keepdims=True)
@@ -159,10 +189,8 @@ def _of_later_tasks(
 ) -> list[Tensor]:
     # Weight the next few tasks most: they are far apart, and later ones will share their detours.
     weight = tf.minimum(tf.square(now.later / now.radius[..., None]), 1.0)
-    load, load_after = (
-        WORK_PER_RADIUS * _over_tasks(claim * now.later) / now.speed
-        for claim in (outlook.claim, outlook.claim_after)
-    )
+    work = WORK_PER_RADIUS * now.later / now.speed[..., None] + now.service
+    load, load_after = (_over_tasks(x * work) for x in (outlook.claim, outlook.claim_after))
     forecast, forecast_after = now.duration + load, after + load_after
     balances = [
         forecast - now.fleet_mean(forecast),

@@ -11,6 +11,7 @@ from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.attention import UNRELATED, RelationalBlock
 from zoo.layers.mlp import MLP
+from zoo.problems.routing.learning.constraint_features import CONSTRAINT_SIZE
 from zoo.problems.routing.learning.features import CANDIDATE_SIZE, View
 from zoo.problems.routing.learning.tensors import Missions
 
@@ -39,6 +40,8 @@ class RoutingPolicy(Policy):
         encoder_width: The size of a task's or a vehicle's embedding.
         attends: Whether to use attention. Without it, the decoder sees only plain embeddings.
         rule_prior: The weight of an insertion rule. With 1, the untrained policy is that rule.
+        constrained: Whether the network sees constraints, and starts from the rule that balances
+            the routes. Without it, plans still keep to every constraint, but are poorer.
     """
 
     def __init__(
@@ -47,13 +50,14 @@ class RoutingPolicy(Policy):
         encoder_width: int = 16,
         attends: bool = True,
         rule_prior: float = 1.0,
+        constrained: bool = False,
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
         require_counts("RoutingPolicy", width=width, encoder_width=encoder_width)
         require(encoder_width % _HEADS == 0, "RoutingPolicy.encoder_width must be even.")
         self.width, self.encoder_width = width, encoder_width
-        self.attends, self.rule_prior = attends, rule_prior
+        self.attends, self.rule_prior, self.constrained = attends, rule_prior, constrained
         self.task_encoder = MLP(4, encoder_width, encoder_width, name="task_encoder")
         self.vehicle_encoder = MLP(4, encoder_width, encoder_width, name="vehicle_encoder")
         self.from_task = MLP(encoder_width, width, name="from_task")
@@ -68,10 +72,14 @@ class RoutingPolicy(Policy):
         self.fleet = MLP(2 * width, width, name="fleet")
         self.key = MLP(width, width // 2 + 1, name="key")
         self.query = MLP(2 * width, width // 2 + 1, starts_at_zero=True, name="query")
+        if constrained:
+            self.from_constraints = MLP(CONSTRAINT_SIZE, width, width, name="from_constraints")
+            self.from_rule = MLP(1, width, name="from_rule")
+            self.trust = MLP(2 * width, 1, starts_at_zero=True, name="trust")
         self.finish_building()
 
     def get_config(self) -> Json:
-        names = "width", "encoder_width", "attends", "rule_prior"
+        names = "width", "encoder_width", "attends", "rule_prior", "constrained"
         return super().get_config() | {name: getattr(self, name) for name in names}
 
     def encode(self, instance: Missions) -> Encoding:
@@ -87,18 +95,26 @@ class RoutingPolicy(Policy):
     def step(self, encoding: Encoding, observation: View, memory: Nest) -> tuple[Decision, Nest]:
         task = tf.gather(encoding.tasks, observation.task, batch_dims=1)
         context = task[:, :, None] + encoding.vehicles[:, None]
-        hidden = tf.nn.relu(self.candidate(observation.candidates) + context[:, :, :, None])
+        hidden = self.candidate(observation.candidates) + context[:, :, :, None]
+        if self.constrained:
+            hidden += self.from_rule(observation.rule[..., None])
+            if tf.nest.flatten(observation.constraints):
+                hidden += self.from_constraints(observation.constraints)
+        hidden = tf.nn.relu(hidden)
         # A vehicle is seen through its cheapest leg.
         vehicles, is_offered = hidden[:, :, :, 0], observation.legal[..., :1]
         seen = tf.where(is_offered, vehicles, 0.0)
-        count = tf.reduce_sum(tf.cast(is_offered, tf.float32), axis=2)
+        count = tf.maximum(tf.reduce_sum(tf.cast(is_offered, tf.float32), axis=2), 1.0)
         fleet = tf.concat([tf.reduce_sum(seen, axis=2) / count, tf.reduce_max(seen, axis=2)], -1)
         context = self.fleet(fleet)[:, :, None]
         if self.attends:
             context += self.from_glimpse(self._glimpse(encoding, vehicles, observation.claims))
         keys = tf.nn.relu(self.key(tf.nn.relu(self.mix(hidden) + context[:, :, :, None])))
         query = self.query(fleet)[:, :, None, None] / 8
-        logits = tf.reduce_sum(keys * query, -1) - self.rule_prior * observation.candidates[..., 0]
+        rule = observation.candidates[..., 0]
+        if self.constrained:
+            rule = observation.rule * 2 * tf.sigmoid(self.trust(fleet))[..., None]
+        logits = tf.reduce_sum(keys * query, -1) - self.rule_prior * rule
         flat = tf.concat([tf.shape(observation.task), [-1]], axis=0)
         logits, legal = tf.reshape(_LOGIT_SCALE * logits, flat), tf.reshape(observation.legal, flat)
         return Decision(MaskedCategorical(logits, legal), tf.zeros_like(count[..., 0])), memory

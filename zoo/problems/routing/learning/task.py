@@ -1,66 +1,93 @@
 """Routing's learned methods and its export."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import tensorflow as tf
 
 from zoo.core import interruptible, rollout
-from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
+from zoo.core.problem import Budget, Endpoint, LazyMethod, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
-from zoo.problems.routing.generator import depot_mission
+from zoo.problems.routing.generator import smallest_missions
 from zoo.problems.routing.instances import Mission, Routes
 from zoo.problems.routing.learning import (
     data,  # noqa: F401
     requests,
 )
-from zoo.problems.routing.learning.decoding import compile_router
+from zoo.problems.routing.learning.decoding import Query, compile_router
 from zoo.problems.routing.learning.export import make_endpoints
 from zoo.problems.routing.learning.network import RoutingPolicy
 from zoo.problems.routing.learning.simulator import RoutingSimulator
-from zoo.problems.routing.learning.tensors import arrange, stack
+from zoo.problems.routing.learning.tensors import Given, arrange, stack
 from zoo.problems.routing.solution import describe
 from zoo.problems.routing.solvers import rules, search
 
-# A pass may take this share of the time limit, going by its usual speed on one core.
-_NETWORK_SHARE, _SECONDS_PER_TASK, _SECONDS_PER_LOOK_AHEAD = 0.3, 7e-4, 5e-8
+_NETWORK_SHARE = 0.3
+"""The share of the time limit that `best` may spend on the network's pass."""
+
+
+class _PerKind(LazyMethod):
+    """A method that is compiled apart for missions with constraints and for those without."""
+
+    def __init__(self, method: Method, warm_up: Callable[[Mission], object]):
+        self._method, self._warm_up = method, warm_up
+        self._ready: set[bool] = set()
+
+    def prepare(self, instance: Mission | None) -> None:
+        for mission in smallest_missions(instance):
+            if (kind := mission.constraints is None) not in self._ready:
+                self._warm_up(mission)
+                self._ready.add(kind)
+
+    def __call__(self, instance: Mission, budget: Budget) -> Json:
+        return self._method(instance, budget)
 
 
 class RoutingMethods(LearnedMethods):
     def __init__(self, network: RoutingPolicy):
-        self._network, self._route = network, compile_router(network)
+        self._network = network
+        self._routers = {
+            kind: compile_router(network, constrained=kind, searches=False)
+            for kind in (False, True)
+        }
 
     def policy(self) -> Method:
-        return self._compiled(lambda mission, _: describe(mission, self._one_pass(mission)))
+        return _PerKind(lambda mission, _: describe(mission, self._routes(mission)), self._one_pass)
 
     def export(self) -> Method:
-        return self._compiled(requests.by_export(predictor(make_endpoints(self._network))))
+        predict = predictor(make_endpoints(self._network))
+        export = requests.by_export(predict, self._network.constrained)
+        return _PerKind(export, lambda mission: export(mission, Budget(iterations=0)))
 
     def best(self) -> Method:
         def best(mission: Mission, budget: Budget) -> Json:
-            tasks, vehicles = mission.size
-            seconds = tasks * (_SECONDS_PER_TASK + _SECONDS_PER_LOOK_AHEAD * tasks * vehicles)
-            if budget.iterations is None and seconds > _NETWORK_SHARE * budget.time_limit:
+            is_slow = requests.pass_seconds(mission) > _NETWORK_SHARE * budget.time_limit
+            if budget.iterations is None and is_slow:
                 return search.solve(mission, budget, rules.farthest) | {"start": "insertion"}
-            return search.solve(mission, budget, self._one_pass) | {"start": "policy"}
+            return search.solve(mission, budget, self._routes) | {"start": "policy"}
 
-        # TensorFlow optimises the graph on its first call, and Numba loads meanwhile.
-        self._route.get_concrete_function()  # type: ignore[attr-defined]
-        with ThreadPoolExecutor(1) as pool:
-            first_call = pool.submit(self._one_pass, depot_mission(np.eye(2), np.ones(1)))
-            search.compile_kernels()
-        first_call.result()
-        return best
+        def warm_up(mission: Mission) -> None:
+            # TensorFlow optimises the graph on its first call, and Numba loads meanwhile.
+            self._routers[bool(mission.constraints)].get_concrete_function()  # type: ignore[attr-defined]
+            with ThreadPoolExecutor(1) as pool:
+                first_call = pool.submit(self._one_pass, mission)
+                search.compile_kernels(mission)
+            first_call.result()
+
+        return _PerKind(best, warm_up)
+
+    def _routes(self, mission: Mission) -> Routes:
+        requests.warn_if_untrained_for(mission, self._network.constrained)
+        return self._one_pass(mission)
 
     def _one_pass(self, mission: Mission) -> Routes:
-        found = interruptible.call(self._route, mission.legs, mission.speeds, mission.has_end, 1, 0)
-        return requests.split_routes(found["order"].numpy(), found["route_sizes"].numpy())
-
-    def _compiled(self, method: Method) -> Method:
-        method(depot_mission(np.eye(2), np.ones(1)), Budget(iterations=0))
-        return method
+        limits = (getattr(mission.limits, name) for name in Given._fields[2:])
+        given = Given(*(x[None] for x in (mission.legs, mission.speeds, *limits)))
+        query = Query(given, mission.has_end[None], samples=1, effort=0, seed=0)
+        tour = interruptible.call(self._routers[bool(mission.constraints)], query)
+        nodes, owner = (x.numpy() for x in tour)
+        return [nodes[owner == vehicle][1:-1].tolist() for vehicle in range(len(mission.speeds))]
 
 
 class RoutingTask(Task):

@@ -1,6 +1,6 @@
 """Missions as normalised tensors, with the tasks in the order in which they are inserted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,63 @@ import tensorflow as tf
 
 from zoo.core import loops
 from zoo.core.types import Nest, Tensor
-from zoo.problems.routing.instances import Mission
+from zoo.problems.routing.instances import SLACK, Mission
+from zoo.problems.routing.instances.constraints import TASK_DEFAULTS, VEHICLE_DEFAULTS
 
 WORK_PER_RADIUS = 0.5
 """On a uniform square, inserting a task lengthens a good tour by about this share of its radius."""
 _LEAST_RADIUS = 1e-4
+
+
+class Given(NamedTuple):
+    """A constrained batch in the input's own units and order, as in `Constraints`; float64."""
+
+    legs: Tensor
+    speed: Tensor
+    service: Tensor
+    demand: Tensor
+    opens: Tensor
+    closes: Tensor
+    capacity: Tensor
+    available: Tensor
+    max_time: Tensor
+    can_serve: Tensor
+
+
+class Limits(NamedTuple):
+    """`Given`, with the tasks in the order of `Missions` and with `SLACK` in every upper limit.
+
+    Feasibility is decided on these, since float32 cannot tell a tie from being slightly late.
+    """
+
+    legs: Tensor
+    legs_back: Tensor
+    speed: Tensor
+    service: Tensor
+    demand: Tensor
+    opens: Tensor
+    closes: Tensor
+    capacity: Tensor
+    available: Tensor
+    deadline: Tensor
+    served_by: Tensor
+    """Whether each vehicle has each task's skills; `[B, N, M]`."""
+    origin: Tensor
+    """When the first vehicle becomes available; `[B, 1, 1]`, like the two scales."""
+    time_scale: Tensor
+    length_scale: Tensor
+
+    def moment(self, time: Tensor) -> Tensor:
+        """Converts times of the day, `[B, R, ...]`, to float32 in `Missions.unit`."""
+        return self.span(time - _fitted(self.origin, time))
+
+    def span(self, time: Tensor) -> Tensor:
+        """Converts durations likewise."""
+        return tf.cast(time * _fitted(self.time_scale, time), tf.float32)
+
+    def length(self, distance: Tensor) -> Tensor:
+        """Converts distances likewise."""
+        return tf.cast(distance * _fitted(self.length_scale, distance), tf.float32)
 
 
 class Unarranged(NamedTuple):
@@ -24,6 +76,7 @@ class Unarranged(NamedTuple):
     has_end: Tensor
     task_count: Tensor
     vehicle_count: Tensor
+    constraints: Given | tuple[()] = ()
 
 
 class Missions(NamedTuple):
@@ -39,12 +92,13 @@ class Missions(NamedTuple):
     radius: Tensor
     """Each task's distance from the nearest earlier task, start or end; 0 for padding."""
     reach: Tensor
-    """The time of the fastest route that visits only this task; `[B, N]`."""
+    """The time of the fastest route that visits only this task, or 0 if none can; `[B, N]`."""
     speed: Tensor
     has_end: Tensor
     is_vehicle: Tensor
     earlier_twins: Tensor
     """True where the column's vehicle is identical to the row's and precedes it; `[B, M, M]`."""
+    limits: Limits | tuple[()] = ()
 
     @property
     def is_task(self) -> Tensor:
@@ -62,23 +116,58 @@ UNARRANGED_SPEC = Unarranged(
     tf.TensorSpec([None], tf.int32),
     tf.TensorSpec([None], tf.int32),
 )
+GIVEN_SPEC = Given(
+    legs=tf.TensorSpec([None, None, None], tf.float64),
+    can_serve=tf.TensorSpec([None, None, None], tf.bool),
+    **dict.fromkeys(Given._fields[1:-1], tf.TensorSpec([None, None], tf.float64)),
+)
 
 
-def stack(missions: Sequence[Mission], tasks: int, vehicles: int) -> Unarranged:
-    """Stacks missions into one batch, padded to `tasks` tasks and `vehicles` vehicles."""
-    legs = np.zeros((len(missions), tasks + 2 * vehicles, tasks + 2 * vehicles), np.float32)
-    speed = np.ones((len(missions), vehicles), np.float32)
-    has_end = np.zeros((len(missions), vehicles), bool)
+def for_any_size(function: Callable[[Unarranged], Nest]) -> Callable[[Unarranged], Nest]:
+    """Compiles a function for batches of any size: once with constraints, and once without."""
+    plain, constrained = (
+        tf.function(function, input_signature=[spec], autograph=False)
+        for spec in (UNARRANGED_SPEC, UNARRANGED_SPEC._replace(constraints=GIVEN_SPEC))
+    )
+    return lambda given: (constrained if given.constraints else plain)(given)
+
+
+def stack(
+    missions: Sequence[Mission], tasks: int, vehicles: int, constrained: bool = False
+) -> Unarranged:
+    """Stacks missions into one batch, padded to `tasks` tasks and `vehicles` vehicles.
+
+    The batch has constraints if any mission does, or if `constrained` is True.
+    """
+    legs = np.zeros((len(missions), tasks + 2 * vehicles, tasks + 2 * vehicles))
+    speed, has_end = np.ones((len(missions), vehicles)), np.zeros((len(missions), vehicles), bool)
     for row, mission in enumerate(missions):
         own_tasks, own = mission.size
         nodes = np.r_[:own_tasks, tasks : tasks + own, tasks + vehicles : tasks + vehicles + own]
-        legs[row][np.ix_(nodes, nodes)] = mission.legs / (mission.legs.max() or 1)
-        speed[row, :own], has_end[row, :own] = (
-            mission.speeds / mission.speeds.max(),
-            mission.has_end,
-        )
-    counts = np.array([mission.size for mission in missions], np.int32)
-    return Unarranged(legs, speed, has_end, *counts.T)
+        legs[row][np.ix_(nodes, nodes)] = mission.legs
+        speed[row] = mission.speeds.max()
+        speed[row, :own], has_end[row, :own] = mission.speeds, mission.has_end
+    longest = legs.max(axis=(1, 2), keepdims=True)
+    batch = Unarranged(
+        (legs / np.where(longest > 0, longest, 1)).astype(np.float32),
+        (speed / speed.max(axis=1, keepdims=True)).astype(np.float32),
+        has_end,
+        *np.array([mission.size for mission in missions], np.int32).T,
+    )
+    if not (constrained or any(mission.constraints for mission in missions)):
+        return batch
+
+    def padded(name: str, *shape: int) -> np.ndarray:
+        rows = [getattr(mission.limits, name) for mission in missions]
+        joined = np.zeros((len(rows), *shape), rows[0].dtype)
+        for target, row in zip(joined, rows, strict=True):
+            target[tuple(map(slice, row.shape))] = row
+        return joined
+
+    lists = {name: padded(name, tasks) for name in TASK_DEFAULTS}
+    lists |= {name: padded(name, vehicles) for name in VEHICLE_DEFAULTS}
+    given = Given(legs, speed, can_serve=padded("can_serve", vehicles, tasks), **lists)
+    return batch._replace(constraints=given)
 
 
 def arrange(given: Unarranged) -> Missions:
@@ -87,8 +176,7 @@ def arrange(given: Unarranged) -> Missions:
     tasks = tf.shape(given.legs)[1] - 2 * vehicles
     is_task = tf.sequence_mask(given.task_count, tasks)
     is_vehicle = tf.sequence_mask(given.vehicle_count, vehicles)
-    there = given.legs[:, tasks : tasks + vehicles, :tasks]
-    back = tf.linalg.matrix_transpose(given.legs[:, :tasks, tasks + vehicles :])
+    there, back = direct_ways(given.legs, vehicles)
 
     def least_over_vehicles(values: Tensor) -> Tensor:
         return tf.reduce_min(tf.where(is_vehicle[..., None], values, 1e30), axis=1)
@@ -98,15 +186,30 @@ def arrange(given: Unarranged) -> Missions:
     )
     returning = tf.reduce_any(given.has_end & is_vehicle, axis=1, keepdims=True)
     order, radius = _farthest_first(given.legs[:, :tasks, :tasks], to_fleet, is_task, returning)
-    reach = tf.where(is_task, least_over_vehicles((there + back) / given.speed[..., None]), 0.0)
-    fleet_speed = tf.reduce_sum(tf.where(is_vehicle, given.speed, 0.0), axis=1, keepdims=True)
-    work = WORK_PER_RADIUS * tf.reduce_sum(tf.nn.relu(radius), axis=1, keepdims=True) / fleet_speed
-    unit = tf.maximum(0.7 * tf.reduce_max(reach, axis=1, keepdims=True) + work, 1e-9)
-
     others = tf.broadcast_to(tasks + tf.range(2 * vehicles), [tf.shape(order)[0], 2 * vehicles])
     nodes = tf.concat([order, others], axis=1)
-    legs_back = tf.linalg.matrix_transpose(tf.gather(given.legs, nodes, batch_dims=1))
-    legs_back = tf.gather(legs_back, nodes, batch_dims=1) / unit[..., None]
+    fleet_speed = tf.reduce_sum(tf.where(is_vehicle, given.speed, 0.0), axis=1, keepdims=True)
+    work = WORK_PER_RADIUS * tf.reduce_sum(tf.nn.relu(radius), axis=1, keepdims=True) / fleet_speed
+    twins = _earlier_twins(tf.concat([there, back, given.speed[..., None]], axis=2))
+    limits: Limits | tuple[()] = ()
+    if own := given.constraints:
+        limits = _limits(own, order, nodes, is_vehicle)
+        soonest = soonest_finish(own, *direct_ways(own.legs, vehicles))[:, None]
+        reach = limits.moment(tf.where(tf.math.is_finite(soonest), soonest, limits.origin))[:, 0]
+        service = limits.span(tf.reduce_sum(own.service[:, None], axis=2, keepdims=True))[:, 0]
+        work += service / tf.cast(given.vehicle_count[:, None], tf.float32)
+        twins &= _earlier_twins(tf.stack([own.capacity, own.available, own.max_time], axis=2))
+        twins &= _earlier_twins(own.can_serve)
+    else:
+        reach = least_over_vehicles((there + back) / given.speed[..., None])
+    reach = tf.where(is_task, reach, 0.0)
+    unit = tf.maximum(0.7 * tf.reduce_max(reach, axis=1, keepdims=True) + work, 1e-9)
+    if limits:
+        per_unit = 1 / tf.cast(unit[..., None], tf.float64)
+        limits = limits._replace(
+            time_scale=limits.time_scale * per_unit, length_scale=limits.length_scale * per_unit
+        )
+    legs_back = _transposed(given.legs, nodes) / unit[..., None]
     return Missions(
         legs=tf.linalg.matrix_transpose(legs_back),
         legs_back=legs_back,
@@ -117,8 +220,62 @@ def arrange(given: Unarranged) -> Missions:
         speed=given.speed,
         has_end=given.has_end,
         is_vehicle=is_vehicle,
-        earlier_twins=_earlier_twins(tf.concat([there, back, given.speed[..., None]], axis=2)),
+        earlier_twins=twins,
+        limits=limits,
     )
+
+
+def direct_ways(legs: Tensor, vehicles: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the legs from each start to each task, and from there to each end; `[B, M, N]`."""
+    tasks = tf.shape(legs)[1] - 2 * vehicles
+    back = tf.linalg.matrix_transpose(legs[:, :tasks, tasks + vehicles :])
+    return legs[:, tasks : tasks + vehicles, :tasks], back
+
+
+def soonest_finish(given: Given, there: Tensor, back: Tensor) -> Tensor:
+    """Returns when a route with only this task can finish, or infinity if none is feasible."""
+    speed, available = given.speed[..., None], given.available[..., None]
+    arrival = available + there / speed
+    finish = tf.maximum(arrival, given.opens[:, None]) + given.service[:, None] + back / speed
+    fits = given.can_serve & (given.demand[:, None] <= SLACK * given.capacity[..., None])
+    fits &= arrival <= SLACK * given.closes[:, None]
+    fits &= finish <= SLACK * (available + given.max_time[..., None])
+    return tf.reduce_min(tf.where(fits, finish, np.inf), axis=1)
+
+
+def _limits(given: Given, order: Tensor, nodes: Tensor, is_vehicle: Tensor) -> Limits:
+    """Arranges the constraints. Their scales lead to the units of `Unarranged`."""
+    by_task = given.service, given.demand, given.opens, SLACK * given.closes
+    service, demand, opens, closes = (tf.gather(x, order, batch_dims=1) for x in by_task)
+    longest = tf.reduce_max(given.legs, axis=[1, 2], keepdims=True)
+    per_length, legs_back = 1 / tf.where(longest > 0, longest, 1), _transposed(given.legs, nodes)
+    return Limits(
+        legs=tf.linalg.matrix_transpose(legs_back),
+        legs_back=legs_back,
+        speed=given.speed,
+        service=service,
+        demand=demand,
+        opens=opens,
+        closes=closes,
+        capacity=SLACK * given.capacity,
+        available=given.available,
+        deadline=SLACK * (given.available + given.max_time),
+        served_by=tf.gather(tf.linalg.matrix_transpose(given.can_serve), order, batch_dims=1),
+        origin=tf.reduce_min(tf.where(is_vehicle, given.available, np.inf), axis=1)[:, None, None],
+        time_scale=tf.reduce_max(given.speed, axis=1)[:, None, None] * per_length,
+        length_scale=per_length,
+    )
+
+
+def _transposed(legs: Tensor, nodes: Tensor) -> Tensor:
+    """Returns the transposed matrix, with its rows and columns in the order of `nodes`."""
+    columns = tf.linalg.matrix_transpose(tf.gather(legs, nodes, batch_dims=1))
+    return tf.gather(columns, nodes, batch_dims=1)
+
+
+def _fitted(by_mission: Tensor, values: Tensor) -> Tensor:
+    """Gives a `[B, 1, 1]` tensor as many axes as `values` has."""
+    return by_mission[(..., *[None] * (values.shape.rank - 3))]
 
 
 def _farthest_first(

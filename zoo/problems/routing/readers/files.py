@@ -1,5 +1,6 @@
 """Reads a mission from a file in any supported format, or from Python objects."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.errors import UserError, first_few, require, suggest, warn_once
+from zoo.errors import UserError, first_few, require, warn_once
 from zoo.files import plain, tables, text
 from zoo.files.tables.cells import Cells
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE, MATRIX, ROUNDED
@@ -19,9 +20,17 @@ from zoo.problems.routing.instances import (
     Options,
     Places,
     check_size,
-    from_depot,
 )
-from zoo.problems.routing.readers import loose_text, matrices, schema, solomon, tsplib
+from zoo.problems.routing.instances.constraints import VEHICLE_DEFAULTS
+from zoo.problems.routing.readers import (
+    fleet,
+    loose_text,
+    matrices,
+    schema,
+    sections,
+    solomon,
+    tsplib,
+)
 from zoo.problems.routing.readers.points import (
     look_like_degrees,
     read_points,
@@ -50,8 +59,7 @@ def _warn_of_ignored(mission: Mission, source: str) -> Mission:
     if ignored := mission.places.ignored:
         warn_once(
             f"{source}: the routes ignore {', '.join(repr(name[:60]) for name in ignored)}. They "
-            "only visit each place once, so they may break any constraint stated there, and "
-            "`optimal` holds only without such constraints."
+            "may break any constraint stated there, and `optimal` holds only without it."
         )
     return mission
 
@@ -64,7 +72,7 @@ def _read_mission(path: Path, options: Options) -> Mission:
             return _from_json(text.parse_json(content), options)
         if solomon.is_solomon(content) and not (options.x or options.y):
             return _with_flags(solomon.read_places(content), 0, options)
-        if path.suffix.lower() in (".tsp", ".atsp") or tsplib.is_tsplib(content):
+        if path.suffix.lower() in (".tsp", ".atsp") or sections.is_tsplib(content):
             return _with_flags(*tsplib.read_places(content), options)
     return _with_flags(_read_places(path, content, options), 0, options)
 
@@ -134,33 +142,7 @@ def _places(cells: Cells, options: Options) -> Places:
 
 
 def _with_flags(places: Places, depot: int, options: Options) -> Mission:
-    speeds = options.fleet_speeds()
-    if speeds is None:
-        raise UserError("the number of vehicles is unknown. Give it, as in --vehicles=3.")
-    if options.depot is not None:
-        is_label = str(options.depot) in places.labels
-        names = [str(name) for name in (places.labels if is_label else places.ids)]
-        require(
-            names.count(str(options.depot)) <= 1,
-            f"--depot={options.depot} names several places. Give the depot a name of its own.",
-        )
-        if str(options.depot) not in names:
-            few = len(names) <= 30
-            hint = suggest(str(options.depot), names) if few else f"The first is '{names[0]}'."
-            raise UserError(f"--depot={options.depot} is no place's id. {hint}")
-        depot = names.index(str(options.depot))
-    else:
-        _warn_of_named_depot([str(name) for name in places.labels or places.ids], depot)
-    return from_depot(_measured(places, options), depot, speeds, not options.open_routes)
-
-
-def _warn_of_named_depot(names: list[str], depot: int) -> None:
-    named = [name for name in names if re.search(r"\bd[eé]p[oô]t(?![a-z])", name, re.IGNORECASE)]
-    if named and names[depot] not in named:
-        warn_once(
-            f"The vehicles start at the first place, {names[depot][:40]!r}. To start at "
-            f"{named[0][:40]!r}, name it with --depot."
-        )
+    return fleet.with_flags(_measured(places, options), depot, options)
 
 
 def _measured(places: Places, options: Options) -> Places:
@@ -194,6 +176,8 @@ def _from_json(content: Any, options: Options) -> Mission:
     )
     if options.vehicles or options.speeds is not None or options.depot or options.open_routes:
         warn_once("JSON describes its own fleet, so the flags for vehicles and depot do not apply.")
+    if flags := options.constraint_flags():
+        warn_once(f"JSON states its own constraints, so it ignores {', '.join(flags)}.")
     if isinstance(given, schema.MatrixMission):
         places = Places(range(len(given.matrix)), MATRIX, None, given.matrix)
         last, kind = len(given.matrix) - 1, "a row of the matrix,"
@@ -205,10 +189,21 @@ def _from_json(content: Any, options: Options) -> Mission:
         if given.metric is None:
             _warn_of_degrees(places, f'add "metric": "{GREAT_CIRCLE}"')
     tasks, starts, ends = np.split(nodes, np.cumsum([len(given.tasks), len(given.vehicles)]))
-    require(len(set(tasks)) == len(tasks), "a task stands twice in tasks. Keep one.")
     ends = np.where([vehicle.end is None for vehicle in given.vehicles], NO_END, ends)
     speeds = np.array([vehicle.speed for vehicle in given.vehicles])
-    return Mission(_measured(places, options), tasks, starts, ends, speeds)
+    objects: list[schema.Task[Any]] = given.task_objects()
+    names = [int(place) if x.id is None else x.id for place, x in zip(tasks, objects, strict=True)]
+    for name, count in collections.Counter(map(str, names)).most_common(1):
+        require(
+            count == 1,
+            f"task {name[:40]} stands twice in tasks. Keep one, or give each its own id.",
+        )
+    mission = Mission(_measured(places, options), tasks, starts, ends, speeds, names=names)
+    values = {key: [getattr(x, key) for x in objects] for key in ("service", "demand")}
+    values |= {key: [x.window[end] for x in objects] for end, key in enumerate(("opens", "closes"))}
+    values |= {key: [getattr(x, key) for x in given.vehicles] for key in VEHICLE_DEFAULTS}
+    needed, held = [x.skills for x in objects], [x.skills for x in given.vehicles]
+    return fleet.with_constraints(mission, values, needed, held)
 
 
 def _from_points(named: Mapping[str, tuple[float, float]], metric: str) -> Places:

@@ -10,6 +10,7 @@ from zoo.files.tables.cells import Cells
 from zoo.files.tables.headers import is_nameless, under_header
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
 from zoo.problems.routing.instances import MAX_VALUE, Options, Places
+from zoo.problems.routing.readers.columns import named, read_constraints, words
 
 _LONGITUDES, _LATITUDES = {"longitude", "lon", "lng", "long"}, {"latitude", "lat"}
 ID_COLUMNS = ("id", "name", "node", "label", "index")
@@ -17,7 +18,7 @@ ID_COLUMNS = ("id", "name", "node", "label", "index")
 
 def read_points(cells: Cells, options: Options) -> Places | None:
     """Returns the places, or None if the table has no pair of coordinate columns."""
-    x, y = _named(cells, ["x"]), _named(cells, ["y"])
+    x, y = named(cells.rows.column_names, ["x"]), named(cells.rows.column_names, ["y"])
     angles = _angle(cells, _LONGITUDES), _angle(cells, _LATITUDES)
     if not (x and y) or (not (options.x or options.y) and _are_angles(cells, *angles)):
         x, y = angles
@@ -40,7 +41,9 @@ def read_points(cells: Cells, options: Options) -> Places | None:
         if (odd := np.flatnonzero(np.abs(values) > limit)).size:
             hint = ". Check that latitude and longitude are not swapped" if limit == 90 else ""
             raise cells.fault(name, odd[0], f"is not between -{limit:g} and {limit:g}{hint}")
-    id_column = cells.find(options.id, "id") if options.id else _named(cells, ID_COLUMNS)
+    id_column = (
+        cells.find(options.id, "id") if options.id else named(cells.rows.column_names, ID_COLUMNS)
+    )
     ids, labels = _ids(cells, id_column, is_chosen=bool(options.id))
     points = np.stack(axes, axis=1)
     if not on_earth and look_like_degrees(points):
@@ -54,9 +57,9 @@ def read_points(cells: Cells, options: Options) -> Places | None:
             "longitude 0, which often stands for an address that was not found. It is routed too."
         )
     others = [name for name in cells.rows.column_names if name not in (x, y, id_column)]
-    ignored = [name for name in others if _says_more(cells, name, axes)]
+    stated, ignored = read_constraints(cells, [x for x in others if _says_more(cells, x, axes)])
     metric = GREAT_CIRCLE if on_earth else EUCLIDEAN
-    return Places(ids, metric, points, ignored=ignored, labels=labels)
+    return Places(ids, metric, points, ignored=ignored, labels=labels, stated=stated)
 
 
 def look_like_degrees(points: np.ndarray) -> bool:
@@ -86,7 +89,7 @@ def _are_angles(cells: Cells, longitude: str | None, latitude: str | None) -> bo
 
 def _says_more(cells: Cells, column: str, axes: Sequence[np.ndarray]) -> bool:
     """Returns True unless the column is empty, a name, a row number or a copy of a coordinate."""
-    name = " ".join(_words(column))
+    name = " ".join(words(column))
     if name in ID_COLUMNS or cells.categories(column).texts == [""]:
         return False
     if name in ("x", "y"):
@@ -102,25 +105,14 @@ def _numbers(cells: Cells, column: str) -> np.ndarray:
         return np.full(len(cells), np.nan)
 
 
-def _named(cells: Cells, names: Sequence[str]) -> str | None:
-    columns = {" ".join(_words(column)): column for column in reversed(cells.rows.column_names)}
-    return next((columns[name] for name in names if name in columns), None)
-
-
 def _angle(cells: Cells, names: set[str]) -> str | None:
-    found = [column for column in cells.rows.column_names if names & set(_words(column))]
-    return found[0] if len(found) == 1 else _named(cells, sorted(names))
+    found = [column for column in cells.rows.column_names if names & set(words(column))]
+    return found[0] if len(found) == 1 else named(cells.rows.column_names, sorted(names))
 
 
 def _mentions(column: str, names: set[str]) -> bool:
     """Returns True if the column's name contains one of `names`, as in `pickupLng` or `X (lng)`."""
-    return bool(names & {*_words(column), *re.findall(r"[(\[](\w+)[)\]]", column.lower())})
-
-
-def _words(column: str) -> list[str]:
-    """Splits a name such as `pickupLng` or `X (km)` into lower-case words, without its unit."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*", "", column))
-    return re.findall(r"[^\W_]+", spaced.lower())
+    return bool(names & {*words(column), *re.findall(r"[(\[](\w+)[)\]]", column.lower())})
 
 
 def _ids(

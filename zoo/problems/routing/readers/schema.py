@@ -3,13 +3,15 @@
 from typing import Annotated, Any, Generic, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, field_validator
+from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
 from zoo.errors import require
 from zoo.files import plain
-from zoo.files.schema import HERE, Items, Schema, listed, number, pair
+from zoo.files.schema import HERE, Id, Items, ObjectOr, Schema, listed, number, pair
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
 from zoo.problems.routing.instances import MAX_VALUE, MAX_VEHICLES, SPEED_RANGE, check_size
+from zoo.problems.routing.instances.options import split_skills
+from zoo.problems.routing.readers.unsupported import refusal
 
 _VEHICLE = '{"start": [0, 0]}'
 _POINTS = "[[0, 1], [2.5, 3]]"
@@ -25,31 +27,75 @@ def _check_fleet(count: int) -> None:
     require(1 <= count <= MAX_VEHICLES, f"vehicles must list 1 to {MAX_VEHICLES} vehicles.")
 
 
+def _skills(value: Any) -> Any:
+    if isinstance(value, str):
+        return split_skills(value)
+    if not plain.is_list(value):
+        raise plain.mismatch(value, HERE, 'a list such as ["thermal"]')
+    return list(value)
+
+
+def _refusals(*keys: str) -> dict[str, str]:
+    return {key: f"{HERE} has {refusal(key)}" for key in keys}
+
+
+Amount = Annotated[float, number(0, MAX_VALUE)]
+Window = Annotated[tuple[Amount | None, Amount | None], pair("two times, such as [60, 120]")]
+Skills = Annotated[list[Id], BeforeValidator(_skills)]
 Coordinate = Annotated[float, number(-MAX_VALUE, MAX_VALUE)]
 Point = Annotated[tuple[Coordinate, Coordinate], pair("a point such as [2.5, 3]")]
 Row = Annotated[int, BeforeValidator(_row)]
 Place = TypeVar("Place")
 
 
+class Task(Schema, Generic[Place]):
+    """A task that states more than its place."""
+
+    example = '{"id": "roof", "location": [3, 4], "service": 10}'
+    named_by = "task", "id"
+    refused = _refusals("pickup", "delivery", "pickups", "deliveries", "windows", "time_windows")
+
+    location: Place
+    id: Id | None = None
+    service: Amount = Field(0.0, validation_alias=AliasChoices("service", "service_time"))
+    demand: Amount = 0.0
+    window: Window = Field((None, None), validation_alias=AliasChoices("window", "time_window"))
+    skills: Skills = Field([])
+
+
 class Vehicle(Schema, Generic[Place]):
     """A vehicle. Without an `end`, its route stops at its last task."""
 
     example = _VEHICLE
+    refused = _refusals("break", "breaks")
 
     start: Place
     speed: Annotated[float, number(*SPEED_RANGE)] = 1.0
     end: Place | None = None
+    capacity: Amount | None = None
+    available: Amount = 0.0
+    max_time: Amount | None = None
+    skills: Skills = Field([])
 
 
 class _Mission(Schema, Generic[Place]):
     example = f'{{"tasks": {_POINTS}, "vehicles": [{_VEHICLE}]}}'
+    refused = _refusals("pickups", "deliveries", "pickups_deliveries", "shipments", "breaks")
 
-    tasks: Annotated[Items[Place], listed(_POINTS, check_size)]
+    tasks: Annotated[Items[ObjectOr[Task[Place], Place]], listed(_POINTS, check_size)]
     vehicles: Annotated[Items[Vehicle[Place]], listed(f"[{_VEHICLE}]", _check_fleet)]
+
+    def task_objects(self) -> list[Task[Place]]:
+        """Returns the tasks, with each bare place as a task that states nothing else."""
+        bare = Task[Place].model_construct
+        return [each if isinstance(each, Task) else bare(location=each) for each in self.tasks]
 
     def places(self) -> dict[str, Place]:
         """Returns the tasks, the starts and then the ends, keyed by their names in messages."""
-        named = {f"tasks[{n}]": task for n, task in enumerate(self.tasks)}
+        named = {
+            f"tasks[{n}]": x.location if isinstance(x, Task) else x
+            for n, x in enumerate(self.tasks)
+        }
         named |= {f"vehicles[{n}]: start": each.start for n, each in enumerate(self.vehicles)}
         return named | {
             f"vehicles[{n}]: end": each.start if each.end is None else each.end

@@ -1,18 +1,29 @@
 """The text form of Solomon's and of Gehring and Homberger's time-window instances."""
 
+import dataclasses
 import re
 
 import numpy as np
 
 from zoo.errors import require
+from zoo.files import plain
 from zoo.files.text import numbered_lines
 from zoo.problems.routing.distances import EUCLIDEAN
-from zoo.problems.routing.instances import Places, check_size
-from zoo.problems.routing.readers.tsplib import read_numbers
+from zoo.problems.routing.instances import MAX_VALUE, Places, Stated, check_size
+from zoo.problems.routing.readers import unsupported
+from zoo.problems.routing.readers.sections import read_numbers
 
 _HEADER = re.compile(r"^[ \t]*CUST[ \t]*NO\.?[ \t]+XCOORD\.?[ \t]+YCOORD\.?(.*)", re.M | re.I)
 _COLUMN = re.compile(r"\S+(?:[ \t]+(?:TIME|DATE)\b)?")
 """Matches one column name. Names are separated by spaces, but some of them are two words."""
+_MEANINGS = {
+    "DEMAND": "demand",
+    "READY TIME": "opens",
+    "DUE DATE": "closes",
+    "DUE TIME": "closes",
+    "SERVICE": "service",
+    "SERVICE TIME": "service",
+}
 
 
 def is_solomon(content: str) -> bool:
@@ -20,10 +31,12 @@ def is_solomon(content: str) -> bool:
 
 
 def read_places(content: str) -> Places:
-    """The depot comes first. The fleet and all columns after the coordinates count as ignored."""
+    """Returns the places, of which the first is the depot."""
     header = _HEADER.search(content)
     assert header is not None
     above, columns = content[: header.start()], _COLUMN.findall(header[1].upper())
+    columns = [" ".join(name.split()) for name in columns]
+    unsupported.refuse(columns)
     points: dict[int, np.ndarray] = {}
     for number, line in numbered_lines(content[header.end() :], above.count("\n") + 1):
         values = read_numbers(line, number)
@@ -33,9 +46,29 @@ def read_places(content: str) -> Places:
             f"in the header; not {line[:40]!r}.",
         )
         require(values[0] not in points, f"line {number}: customer {values[0]:g} stands twice.")
-        points[int(values[0])] = values[1:3]
+        points[int(values[0])] = values[1:]
         check_size(len(points) - 1)
     require(bool(points), "the file lists no customer.")
-    fleet = re.findall(r"\bNUMBER\b|\bCAPACITY\b", above.upper())
-    ignored = [f"VEHICLE {word}" for word in fleet] + [" ".join(name.split()) for name in columns]
-    return Places(list(points), EUCLIDEAN, np.array(list(points.values())), ignored=ignored)
+    rows, by_place = np.array(list(points.values())), {}
+    fleet, ignored = _fleet(above.upper())
+    for name, column in zip(columns, rows.T[2:], strict=True):
+        if name in _MEANINGS and _MEANINGS[name] not in by_place:
+            by_place[_MEANINGS[name]] = column
+        else:
+            ignored.append(name)
+    stated = dataclasses.replace(fleet, by_place=by_place)
+    return Places(list(points), EUCLIDEAN, rows[:, :2], ignored=ignored, stated=stated)
+
+
+def _fleet(above: str) -> tuple[Stated, list[str]]:
+    """Reads NUMBER and CAPACITY, whose values stand under or beside them, or else names them."""
+    keys = re.findall(r"\bNUMBER\b|\bCAPACITY\b", above)
+    values = re.findall(r"-?\d\S*", above[above.index(keys[0]) :]) if keys else []
+    if len(values) != len(set(keys)):
+        return Stated(), [f"VEHICLE {key}" for key in keys]
+    given = dict(zip(keys, values, strict=False))
+    number, capacity = given.get("NUMBER"), given.get("CAPACITY")
+    return Stated(
+        vehicles=None if number is None else plain.whole(number, "NUMBER", 1, 10**9),
+        capacity=None if capacity is None else plain.number(capacity, "CAPACITY", 0, MAX_VALUE),
+    ), []

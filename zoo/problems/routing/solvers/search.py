@@ -5,26 +5,44 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from zoo.core.problem import Budget
+from zoo.core.problem import Budget, LazyMethod
 from zoo.core.types import Json
 from zoo.problems.routing.distances import row_blocks
-from zoo.problems.routing.generator import depot_mission
-from zoo.problems.routing.instances import Mission, Routes
-from zoo.problems.routing.solution import TOLERANCE, describe, lower_bound
-from zoo.problems.routing.solvers import kernels
+from zoo.problems.routing.generator import smallest_missions
+from zoo.problems.routing.instances import SLACK, Mission, Routes
+from zoo.problems.routing.solution import TOLERANCE, Bounds, describe
+from zoo.problems.routing.solvers import kernels, plans, rules
+from zoo.problems.routing.solvers.kernels import Energy
 
 # A round takes a few milliseconds, so that time limits can be met.
 _STEPS_PER_ROUND, _ROUNDS_PER_SECOND = 1_000, 200
 # A step copies the whole plan, so under a time limit a large mission gets shorter rounds.
 _TASK_STEPS_PER_ROUND = 1_000_000
+_CONSTRAINED_SLOWDOWN = 4
 _NEIGHBOURS = 80
 # Several short annealing runs (coolings) beat one long run, once each gets this many steps per
 # task.
 _STEPS_PER_TASK = 600
-# Coolings alternate between these pairs of (weight of the mean time, initial temperature as a
-# multiple of a typical leg's time).
-_COOLINGS = ((0.5, 0.7), (0.05, 0.1))
+# Coolings alternate between these pairs of an energy and an initial temperature, as a multiple of
+# a typical leg's time. Waiting hides detours from a route's time, so travel counts by itself too.
+_COOLINGS = ((Energy(1.0, 0.5), 0.7), (Energy(1.0, 0.05), 0.1))
+_CONSTRAINED_COOLINGS = ((Energy(1.0, 0.25, 0.25), 0.7), (Energy(1.0, 0.05, 0.05), 0.2))
 _COOLING_FACTOR = 50
+# While tasks are unserved, up to this share of the budget goes to making room for them alone.
+_SERVING_SHARE = 0.7
+# An unserved task then costs so many typical legs. If there are only a few, each step adds to that.
+_UNSERVED_LEGS, _PENALTY_GROWTH, _A_FEW = 4.0, 1e-3, 4
+_SERVING_HEAT = 1.0
+
+
+class Search(LazyMethod):
+    """The search, started from farthest insertion."""
+
+    def prepare(self, instance: Mission | None) -> None:
+        compile_kernels(instance)
+
+    def __call__(self, instance: Mission, budget: Budget) -> Json:
+        return solve(instance, budget, rules.farthest)
 
 
 def solve(mission: Mission, budget: Budget, construct: Callable[[Mission], Routes]) -> Json:
@@ -32,52 +50,130 @@ def solve(mission: Mission, budget: Budget, construct: Callable[[Mission], Route
     shares = budget.shares()
     # Building the tables counts against a time limit, but must not use up any iterations.
     clock = budget.shares() if budget.iterations is None else itertools.repeat(0.0)
-    bound, routes = lower_bound(mission), construct(mission)
-    if len(mission.tasks) and (tables := _make_tables(mission, clock)):
-        routes = _improve(tables, routes, bound, shares, budget)
-    return describe(mission, routes, bound)
+    bounds, routes = Bounds.of(mission), construct(mission)
+    if len(mission.tasks) > bounds.impossible and (tables := _make_tables(mission, clock)):
+        routes = _Annealing(mission, tables, bounds, routes, budget).improve(shares)
+    return describe(mission, routes, bounds)
 
 
-def compile_kernels() -> None:
-    """Compiles the kernels or loads them from the cache, so that no time limit includes this."""
-    solve(depot_mission(np.eye(2), np.ones(1)), Budget(iterations=1), lambda _: [[0]])
+def compile_kernels(like: Mission | None = None) -> None:
+    """Compiles the kernels that a mission needs, or all, so that no time limit includes this."""
+    for mission in smallest_missions(like):
+        if (tables := _make_tables(mission, itertools.repeat(0.0))) is not None:
+            _Annealing(mission, tables, Bounds.of(mission), [[0]], Budget()).run(0, _COOLINGS[0][0])
 
 
-def _improve(
-    tables: kernels.Tables, routes: Routes, bound: float, shares: Iterable[float], budget: Budget
-) -> Routes:
-    """Returns routes whose longest time is no worse than that of `routes`.
+class _Annealing:
+    """The plans of one search, and the schedule of its temperatures."""
 
-    Once the longest time meets the lower `bound`, a few more rounds shorten the other routes.
-    """
-    tasks, vehicles = len(tables.remoteness), len(routes)
-    rng, steps = np.random.default_rng(budget.seed), _STEPS_PER_ROUND
-    if budget.iterations is None:
-        steps = min(steps, _TASK_STEPS_PER_ROUND // tasks)
-    current, trial, best = (_make_plan(tables, routes) for _ in range(3))
-    scratch = np.zeros((3, tasks), np.int64)
-    rounds = budget.iterations or budget.time_limit * _ROUNDS_PER_SECOND
-    coolings = max(1, int(rounds * _STEPS_PER_ROUND / (_STEPS_PER_TASK * max(tasks, 20))))
-    cooling, tidying_rounds = 0, 10 + tasks // 4
-    for share in shares:
-        number, progress = divmod(share * coolings, 1)
-        is_optimal = best.times.max() <= bound * (1 + TOLERANCE)
-        if number != cooling or is_optimal:
-            cooling = int(number)
-            kernels.copy(best, current)
-        mean_weight, heat = _COOLINGS[cooling % len(_COOLINGS)]
-        leg = best.times.max() * min(vehicles / tasks, 0.2)
-        temperature = 0.0 if is_optimal else heat * leg / _COOLING_FACTOR**progress
-        settings = steps, temperature, mean_weight, int(rng.integers(2**31))
-        kernels.anneal(tables, current, trial, best, scratch, *settings)
-        tidying_rounds -= is_optimal
-        if not tidying_rounds:
-            break
-    route = scratch[0]
-    return [route[: kernels.read_route(tables, best, v, route)].tolist() for v in range(vehicles)]
+    def __init__(
+        self, mission: Mission, tables: plans.Tables, bounds: Bounds, routes: Routes, budget: Budget
+    ):
+        self._tables, self._bounds, self._budget = tables, bounds, budget
+        self._limits = _make_limits(mission, tables, bounds) if mission.constraints else None
+        self._current, self._trial, self._best = (self._make_plan(routes) for _ in range(3))
+        self._tasks, self._vehicles = mission.size
+        self._scratch = np.zeros((4, self._tasks + 1), np.int64)
+        self._rng = np.random.default_rng(budget.seed)
+
+    def improve(self, shares: Iterable[float]) -> Routes:
+        """Returns routes that are no worse than the first.
+
+        Once the longest time meets the lower bound, a few more rounds shorten the other routes.
+        """
+        budget, tasks = self._budget, self._tasks
+        steps, rounds = (
+            _STEPS_PER_ROUND,
+            budget.iterations or budget.time_limit * _ROUNDS_PER_SECOND,
+        )
+        if budget.iterations is None:
+            slowdown = _CONSTRAINED_SLOWDOWN if self._limits else 1
+            steps, rounds = (
+                min(steps, _TASK_STEPS_PER_ROUND // tasks) // slowdown,
+                rounds / slowdown,
+            )
+        coolings = max(1, int(rounds * _STEPS_PER_ROUND / (_STEPS_PER_TASK * max(tasks, 20))))
+        cooling, tidying_rounds, begun = -1, (10 + tasks // 4) * _STEPS_PER_ROUND // steps, 0.0
+        bound = self._bounds.longest(self._bounds.impossible) * (1 + TOLERANCE)
+        for share in shares:
+            if (unserved := self._unserved()) and share < _SERVING_SHARE:
+                self._make_room(steps, share / _SERVING_SHARE, unserved)
+                begun = share
+                continue
+            number, progress = divmod((share - begun) / (1 - begun) * coolings, 1)
+            is_optimal = not unserved and self._best.times.max() <= bound
+            if number != cooling or is_optimal:
+                cooling = int(number)
+                plans.copy(self._best, self._current)
+            energy, heat = (_CONSTRAINED_COOLINGS if self._limits else _COOLINGS)[cooling % 2]
+            if is_optimal:
+                self.run(steps, energy._replace(mean_travel=energy.mean_travel / 10))
+            else:
+                self.run(steps, energy, heat * self._typical_leg() / _COOLING_FACTOR**progress)
+            tidying_rounds -= is_optimal
+            if not tidying_rounds:
+                break
+        route, read = self._scratch[0], plans.read_route
+        return [
+            route[: read(self._tables, self._best, v, route)].tolist()
+            for v in range(self._vehicles)
+        ]
+
+    def run(self, steps: int, energy: Energy, temperature: float = 0.0) -> None:
+        state = self._tables, self._current, self._trial, self._best, self._scratch
+        seed = int(self._rng.integers(2**31))
+        kernels.anneal(*state, steps, temperature, energy, seed, self._limits)
+
+    def _make_room(self, steps: int, progress: float, unserved: int) -> None:
+        """Shortens the total travel to fit in more tasks, even if that delays the latest finish."""
+        leg, growth = self._typical_leg(), _PENALTY_GROWTH * (unserved <= _A_FEW)
+        energy = Energy(0.0, 0.0, float(self._vehicles), _UNSERVED_LEGS * leg, growth)
+        self.run(steps, energy, _SERVING_HEAT * leg / _COOLING_FACTOR**progress)
+
+    def _unserved(self) -> int:
+        is_out = self._best.links[plans.OWNER, : self._tasks] < 0
+        return int(is_out.sum()) - self._bounds.impossible
+
+    def _typical_leg(self) -> float:
+        if self._limits is None:
+            return float(self._best.times.max() * min(self._vehicles / self._tasks, 0.2))
+        travel = kernels.travel(self._tables, self._best)
+        return travel / max(self._tasks - self._unserved(), 5 * self._vehicles) or 1e-9
+
+    def _make_plan(self, routes: Routes) -> plans.Plan:
+        nodes, vehicles, kept = len(self._tables.legs), len(routes), bool(self._limits)
+        schedule = np.zeros((nodes * kept, 3)), np.zeros(vehicles * kept)
+        plan = plans.Plan(
+            np.full((3, nodes), -1, np.int32), np.zeros(nodes), np.zeros(vehicles), *schedule
+        )
+        for vehicle, route in enumerate(routes):
+            plans.lay_route(self._tables, plan, vehicle, np.array(route, np.int64), len(route))
+            if self._limits:
+                plans.schedule(self._tables, self._limits, plan, vehicle)
+        return plan
 
 
-def _make_tables(mission: Mission, clock: Iterator[float]) -> kernels.Tables | None:
+def _make_limits(mission: Mission, tables: plans.Tables, bounds: Bounds) -> plans.Limits:
+    given, (tasks, vehicles) = mission.limits, mission.size
+    times = np.zeros((tasks + 2 * vehicles, 4))
+    times[:tasks] = np.transpose([given.service, given.demand, given.opens, SLACK * given.closes])
+    times[tasks:-vehicles, plans.OPENS] = given.available
+    times[tasks:, plans.CLOSES] = SLACK * np.tile(given.deadline, 2)
+    # The hardest tasks may go first, which serves all if any order does; or the smallest.
+    size = given.demand if given.demand.any() else given.service
+    rarity = -given.can_serve.sum(axis=0)
+    priorities = [tables.remoteness, size, -size, given.opens - given.closes, -given.closes, rarity]
+    return plans.Limits(
+        times=times,
+        capacity=SLACK * given.capacity,
+        served_by=np.ascontiguousarray(given.can_serve.T),
+        is_possible=np.isfinite(bounds.reach),
+        priorities=np.array([x for x in priorities if (x != x[0]).any()] or [tables.remoteness]),
+        penalties=np.ones(tasks),
+    )
+
+
+def _make_tables(mission: Mission, clock: Iterator[float]) -> plans.Tables | None:
     """Builds the kernels' tables, or returns None if `clock` runs out first."""
     (tasks, vehicles), legs = mission.size, mission.legs
     kept = min(_NEIGHBOURS, tasks)
@@ -89,18 +185,10 @@ def _make_tables(mission: Mission, clock: Iterator[float]) -> kernels.Tables | N
         nearest = np.argpartition(between, kept - 1, axis=1)[:, :kept]
         by_distance = np.take_along_axis(between, nearest, axis=1).argsort(axis=1, kind="stable")
         neighbours[rows] = np.take_along_axis(nearest, by_distance, axis=1)
-    return kernels.Tables(
+    return plans.Tables(
         legs=legs,
         legs_back=mission.legs_back,
         slowness=1 / mission.speeds,
         neighbours=neighbours,
         remoteness=legs[tasks : tasks + vehicles, :tasks].min(axis=0),
     )
-
-
-def _make_plan(tables: kernels.Tables, routes: Routes) -> kernels.Plan:
-    nodes = len(tables.legs)
-    plan = kernels.Plan(np.zeros((3, nodes), np.int32), np.zeros(nodes), np.zeros(len(routes)))
-    for vehicle, route in enumerate(routes):
-        kernels.lay_route(tables, plan, vehicle, np.array(route, np.int64), len(route))
-    return plan

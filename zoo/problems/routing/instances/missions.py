@@ -1,4 +1,4 @@
-"""A routing instance, called a mission: the places, which of them are tasks, and the vehicles."""
+"""The places of a mission, which of them are tasks, and the vehicles."""
 
 import dataclasses
 import functools
@@ -7,53 +7,34 @@ from typing import TypeAlias
 
 import numpy as np
 
-from zoo.core.file_options import TableOptions
-from zoo.core.options import option, split_numbers
-from zoo.errors import UserError, require, require_whole
+from zoo.errors import UserError, require
 from zoo.problems.routing import distances
+from zoo.problems.routing.instances.constraints import (
+    SLACK,
+    TASK_DEFAULTS,
+    VEHICLE_DEFAULTS,
+    Constraints,
+    Stated,
+)
 
 MAX_TASKS, MAX_VEHICLES = 5_000, 200
 MAX_VALUE = 1e15
-"""The largest allowed coordinate or distance."""
+"""The largest allowed coordinate, distance, time or demand."""
 SPEED_RANGE = 1e-9, 1e9
 NO_END = -1
 """The value in `Mission.ends` for a vehicle that stops at its last task."""
 _TRANSPOSED_ROWS = 64
+_WORDS = {
+    "service": "the service time",
+    "opens": "the start of its window",
+    "closes": "the end of its window",
+}
 
 Routes: TypeAlias = Sequence[Sequence[int]]
-"""One route per vehicle, each listing its tasks as indices into `Mission.tasks`."""
+"""One route per vehicle, each listing its tasks as indices into `Mission.tasks`.
 
-
-@dataclasses.dataclass(frozen=True)
-class Options(TableOptions):
-    vehicles: int | None = option(None, "How many vehicles start at the depot.", int)
-    speeds: str | None = option(
-        None, "Each vehicle's distance per unit of time, as in 1,1,0.5; or one for all.", str
-    )
-    depot: str | None = option(None, "The id of the place where they start; else the first.", str)
-    open_routes: bool = option(False, "Vehicles stop at their last task and do not return.")
-    rounded: bool = option(False, "Round Euclidean distances to whole units, as TSPLIB does.")
-    x: str | None = option(None, "The column of x, if not named x, longitude, lon or lng.", str)
-    y: str | None = option(None, "The column of y, if not named y, latitude or lat.", str)
-    degrees: bool = option(False, "x and y are longitude and latitude, whatever their names.")
-    id: str | None = option(None, "The column of the places' ids, if not named id or name.", str)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.fleet_speeds()
-
-    def fleet_speeds(self) -> np.ndarray | None:
-        """Returns one speed per vehicle, or None if the flags do not give the fleet's size."""
-        speeds = np.ones(1) if self.speeds is None else split_numbers("speeds", self.speeds)
-        check_speeds(speeds)
-        if self.vehicles is None:
-            return speeds if len(speeds) > 1 else None
-        require_whole("vehicles", self.vehicles, high=MAX_VEHICLES)
-        require(
-            len(speeds) in (1, self.vehicles),
-            f"--speeds lists {len(speeds)} speeds, but --vehicles is {self.vehicles}.",
-        )
-        return np.resize(speeds, self.vehicles)
+A task that is in no route is unserved.
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +51,7 @@ class Places:
     """The input's columns, keywords and sections that the solvers ignore."""
     labels: Sequence[str] = ()
     """Place names that cannot serve as ids because some repeat. `--depot` may still use one."""
+    stated: Stated = dataclasses.field(default_factory=Stated)
 
     def distances(self, chosen: np.ndarray) -> np.ndarray:
         if self.matrix is not None:
@@ -90,6 +72,9 @@ class Mission:
     starts: np.ndarray
     ends: np.ndarray
     speeds: np.ndarray
+    constraints: Constraints | None = None
+    names: Sequence[int | str] | None = None
+    """The tasks' ids, if they are not those of their places."""
 
     def __post_init__(self) -> None:
         check_size(len(self.tasks))
@@ -100,11 +85,22 @@ class Mission:
         check_speeds(self.speeds)
         # This also computes and caches `legs`, so that no solver's time limit includes that work.
         self._check_legs()
+        if self.constraints is not None:
+            self._check_constraints(self.constraints)
 
     @property
     def size(self) -> tuple[int, int]:
         """The number of tasks and the number of vehicles."""
         return len(self.tasks), len(self.speeds)
+
+    @property
+    def task_ids(self) -> Sequence[int | str]:
+        return self.names or [self.places.ids[place] for place in self.tasks]
+
+    @functools.cached_property
+    def limits(self) -> Constraints:
+        """The `constraints`, or else ones that limit nothing."""
+        return self.constraints or Constraints.of(*self.size)
 
     @property
     def has_end(self) -> np.ndarray:
@@ -136,6 +132,40 @@ class Mission:
             rows = slice(first, first + _TRANSPOSED_ROWS)
             back[:, rows] = self.legs[rows].T
         return back
+
+    def with_tasks(self, chosen: np.ndarray) -> "Mission":
+        """Returns the mission with only these tasks, given as indices into `tasks`."""
+        return dataclasses.replace(
+            self,
+            tasks=self.tasks[chosen],
+            constraints=self.constraints and self.constraints.for_tasks(chosen),
+            names=self.names and [self.names[task] for task in chosen],
+        )
+
+    def _check_constraints(self, limits: Constraints) -> None:
+        tasks, vehicles = self.size
+        for noun, ids, defaults in (
+            ("task", self.task_ids, TASK_DEFAULTS),
+            ("vehicle", range(vehicles), VEHICLE_DEFAULTS),
+        ):
+            for name, default in defaults.items():
+                values = getattr(limits, name)
+                for n in np.flatnonzero((values < 0) | (values > max(MAX_VALUE, default))).tolist():
+                    raise UserError(
+                        f"{noun} {ids[n]!r}: {_WORDS.get(name, name)} must be from 0 to "
+                        f"{MAX_VALUE:g}, not {values[n]:g}."
+                    )
+        for task in np.flatnonzero(limits.closes < limits.opens).tolist():
+            raise UserError(
+                f"task {self.task_ids[task]!r}: its window closes at {limits.closes[task]:g}, "
+                f"before it opens at {limits.opens[task]:g}."
+            )
+        direct = self.legs[tasks:, tasks + vehicles :].diagonal() / self.speeds
+        for vehicle in np.flatnonzero(limits.available + direct > limits.deadline * SLACK):
+            raise UserError(
+                f"vehicle {vehicle} needs {direct[vehicle]:g} to get from its start to its end, "
+                f"which is over its max_time of {limits.max_time[vehicle]:g}."
+            )
 
     def _check_legs(self) -> None:
         """Zeroes the legs that no route can use, and rejects missing or out-of-range distances."""
