@@ -187,7 +187,7 @@ def test_limits_that_are_met_exactly_hold_despite_rounding(solve):
             {"available": 2},
             "closes at 6, but no suitable vehicle can arrive before 7",
         ),
-        ({"service": 3}, {"max_time": 12}, "over its max_time, by 1 or more"),
+        ({"service": 3}, {"max_time": 12}, "at least 1 too late for its max_time"),
     ],
 )
 def test_a_task_that_nobody_can_serve_gets_a_reason(solve, task, van, reason):
@@ -233,7 +233,7 @@ ROOF = {"id": "roof", "location": [3, 4]}
         (mission(ROOF | {"demand": -1}), "", "task 'roof': demand must be a number from 0"),
         (mission(ROOF | {"window": [-5, 5]}), "", r"task 'roof': window\[0\] must be a number"),
         (mission({"location": [1, 1], "service": -1}), "", r"tasks\[0\]: service must be"),
-        (mission(ROOF | {"window": [[1, 2], [5, 6]]}), "", r"task 'roof': window\[0\] must be"),
+        (mission(ROOF | {"window": [[1, 2], [5, 6]]}), "", "'roof': window .* Several windows"),
         (mission(ROOF | {"skills": ["therml"]}, skills=["thermal"]), "", "'roof' needs.*'thermal'"),
         (mission(ROOF, ROOF), "", "task roof stands twice"),
         (mission({"id": 1, "location": [1, 1]}, [2, 2]), "", "task 1 stands twice"),
@@ -270,16 +270,64 @@ def test_bad_constraints_are_refused_by_name(solve, content, name, message):
         (TABLE, "a.csv", {"vehicles": 1}, "no vehicle has a capacity"),
         ("x,y\n0,0\n1,1\n", "a.csv", FLEET, "no task has a demand"),
         ("lat,lon,due\n50,8,\n51,8,900\n", "a.csv", {"vehicles": 1}, "one unit of time for each"),
+        (TABLE.replace("0,0,100", "0,0,0"), "a.csv", FLEET, "its window is the working day"),
+        (
+            json.dumps(mission([1, 1]) | {"vehicles": [VAN, VAN | {"available": 480}]}),
+            "a.json",
+            {},
+            "Vehicle 1 is unused",
+        ),
         (JSON, "a.json", {"capacity": 1}, "so it ignores --capacity"),
         (VRPLIB.replace("S : 1", "S : 250"), "a.vrp", {}, "250 vehicles, but only 200"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_constraint_that_may_not_mean_what_it_seems_draws_a_warning(
     solve, caplog, content, name, flags, warning
 ):
     solve(content, name, **flags)
     assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "ignored"),
+    [
+        ("vehicle_capacity,20\nid,x,y\na,0,0\nb,3,4\nc,0,4\n", "a.csv", ["vehicle_capacity 20"]),
+        ("# 3 vans of capacity 20\nx y\n0 0\n3 4\n", "a.txt", ["3 vans of capacity 20"]),
+        (
+            "x,y,ready,break_even,service\n0,0,1,2,24h\n3,4,0,3,slow\n",
+            "a.csv",
+            ["ready", "break_even", "service"],
+        ),
+        (SOLOMON.replace("VEHICLE", "MAX TIME 12\nVEHICLE"), "a.txt", ["MAX TIME 12"]),
+        (VRPLIB.replace("EOF", "DISPLAY_DATA_SECTION\nDISTANCE: 12\n"), "a.vrp", ["DISTANCE"]),
+    ],
+    ids=range(5),
+)
+def test_what_is_not_read_as_a_constraint_is_named(solve, content, name, ignored):
+    assert [x.lstrip("# ") for x in solve(content, name, vehicles=1)["ignored"]] == ignored
+
+
+def test_a_capacity_with_a_thousands_mark_is_not_taken_for_two(solve):
+    with pytest.raises(zoo.UserError, match="could be one number or two"):
+        solve(TABLE, capacity="1,500")
+    assert len(solve(TABLE, capacity="1, 500")["routes"]) == 2
+
+
+def test_python_may_give_lists_of_skills_and_infinite_limits(solve):
+    columns = {"x": [0, 3], "y": [0, 4], "skills": [[], ["a", "b"]], "due_date": [np.inf, 9]}
+    assert solve(pd.DataFrame(columns), skills="a,a+b", max_time=[1, np.inf])["routes"] == [[], [1]]
+
+
+def test_a_task_that_can_be_reached_through_another_is_not_called_unservable(solve):
+    tasks = [1, {"location": 2, "window": [0, 10]}]
+    given = {
+        "matrix": [[0, 1, 99], [1, 0, 1], [1, 1, 0]],
+        "tasks": tasks,
+        "vehicles": [{"start": 0}],
+    }
+    answer = solve(given)
+    assert (answer["unserved"], answer["unservable"], answer["optimal"]) == ([2], [], False)
 
 
 def test_a_table_as_output_has_a_row_for_each_stop(tmp_path):

@@ -14,7 +14,7 @@ from zoo.core.problem import Budget
 from zoo.errors import warn_once
 from zoo.problems.routing import solution
 from zoo.problems.routing.distances import MATRIX
-from zoo.problems.routing.generator import MissionMix, with_constraints
+from zoo.problems.routing.generator import MissionMix, depot_mission, with_constraints
 from zoo.problems.routing.instances import Constraints, Places
 from zoo.problems.routing.learning import requests
 from zoo.problems.routing.learning.simulator import UNSERVED_COST, RoutingSimulator
@@ -198,13 +198,22 @@ def test_the_plan_signature_checks_each_row(model, change, status):
     assert status in model.predict(request, "plan")["status"][0]
 
 
-def test_times_on_a_unix_clock_give_the_same_plan(model):
-    (mission,) = missions(1, (20, 4), seed=8)
-    limits = mission.limits
-    later = {key: getattr(limits, key) + 1.8e9 for key in ("opens", "closes", "available")}
-    shifted = dataclasses.replace(mission, constraints=dataclasses.replace(limits, **later))
-    now, then = (model.answer(each, "policy", Budget()) for each in (mission, shifted))
-    assert now["routes"] == then["routes"]
+@pytest.mark.parametrize("shifted", [("opens", "available"), ("opens",)])
+@pytest.mark.parametrize("method", ["policy", "search", "export"])
+def test_times_on_a_unix_clock_give_as_good_a_plan(model, method, shifted):
+    mission = depot_mission(1e3 * np.random.default_rng(8).random((41, 2)), np.ones(4))
+    finishes = []
+    for start in (1e4, 1.8e9):
+        limits = Constraints.of(40, 4, service=100, **dict.fromkeys(shifted, start))
+        late = dataclasses.replace(mission, constraints=limits)
+        finishes.append(model.answer(late, method, Budget(iterations=10))["longest"] - start)
+    assert finishes[1] == pytest.approx(finishes[0], rel=0.02)
+
+
+def test_the_search_takes_tasks_that_differ_only_in_their_skills(model):
+    fleet = [{"start": [0, 0]}, {"start": [0, 0], "skills": ["a"]}]
+    given = {"tasks": [{"location": [0, 5], "skills": ["a"]}, [3, 4]], "vehicles": fleet}
+    assert model.solve(given, method="search", iterations=1)["routes"] == [[1], [0]]
 
 
 def test_the_shipped_weights_beat_insertion_under_constraints(model):
@@ -229,10 +238,11 @@ def test_a_network_from_before_constraints_keeps_to_them_and_says_so(caplog):
 
 
 def test_the_report_puts_unserved_tasks_before_time(model):
-    near, far = ({"location": [x, 0], "demand": 1, "window": [0, abs(x)]} for x in (-1, 2))
-    given = {"tasks": [near, far, far], "vehicles": [{"start": [0, 0], "capacity": 2}]}
+    late = {"location": [0, 1], "demand": 1, "window": [500, 600]}
+    tasks = [{"location": [50, 0], "demand": 2}, late, {"location": [1, 0], "demand": 1}]
+    given = {"tasks": tasks, "vehicles": [{"start": [0, 0], "capacity": 2}]}
     mission = model.read(given, model.options({}))
     judge = model.problem.judge([model], [mission], "given", None)
-    quick, full = (judge.assess([solution.describe(mission, [r])]) for r in ([0], [1, 2]))
-    assert quick[1] == {"unserved": 2, "longest": 1}
+    quick, full = (judge.assess([solution.describe(mission, [r])]) for r in ([0], [2, 1]))
+    assert quick[1] == {"unserved": 2, "longest": 50}
     assert full[0] < quick[0]

@@ -17,7 +17,7 @@ from zoo.problems.routing.instances import Mission, Options, Routes
 from zoo.problems.routing.learning import requests
 from zoo.problems.routing.plot import draw_routes
 from zoo.problems.routing.readers import files
-from zoo.problems.routing.solution import describe, durations
+from zoo.problems.routing.solution import describe
 from zoo.problems.routing.solution.judge import UnservedFirst
 from zoo.problems.routing.solution.stops import stops_table
 from zoo.problems.routing.solvers import rules
@@ -69,8 +69,7 @@ class Routing(Problem):
     ) -> Judge:
         if not any(mission.constraints for mission in instances):
             return super().judge(models, instances, description, options)
-        penalties = [durations(each, rules.farthest(each)).max() or 1.0 for each in instances]
-        return UnservedFirst(instances, description, penalties)
+        return UnservedFirst(instances, description)
 
 
 def _by_rule(rule: Callable[[Mission], Routes]) -> Method:

@@ -133,6 +133,14 @@ class Mission:
             back[:, rows] = self.legs[rows].T
         return back
 
+    @functools.cached_property
+    def origin(self) -> float:
+        """A time before which nothing needs to happen. On a Unix clock, it is far from 0."""
+        if self.constraints is None or not len(self.tasks):
+            return 0.0
+        in_time = self.limits.opens.min() - self.legs.max() / self.speeds.min()
+        return float(max(self.limits.available.min(), in_time))
+
     def with_tasks(self, chosen: np.ndarray) -> "Mission":
         """Returns the mission with only these tasks, given as indices into `tasks`."""
         return dataclasses.replace(

@@ -35,7 +35,7 @@ class Options(TableOptions):
         None, "The most time from --available to the end of each route; or one for all.", str
     )
     skills: str | None = option(
-        None, "Each vehicle's skills, as in crane+cold,cold, where the third has none.", str
+        None, "Each vehicle's skills. With 'crane+cold,,cold' the second has none.", str
     )
     service_time: float | None = option(
         None, "The time spent at each task that states no service time of its own.", float
@@ -70,9 +70,13 @@ class Options(TableOptions):
     def fleet_skills(self) -> list[list[str]]:
         """Returns one list of skills per vehicle, or a single list that all vehicles share."""
         require(
-            isinstance(self.skills, str | None), "skills must be text, as in 'crane+cold,cold,'."
+            isinstance(self.skills, str | None), "skills must be text, as in 'crane+cold,,cold'."
         )
-        return [split_skills(each) for each in re.split("[,;]", self.skills or "")]
+        require(
+            ";" not in (self.skills or ""),
+            "--skills needs , between vehicles and + between skills.",
+        )
+        return [split_skills(each) for each in (self.skills or "").split(",")]
 
     def constraint_flags(self) -> list[str]:
         return [f"--{name}" for name in CONSTRAINT_FLAGS if getattr(self, name) is not None]
@@ -83,9 +87,14 @@ def split_skills(text: str) -> list[str]:
 
 
 def _amounts(name: str, given: object) -> np.ndarray:
-    values = split_numbers(name, given)
     require(
-        len(values) > 0 and ((values >= 0) & (values <= MAX_VALUE)).all(),
+        not re.fullmatch(r"\d{1,2},\d{3}", str(given)),
+        f"--{name}={given} could be one number or two. Remove the comma, or put a space after it.",
+    )
+    values, has_none = split_numbers(name, given), np.isinf(VEHICLE_DEFAULTS.get(name, 0))
+    is_valid = (values >= 0) & ((values <= MAX_VALUE) | has_none)
+    require(
+        len(values) > 0 and is_valid.all(),
         f"--{name} must be from 0 to {MAX_VALUE:g}, not {given}.",
     )
     return values

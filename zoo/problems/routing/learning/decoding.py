@@ -65,7 +65,7 @@ def _route(policy: Policy, constrained: bool, searches: bool, query: Query) -> T
                 query.has_end,
                 tasks[None],
                 vehicles[None],
-                query.given if constrained else (),
+                _from_origin(query.given) if constrained else (),
             )
         )
         keys = noise.split(tf.cast(query.seed, tf.uint64)[None], query.samples)
@@ -82,3 +82,15 @@ def _route(policy: Policy, constrained: bool, searches: bool, query: Query) -> T
 
     found: Tour = tf.cond(tasks > 0, with_tasks, without_tasks)
     return found
+
+
+def _from_origin(given: Given) -> Given:
+    """Keeps vehicles at their starts until `Mission.origin`, which changes no route's times.
+
+    Otherwise a long wait for the first window would leave float32 no digits for the travel.
+    """
+    longest_drive = tf.reduce_max(given.legs) / tf.reduce_min(given.speed)
+    idle = tf.nn.relu(tf.reduce_min(given.opens) - longest_drive - given.available)
+    # A vehicle whose shift ends too soon for any task must still reach its end.
+    idle = tf.minimum(idle, tf.nn.relu(given.max_time - longest_drive))
+    return given._replace(available=given.available + idle, max_time=given.max_time - idle)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from zoo.errors import require, warn_once
+from zoo.errors import UserError, require, warn_once
 from zoo.files.tables.cells import Cells
 from zoo.problems.routing.instances import Stated
 from zoo.problems.routing.instances.options import split_skills
@@ -19,7 +19,11 @@ _NAMES = {
     "closes": ("due date", "duedate", "due time", "due", "latest", "window end", "tw end"),
 }
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-_UNIT = re.compile(r"[(\[](s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)[)\]]")
+_UNIT = re.compile(
+    r"[(\[](?:in )?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)\.?[)\]]"
+)
+_AMBIGUOUS = ("service", "ready", "earliest", "due", "latest")
+_NO_LIMIT = ("inf", "+inf", "infinity", "∞")
 
 
 def words(column: str) -> list[str]:
@@ -37,15 +41,15 @@ def named(columns: Sequence[str], names: Sequence[str]) -> str | None:
 def read_constraints(cells: Cells, columns: Sequence[str]) -> tuple[Stated, list[str]]:
     """Returns what these columns state, and those of them that it leaves unread."""
     _refuse_unsupported(columns)
-    # A column such as `service` may hold a category instead.
-    numeric = [name for name in columns if re.search(r"\d", "".join(cells.categories(name).texts))]
+    numeric = [x for x in columns if " ".join(words(x)) not in _AMBIGUOUS or _holds_times(cells, x)]
     found = {key: name for key, names in _NAMES.items() if (name := named(numeric, names))}
     _check_units(cells, [name for key, name in found.items() if key != "demand"])
-    by_place = {key: _amounts(cells, name, is_time=key != "demand") for key, name in found.items()}
+    by_place = {key: _amounts(cells, name, key) for key, name in found.items()}
     skills: list[list[str]] = []
     if skill_column := named(columns, ("skills", "skill")):
+        # A DataFrame's lists arrive as text, such as ['crane', 'cold'].
         texts, codes = cells.categories(skill_column)
-        skills = [split_skills(texts[code]) for code in codes]
+        skills = [split_skills(re.sub(r"[][\'\"]", "", texts[code])) for code in codes]
     unread = [name for name in columns if name not in (*found.values(), skill_column)]
     return Stated(by_place, skills), unread
 
@@ -54,7 +58,11 @@ def _refuse_unsupported(columns: Sequence[str]) -> None:
     """A column such as `delivery_id` is harmless by itself, but not beside one about a pickup."""
     pickups, deliveries, breaks = (
         [name for name in columns if re.match(pattern, " ".join(words(name)))]
-        for pattern in (r"pick ?ups?\b", r"deliver(y|ies)\b", r"breaks?\b")
+        for pattern in (
+            r"pick ?ups?\b",
+            r"deliver(y|ies)\b",
+            r"breaks?( (start|end|time|duration).*)?$",
+        )
     )
     unsupported.refuse([*(pickups if deliveries else []), *breaks])
 
@@ -69,6 +77,18 @@ def _check_units(cells: Cells, columns: Sequence[str]) -> None:
     require(len(set(units.values())) <= 1, f"{stated}. Give all times in one unit.")
 
 
-def _amounts(cells: Cells, column: str, is_time: bool) -> np.ndarray:
+def _holds_times(cells: Cells, column: str) -> bool:
+    """Tells times from a category such as `service: express`, or a flag such as `ready: 1`."""
+    values, unreadable = cells.numbers(column)
+    return not unreadable.any() and not np.isin(np.nan_to_num(values), (0, 1)).all()
+
+
+def _amounts(cells: Cells, column: str, key: str) -> np.ndarray:
     kind = "plain number in the unit of the travel times, such as 540 for 9:00 in minutes"
-    return cells.strictly(column, cells.numbers(column), kind if is_time else "number")
+    gaps = _NO_LIMIT if key == "closes" else ()
+    try:
+        return cells.strictly(
+            column, cells.numbers(column), "number" if key == "demand" else kind, gaps
+        )
+    except UserError as error:
+        raise UserError(f"{error} To have the column ignored, rename it.") from None

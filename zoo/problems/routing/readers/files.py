@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +41,8 @@ SUFFIXES = (".tsp", ".atsp", ".vrp", ".txt", ".json", *tables.SUFFIXES)
 MAX_FILE_BYTES = 256 << 20
 _BINARY_SUFFIXES = (".gz", ".parquet", ".xlsx")
 _CONSTRAINT = re.compile(
-    r"(?i)^\D*\b(capac|max|limit|range|batter|shift|window|service|demand).*\d"
+    r"(?i)(?<![a-z])(capac|max|limit|range|batter|shift|window|service|demand)"
 )
-"""Matches a line above a table that seems to state a constraint, such as `capacity,20`."""
 
 
 def read_mission(path: Path, options: Options) -> Mission:
@@ -110,8 +109,7 @@ def _read_places(path: Path, content: str | None, options: Options) -> Places:
     try:
         table = options.open_table(path, may_lack_header=True)
         places = _places(_read_cells(table), options)
-        stated = [title for title in table.titles if _CONSTRAINT.search(title)]
-        return dataclasses.replace(places, ignored=[*stated, *places.ignored])
+        return _with_titles(places, table.titles)
     except UserError:
         if path.suffix.lower() in _BINARY_SUFFIXES or path.is_dir():
             raise
@@ -119,7 +117,20 @@ def _read_places(path: Path, content: str | None, options: Options) -> Places:
         content = content or text.read_text(path, MAX_FILE_BYTES, options.encoding)
         if (cells := loose_text.split(content, str(path), options.decimal)) is None:
             raise
-    return _places(cells, options)
+    comments = [
+        line for line in re.findall(r"(?m)^#[ \t](.*\S)", content) if re.search(r"\d", line)
+    ]
+    return _with_titles(_places(cells, options), comments)
+
+
+def _with_titles(places: Places, titles: Sequence[str]) -> Places:
+    """Names as ignored each line above a table that looks like a constraint: `capacity,20`."""
+    stated = [
+        title
+        for n, title in enumerate(titles)
+        if _CONSTRAINT.search(title) and re.search(r"\d", "".join(titles[n : n + 2]))
+    ]
+    return dataclasses.replace(places, ignored=[*stated, *places.ignored])
 
 
 def _read_cells(table: tables.Table) -> Cells:
@@ -196,7 +207,8 @@ def _from_json(content: Any, options: Options) -> Mission:
     for name, count in collections.Counter(map(str, names)).most_common(1):
         require(
             count == 1,
-            f"task {name[:40]} stands twice in tasks. Keep one, or give each its own id.",
+            f"task {name[:40]} stands twice in tasks. Keep one, or give each its own id. A task "
+            "without an id is known by its position, or by its row of the matrix.",
         )
     mission = Mission(_measured(places, options), tasks, starts, ends, speeds, names=names)
     values = {key: [getattr(x, key) for x in objects] for key in ("service", "demand")}

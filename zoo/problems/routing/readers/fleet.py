@@ -36,6 +36,7 @@ def with_flags(places: Places, depot: int, options: Options) -> Mission:
         own = values.get("service", np.nan)
         values["service"] = np.where(np.isnan(own), usual, own)
     values |= _fleet_limits(places, depot, speeds, options)
+    _warn_of_short_day(places, depot, options)
     needed = [stated.skills[place] if stated.skills else () for place in mission.tasks]
     held = options.fleet_skills()
     held = held if len(held) == len(speeds) else held * len(speeds)
@@ -87,7 +88,9 @@ def _can_serve(
                 hint = (
                     suggest(_folded(skill), holders)
                     if holders
-                    else ("Give the vehicles their skills, with --skills or in the JSON.")
+                    else (
+                        "Give the vehicles their skills, or rename the column to have it ignored."
+                    )
                 )
                 raise UserError(
                     f"task {mission.task_ids[task]!r} needs the skill {str(skill)[:40]!r}, which "
@@ -127,6 +130,18 @@ def _fleet_limits(
         "available": available,
         "max_time": max_time,
     }
+
+
+def _warn_of_short_day(places: Places, depot: int, options: Options) -> None:
+    """The first row may be a customer's, or its window a placeholder."""
+    opens, closes = (_at_depot(places, depot, name) for name in ("opens", "closes"))
+    by_place, closes = places.stated.by_place, np.nan if options.open_routes else closes
+    is_outside = (by_place.get("opens", np.nan) > closes) | (by_place.get("closes", np.nan) < opens)
+    if np.any(is_outside) or closes == np.fmax(opens, 0):
+        warn_once(
+            f"The depot is {places.ids[depot]!r}, so its window is the working day, and some tasks "
+            "lie outside that. Choose another --depot, or widen or clear its window."
+        )
 
 
 def _moot(places: Places, depot: int, options: Options) -> list[str]:

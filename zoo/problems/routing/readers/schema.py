@@ -35,12 +35,25 @@ def _skills(value: Any) -> Any:
     return list(value)
 
 
+def _one_window(value: Any) -> Any:
+    is_nested = plain.is_list(value) and any(map(plain.is_list, value))
+    require(
+        not is_nested, f"{HERE} must be two times. Several windows for one task are not supported."
+    )
+    return value
+
+
 def _refusals(*keys: str) -> dict[str, str]:
     return {key: f"{HERE} has {refusal(key)}" for key in keys}
 
 
 Amount = Annotated[float, number(0, MAX_VALUE)]
-Window = Annotated[tuple[Amount | None, Amount | None], pair("two times, such as [60, 120]")]
+Limit = Annotated[float, number(0, np.inf)]
+Window = Annotated[
+    tuple[Amount | None, Limit | None],
+    pair("two times, such as [60, 120]"),
+    BeforeValidator(_one_window),
+]
 Skills = Annotated[list[Id], BeforeValidator(_skills)]
 Coordinate = Annotated[float, number(-MAX_VALUE, MAX_VALUE)]
 Point = Annotated[tuple[Coordinate, Coordinate], pair("a point such as [2.5, 3]")]
@@ -72,9 +85,9 @@ class Vehicle(Schema, Generic[Place]):
     start: Place
     speed: Annotated[float, number(*SPEED_RANGE)] = 1.0
     end: Place | None = None
-    capacity: Amount | None = None
+    capacity: Limit | None = None
     available: Amount = 0.0
-    max_time: Amount | None = None
+    max_time: Limit | None = None
     skills: Skills = Field([])
 
 

@@ -86,8 +86,9 @@ def unused(content: str, sections: dict[str, Section], used: Collection[str]) ->
     """Returns every keyword and section of the file that is not among the `used`."""
     first = _SECTION.search(content)
     texts = ["" if _short_header(content) or not first else content[: first.start()]]
-    # Sections that were read need no search, because a keyword there fails to parse as a number.
-    texts += [name + "\n" + part.text for name, part in sections.items() if name not in used]
+    # A matrix that was read needs no slow search, since a keyword there is not a number.
+    skipped = {"EDGE_WEIGHT_SECTION"}.intersection(used)
+    texts += [name + "\n" + part.text for name, part in sections.items() if name not in skipped]
     found = _ANY_KEYWORD.findall("\n".join(texts).upper().replace("\xa0", " "))
     keys = [((spaced or plain).strip(), value) for spaced, plain, value in found]
     names = [f"TYPE {value}" if key == "TYPE" else key for key, value in keys]

@@ -16,6 +16,7 @@ from zoo.problems.routing.readers.sections import read_numbers
 _HEADER = re.compile(r"^[ \t]*CUST[ \t]*NO\.?[ \t]+XCOORD\.?[ \t]+YCOORD\.?(.*)", re.M | re.I)
 _COLUMN = re.compile(r"\S+(?:[ \t]+(?:TIME|DATE)\b)?")
 """Matches one column name. Names are separated by spaces, but some of them are two words."""
+_FLEET_LINE = re.compile(r"(VEHICLES?|CUSTOMERS?|NUMBER|CAPACITY|[-\d\s.,:=])+")
 _MEANINGS = {
     "DEMAND": "demand",
     "READY TIME": "opens",
@@ -50,7 +51,8 @@ def read_places(content: str) -> Places:
         check_size(len(points) - 1)
     require(bool(points), "the file lists no customer.")
     rows, by_place = np.array(list(points.values())), {}
-    fleet, ignored = _fleet(above.upper())
+    fleet, ignored = _fleet([line for _, line in numbered_lines(above.upper())])
+    unsupported.refuse(ignored)
     for name, column in zip(columns, rows.T[2:], strict=True):
         if name in _MEANINGS and _MEANINGS[name] not in by_place:
             by_place[_MEANINGS[name]] = column
@@ -60,15 +62,17 @@ def read_places(content: str) -> Places:
     return Places(list(points), EUCLIDEAN, rows[:, :2], ignored=ignored, stated=stated)
 
 
-def _fleet(above: str) -> tuple[Stated, list[str]]:
-    """Reads NUMBER and CAPACITY, whose values stand under or beside them, or else names them."""
-    keys = re.findall(r"\bNUMBER\b|\bCAPACITY\b", above)
+def _fleet(lines: list[str]) -> tuple[Stated, list[str]]:
+    """Reads NUMBER and CAPACITY, and returns what else stands under the instance's name."""
+    above = " ".join(filter(_FLEET_LINE.fullmatch, lines))
+    notes = [line for line in lines[1:] if not _FLEET_LINE.fullmatch(line)]
+    keys = re.findall("NUMBER|CAPACITY", above)
     values = re.findall(r"-?\d\S*", above[above.index(keys[0]) :]) if keys else []
     if len(values) != len(set(keys)):
-        return Stated(), [f"VEHICLE {key}" for key in keys]
+        return Stated(), [*(f"VEHICLE {key}" for key in keys), *notes]
     given = dict(zip(keys, values, strict=False))
     number, capacity = given.get("NUMBER"), given.get("CAPACITY")
     return Stated(
         vehicles=None if number is None else plain.whole(number, "NUMBER", 1, 10**9),
         capacity=None if capacity is None else plain.number(capacity, "CAPACITY", 0, MAX_VALUE),
-    ), []
+    ), notes

@@ -30,10 +30,10 @@ def read_constraints(
     for name, (columns, _) in _SECTIONS.items():
         if name in sections:
             by_place |= zip(columns, _by_node(name, sections[name], ids, depot).T, strict=True)
-    fleet = plain.whole(header["VEHICLES"], "VEHICLES", 1, 10**9) if "VEHICLES" in header else None
+    fleet = plain.whole(header["VEHICLES"], "VEHICLES", 0, 10**9) if "VEHICLES" in header else 0
     return Stated(
         by_place,
-        vehicles=fleet,
+        vehicles=fleet or None,
         capacity=amount("CAPACITY"),
         distance=amount("DISTANCE") or None,  # Some files write 0 for no limit.
         service=amount("SERVICE_TIME"),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.types import Json
-from zoo.errors import ZooError
+from zoo.errors import ZooError, warn_once
 from zoo.problems.routing.instances import Mission, Routes
 from zoo.problems.routing.solution.bounds import Bounds, RoundTrips
 
@@ -35,18 +35,24 @@ def describe(mission: Mission, routes: Routes, bounds: Bounds | None = None) -> 
         _check(mission, vehicle, list(route), table)
     longest, bounds = max(table.finish for table in tables), bounds or Bounds.of(mission)
     bound = bounds.longest(len(unserved))
+    rounding = TOLERANCE * abs(longest - mission.origin) + 4 * np.spacing(longest)
+    _warn_of_idle_shift(mission, routes, longest)
     return {
         "routes": [[ids[task] for task in route] for route in routes],
         "unserved": [ids[task] for task in unserved],
         "longest": longest,
         "lower_bound": min(bound, longest),
-        "optimal": len(unserved) == bounds.impossible and longest <= bound * (1 + TOLERANCE),
+        "optimal": len(unserved) == bounds.impossible and bool(longest - bound <= rounding),
         "times": [table.finish for table in tables],
         "loads": [table.load for table in tables],
         "arrivals": [table.arrivals for table in tables],
         "starts": [table.starts for table in tables],
         "departures": [table.departures for table in tables],
-        "unservable": _unservable(mission, unserved) if unserved else [],
+        "unservable": [
+            {"id": ids[task], "reason": _reason(mission, bounds.trips, task)}
+            for task in unserved
+            if np.isinf(bounds.trips.reach[task])
+        ],
         "metric": mission.places.metric,
         **({"ignored": list(mission.places.ignored)} if mission.places.ignored else {}),
     }
@@ -90,11 +96,17 @@ def _check(mission: Mission, vehicle: int, route: list[int], table: _Timetable) 
             raise ZooError(f"The route of vehicle {vehicle} does not keep to {constraint}.")
 
 
-def _unservable(mission: Mission, unserved: Sequence[int]) -> list[Json]:
-    """Lists the tasks that no vehicle could serve even alone, each with the reason."""
-    trips, ids = RoundTrips(mission), mission.task_ids
-    alone = [task for task in unserved if np.isinf(trips.reach[task])]
-    return [{"id": ids[task], "reason": _reason(mission, trips, task)} for task in alone]
+def _warn_of_idle_shift(mission: Mission, routes: Routes, longest: float) -> None:
+    last = int(mission.limits.available.argmax())
+    if (
+        any(map(len, routes))
+        and not len(routes[last])
+        and mission.limits.available[last] >= longest > 0
+    ):
+        warn_once(
+            f"Vehicle {last} is unused, but it is not available until {longest:.12g}, so that is "
+            "the latest finish. Leave it out to have the others finish as early as they can."
+        )
 
 
 def _reason(mission: Mission, trips: RoundTrips, task: int) -> str:
@@ -107,13 +119,16 @@ def _reason(mission: Mission, trips: RoundTrips, task: int) -> str:
         return "No single vehicle has all of its skills."
     if not large.any():
         return (
-            f"Its demand is {limits.demand[task]:g}, but the largest suitable vehicle has a "
-            f"capacity of {limits.capacity[skilled].max():g}."
+            f"Its demand is {limits.demand[task]:.12g}, but the largest suitable vehicle has a "
+            f"capacity of {limits.capacity[skilled].max():.12g}."
         )
     if not punctual.any():
         return (
-            f"Its window closes at {limits.closes[task]:g}, but no suitable vehicle can arrive "
-            f"before {trips.arrival[large, task].min():g}."
+            f"Its window closes at {limits.closes[task]:.12g}, but no suitable vehicle can arrive "
+            f"before {trips.arrival[large, task].min():.12g}."
         )
     excess = (trips.finish[:, task] - limits.deadline)[punctual].min()
-    return f"Serving it would take every suitable vehicle over its max_time, by {excess:g} or more."
+    return (
+        f"Every suitable vehicle would finish at least {excess:.12g} too late for its max_time, or "
+        "for the depot's window."
+    )

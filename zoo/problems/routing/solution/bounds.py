@@ -41,8 +41,8 @@ class RoundTrips:
 class Bounds:
     """Lower bounds on the latest finish, which depend on how many tasks may stay unserved."""
 
-    reach: np.ndarray
-    """The soonest that a route with each task can finish, or infinity if none can."""
+    trips: RoundTrips
+    """The routes with one task, along the shortest paths."""
     direct: float
     """The time by which all vehicles can reach their ends, without any task."""
     work: float
@@ -58,23 +58,23 @@ class Bounds:
         if mission.places.metric not in _KEEP_THE_TRIANGLE_INEQUALITY:
             there, back = _shortest_ways(onward, there), _shortest_ways(backward, back)
             direct = np.minimum(direct, (there + back).min(axis=1, initial=np.inf))
-        reach = RoundTrips(mission, (there, back)).reach
-        is_possible = np.isfinite(reach)
+        trips = RoundTrips(mission, (there, back))
+        is_possible = np.isfinite(trips.reach)
         length = _spanning_length(onward, backward, from_starts, is_possible)
         # Time that is not spent driving counts as the distance that could have been driven in it.
         length += limits.available @ speeds + limits.service[is_possible].sum() * speeds.min()
         soonest = (limits.available + direct / speeds).max()
-        return cls(reach, float(soonest), float(length / speeds.sum()))
+        return cls(trips, float(soonest), float(length / speeds.sum()))
 
     @property
     def impossible(self) -> int:
         """The number of tasks that no plan can serve."""
-        return int(np.isinf(self.reach).sum())
+        return int(np.isinf(self.trips.reach).sum())
 
     def longest(self, unserved: int) -> float:
         """Returns a bound for every plan that leaves at most this many tasks unserved."""
         work = self.work if unserved == self.impossible else 0.0
-        reach = np.sort(self.reach)[::-1][unserved:].max(initial=0)
+        reach = np.sort(self.trips.reach)[::-1][unserved:].max(initial=0)
         return float(max(reach, self.direct, work))
 
 

@@ -16,7 +16,8 @@ def stops_table(answers: Iterable[Json]) -> "pa.Table":
     import pyarrow as pa
 
     rows = [{"input": answer["input"], **row} for answer in answers for row in _rows(answer)]
-    has_names = any(isinstance(row["task"], str) for row in rows)
+    # A spreadsheet would round a longer number.
+    has_names = any(isinstance(row["task"], str) or abs(row["task"]) >= 10**15 for row in rows)
     columns = {
         "input": pa.string(),
         "vehicle": pa.int64(),

@@ -18,7 +18,7 @@ from zoo.problems.routing.solvers.kernels import Energy
 _STEPS_PER_ROUND, _ROUNDS_PER_SECOND = 1_000, 200
 # A step copies the whole plan, so under a time limit a large mission gets shorter rounds.
 _TASK_STEPS_PER_ROUND = 1_000_000
-_CONSTRAINED_SLOWDOWN = 4
+_CONSTRAINED_STEP_COST = 4
 _NEIGHBOURS = 80
 # Several short annealing runs (coolings) beat one long run, once each gets this many steps per
 # task.
@@ -72,7 +72,7 @@ class _Annealing:
         self._tables, self._bounds, self._budget = tables, bounds, budget
         self._limits = _make_limits(mission, tables, bounds) if mission.constraints else None
         self._current, self._trial, self._best = (self._make_plan(routes) for _ in range(3))
-        self._tasks, self._vehicles = mission.size
+        (self._tasks, self._vehicles), self._origin = mission.size, mission.origin
         self._scratch = np.zeros((4, self._tasks + 1), np.int64)
         self._rng = np.random.default_rng(budget.seed)
 
@@ -87,14 +87,14 @@ class _Annealing:
             budget.iterations or budget.time_limit * _ROUNDS_PER_SECOND,
         )
         if budget.iterations is None:
-            slowdown = _CONSTRAINED_SLOWDOWN if self._limits else 1
+            slowdown = _CONSTRAINED_STEP_COST if self._limits else 1
             steps, rounds = (
                 min(steps, _TASK_STEPS_PER_ROUND // tasks) // slowdown,
                 rounds / slowdown,
             )
         coolings = max(1, int(rounds * _STEPS_PER_ROUND / (_STEPS_PER_TASK * max(tasks, 20))))
         cooling, tidying_rounds, begun = -1, (10 + tasks // 4) * _STEPS_PER_ROUND // steps, 0.0
-        bound = self._bounds.longest(self._bounds.impossible) * (1 + TOLERANCE)
+        bound = (self._bounds.longest(self._bounds.impossible) - self._origin) * (1 + TOLERANCE)
         for share in shares:
             if (unserved := self._unserved()) and share < _SERVING_SHARE:
                 self._make_room(steps, share / _SERVING_SHARE, unserved)
@@ -154,11 +154,15 @@ class _Annealing:
 
 
 def _make_limits(mission: Mission, tables: plans.Tables, bounds: Bounds) -> plans.Limits:
+    """Counts times from the mission's origin, since the search aims at shares of the longest."""
     given, (tasks, vehicles) = mission.limits, mission.size
+    direct = mission.legs[tasks:, -vehicles:].diagonal() / mission.speeds
+    last_call = np.minimum(mission.origin, given.deadline - direct)
     times = np.zeros((tasks + 2 * vehicles, 4))
     times[:tasks] = np.transpose([given.service, given.demand, given.opens, SLACK * given.closes])
-    times[tasks:-vehicles, plans.OPENS] = given.available
+    times[tasks:-vehicles, plans.OPENS] = np.maximum(given.available, last_call)
     times[tasks:, plans.CLOSES] = SLACK * np.tile(given.deadline, 2)
+    times[:, [plans.OPENS, plans.CLOSES]] -= mission.origin
     # The hardest tasks may go first, which serves all if any order does; or the smallest.
     size = given.demand if given.demand.any() else given.service
     rarity = -given.can_serve.sum(axis=0)
@@ -167,8 +171,10 @@ def _make_limits(mission: Mission, tables: plans.Tables, bounds: Bounds) -> plan
         times=times,
         capacity=SLACK * given.capacity,
         served_by=np.ascontiguousarray(given.can_serve.T),
-        is_possible=np.isfinite(bounds.reach),
-        priorities=np.array([x for x in priorities if (x != x[0]).any()] or [tables.remoteness]),
+        is_possible=np.isfinite(bounds.trips.reach),
+        priorities=np.array(
+            [x for x in priorities if (x != x[0]).any()] or [tables.remoteness], float
+        ),
         penalties=np.ones(tasks),
     )
 
