@@ -56,6 +56,8 @@ def check_result(command, flags, printed, figures):
             assert (answer["input"], len(answer) > 2) == (given["input"], True)
         elif given.get("output", "").endswith(".txt"):  # One line of positions for each time step.
             assert re.fullmatch(r"(\d+:(\(\d+,\d+\),)+\n)+", written)
+        elif given["model"] == "routing":  # One row for each place but the depot.
+            assert written.count("\n") == Path(given["input"]).read_text().count("\n") - 1
         else:
             with open(given["input"], encoding="utf-8") as file:
                 before, after = list(csv.reader(file)), list(csv.reader(written.splitlines()))

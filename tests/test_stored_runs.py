@@ -50,7 +50,8 @@ def answer(model):
     if model.problem.name == "balancing":
         return model.solve({"arrival": range(40), "size": [1, 9, 4, 6] * 10})["servers"]
     if model.problem.name == "routing":
-        return model.solve(DATA / "routing" / "field.tsp", method="policy")["times"]
+        file = "inspections.json" if model.network.constrained else "field.tsp"
+        return model.solve(DATA / "routing" / file, method="policy")["times"]
     if model.problem.name == "pathfinding":
         plan = model.solve(DATA / "pathfinding" / "store.scen", method="policy", max_steps=8)
         return [number for path in plan["paths"] for number in path[-1]]
@@ -85,7 +86,7 @@ def test_a_stored_run(name, tmp_path, request):
         "control",
         *(
             f"format_2/{name}"
-            for name in ("control", "packing", "trading", "uplift", "uplift_stacked")
+            for name in ("control", "packing", "routing", "trading", "uplift", "uplift_stacked")
         ),
     ],
 )

@@ -11,7 +11,7 @@ from zoo.problems.routing.instances import Mission
 from zoo.problems.routing.solution import describe
 from zoo.problems.routing.solvers.rules import farthest
 
-_LONGEST_LEG, _SPAN_COST, _NEVER, _UNSERVED_COST = 1e7, 100, 10**12, 10**13
+_LONGEST_LEG, _SPAN_COST, _NEVER, _UNSERVED_COST = 1e9, 100, 10**14, 10**15
 
 
 def warm_ortools(mission: Mission, budget: Budget) -> Json:
