@@ -110,6 +110,8 @@ class Endpoint:
     """A valid request of several rows. The export is verified and warmed up with it."""
     max_rows: int = 1024
     """The most rows in one request. `solve --server` may send 1,024, so allow at least that."""
+    limits: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]] | None = None
+    """Returns, by complaint, whether a whole request keeps to each limit. See `rows.work_limit`."""
 
     def predict(self, request: Arrays) -> Arrays:
         """Runs the live network on a request. This method is a `Predict`."""

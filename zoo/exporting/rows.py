@@ -9,6 +9,9 @@ from zoo.core.types import Tensor
 
 Tensors = Mapping[str, Tensor]
 
+MAX_SECONDS = 60
+"""The most estimated work in a request of several rows, in seconds of one core."""
+
 
 def specs(
     **row_shapes_and_types: tuple[tuple[int | None, ...], tf.DType],
@@ -78,6 +81,20 @@ def if_ok(
         answer,
     )
     return reply
+
+
+def counts(values: Tensor, most: Tensor) -> Tensor:
+    """Returns each row's count as float64, or 0 if it is out of range, as such a row is refused."""
+    return tf.cast(tf.where((values >= 0) & (values <= most), values, 0), tf.float64)
+
+
+def work_limit(seconds: Tensor) -> dict[str, Tensor]:
+    """Returns the `Endpoint.limits` on the sum of the rows' estimated seconds.
+
+    A single row is bounded by the model's own size limits instead.
+    """
+    complaint = f"the rows together may take over {MAX_SECONDS} s, so send them in several requests"
+    return {complaint: (tf.reduce_sum(seconds) <= MAX_SECONDS) | (tf.size(seconds) == 1)}
 
 
 def statuses(checks: Mapping[str, Tensor]) -> Tensor:

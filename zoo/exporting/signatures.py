@@ -1,4 +1,4 @@
-"""An export's signatures: a problem's endpoints behind shape checks, and the model's record."""
+"""An export's signatures: a problem's endpoints behind guards, and the model's record."""
 
 import dataclasses
 import json
@@ -38,7 +38,7 @@ def _describe(model: TrainedModel) -> Endpoint:
 
 
 def _guarded(endpoint: Endpoint) -> Endpoint:
-    """TF Serving feeds a graph tensors of any shape, whatever the signature says."""
+    """TF Serving feeds a graph tensors of any shape and size, whatever the signature says."""
     # Saving traces every function again, unless it is concrete already.
     function = tf.function(endpoint.function, autograph=False)
     traced = function.get_concrete_function(dict(endpoint.inputs))
@@ -47,6 +47,12 @@ def _guarded(endpoint: Endpoint) -> Endpoint:
     def guarded(request: Tensors) -> Tensors:
         with tf.control_dependencies([_assert_shapes(request, endpoint)]):
             checked = {name: tf.identity(value) for name, value in request.items()}
+        limits = endpoint.limits(checked) if endpoint.limits else {}
+        assertions = [
+            tf.debugging.Assert(holds, [complaint]) for complaint, holds in limits.items()
+        ]
+        with tf.control_dependencies(assertions):
+            checked = {name: tf.identity(value) for name, value in checked.items()}
         return traced(checked)
 
     return dataclasses.replace(endpoint, function=guarded)

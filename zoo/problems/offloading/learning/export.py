@@ -79,7 +79,13 @@ def make_endpoint(policy: Policy, dataflow: bool = False) -> Endpoint:
             Instance(generate_graph(20, seed=2), Platform(rules="published", energy_weight=0.5)),
         ]
     plan = rows.row_by_row(functools.partial(_plan_row, signature), spec, _ROW_SPEC)
-    return Endpoint(plan, spec, make_request(example))
+    return Endpoint(plan, spec, make_request(example), limits=_limits)
+
+
+def _limits(request: Tensors) -> Tensors:
+    tasks = rows.counts(request["task_count"], instances.MAX_TASKS)
+    edges = rows.counts(request["edge_count"], instances.MAX_EDGES)
+    return rows.work_limit(0.02 + 1e-3 * tasks + 1e-6 * tasks**2 + 2e-5 * edges)
 
 
 def _plan_row(signature: _Signature, row: Tensors) -> Tensors:

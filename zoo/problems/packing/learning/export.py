@@ -86,7 +86,14 @@ def _endpoint(
         name: tf.RaggedTensorSpec([None], kind, ragged_rank=0) for name, kind in outputs.items()
     }
     function = rows.row_by_row(answer, spec, {"status": tf.TensorSpec([], tf.string), **lists})
-    return Endpoint(function, spec, _example(spec, is_batch))
+    return Endpoint(function, spec, _example(spec, is_batch), limits=_limits)
+
+
+def _limits(request: Tensors) -> Tensors:
+    nodes = rows.counts(request["node_count"], MAX_NODES)
+    shapes = rows.counts(request["typical_count"], MAX_TYPICAL)
+    pods = rows.counts(request["pod_count"], MAX_REQUEST_PODS) if "pod_count" in request else 1.0
+    return rows.work_limit(1e-7 * nodes * shapes + pods * (4e-4 + 1e-7 * nodes))
 
 
 def _shapes(row: Tensors, prefix: str) -> Shapes:

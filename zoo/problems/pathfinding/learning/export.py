@@ -29,6 +29,7 @@ MAX_ROBOTS_TIMES_CELLS = 100_000_000
 # `cell`, and then its memory.
 _COUNTERS = 1 + len(Robots._fields)
 _LAST_STEP_NUMBER = 1 << 22
+_MAX_PADDING = 4_000_000
 
 _NUMBER, _POINTS = ((), tf.int32), ((None, 2), tf.int32)
 _MAP_SPEC = rows.specs(
@@ -70,9 +71,28 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
         "distances": (_distances, _MAP_SPEC, tables, requests.for_distances(example)),
     }
     return {
-        name: Endpoint(rows.row_by_row(answer, inputs, outputs), inputs, request)
+        name: Endpoint(rows.row_by_row(answer, inputs, outputs), inputs, request, limits=_limits)
         for name, (answer, inputs, outputs, request) in parts.items()
     }
+
+
+def _limits(request: Tensors) -> Tensors:
+    """Bounds the work, and the padding that a small request could ask for in a huge reply."""
+    height, width = (rows.counts(request[name], MAX_CELLS) for name in ("height", "width"))
+    robots, cells = rows.counts(request["robot_count"], MAX_ROBOTS), height * width
+    steps = rows.counts(request["max_steps"], MAX_STEPS) if "max_steps" in request else 1.0
+    seconds = 5e-10 * robots * cells * (height + width) + steps * (1e-3 + 1e-5 * robots)
+    slots = tf.cast(tf.shape(request.get("starts", request["goals"]))[1], tf.float64)
+    if "max_steps" in request:
+        padded, own = slots * tf.reduce_max(steps), robots * steps
+    elif "positions" not in request:
+        padded = slots * tf.reduce_prod(tf.cast(tf.shape(request["grid"])[1:], tf.float64))
+        own = robots * cells
+    else:
+        return rows.work_limit(seconds)
+    padding = tf.reduce_sum(tf.nn.relu(padded - own))
+    complaint = "the reply would be mostly padding, so trim the lists or send the rows one by one"
+    return rows.work_limit(seconds) | {complaint: padding <= _MAX_PADDING}
 
 
 def _plan(policy: Policy, row: Tensors) -> Tensors:

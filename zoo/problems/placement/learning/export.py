@@ -31,7 +31,13 @@ def make_endpoint(policy: PlacementPolicy) -> Endpoint:
     place = rows.row_by_row(lambda row: _place_row(policy, row), spec, row_spec)
     mix = BatchMix(nodes=3, fill=(0.4, 0.6), occupied_share=0.5, constrained_share=0)
     example = [mix.cluster(policy.apps, policy.slots, np.random.default_rng(n)) for n in range(2)]
-    return Endpoint(place, spec, make_request(example))
+    return Endpoint(place, spec, make_request(example), limits=_limits)
+
+
+def _limits(request: Tensors) -> Tensors:
+    containers = tf.reduce_sum(rows.counts(request["containers"], MAX_CONTAINERS), axis=1)
+    nodes = rows.counts(request["node_count"], MAX_NODES)
+    return rows.work_limit((containers + 10) * (2e-4 + 5e-8 * nodes))
 
 
 def _place_row(policy: PlacementPolicy, row: Tensors) -> Tensors:

@@ -100,7 +100,7 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
             for name, (dtype, per, _) in outputs.items()
         }
         answer = functools.partial(_answer, route, outputs)
-        return Endpoint(rows.row_by_row(answer, inputs, specs), inputs, example)
+        return Endpoint(rows.row_by_row(answer, inputs, specs), inputs, example, limits=_limits)
 
     plain, limited = _examples()
     return {
@@ -111,6 +111,17 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
             _MATRIX, _PLANNING, requests.plan(limited, 4, as_matrix=True)
         ),
     }
+
+
+def _limits(request: Tensors) -> Tensors:
+    tasks = rows.counts(request["task_count"], MAX_TASKS)
+    vehicles = rows.counts(request["vehicle_count"], MAX_VEHICLES)
+    if "samples" in request:
+        samples = rows.counts(request["samples"], requests.MAX_SAMPLES)
+        return rows.work_limit(requests.usual_seconds(tasks, vehicles, samples, effort=0.0))
+    effort = rows.counts(request["effort"], requests.MAX_EFFORT)
+    seconds = requests.usual_seconds(tasks, vehicles, 1.0, effort)
+    return rows.work_limit(requests.CONSTRAINED_SLOWDOWN * seconds)
 
 
 def _examples() -> tuple[list[Mission], list[Mission]]:

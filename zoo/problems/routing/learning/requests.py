@@ -23,7 +23,7 @@ EFFORT_RULE = (
 )
 # The usual speed of one core, from which a time limit becomes an effort.
 _SECONDS_PER_TASK, _SECONDS_PER_LOOK_AHEAD, _SECONDS_PER_ROUND_WORK = 7e-4, 5e-8, 1.3e-5
-_CONSTRAINED_SLOWDOWN, _PLANNED_SHARE = 2.5, 0.8
+CONSTRAINED_SLOWDOWN, _PLANNED_SHARE = 2.5, 0.8
 # Sampling takes fewer samples as missions grow, so that its work stays bounded.
 _SAMPLES, _SAMPLE_WORK = 64, 4_000_000
 
@@ -129,9 +129,14 @@ def warn_if_untrained_for(mission: Mission, knows_constraints: bool) -> None:
 
 def pass_seconds(mission: Mission) -> float:
     """Estimates how long one pass of the network takes."""
-    tasks, vehicles = mission.size
-    seconds = tasks * (_SECONDS_PER_TASK + _SECONDS_PER_LOOK_AHEAD * tasks * vehicles)
-    return seconds * (_CONSTRAINED_SLOWDOWN if mission.constraints else 1)
+    slowdown = CONSTRAINED_SLOWDOWN if mission.constraints else 1
+    return float(slowdown * usual_seconds(*mission.size, samples=1, effort=0))
+
+
+def usual_seconds(tasks: Tensor, vehicles: Tensor, samples: Tensor, effort: Tensor) -> Tensor:
+    """Estimates the time for a mission without constraints."""
+    passes = tasks * (_SECONDS_PER_TASK + _SECONDS_PER_LOOK_AHEAD * tasks * vehicles * samples)
+    return passes + _SECONDS_PER_ROUND_WORK * effort * round_work(tasks, vehicles)
 
 
 def round_work(tasks: Tensor, vehicles: Tensor) -> Tensor:
@@ -144,6 +149,6 @@ def _effort(mission: Mission, budget: Budget) -> int:
     work, rounds = round_work(*mission.size), budget.iterations
     if rounds is None:
         seconds = _PLANNED_SHARE * budget.time_limit - pass_seconds(mission)
-        slowdown = _CONSTRAINED_SLOWDOWN if mission.constraints else 1
+        slowdown = CONSTRAINED_SLOWDOWN if mission.constraints else 1
         rounds = int(np.clip(seconds / (_SECONDS_PER_ROUND_WORK * work * slowdown), 0, MAX_EFFORT))
     return int(min(rounds, MAX_SEARCH_WORK // work))

@@ -54,7 +54,7 @@ def on_any_map(network: LifelongNetwork) -> Endpoint:
     state = np.zeros((2, STATE_SIZE))
     request = requests.for_any_map(tables, np.array([0, 2]), np.array([7, 7]), state, 0)
     answer = rows.row_by_row(functools.partial(_any_map, network), _ANY_MAP_SPEC, _OUTPUTS)
-    return Endpoint(answer, _ANY_MAP_SPEC, _twice(request))
+    return Endpoint(answer, _ANY_MAP_SPEC, _twice(request), limits=_limits)
 
 
 def on_fixed_map(network: LifelongNetwork, site: FixedMap) -> Endpoint:
@@ -65,7 +65,15 @@ def on_fixed_map(network: LifelongNetwork, site: FixedMap) -> Endpoint:
     answer = rows.row_by_row(
         functools.partial(_fixed_map, network, site), _FIXED_MAP_SPEC, _OUTPUTS
     )
-    return Endpoint(answer, _FIXED_MAP_SPEC, _twice(request))
+    limits = functools.partial(_limits, cells=site.height * site.width)
+    return Endpoint(answer, _FIXED_MAP_SPEC, _twice(request), limits=limits)
+
+
+def _limits(request: Tensors, cells: Tensor = None) -> Tensors:
+    if cells is None:
+        cells = rows.counts(request["height"], MAX_CELLS) * rows.counts(request["width"], MAX_CELLS)
+    robots = rows.counts(request["robot_count"], MAX_ROBOTS)
+    return rows.work_limit(2e-3 + 2e-5 * robots + 1e-8 * cells)
 
 
 def _twice(request: Arrays) -> Arrays:
