@@ -11,7 +11,12 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from helpers import start_python
+
+ITEM = {"weight": [0.1], "value": [1.0], "capacity": 2.0}
+"""A row for the knapsack example."""
 
 
 @dataclasses.dataclass
@@ -31,6 +36,13 @@ class Server:
                 return response.status, json.load(response)
         except urllib.error.HTTPError as error:
             return error.code, json.load(error)
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        with urllib.request.urlopen(f"{self.url}/monitoring/prometheus/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+        samples = (x for family in families for x in family.samples if x.name == name)
+        return sum(x.value for x in samples if labels.items() <= x.labels.items())
 
     def live_versions(self, name):
         with contextlib.suppress(OSError, KeyError):
@@ -53,7 +65,7 @@ def serving(*flags, ready=(), **popen):
     with tempfile.NamedTemporaryFile("w") as file:
         log, ports = Path(file.name), ["--rest_api_port=0", "--port=0"]
         process = start_python(
-            "-m", "zoo", "serve", *flags, *ports, stdout=file, stderr=file, **popen
+            "-m", "zoo", "serve", *ports, *flags, stdout=file, stderr=file, **popen
         )
 
         def announcement():

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import tensorflow as tf
+import yaml
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
@@ -107,6 +108,7 @@ def test_the_files_for_the_official_image_keep_their_owners_edits(knapsack_run, 
     assert listed() == {name: (f"/models/{name}", "tensorflow") for name in ("model", "packing")}
     assert "batching" not in (tmp_path / "compose.yaml").read_text()
     assert not (tmp_path / "batching.config").exists()
+    assert yaml.safe_load((tmp_path / "compose.yaml").read_text())["services"]["serving"]["restart"]
     for file in re.findall(r"=/models/(\S+)", (tmp_path / "compose.yaml").read_text()):
         assert (tmp_path / file).is_file()
 

@@ -26,7 +26,7 @@ from zoo.core.model import (
 from zoo.core.problem import Budget, Endpoint, Method, Methods, prepared
 from zoo.core.types import Arrays, Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
-from zoo.exporting import layout, publish
+from zoo.exporting import labels, layout, publish
 from zoo.files import figures, records, text
 
 if TYPE_CHECKING:
@@ -303,7 +303,11 @@ def load(name: PathLike | Model, *, server: str | None = None) -> Model | Served
         return ServedModel(server, name)
     if name in shipped:
         return Model(name, shipped[name])
-    exports = [Path(name), *reversed(layout.versions(Path(name)))]
+    exports = [
+        Path(name),
+        *filter(None, [labels.current(Path(name))]),
+        *layout.versions(Path(name))[::-1],
+    ]
     for folder in (
         Path(name, MODEL_FOLDER),
         Path(name),

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -30,6 +31,13 @@ def exports(tmp_path_factory):
     for name, model in every_model().items():
         zoo.export(model, folder / name)
     return folder
+
+
+@pytest.fixture(scope="session")
+def bare_python():
+    if not (python := os.environ.get("ZOO_SERVING_PYTHON")):
+        pytest.skip("needs ZOO_SERVING_PYTHON: a Python with TensorFlow 2.20 and Beam, and no zoo")
+    return python
 
 
 @pytest.fixture(scope="session", params=["built_in", "tensorflow_model_server"])

@@ -142,6 +142,20 @@ def test_rest_errors(server, path, content, status, message):
     assert message in reply["error"]
 
 
+def test_a_small_request_for_a_huge_padded_reply_is_refused(server):
+    row = {"height": 200, "width": 200, "grid": [[0] * 200] * 200, "robot_count": 1}
+    content = {"signature_name": "distances", "instances": [row | {"goals": [[0, 0]] * 500}]}
+    status, reply = server.call("pathfinding:predict", content)
+    assert (status, "mostly padding" in reply["error"]) == (400, True)
+
+
+def test_large_json_is_answered_like_small(server):
+    few, many = (server.call("uplift:predict", {"instances": [CUSTOMER] * n}) for n in (1, 9000))
+    assert many[1]["predictions"][-1] == pytest.approx(few[1]["predictions"][0], rel=1e-4)
+    status, reply = server.call("uplift:predict", {"instances": [CUSTOMER] * 9000 + [{}]})
+    assert (status, "element: 9000" in reply["error"]) == (400, True)
+
+
 def test_grpc_fills_typed_fields_and_filters_outputs(predict):
     response = predict("uplift", customers(3), output_filter=["gain_call"])
     assert (list(response.outputs), len(response.outputs["gain_call"].float_val)) == (

@@ -1,6 +1,5 @@
 """What every model's export promises. A new problem is covered as soon as its folder exists."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -11,8 +10,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 import zoo
+from zoo.exporting.cancellation import Cancellation
 from zoo.exporting.deployment import MAX_BATCH_ROWS
 from zoo.exporting.servable import Servable
+from zoo.exporting.statuses import ServingError
 
 pytestmark = pytest.mark.slow
 
@@ -103,10 +104,44 @@ def test_the_graph_itself_refuses_wrong_shapes_and_too_many_rows(servable, endpo
             unchecked(*request)
 
 
-def test_it_runs_under_the_tensorflow_of_tf_serving_without_zoo(servable, endpoints, tmp_path):
-    python = os.environ.get("ZOO_SERVING_PYTHON")
-    if not python:
-        pytest.skip("needs ZOO_SERVING_PYTHON: a Python that has TensorFlow 2.20 and no zoo")
+LARGE = {
+    **dict.fromkeys(("task_count", "pod_count", "containers"), 2_000),
+    **dict.fromkeys(("node_count", "robot_count"), 10_000),
+    "typical_count": 100,
+}
+
+
+def test_the_graph_itself_refuses_many_large_rows(servable, endpoints):
+    for signature, endpoint in endpoints.items():
+        if sizes := LARGE.keys() & endpoint.inputs.keys():
+            request = {key: rows[[0] * MAX_BATCH_ROWS] for key, rows in endpoint.example.items()}
+            request |= {key: np.full_like(request[key], LARGE[key]) for key in sizes}
+            with pytest.raises(ServingError, match="send them in several requests"):
+                servable.predict(signature, request)
+        else:
+            assert endpoint.limits is None
+
+
+def test_a_run_can_be_cancelled_until_its_loops_end(servable, endpoints):
+    """The op that ends the watch must still wait for them after the graph is optimised."""
+    declared, record = servable.signatures["serving_default"], tf.compat.v1.RunMetadata()
+    feed = {declared.inputs[key].name: x for key, x in endpoints["serving_default"].example.items()}
+    options = tf.compat.v1.RunOptions(output_partition_graphs=True, inter_op_thread_pool=-1)
+    with servable._watchdog.feed(Cancellation()) as slot:
+        servable._session.run(servable._fetches["serving_default"], feed | slot, options, record)
+    nodes = {node.name: node for node in record.partition_graphs[0].node}
+    waiting, before = [x for x in nodes if nodes[x].op == "QueueEnqueueV2"], set()
+    while waiting:
+        inputs = {name.lstrip("^").partition(":")[0] for name in nodes[waiting.pop()].input}
+        waiting += inputs - before
+        before |= inputs
+    if endpoints["serving_default"].limits:  # The others have no loops, and are quick.
+        assert any(nodes[name].op == "Exit" for name in before)
+
+
+def test_it_runs_under_the_tensorflow_of_tf_serving_without_zoo(
+    bare_python, servable, endpoints, tmp_path
+):
     arrays = {
         f"{signature}/{side}/{key}": tf.constant(rows).numpy().astype(bytes)
         if rows.dtype.kind == "O"
@@ -120,6 +155,6 @@ def test_it_runs_under_the_tensorflow_of_tf_serving_without_zoo(servable, endpoi
     }
     np.savez(tmp_path / "expected.npz", **arrays)
     script = Path(__file__).with_name("replay_export.py")
-    command = [python, "-I", script, servable.folder, tmp_path / "expected.npz"]
+    command = [bare_python, "-I", script, servable.folder, tmp_path / "expected.npz"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.stdout.startswith("2.20."), done.stderr

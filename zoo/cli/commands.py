@@ -1,6 +1,7 @@
 """The commands: each declares its flags and hands them to the Python API."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -14,9 +15,10 @@ from zoo.core.model import EVALUATION_FILE
 from zoo.core.problem import Budget, Problem
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.exporting import deployment, layout
+from zoo.exporting import deployment, labels, layout
 from zoo.files import atomic, datasets, figures
 from zoo.serving.listening import Listening
+from zoo.serving.settings import Settings
 
 _MODEL = "A shipped model's name (see `zoo list`), a run directory or an export directory."
 _INPUT = "A file, or a folder of them."
@@ -184,10 +186,27 @@ def _export_flags(line: CommandLine) -> None:
     line.define("export_dir", str, None, "The folder of versions; of model folders, for several.")
     line.define("force", bool, False, "Publish even if the signature changes.")
     line.define("input", list, [], _EXPORT_INPUT)
+    line.define("canary", bool, False, "Serve the new version beside the stable one, as a canary.")
+    line.define("promote", bool, False, "Without --model: make the canary the stable version.")
+    line.define("roll_back", bool, False, "Without --model: drop the canary, or undo --promote.")
+
+
+def _relabel(line: CommandLine, given: Json) -> int:
+    line.parse_options()
+    require(
+        not (given["model"] or given["canary"] or (given["promote"] and given["roll_back"])),
+        "Give --promote or --roll_back with nothing but the model's --export_dir.",
+    )
+    base = Path(line.parse_own("export_dir")["export_dir"])
+    require(layout.versions(base), f"{base} holds no versions. Name one model's export directory.")
+    (labels.promote if given["promote"] else labels.roll_back)(base)
+    return 0
 
 
 def _export(line: CommandLine) -> int:
-    given = line.parse_own("model", "export_dir")
+    if (given := line.parse_own())["promote"] or given["roll_back"]:
+        return _relabel(line, given)
+    line.parse_own("model", "export_dir")
     models, base = [zoo.load(name) for name in given["model"]], Path(given["export_dir"])
     options = line.parse_options(models[0].problem)
     require(
@@ -203,28 +222,48 @@ def _export(line: CommandLine) -> int:
     for folder in folders if several else []:
         layout.check_name(folder.name, "Rename its folder.")
     for model, folder in zip(models, folders, strict=True):
-        print(zoo.export(model, folder, force=given["force"], input=given["input"], **options))
+        publish = functools.partial(
+            zoo.export, model, folder, force=given["force"], input=given["input"], **options
+        )
+        version = labels.release_canary(folder, publish) if given["canary"] else publish()
+        labels.warn_if_not_live(version)
+        print(version)
     if several:
         deployment.write_deployment(base)
     return 0
 
 
 def _serve_flags(line: CommandLine) -> None:
-    line.define("model", list, [], f"[NAME=]MODEL. {_MODEL} Or a folder of export directories.")
+    line.define(
+        "model", list, [], f"[NAME=]MODEL. {_MODEL} Or a folder of exports, or a models.config."
+    )
     line.define("rest_api_port", int, 8501, "The port of the REST API; 0 for any free one.")
     line.define("port", int, 8500, "The port of the gRPC API; 0 for any free one.")
     line.define("host", str, "127.0.0.1", "The address to listen on; 0.0.0.0 for all.")
-    line.define("max_request_mib", int, 16, "Larger requests are refused.")
     line.define("built_in", bool, False, "Use zoo's server even if TF Serving is installed.")
+    for name, kind, meaning in (
+        ("max_request_mib", int, "Larger requests are refused."),
+        ("max_reply_mib", int, "A reply with larger tensors is refused."),
+        ("max_queue", int, "How many requests may wait for each model. Any more get 503."),
+        ("request_timeout", float, "The seconds from a request's arrival until it is cancelled."),
+        (
+            "access_log",
+            str,
+            "A file that gets a JSON line for each request; - for standard output.",
+        ),
+    ):
+        line.define(name, kind, getattr(Settings, name), meaning)
 
 
 def _serve(line: CommandLine) -> int:
     from zoo.cli.serve import serve
 
+    extra = line.take_rest()
     given = line.parse_own("model")
     line.parse_options()
+    listening = Listening(*map(given.pop, ("host", "rest_api_port", "port")))
     models, built_in = given.pop("model"), given.pop("built_in")
-    serve(models, Listening(**given), built_in)
+    serve(models, listening, Settings(**given), built_in, extra)
     return 0
 
 
@@ -275,7 +314,11 @@ COMMANDS = {
         _problems_in_question,
     ),
     "export": Command("Publish the next SavedModel version.", _export_flags, _export),
-    "serve": Command("Serve models over TF Serving's REST and gRPC APIs.", _serve_flags, _serve),
+    "serve": Command(
+        "Serve models over TF Serving's REST and gRPC APIs. Flags after -- go to TF Serving.",
+        _serve_flags,
+        _serve,
+    ),
     "extender": Command(
         "Advise a Kubernetes scheduler on where to put pods.",
         _extender_flags,

@@ -69,6 +69,12 @@ class CommandLine:
         define(name, default, meaning, flag_values=self._values, module_name=__name__)
         self._kinds[name] = kind
 
+    def take_rest(self) -> list[str]:
+        """Removes and returns the arguments after `--`, which are meant for another program."""
+        end = [*self._arguments, "--"].index("--")
+        self._arguments, rest = self._arguments[:end], self._arguments[end + 1 :]
+        return rest
+
     def parse_own(self, *required: str) -> dict[str, Any]:
         """The command's flags. Unknown ones wait for `parse_options`."""
         self._parse(known_only=True)

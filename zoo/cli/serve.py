@@ -3,25 +3,32 @@
 import logging
 import shutil
 import signal
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from zoo.core import registry
-from zoo.errors import ZooError, require
+from zoo.errors import require
 from zoo.exporting import deployment, layout
 from zoo.models import Model, export, load
+from zoo.serving import binary
 from zoo.serving.listening import Listening
+from zoo.serving.roster import Roster
+from zoo.serving.settings import Settings
 
 _log = logging.getLogger(__name__)
 
-_BINARY = "tensorflow_model_server"
 
-
-def serve(models: Sequence[str], listening: Listening, built_in: bool) -> None:
-    """Returns when the server has been stopped."""
+def serve(
+    models: Sequence[str],
+    listening: Listening,
+    settings: Settings,
+    built_in: bool,
+    extra: Sequence[str],
+) -> None:
+    """Returns when the server has been stopped. `extra` holds flags for TF Serving."""
     sources: dict[str, Path | Model] = {}
+    configs = [path for given in models if (path := _config_of(given))]
     for given in models:
         for name, source in _resolve(given):
             layout.check_name(name, "Write --model=NAME=MODEL.")
@@ -29,24 +36,54 @@ def serve(models: Sequence[str], listening: Listening, built_in: bool) -> None:
                 name not in sources, f"Two models are named '{name}'. Write --model=NAME=MODEL."
             )
             sources[name] = source
-    listening, binary = listening.checked(), None if built_in else shutil.which(_BINARY)
+    listening, program = listening.checked(), None if built_in else shutil.which(binary.NAME)
+    require(
+        program or not extra,
+        f"The flags after -- are for {binary.NAME}, but the built-in server would run.",
+    )
+    if program and (ignored := settings.changed_flags()):
+        _log.warning("%s ignores %s. Add --built_in to use them.", binary.NAME, ", ".join(ignored))
     with tempfile.TemporaryDirectory(prefix="zoo-serve-") as scratch:
         # Until a server takes it over, SIGTERM must clean up as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         bases = {
-            name: source if isinstance(source, Path) else export(source, Path(scratch, name)).parent
+            name: source
+            if isinstance(source, Path)
+            else export(source, Path(scratch, "exports", name)).parent
             for name, source in sources.items()
         }
-        if binary:
-            _run_binary(binary, bases, listening, Path(scratch, ".models.config"))
+        roster = Roster(bases, configs)
+        if program:
+            binary.run(program, roster, listening, extra, Path(scratch))
         else:
             from zoo.serving import built_in as server
 
-            server.run(bases, listening)
+            server.run(roster, listening, settings)
+
+
+def _config_of(given: str) -> Path | None:
+    """Returns the configuration that --model names, as a file or as the folder that holds it."""
+    path = Path(given).resolve()
+    if given in registry.shipped_models() or layout.versions(path) or (path / "run.json").exists():
+        return None
+    path = path if path.suffix == ".config" and path.is_file() else path / deployment.MODELS_FILE
+    return path if path.is_file() else None
+
+
+def _unlisted(config: Path) -> list[tuple[str, Path | Model]]:
+    listed = [x for x in deployment.local_models(config) if layout.versions(Path(x.base_path))]
+    taken, bases = {model.name for model in listed}, {Path(model.base_path) for model in listed}
+    folders = [config.parent / name for name in layout.models(config.parent) if name not in taken]
+    names = [folder.name for folder in folders if folder.resolve() not in bases]
+    if names:
+        _log.warning("%s does not list %s. They are served all the same.", config, ", ".join(names))
+    return [(name, config.parent / name) for name in names]
 
 
 def _resolve(given: str) -> list[tuple[str, Path | Model]]:
-    """By name, a folder of versions to watch, or a model to export first."""
+    """Returns, by name, the folders of versions to watch and the models to export first."""
+    if config := _config_of(given):
+        return [] if Path(given).is_file() else _unlisted(config)
     name, _, source = given.partition("=")
     if not source or Path(given).exists():
         name, source = "", given
@@ -62,33 +99,10 @@ def _resolve(given: str) -> list[tuple[str, Path | Model]]:
             f"{source} holds both versions and the models {', '.join(several)}. Move the numbered "
             "folders into a model's folder of their own.",
         )
-        for base in (folder / "export", folder):
+        for base in (folder / "export", Path(source).absolute()):
             if layout.versions(base):
                 return [(name or folder.name, base)]
         if several and not name:
             return [(each, folder / each) for each in several]
     model = load(source)
     return [(name or model.served_name, model)]
-
-
-def _run_binary(binary: str, bases: dict[str, Path], listening: Listening, config: Path) -> None:
-    config.write_text(deployment.models_config(bases), encoding="utf-8")
-    flags = {
-        "model_config_file": config,
-        "rest_api_port": listening.rest_api_port,
-        "port": listening.port,
-    }
-    _log.warning(
-        "%s listens on every interface, whatever --host says, and ignores --max_request_mib. "
-        "Add --built_in to avoid that.",
-        _BINARY,
-    )
-    _log.info("%s", listening.announcement(binary, bases))
-    with subprocess.Popen([binary, *(f"--{k}={value}" for k, value in flags.items())]) as process:
-        try:
-            status = process.wait()
-        except KeyboardInterrupt:
-            process.terminate()
-            return
-    if status:
-        raise ZooError(f"{_BINARY} ended with status {status}, for the reason that it gives above.")

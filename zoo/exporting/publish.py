@@ -13,7 +13,7 @@ from pathlib import Path
 from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE, TrainedModel
 from zoo.core.problem import Endpoint
 from zoo.errors import first_few, require
-from zoo.exporting import deployment, layout
+from zoo.exporting import deployment, labels, layout
 from zoo.exporting.layout import versions
 from zoo.exporting.requests import to_lists
 from zoo.files import atomic, records
@@ -41,10 +41,10 @@ def export(model: TrainedModel, base: Path, force: bool = False) -> Path:
         with atomic.naming_a_full_disk(base):
             _write(model, endpoints, scratch)
         verify.verify(scratch, endpoints)
-        if not force and (published := versions(base)):
-            old, new = map(verify.describe_signatures, (published[-1], scratch))
-            _check_compatible(old, new, published[-1])
-            _check_positions(model, published[-1])
+        if not force and (live := labels.current(base)):
+            old, new = map(verify.describe_signatures, (live, scratch))
+            _check_compatible(old, new, live)
+            _check_positions(model, live)
         return _publish(scratch, base)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -11,29 +11,48 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from zoo.core.problem import Endpoint
 from zoo.core.types import Arrays
+from zoo.exporting.cancellation import ON_THIS_THREAD, Cancellation, Watchdog
 from zoo.exporting.layout import DEFAULT_SIGNATURE, EXTRA_FOLDER, WARMUP_FILE
 from zoo.exporting.statuses import ServingError
-
-TIMEOUT_SECONDS = 30.0
-"""TF Serving's default timeout. A request that exceeds it is cancelled."""
 
 # Hide the loader's deprecation warning: its replacement does not run graphs as TF Serving does.
 tf.get_logger().addFilter(lambda record: "saved_model.loader_impl" not in record.getMessage())
 
 
 class Servable:
-    """A loaded SavedModel. It is thread-safe, and unloads when its last reference is dropped."""
+    """A loaded SavedModel. It is thread-safe, and unloads when its last reference is dropped.
 
-    def __init__(self, folder: Path):
+    Args:
+        folder: One version of an export.
+        workers: How many requests it runs at a time. Any others wait.
+    """
+
+    def __init__(self, folder: Path, workers: int = 2):
         self.folder = folder
         graph = tf.Graph()
         self._session = tf.compat.v1.Session(graph=graph)
         weakref.finalize(self, self._session.close)
         with graph.as_default():
             loaded = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
-        self.signatures: dict[str, meta_graph_pb2.SignatureDef] = dict(loaded.signature_def)
+            self.signatures: dict[str, meta_graph_pb2.SignatureDef] = dict(loaded.signature_def)
+            self._watchdog, self._fetches = Watchdog(self._session, workers), {}
+            for name, signature in self.signatures.items():
+                outputs = {
+                    key: graph.as_graph_element(x.name) for key, x in signature.outputs.items()
+                }
+                self._fetches[name] = outputs, self._watchdog.watching(list(outputs.values()))
+        self._watchdog.warm_up()
+        self.dtypes = {
+            name: {
+                key: np.dtype(tf.as_dtype(x.dtype).as_numpy_dtype) for key, x in each.inputs.items()
+            }
+            for name, each in self.signatures.items()
+        }
+        """The type of each input of each signature."""
 
-    def predict(self, name: str, request: Arrays, timeout: float = TIMEOUT_SECONDS) -> Arrays:
+    def predict(
+        self, name: str, request: Arrays, cancellation: Cancellation | None = None
+    ) -> Arrays:
         """Runs the signature `name` on a request. String outputs are returned as bytes."""
         signature = self.signatures[name]
         for key, tensor in signature.inputs.items():
@@ -42,17 +61,21 @@ class Servable:
                 found = list(np.shape(request[key]))
                 raise ServingError.invalid(f"Input {key} must have shape {declared}, not {found}")
         feed = {tensor.name: request[key] for key, tensor in signature.inputs.items()}
-        fetches = {key: tensor.name for key, tensor in signature.outputs.items()}
-        options = tf.compat.v1.RunOptions(timeout_in_ms=max(1, round(1000 * timeout)))
+        cancellation = cancellation or Cancellation()
         try:
-            return dict(self._session.run(fetches, feed, options))
+            with self._watchdog.feed(cancellation) as slot:
+                return dict(self._session.run(self._fetches[name], feed | slot, ON_THIS_THREAD)[0])
         except tf.errors.OpError as error:
+            cancellation.check()
             raise ServingError.from_tensorflow(error.error_code, error.message) from error
 
     def answer(
-        self, request: predict_pb2.PredictRequest, max_values: int, timeout: float = TIMEOUT_SECONDS
+        self,
+        request: predict_pb2.PredictRequest,
+        max_values: int,
+        cancellation: Cancellation | None = None,
     ) -> Arrays:
-        """Validates a gRPC request, runs it, and returns the outputs that it asks for."""
+        """Validates a gRPC request, runs it, and returns all outputs."""
         name = request.model_spec.signature_name or DEFAULT_SIGNATURE
         if name not in self.signatures:
             raise ServingError("FAILED_PRECONDITION", f'Serving signature key "{name}" not found.')
@@ -70,12 +93,11 @@ class Servable:
         if sum(map(_size, request.inputs.values())) > max_values:
             raise ServingError("RESOURCE_EXHAUSTED", "The request's tensors are too large")
         arrays = {key: _to_array(key, request.inputs[key], inputs[key].dtype) for key in inputs}
-        reply = self.predict(name, arrays, timeout)
-        return {key: reply[key] for key in request.output_filter or reply}
+        return self.predict(name, arrays, cancellation)
 
     def warm_up(self) -> int:
         """Replays the warm-up records, and returns their number."""
-        requests = list(_warmup_requests(self.folder / EXTRA_FOLDER / WARMUP_FILE))
+        requests = list(warmup_requests(self.folder))
         for request in requests:
             self.answer(request, max_values=2**31)
         return len(requests)
@@ -93,7 +115,8 @@ def write_warmup(endpoints: Mapping[str, Endpoint], path: Path) -> None:
             writer.write(log.SerializeToString())
 
 
-def _warmup_requests(path: Path) -> Iterator[predict_pb2.PredictRequest]:
+def warmup_requests(folder: Path) -> Iterator[predict_pb2.PredictRequest]:
+    path = folder / EXTRA_FOLDER / WARMUP_FILE
     for record in tf.data.TFRecordDataset(str(path)) if path.exists() else ():
         log = prediction_log_pb2.PredictionLog.FromString(record.numpy())
         if log.HasField("predict_log"):

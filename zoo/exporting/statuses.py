@@ -16,9 +16,13 @@ _MAX_CHARACTERS = 1024
 
 
 class ServingError(ZooError):
-    def __init__(self, code: str, message: str):
+    def __init__(self, code: str, message: str, http_status: int | None = None):
         super().__init__(message.encode(errors="replace").decode()[:_MAX_CHARACTERS])
-        self.code, self.http_status = code, _HTTP_STATUS.get(code, 500)
+        self.code, self.http_status = code, http_status or _HTTP_STATUS.get(code, 500)
+
+    def __reduce__(self) -> tuple[type["ServingError"], tuple[str, str, int]]:
+        """Lets the error travel back from another process."""
+        return type(self), (self.code, str(self), self.http_status)
 
     @classmethod
     def invalid(cls, message: str) -> "ServingError":

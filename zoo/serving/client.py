@@ -13,6 +13,7 @@ from zoo.core.model import RECORD_KEYS, Record
 from zoo.core.types import Arrays, Json
 from zoo.errors import UserError, ZooError, require
 from zoo.exporting import layout
+from zoo.exporting.labels import STABLE
 from zoo.exporting.requests import to_lists
 from zoo.files import records, text
 
@@ -23,7 +24,8 @@ _TIMEOUT_SECONDS = 120
 class Client:
     """Talks to one model on a server.
 
-    It keeps to the version that it first met, so that one answer never mixes two versions.
+    It uses the version with the label `stable`, or else the highest. It keeps to that version, so
+    that one answer never mixes two.
     """
 
     def __init__(self, server: str, name: str):
@@ -37,7 +39,13 @@ class Client:
         states = self._exchange("", None, "model_version_status")
         ready = [int(each["version"]) for each in states if each["state"] == "AVAILABLE"]
         require(bool(ready), f"{self.server} has no version of '{name}' ready. See its log.")
-        self._path += f"/versions/{max(ready)}"
+        try:
+            version = self._exchange(f"/labels/{STABLE}/metadata", None, "model_spec")["version"]
+        except UserError as error:
+            if "Unrecognized servable version label" not in str(error):
+                raise
+            version = max(ready)
+        self._path += f"/versions/{version}"
 
     def record(self) -> Record:
         """Returns the record that the export gives of itself."""

@@ -1,4 +1,4 @@
-"""The host, ports and request size limit of a server."""
+"""The host and the ports of a server."""
 
 import contextlib
 import dataclasses
@@ -13,17 +13,11 @@ class Listening:
     host: str
     rest_api_port: int
     port: int
-    max_request_mib: int
 
     def __post_init__(self) -> None:
         for flag in ("rest_api_port", "port"):
             _check(self.host, getattr(self, flag), flag)
         require(self.port == 0 or self.port != self.rest_api_port, "The two ports must differ.")
-        require(1 <= self.max_request_mib < 2048, "--max_request_mib must be from 1 to 2047.")
-
-    @property
-    def max_bytes(self) -> int:
-        return self.max_request_mib << 20
 
     def checked(self) -> "Listening":
         """Returns a copy with a free port for each 0. Raises `UserError` if a port is taken."""

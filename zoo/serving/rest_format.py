@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from zoo.core.types import Arrays, Json
+from zoo.exporting.layout import DEFAULT_SIGNATURE
 from zoo.exporting.requests import to_lists
 from zoo.exporting.statuses import ServingError
 
@@ -22,9 +23,28 @@ _PYTHON_TYPES: dict[str, set[type]] = {
 }
 
 
-def parse_body(body: bytes) -> Json:
+def read_request(
+    body: bytes | bytearray, signatures: Mapping[str, Mapping[str, np.dtype[Any]]]
+) -> tuple[str, Arrays, bool]:
+    """Returns the signature's name, its inputs, and whether the request has the row form."""
+    content = parse_body(body)
+    name = content.get("signature_name") or DEFAULT_SIGNATURE
+    if name not in signatures:
+        raise ServingError.invalid(f'Serving signature name: "{name}" not found in signature def')
+    if not signatures[name]:
+        raise ServingError.invalid(f"Failed to get input map for signature: {name}")
+    return name, read_inputs(content, signatures[name]), "instances" in content
+
+
+def write_reply(outputs: Arrays, as_rows: bool) -> str:
+    return json.dumps(write_outputs(outputs, as_rows))
+
+
+def parse_body(body: bytes | bytearray) -> Json:
+    """Like TF Serving, it allows any bytes in strings, and takes a repeated key's first value."""
     try:
-        content = json.loads(body.decode())
+        text = body.decode("utf-8-sig", "surrogateescape")
+        content = json.loads(text, object_pairs_hook=lambda pairs: dict(reversed(pairs)))
     except (ValueError, RecursionError) as error:
         raise ServingError.invalid(f"JSON Parse error: {error}") from None
     if not isinstance(content, dict):
@@ -129,9 +149,9 @@ def _to_array(name: str, nested: Any, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def _to_bytes(value: str | Json) -> bytes:
-    return (
-        value.encode() if isinstance(value, str) else base64.b64decode(value["b64"], validate=True)
-    )
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    return base64.b64decode(value["b64"] + "=" * (-len(value["b64"]) % 4), validate=True)
 
 
 def _shown(value: Any) -> str:
