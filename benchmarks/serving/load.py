@@ -1,19 +1,13 @@
-"""Latency, throughput and a soak test of `zoo serve`, over REST on loopback.
+"""Throughput and a soak test of `zoo serve`, over REST on loopback.
 
 python -m benchmarks.serving.load
 """
 
-import contextlib
-import http.client
 import json
-import re
 import shutil
-import subprocess
-import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,12 +15,12 @@ import numpy as np
 
 import zoo
 from benchmarks.data import offer_help
+from benchmarks.serving.clients import Server, as_body, connect, serving
 from zoo.problems.offloading import generate_graph
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.learning import requests as offloading
 from zoo.problems.placement.instances import empty_cluster
 from zoo.problems.placement.learning import requests as placement
-from zoo.serving.rest_format import to_lists
 
 CLIENTS, SOAK_SECONDS = 16, 60
 
@@ -60,52 +54,20 @@ def make_bodies(count: int, customer: dict[str, object]) -> dict[str, list[bytes
             for containers in rng.multinomial(100, [1 / 7] * 7, count)
         ],
     }
-    return {
-        name: [
-            json.dumps({"inputs": {k: to_lists(k, x) for k, x in r.items()}}).encode() for r in each
-        ]
-        for name, each in requests.items()
-    }
+    return {name: list(map(as_body, each)) for name, each in requests.items()}
 
 
-@contextlib.contextmanager
-def serving(folder: Path) -> Iterator[tuple[int, int]]:
-    """Yields the REST port and the process's id."""
-    flags = [f"--model={folder}", "--built_in", "--rest_api_port=0", "--port=0"]
-    command = [sys.executable, "-m", "zoo", "serve", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            ports = (re.search(r"REST at \S+:(\d+)", line) for line in process.stderr)
-            yield int(next(filter(None, ports))[1]), process.pid
-        finally:
-            process.terminate()
+def count_replies(port: int, name: str, bodies: list[bytes], seconds: float) -> int:
+    post, count, end = connect(port), 0, time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        assert post(name, bodies[count % len(bodies)])[0] == 200
+        count += 1
+    return count
 
 
-def connect(port: int) -> Callable[[str, bytes], tuple[int, bytes]]:
-    connection = http.client.HTTPConnection("127.0.0.1", port)
-
-    def post(name: str, body: bytes) -> tuple[int, bytes]:
-        connection.request("POST", f"/v1/models/{name}:predict", body)
-        response = connection.getresponse()
-        return response.status, response.read()
-
-    return post
-
-
-def latencies(port: int, name: str, bodies: list[bytes], seconds: float) -> list[float]:
-    post, found, end = connect(port), [], time.perf_counter() + seconds
-    while (started := time.perf_counter()) < end:
-        assert post(name, bodies[len(found) % len(bodies)])[0] == 200
-        found.append(time.perf_counter() - started)
-    return found
-
-
-def resident_megabytes(pid: int) -> int:
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) >> 10
-
-
-def soak(port: int, pid: int, folder: Path, bodies: dict[str, list[bytes]]) -> None:
+def soak(server: Server, folder: Path, bodies: dict[str, list[bytes]]) -> None:
     """Each reply must equal the one that its request got from the idle server."""
+    port = server.port
     post, stop = connect(port), threading.Event()
     cases = [(name, body, post(name, body)) for name, each in bodies.items() for body in each]
     # A trader has only two answers; the others would show a mix-up at once.
@@ -129,7 +91,7 @@ def soak(port: int, pid: int, folder: Path, bodies: dict[str, list[bytes]]) -> N
                         base / "1", base / "3", ignore=shutil.ignore_patterns("variables")
                     )
             time.sleep(5)
-            memory.append(resident_megabytes(pid))
+            memory.append(server.resident_megabytes())
         stop.set()
         asked, failed, mixed_up = sum(each.result() for each in clients)
     print(
@@ -154,19 +116,14 @@ def main() -> None:
         own = {"uplift": uplift, "trading": "testdata/runs/trading"}
         for name in bodies:
             zoo.export(own.get(name, name.replace("_", "/")), folder / name)
-        with serving(folder) as (port, pid), ThreadPoolExecutor(CLIENTS) as pool:
-            print(
-                f"model | median ms | 99th percentile ms | requests a second from {CLIENTS} clients"
-            )
+        with serving(folder) as server, ThreadPoolExecutor(CLIENTS) as pool:
+            print(f"model | requests a second from {CLIENTS} clients")
             for name, each in bodies.items():
-                median, slow = 1000 * np.percentile(latencies(port, name, each, 8), [50, 99])
-                started = time.perf_counter()
-                crowd = [pool.submit(latencies, port, name, each, 5) for _ in range(CLIENTS)]
-                rate = sum(len(client.result()) for client in crowd) / (
-                    time.perf_counter() - started
-                )
-                print(f"{name} | {median:.1f} | {slow:.1f} | {rate:.0f}", flush=True)
-            soak(port, pid, folder, bodies)
+                crowd = [
+                    pool.submit(count_replies, server.port, name, each, 5) for _ in range(CLIENTS)
+                ]
+                print(f"{name} | {sum(x.result() for x in crowd) / 5:.0f}", flush=True)
+            soak(server, folder, bodies)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,94 @@
+"""A request of one row for each signature whose work depends on the size of the problem."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import zoo
+from zoo.core.types import Arrays
+from zoo.problems.offloading import generate_graph
+from zoo.problems.offloading.generator import generate_app
+from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
+from zoo.problems.offloading.learning import requests as offloading
+from zoo.problems.packing import generator as pods
+from zoo.problems.packing import workload
+from zoo.problems.packing.learning import requests as packing
+from zoo.problems.pathfinding.instances import Grid, Scenario
+from zoo.problems.pathfinding.learning import requests as pathfinding
+from zoo.problems.pathfinding.learning.lifelong import requests as lifelong
+from zoo.problems.pathfinding.solvers.lifelong.guidance import GoalTables, Guidance
+from zoo.problems.placement.instances import empty_cluster
+from zoo.problems.placement.learning import requests as placement
+from zoo.problems.routing.generator import depot_mission, with_constraints
+from zoo.problems.routing.learning import requests as routing
+
+Requests = dict[str, tuple[str, Arrays]]
+"""By signature, what the row holds and the request."""
+
+
+def _offloading(scale: int, rng: np.random.Generator) -> Requests:
+    tasks, seed = 20 * scale, int(rng.integers(1000))
+    graph = Instance(generate_graph(tasks, seed=seed), Platform())
+    app = DataflowInstance(generate_app(tasks, seed=seed), Platform())
+    return {
+        name: (f"{tasks} tasks", offloading.make_request([instance]))
+        for name, instance in (("serving_default", graph), ("dataflow", app))
+    }
+
+
+def _placement(scale: int, rng: np.random.Generator) -> Requests:
+    apps, nodes = zoo.load("placement").record.arguments["apps"], 27 * scale
+    cluster = empty_cluster(
+        apps, 8, nodes, rng.multinomial(100 * scale, [1 / len(apps)] * len(apps))
+    )
+    size = f"{100 * scale} containers, {nodes} nodes"
+    return {"serving_default": (size, placement.make_request([cluster]))}
+
+
+def _packing(scale: int, rng: np.random.Generator) -> Requests:
+    count = 100 * scale
+    cluster = pods.named(pods.draw_episode(pods.random_population(rng), count, rng))
+    known = cluster, cluster.free, workload.of_all_pods(cluster)
+    batch = packing.make_request(*known, np.arange(count) % len(cluster.shape))
+    return {
+        "serving_default": (f"{count} pods, {count} nodes", batch),
+        "score": (f"{count} nodes", packing.make_request(*known, np.array(0))),
+    }
+
+
+def _routing(scale: int, rng: np.random.Generator) -> Requests:
+    plain = depot_mission(rng.random((50 * scale + 1, 2)), np.ones(5))
+    limited, size = with_constraints(plain, rng), f"{50 * scale} tasks, 5 vehicles"
+    return {
+        "serving_default": (f"{size}, 1 sample", routing.by_points([plain])),
+        "by_matrix": (f"{size}, 1 sample", routing.by_matrix([plain])),
+        "plan": (f"{size}, constraints, effort 20", routing.plan([limited], 20)),
+        "plan_by_matrix": (f"{size}, effort 20", routing.plan([plain], 20, as_matrix=True)),
+    }
+
+
+def _pathfinding(scale: int, rng: np.random.Generator) -> Requests:
+    robots, side = 32 * scale, round(32 * scale**0.5)
+    free = np.ones((side, side), bool)
+    free[2::3, 2::3] = False
+    starts, goals = (rng.choice(np.flatnonzero(free), robots, replace=False) for _ in range(2))
+    scenario, size = Scenario(free, starts, goals), f"{robots} robots, {side} x {side} cells"
+    model = zoo.load("pathfinding")
+    state_size = (
+        model.problem.load_task().endpoints(model.network)["step"].inputs["state"].shape[-1]
+    )
+    step = pathfinding.for_first_step([scenario], state_size)
+    tables, state = GoalTables(Guidance.none(Grid(free))), np.zeros((robots, lifelong.STATE_SIZE))
+    return {
+        "serving_default": (size, pathfinding.for_plan([scenario])),
+        "step": (size, step),
+        "distances": (size, pathfinding.for_distances([scenario])),
+        "guided_step": (size, lifelong.for_any_map(tables, starts, goals, state, 0)),
+    }
+
+
+MAKERS: dict[str, Callable[[int, np.random.Generator], Requests]] = {
+    maker.__name__[1:]: maker
+    for maker in (_offloading, _placement, _packing, _routing, _pathfinding)
+}
+"""By model, a function from a scale, which is 1 for a usual size, to its requests."""
