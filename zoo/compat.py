@@ -109,6 +109,7 @@ _NAMES = {
         name: f"problems.balancing.solution:{name}"
         for name in ("completion_times", "describe", "in_arrival_order")
     },
+    "problems.control.instances": {"Spaces": "problems.control.spaces:Spaces"},
     "problems.uplift.judge": {"UpliftJudge": "problems.uplift.judge.scoring:UpliftJudge"},
     "serving.client": {"ServedModel": "models:ServedModel"},
 }

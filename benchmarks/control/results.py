@@ -1,6 +1,8 @@
 """Mean returns over 100 fresh episodes in real Gymnasium.
 
-python -m benchmarks.control.results [shipped] [reinforce] [actor_critic] [ablation]
+python -m benchmarks.control.results [shipped] [reinforce] [actor_critic] [ablation] [lunar]
+
+LunarLander needs Box2D, which the `peers` extra installs.
 """
 
 import time
@@ -20,11 +22,23 @@ def show(label: str, model: zoo.Model) -> None:
     print(label, model.options({}).env, *scores, sep=" | ", flush=True)
 
 
+def show_lunar_lander() -> None:
+    """Three runs of the default recipe, cut to the million steps of the published result."""
+    for seed in range(3):
+        started, run_dir = time.monotonic(), Path("runs", "benchmarks", f"control-lunar-{seed}")
+        flags = {"env": "LunarLander-v3", "gin_param": "Stage.steps=156", "seed": seed}
+        model = zoo.train("control/default", run_dir=run_dir, **flags)
+        show(f"seed {seed}, {time.monotonic() - started:.0f} s", model)
+
+
 def main(names: list[str]) -> None:
     for name in names:
         if name == "shipped":
             for task in ("cartpole", "mountaincar", "acrobot", "pendulum"):
                 show(name, zoo.load(f"control/{task}"))
+            continue
+        if name == "lunar":
+            show_lunar_lander()
             continue
         started, run_dir = time.monotonic(), Path("runs", "benchmarks", f"control-{name}")
         if name == "ablation":
@@ -36,4 +50,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(chosen(["shipped", "reinforce", "actor_critic", "ablation"]))
+    main(chosen(["shipped", "reinforce", "actor_critic", "ablation", "lunar"]))

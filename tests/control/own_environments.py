@@ -40,10 +40,6 @@ class Dial(gymnasium.Env):
         return self.shown, reward, False, False, {}
 
 
-class Switches(Corridor):
-    action_space = spaces.MultiBinary(2)
-
-
 class Broken(Corridor):
     def step(self, action):
         return int("one")
@@ -52,7 +48,6 @@ class Broken(Corridor):
 gymnasium.register("Broken-v0", Broken)
 gymnasium.register("Corridor-v0", Corridor)
 gymnasium.register("Dial-v0", Dial, max_episode_steps=5)
-gymnasium.register("Switches-v0", Switches)
 
 
 class OldReset(Dial):
@@ -80,14 +75,114 @@ class Spaceless(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
 
-class Grid(Corridor):
-    action_space = spaces.MultiDiscrete([[3, 3], [2, 4]])
+class Talker(Corridor):
+    action_space = spaces.Text(5)
 
 
-class Masked(Corridor):
+class Unbounded(Dial):
+    observation_space = spaces.Box(0, 1, (1, 2), np.float64)
+
+
+class Stuck(Corridor):
+    def action_masks(self):
+        return [False, False, False]
+
+
+class ShortMask(Corridor):
     def reset(self, **arguments):
-        return super().reset(**arguments)[0], {"action_mask": np.array([0, 1, 1])}
+        return super().reset(**arguments)[0], {"action_mask": np.array([0, 1])}
 
 
-for kind in (OldReset, Unseeded, OldStep, Misshapen, Spaceless, Grid, Masked):
+class Shop(gymnasium.Env):
+    """Sells one of the four goods that are in stock. The dearest pays best."""
+
+    observation_space = spaces.Dict(
+        {
+            "prices": spaces.Box(0, 1, (4,)),
+            "shop keeper": spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary(2)]),
+            "shelf": spaces.MultiDiscrete([2, 3], start=[0, 5]),
+        }
+    )
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.restock(), {}
+
+    def restock(self):
+        self.prices, self.stock = (
+            self.np_random.random(4, np.float32),
+            self.np_random.random(4) < 0.5,
+        )
+        self.stock[self.np_random.integers(4)] = True
+        keeper = int(self.np_random.integers(1, 4)), np.int8([0, 1])
+        return {"prices": self.prices, "shop keeper": keeper, "shelf": np.array([1, 6])}
+
+    def action_masks(self):
+        return self.stock
+
+    def step(self, action):
+        assert self.stock[action]
+        reward = float(self.prices[action] - self.prices[self.stock].max())
+        return self.restock(), reward, False, False, {}
+
+
+class Grid(gymnasium.Env):
+    """Pays for each entry of the action that is as high as its mask allows."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.MultiDiscrete([[3, 3], [2, 4]])
+    best = np.array([[2, 1], [1, 2]])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, self.info()
+
+    def info(self):
+        rows = zip(self.action_space.nvec, self.best, strict=True)
+        mask = [
+            tuple(np.int8(np.arange(n) <= x) for n, x in zip(*row, strict=True)) for row in rows
+        ]
+        return {"action_mask": tuple(mask)}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert (action <= self.best).all()
+        return 0, float(np.sum(action == self.best)), False, False, self.info()
+
+
+class Switches(Grid):
+    action_space, best = spaces.MultiBinary(3), np.array([1, 0, 1])
+
+    def info(self):
+        return {"action_mask": np.int8([2, 0, 2])}
+
+
+class Valves(Grid):
+    """Has bounds that float32 cannot hold, and pays for pushing against them."""
+
+    action_space = spaces.Box(
+        np.full((2, 2), 0.7), np.array([[1.1, 0.7], [1.1, 4 / 3]]), dtype=float
+    )
+
+    def info(self):
+        return {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return 0, float(action[0, 0] - action[1, 0] + action[1, 1]), False, False, {}
+
+
+for kind in (
+    OldReset,
+    Unseeded,
+    OldStep,
+    Misshapen,
+    Spaceless,
+    Talker,
+    Unbounded,
+    Stuck,
+    ShortMask,
+):
     gymnasium.register(f"{kind.__name__}-v0", kind)
+for kind in (Shop, Grid, Switches, Valves):
+    gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=5)

@@ -5,10 +5,11 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image, ImageSequence
 
 import zoo
 from zoo.core.learning import Draw, Setup
-from zoo.problems.control import environments
+from zoo.problems.control.environments import checking
 from zoo.problems.control.instances import Options
 from zoo.problems.control.learning.data import ControlData
 from zoo.problems.control.learning.network import ControlPolicy
@@ -127,8 +128,6 @@ def test_mistakes(refuses, tmp_path):
     training = "train", "--gin_file=control/quick", f"--run_dir={tmp_path / 'run'}"
     assert "Did you mean: `CartPole`?" in refuses(*training, "--env=CartPol-v1")
     assert "No module named 'absent'" in refuses(*training, "--env=absent:Thing-v0")
-    assert "observes a Tuple space" in refuses(*training, "--env=Blackjack-v1")
-    assert "acts in MultiBinary(2)" in refuses(*training, "--env=own_environments:Switches-v0")
     assert "own_environments.py, line" in refuses(*training, "--env=own_environments:Broken-v0")
     assert "no path or .py" in refuses(*training, "--env=./mine.py:Thing-v0")
     given = f"--input={OBSERVATIONS}"
@@ -152,7 +151,9 @@ def test_a_table_without_a_header_loses_no_row(tmp_path):
         ("OldStep", "step must return (observation, reward, terminated, truncated, info)"),
         ("Misshapen", "the shape (1, 2), and its space (3,)"),
         ("Spaceless", "has no observation_space"),
-        ("Grid", "[2 4]]), and only Discrete"),
+        ("Talker", "acts in a Text space"),
+        ("Stuck", "the action mask allows no action"),
+        ("ShortMask", "must hold 3 values of 0 or 1"),
     ],
 )
 def test_a_faulty_environment_is_not_blamed_on_gin(refuses, tmp_path, name, cause):
@@ -162,8 +163,21 @@ def test_a_faulty_environment_is_not_blamed_on_gin(refuses, tmp_path, name, caus
     assert "gin" not in message
 
 
-def test_an_action_mask_is_warned_of(monkeypatch):
-    monkeypatch.setattr(environments, "warn_once", (warnings := []).append)
-    for name in ("Corridor", "Masked"):
-        environments.reset(environments.make(Options(f"own_environments:{name}-v0")), 0)
-    assert ["action mask is ignored" in each for each in warnings] == [True]
+def test_gymnasiums_checker_warns_of_an_environment_that_can_still_be_played(monkeypatch):
+    monkeypatch.setattr(checking, "warn_once", (warnings := []).append)
+    checking.check(Options("own_environments:Shop-v0"))
+    checking.check(Options("Taxi-v4"))
+    assert not warnings
+    checking.check(Options("own_environments:Unbounded-v0"))
+    assert "not within the observation space. The space is Box(0.0, 1.0, (1, 2)" in warnings[-1]
+
+
+def test_evaluate_films_the_first_episode(refuses, tmp_path):
+    film = tmp_path / "pole.gif"
+    zoo.evaluate("control/cartpole", instances=2, max_steps=30, film=film)
+    with Image.open(film) as frames:
+        # A frame that repeats the one before is stored as a longer duration.
+        assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(frames)) == 31 * 20
+        assert frames.n_frames > 5
+    assert "must end in .gif" in refuses("evaluate", "--model=control/cartpole", "--film=a.mp4")
+    assert "Only a control model" in refuses("evaluate", "--model=balancing", f"--film={film}")

@@ -93,12 +93,13 @@ def _evaluate_flags(line: CommandLine) -> None:
     line.define(
         "output", str, None, "Also write the report here: JSON, or .html where there is a page."
     )
+    line.define("film", str, None, "For control: save a .gif of the first model's first episode.")
     line.define("fail_if_worse", bool, False, "Exit with 1 if the first model loses to the second.")
     _budget_flags(line, time_limit=0.1)
 
 
 def _evaluate(line: CommandLine) -> int:
-    from zoo.evaluation.comparison import compare, make_judge
+    from zoo.evaluation.comparison import compare, make_judge, save_film
     from zoo.evaluation.report import print_report
 
     given = line.parse_own("model")
@@ -115,6 +116,8 @@ def _evaluate(line: CommandLine) -> int:
         judge.page or not wants_page,
         f"{models[0].problem.name} has no HTML report. Name a .json file.",
     )
+    if given["film"]:
+        save_film(models[0], judge, Path(given["film"]))
     report = compare(models, judge, budget)
     if judge.page and wants_page:
         atomic.write_text(Path(output), judge.page(report))

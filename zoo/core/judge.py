@@ -1,11 +1,13 @@
 """How a problem's answers become the numbers that the evaluator compares."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from zoo.core.types import Json
+from zoo.errors import UserError
 
 GENERATED = "generated"
 """The description of instances that the problem made up itself."""
@@ -45,6 +47,10 @@ class Judge:
     def proved(self, answers: Sequence[Json]) -> np.ndarray:
         """Returns which of the answers are proved to be optimal."""
         return np.array([answer.get("optimal") for answer in answers], bool)
+
+    def film(self, policy: Callable[..., Json], path: Path) -> None:
+        """Saves a GIF of the `policy` method at work on the first instance."""
+        raise UserError("Only a control model can be filmed by evaluate. Try solve with --plot.")
 
     def findings(self, report: Json) -> Json:
         """Returns further keys to add to the report.

@@ -174,6 +174,8 @@ class Source(abc.ABC):
 
     batch_size: int
     """The number of rows in each training step, summed over all replicas."""
+    environment_steps: int = 0
+    """How many steps a whole batch plays. If it is set, learning curves count these instead."""
 
     @abc.abstractmethod
     def fetch(self, draw: Draw) -> Nest:

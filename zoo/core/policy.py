@@ -1,8 +1,9 @@
 """The contract of a network that makes one decision after another."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from zoo.core import loops, noise
@@ -149,6 +150,26 @@ class MaskedCategorical:
 
     def as_categorical(self) -> Any:
         return noise.distributions().Categorical(logits=self.logits)
+
+
+class MultiCategorical(MaskedCategorical):
+    """Independent choices that make one action. The logits are `[..., choices, options]`."""
+
+    @classmethod
+    def of_joined(
+        cls, logits: Tensor, counts: Sequence[int], legal: Tensor = None
+    ) -> "MultiCategorical":
+        """Takes the options of all choices on one axis, and how many of them each choice has."""
+        options = np.arange(max(counts))
+        is_real = options < np.array(counts)[:, None]
+        places = np.where(is_real, np.cumsum([0, *counts[:-1]])[:, None] + options, 0)
+        return cls(tf.gather(MaskedCategorical(logits, legal).logits, places, axis=-1), is_real)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return tf.reduce_sum(super().log_prob(action), axis=-1)
+
+    def entropy(self) -> Tensor:
+        return tf.reduce_sum(super().entropy(), axis=-1)
 
 
 class PlackettLuce(MaskedCategorical):

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from zoo.core.problem import Budget, Method, prepared
 from zoo.core.types import Json, PathLike
 from zoo.errors import require, require_whole
 from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict
+from zoo.files import atomic
 from zoo.models import Model, load_stored
 
 _log = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ def evaluate(
     time_limit: float = 0.1,
     iterations: int | None = None,
     seed: int = 0,
+    film: PathLike | None = None,
     **options: Any,
 ) -> Json:
     """Compares models with the classical solvers on the same instances.
@@ -59,6 +62,7 @@ def evaluate(
         time_limit: The seconds that each search may take on one instance.
         iterations: A number of search rounds to use instead, which makes the report repeatable.
         seed: Decides the generated instances and everything else that is random.
+        film: For control, the path of a GIF in which the first model plays the first episode.
         **options: The problem's own flags. Those that are not given come from the first model.
 
     Returns:
@@ -71,7 +75,16 @@ def evaluate(
     """
     budget = Budget(time_limit, iterations, seed)
     models = [load_stored(each) for each in as_list(model)]
-    return compare(models, make_judge(models, input, instances, seed, options), budget)
+    judge = make_judge(models, input, instances, seed, options)
+    if film is not None:
+        save_film(models[0], judge, Path(film))
+    return compare(models, judge, budget)
+
+
+def save_film(model: Model, judge: Judge, path: Path) -> None:
+    require(path.suffix.lower() == ".gif", f"{path}: a film's name must end in .gif.")
+    atomic.check_writable(path)
+    judge.film(model.method("policy", judge.instances[0]), path)
 
 
 def make_judge(

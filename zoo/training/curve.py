@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 def draw_curve(history: Sequence[Json], stages: Sequence[BuiltStage], figure: "Figure") -> None:
+    from matplotlib.ticker import EngFormatter
+
     begun = stages[: history[-1]["stage"] + 1]
     figure.set_figwidth(max(figure.get_figwidth(), 4.5 * len(begun)))
     panels = figure.subplots(1, len(begun), squeeze=False)[0]
@@ -20,6 +22,9 @@ def draw_curve(history: Sequence[Json], stages: Sequence[BuiltStage], figure: "F
             [row[column] for row in rows]
             for column in ("step", "validation", "validation_q25", "validation_q75")
         )
+        if stage.environment_steps:
+            steps = [step * stage.environment_steps for step in steps]
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.plot(steps, mean, marker=".", label="mean")
         panel.fill_between(steps, low, high, alpha=0.2, label="middle half of the cases")
         best = (max if stage.validation.higher_is_better else min)(mean)
@@ -27,6 +32,8 @@ def draw_curve(history: Sequence[Json], stages: Sequence[BuiltStage], figure: "F
         for colour, (name, score) in enumerate(stage.validation.references.items(), start=1):
             panel.axhline(score, linestyle="--", color=f"C{colour}", label=f"{name}: {score:.4g}")
         panel.set(
-            title=stage.spec.name, xlabel="step", ylabel=f"validation: {stage.validation.metric}"
+            title=stage.spec.name,
+            xlabel="environment steps" if stage.environment_steps else "step",
+            ylabel=f"validation: {stage.validation.metric}",
         )
         panel.legend(fontsize="small")

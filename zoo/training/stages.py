@@ -114,7 +114,7 @@ class BuiltStage:
                 spec.precision,
                 model,
             )
-            self.learner = learner
+            self.learner, self.environment_steps = learner, self._source.environment_steps
             self._optimizer = spec.optimizer()
             self._update = spec.update(learner, self._optimizer)
             self.validation = (

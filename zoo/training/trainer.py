@@ -93,10 +93,12 @@ class Trainer:
         if improved:
             position.best_score, self._best = score, get_values(self._variables)
         low, high = np.percentile(scores, [25, 75]).tolist()
+        played = stage.environment_steps * position.step
         position.history.append(
             {
                 "stage": position.stage,
                 "step": position.step,
+                **({"environment_steps": played} if stage.environment_steps else {}),
                 "seconds": round(position.seconds, 2),
                 "validation": score,
                 "validation_q25": low,

@@ -1,15 +1,13 @@
 """The flags and inputs of the control problem: episodes to play, or observations to act on."""
 
 import dataclasses
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from zoo.core.file_options import TableOptions
 from zoo.core.options import option
-from zoo.core.types import Json
 from zoo.errors import require, require_whole
 
 MAX_ROWS = 1_000_000
@@ -37,33 +35,13 @@ class Options(TableOptions):
 
 
 @dataclasses.dataclass(frozen=True)
-class Spaces:
-    """An environment's observation and action spaces, in the form that a model stores."""
-
-    observation_shape: Sequence[int]
-    states: Sequence[int] | None
-    """The first value and the count of discrete observations, whose shape is [1]; else None."""
-    choices: Sequence[int] | None
-    """The first value and the count of discrete actions; None for continuous ones."""
-    low: Sequence[float | None] = ()
-    """The lower bounds of continuous actions. Here and in `high`, None means unbounded."""
-    high: Sequence[float | None] = ()
-
-    @classmethod
-    def of(cls, arguments: Json) -> "Spaces":
-        return cls(**arguments["spaces"])
-
-    @property
-    def observation_size(self) -> int:
-        return math.prod(self.observation_shape)
-
-
-@dataclasses.dataclass(frozen=True)
 class Episodes:
     """Episodes to play in Gymnasium itself, one per seed."""
 
     options: Options
     seeds: Sequence[int]
+    watch: Callable[[np.ndarray], bool] | None = None
+    """Is given each picture of the first episode, and returns whether to play on."""
 
     @classmethod
     def drawn(cls, options: Options, count: int, *stream: int) -> "Episodes":

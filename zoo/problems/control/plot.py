@@ -4,22 +4,33 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zoo.core.types import Json
+from zoo.core.types import Arrays, Json
 from zoo.files import figures
+from zoo.problems.control.spaces import MASK
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_LINES = 10
 
-def draw_actions(observations: np.ndarray, answer: Json, figure: "Figure") -> None:
+
+def draw_actions(instance: np.ndarray | Arrays, answer: Json, figure: "Figure") -> None:
+    inputs = {"entry": instance} if isinstance(instance, np.ndarray) else instance
+    columns = {
+        f"{name} {index}" if rows[0].size > 1 else name: column
+        for name, rows in inputs.items()
+        if name != MASK or len(inputs) == 1
+        for index, column in enumerate(rows.reshape(len(rows), -1).T[:_MOST_LINES])
+    }
+    observations = np.column_stack(list(columns.values()))[:, :_MOST_LINES]
     seen, done = figure.subplots(2, 1, sharex=True)
-    lines = seen.plot(observations.reshape(len(observations), -1)[:, :10], marker=".")
-    names = [f"entry {index}" for index in range(len(lines))]
-    seen.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1))
-    done.plot(answer["actions"], marker=".", drawstyle="steps-mid")
+    lines = seen.plot(observations, marker=".")
+    seen.legend(lines, list(columns)[:_MOST_LINES], loc="upper left", bbox_to_anchor=(1, 1))
+    actions = np.reshape(answer["actions"], (len(observations), -1))
+    done.plot(actions[:, :_MOST_LINES], marker=".", drawstyle="steps-mid")
     seen.set(ylabel="observation")
     figures.use_whole_ticks(done.xaxis)
-    if np.asarray(answer["actions"]).dtype.kind == "i":
+    if actions.dtype.kind == "i":
         figures.use_whole_ticks(done.yaxis)
     done.set(xlabel="row", ylabel="action")
     figures.set_title(figure, answer, f"actions for {len(observations):,} observations")

@@ -10,15 +10,16 @@ from zoo.core.formats import JsonLines
 from zoo.core.judge import GENERATED, Judge
 from zoo.core.model import ModelInfo, TrainedModel
 from zoo.core.problem import Method, Methods, Predict, Problem
-from zoo.core.types import Json
+from zoo.core.types import Arrays, Json
 from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.control import solvers
-from zoo.problems.control.instances import Episodes, Options, Spaces
+from zoo.problems.control.instances import Episodes, Options
 from zoo.problems.control.judge import EpisodeJudge
 from zoo.problems.control.learning import requests
 from zoo.problems.control.plot import draw_actions
-from zoo.problems.control.readers import files
+from zoo.problems.control.readers import files, named
+from zoo.problems.control.spaces import Spaces
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,15 +36,17 @@ class Control(Problem):
     metric, higher_is_better = "return", True
     positional = ("spaces",)
 
-    def read(self, path: Path, options: Options) -> np.ndarray:
+    def read(self, path: Path, options: Options) -> np.ndarray | named.Columns:
         return files.read_observations(options.open_table(path, may_lack_header=True), options.env)
 
-    def parse(self, content: Any, options: Options) -> np.ndarray:
+    def parse(self, content: Any, options: Options) -> np.ndarray | named.Columns:
+        if (nested := named.parse_nested(content)) is not None:
+            return nested
         if hasattr(content, "items") or hasattr(content, "schema"):
             return files.read_observations(options.table_from(content), options.env)
         return files.parse_observations(content)
 
-    def bind(self, instance: np.ndarray, model: ModelInfo) -> np.ndarray:
+    def bind(self, instance: np.ndarray | named.Columns, model: ModelInfo) -> np.ndarray | Arrays:
         return files.shaped(instance, Spaces.of(model.record.arguments))
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Episodes]:
@@ -53,7 +56,7 @@ class Control(Problem):
         return {"random": lambda: solvers.at_random(Spaces.of(model.record.arguments))}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(predict)
+        return requests.by_export(predict, Spaces.of(arguments))
 
     def judge(
         self,
@@ -72,5 +75,5 @@ class Control(Problem):
             )
         return EpisodeJudge(self.metric, instances, f"{options.env} in Gymnasium")
 
-    def plot(self, instance: np.ndarray, answer: Json, figure: "Figure") -> None:
+    def plot(self, instance: np.ndarray | Arrays, answer: Json, figure: "Figure") -> None:
         draw_actions(instance, answer, figure)

@@ -1,5 +1,6 @@
 """Training data for control: a TensorFlow version of the task if there is one, else Gymnasium."""
 
+import dataclasses
 import logging
 
 import gin
@@ -11,10 +12,12 @@ from zoo.core.problem import Budget
 from zoo.core.simulator import Simulator
 from zoo.errors import require, require_counts
 from zoo.problems.control import environments
-from zoo.problems.control.instances import Episodes, Options, Spaces
+from zoo.problems.control.environments.checking import check
+from zoo.problems.control.instances import Episodes, Options
 from zoo.problems.control.learning import export, requests
 from zoo.problems.control.learning.network import ControlPolicy
 from zoo.problems.control.learning.simulator import TASKS, ControlSimulator
+from zoo.problems.control.spaces import MASK, Spaces
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +38,7 @@ class ControlData(TrainingData):
         anywhere_share: In the TensorFlow version, the fraction of episodes that start from a random
             state, which helps the policy find distant goals.
         validation_episodes: The number of validation episodes, always played in Gymnasium itself.
+        action_masks: Whether to honour the environment's action mask, if it gives one.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class ControlData(TrainingData):
         simulate: bool = True,
         anywhere_share: float = 0.5,
         validation_episodes: int = 64,
+        action_masks: bool = False,
     ):
         require(not setup.instances, "Control learns by playing. Give --env, and no --input.")
         require_counts("ControlData", steps=steps, validation_episodes=validation_episodes)
@@ -53,17 +58,34 @@ class ControlData(TrainingData):
         self._held_out = Episodes.drawn(self.options, validation_episodes, _VALIDATION_STREAM)
         with environments.make(self.options) as env:
             spaces = environments.spaces_of(env, self.options.env)
-            self._wandered, rewards = environments.wander(env, _WANDERING_STEPS)
+            may_mask = action_masks and bool(spaces.action_ranges)
+            rows, rewards = environments.wander(env, _WANDERING_STEPS, may_mask)
+            is_masked = may_mask and env.has_given_mask
+        self._wandered, masks = np.split(rows.reshape(len(rows), -1), [spaces.observation_size], 1)
+        require(
+            not is_masked or masks.sum(axis=1).max() > len(spaces.action_ranges),
+            f"The action mask of {self.options.env} never leaves a choice. For MultiBinary, give "
+            "two values for each switch: whether it may be off, and whether it may be on.",
+        )
         require(
             bool(np.isfinite(self._wandered).all() and np.isfinite(rewards).all()),
             f"{self.options.env} gives observations or rewards that are not finite.",
         )
         require(
-            setup.start is None or Spaces.of(setup.start.record.arguments) == spaces,
+            setup.start is None
+            or dataclasses.replace(Spaces.of(setup.start.record.arguments), is_masked=None)
+            == spaces,
             f"--init is for an environment with other spaces than {self.options.env}.",
         )
         self.reward_scale = _STEPS_PER_UNIT * float(np.sqrt(np.mean(rewards**2))) or 1.0
-        self.model_arguments = {"spaces": vars(spaces)}
+        spaces = dataclasses.replace(spaces, is_masked=is_masked or None)
+        require(
+            not is_masked
+            or all(x.size == spaces.mask_size for x in spaces.inputs if x.name == MASK),
+            f"The observation's {MASK} must hold {spaces.mask_size} values, one for each choice.",
+        )
+        self.model_arguments = {"spaces": spaces.as_json()}
+        check(self.options)
         _log.info(
             "%s is played in %s.", self.options.env, "TensorFlow" if self.task else "Gymnasium"
         )
@@ -81,5 +103,5 @@ class ControlData(TrainingData):
         return draw.row_keys() / 2.0**64 < self._anywhere_share
 
     def validation(self, model: ControlPolicy) -> Validation:
-        play = requests.by_export(export.make_endpoint(model).predict)
+        play = requests.by_export(export.make_endpoint(model).predict, model.spaces)
         return Validation("return", lambda: play(self._held_out, Budget())["returns"], True)

@@ -29,7 +29,9 @@ def play(
     A leave-one-out baseline compares the copies within a group.
     """
     require_counts("play", batch_size=batch_size, rollouts=rollouts)
-    return (Rollouts if data.task else GymnasiumRollouts)(model, data, batch_size, rollouts)
+    source = (Rollouts if data.task else GymnasiumRollouts)(model, data, batch_size, rollouts)
+    source.environment_steps = batch_size * rollouts * data.steps
+    return source
 
 
 @dataclasses.dataclass
@@ -37,17 +39,20 @@ class _Copy:
     """One environment, with the seed and the actions needed to replay its current episode."""
 
     env: environments.Env
+    masked: bool
     seed: int = 0
     actions: list[Any] = dataclasses.field(default_factory=list)
     observation: Any = None
 
     def begin(self, seed: int) -> None:
         self.seed, self.actions = seed, []
-        self.observation = environments.reset(self.env, seed).ravel()
+        self.observation = environments.reset(self.env, seed, self.masked).ravel()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool]:
         self.actions.append(action)
-        observation, reward, terminated, truncated = environments.step(self.env, action)
+        observation, reward, terminated, truncated = environments.step(
+            self.env, action, self.masked
+        )
         self.observation = observation.ravel()
         return self.observation, reward, terminated, truncated
 
@@ -63,7 +68,7 @@ class GymnasiumRollouts(Source):
         self._copies: dict[int, _Copy] = {}
         self._saved: dict[str, np.ndarray] = {}
         specs = (
-            tf.TensorSpec([None, model.spaces.observation_size]),
+            tf.TensorSpec([None, model.spaces.observation_size + model.spaces.mask_size]),
             tf.TensorSpec([None], tf.uint64),
         )
         self._act = tf.function(self._sample, autograph=False).get_concrete_function(*specs)
@@ -120,7 +125,8 @@ class GymnasiumRollouts(Source):
     def _open(self, number: int, rng: np.random.Generator) -> None:
         """Creates a copy and replays its saved episode, lazily since some are other workers'."""
         name = next((name for name in self._saved if name.startswith(f"{number}_")), None)
-        copy = self._copies[number] = _Copy(environments.make(self.data.options))
+        masked = bool(self.policy.spaces.is_masked)
+        copy = self._copies[number] = _Copy(environments.make(self.data.options), masked)
         copy.begin(int(rng.integers(SEEDS) if name is None else name.partition("_")[2]))
         for action in () if name is None else self._saved[name]:
             copy.step(action)

@@ -27,8 +27,7 @@ def in_observation_order(names: Sequence[str], env: str, source: str) -> Sequenc
     """Orders columns by their numbers or the environment's entry names, and warns if it cannot."""
     if len(names) == 1 or all(map(is_nameless, names)):
         return names
-    keys = [re.sub(r"[\W_]", "", name).lower() for name in names]
-    entries = _ENTRIES.get(re.sub(r"(Continuous)?-v\d+$", "", env), ())
+    keys, entries = list(map(key_of, names)), _entries(env)
     if entries and len(entries) != len(names):
         return names  # The model will refuse these, with a better message.
     order = _by_number(keys) or _by_entry(keys, entries)
@@ -39,6 +38,18 @@ def in_observation_order(names: Sequence[str], env: str, source: str) -> Sequenc
             "columns (obs_0, obs_1 and so on) to silence this warning."
         )
     return [names[index] for index in order or range(len(names))]
+
+
+def key_of(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def has_known_entries(env: str) -> bool:
+    return bool(_entries(env))
+
+
+def _entries(env: str) -> Sequence[str]:
+    return _ENTRIES.get(re.sub(r"(Continuous)?-v\d+$", "", env), ())
 
 
 def _by_number(keys: Sequence[str]) -> list[int] | None:

@@ -4,15 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.types import Arrays
 from zoo.errors import UserError, require, warn_once
 from zoo.files import tables
 from zoo.files.tables import headers
 from zoo.files.tables.cells import Cells
-from zoo.problems.control.instances import MAX_ROWS, Spaces
-from zoo.problems.control.readers.columns import in_observation_order
+from zoo.problems.control.instances import MAX_ROWS
+from zoo.problems.control.readers.columns import has_known_entries
+from zoo.problems.control.readers.named import Columns
+from zoo.problems.control.spaces import MASK, Spaces
 
 
-def read_observations(table: tables.Table, env: str) -> np.ndarray:
+def read_observations(table: tables.Table, env: str) -> np.ndarray | Columns:
     """Reads one observation per row, with one entry per column."""
     cells = tables.read_whole([table], max_rows=MAX_ROWS)
     require(len(cells) > 0, "the table has no rows.")
@@ -28,7 +31,8 @@ def read_observations(table: tables.Table, env: str) -> np.ndarray:
                 f"{table.name}: the first row, {', '.join(names[:8])}, is taken for the header. "
                 "If it is an observation, add a header row."
             )
-    return np.column_stack([values[name] for name in in_observation_order(names, env, table.name)])
+    columns = Columns(values, table.name, env)
+    return columns.in_order() if has_known_entries(env) else columns
 
 
 def _value_columns(cells: Cells) -> list[str]:
@@ -50,11 +54,26 @@ def parse_observations(content: Any) -> np.ndarray:
     return observations
 
 
-def shaped(observations: np.ndarray, spaces: Spaces) -> np.ndarray:
-    size = observations[0].size
+def shaped(observations: np.ndarray | Columns, spaces: Spaces) -> np.ndarray | Arrays:
+    """Returns plain observations in their shape, or else the export's named inputs."""
+    mask = None
+    if isinstance(observations, Columns):
+        observations, mask = observations.for_spaces(spaces)
+    parts = spaces.observed
+    size, sizes = observations[0].size, [part.size for part in parts]
     require(
-        size == spaces.observation_size,
-        f"each row has {size} values, and the model's observations have {spaces.observation_size}. "
+        size == sum(sizes),
+        f"each row has {size} values, and the model's observations have {sum(sizes)}. "
         "Give one observation a row, and no other column.",
     )
-    return observations.astype(np.float32).reshape(-1, *spaces.observation_shape)
+    pieces = np.split(observations.astype(np.float32).reshape(-1, size), np.cumsum(sizes)[:-1], 1)
+    request = {part.name: x.reshape(-1, *part.shape) for part, x in zip(parts, pieces, strict=True)}
+    if spaces.is_masked and MASK not in request:
+        if mask is None:
+            warn_once(
+                f"No {MASK} is given, so every action counts as legal. In a table, add the columns "
+                f"{MASK}_0 to {MASK}_{spaces.mask_size - 1}."
+            )
+            mask = np.ones((len(observations), spaces.mask_size))
+        request[MASK] = mask.astype(np.float32)
+    return request if spaces.parts or spaces.is_masked else request[parts[0].name]
