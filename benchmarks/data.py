@@ -1,10 +1,16 @@
 """What all benchmarks share."""
 
+import json
 import os
 import resource
 import sys
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+
+from filelock import FileLock
+
+from zoo.cli.headlines import FIGURES_FILE
 
 ONE_THREAD = dict.fromkeys(
     ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1"
@@ -31,6 +37,15 @@ def public_data() -> Path:
     if "ZOO_DATA" not in os.environ:
         raise SystemExit("Set ZOO_DATA to the folder of public data; see docs/public-data.md.")
     return Path(os.environ["ZOO_DATA"])
+
+
+def record(headline: str, **figures: float) -> None:
+    """Stores figures for an entry of zoo/problems/headlines.toml. A test holds the docs to them."""
+    with FileLock(Path(tempfile.gettempdir(), "zoo-figures.lock")):
+        stored = json.loads(FIGURES_FILE.read_text())
+        rounded = {name: float(f"{value:.5g}") for name, value in figures.items()}
+        stored[headline] = stored.get(headline, {}) | rounded
+        FIGURES_FILE.write_text(json.dumps(stored, indent=2, sort_keys=True) + "\n")
 
 
 def peak_gigabytes() -> float:

@@ -1,6 +1,6 @@
 """Mean and 99th-percentile completion times on the public test episodes and the Azure trace.
 
-python -m benchmarks.balancing.results [rules] [shipped] [noise] [azure] [tail] [ablation] [SETTING]
+python -m benchmarks.balancing.results [rules] [shipped] [azure] [tail] [ablation] [SETTING]
 """
 
 import time
@@ -12,7 +12,6 @@ from benchmarks.balancing.public import AZURE, times_under, traces_of, trained
 from benchmarks.data import chosen, public_data
 from zoo.evaluation.report import interval, print_report
 from zoo.evaluation.statistics import estimate
-from zoo.problems.balancing.generator import with_noise
 from zoo.problems.balancing.instances import SETTINGS
 from zoo.problems.balancing.solvers.rules import RULES
 
@@ -31,23 +30,10 @@ def show(label: str, method: str | zoo.Model, *settings: str) -> None:
     print(label, *cells, sep=" | ", flush=True)
 
 
-def show_noise() -> None:
-    for setting in ("ten_uniform", "ten_pareto"):
-        for noise in (0, 0.25, 0.5, 1):
-            rng = np.random.default_rng(0)
-            traces = [with_noise(trace, noise, rng) for trace in traces_of(setting)]
-            methods = {
-                "policy": zoo.load("balancing"),
-                **{r: r for r in ("lwl", "ect", "jsq", "sed")},
-            }
-            means = {n: round(times_under(m, setting, traces).mean()) for n, m in methods.items()}
-            print(setting, f"noise {noise}", means, flush=True)
-
-
 def show_azure() -> None:
     """Both models are judged on the last 30% of the trace, which training leaves out."""
     file = public_data() / "balancing" / "azure_llm_conv.csv"
-    own = trained("azure", "default", "Stage.steps=400", input=file, **AZURE)
+    own = trained("azure", "reinforce", "Stage.steps=400", input=file, **AZURE)
     (whole,) = traces_of("ten_x4", file.name)
     later = whole.part(round(0.7 * len(whole)), len(whole))
     print_report(
@@ -67,13 +53,15 @@ def main(names: list[str]) -> None:
             show("trained for it", trained(name, "long", setting=name, rules="published"), name)
         elif name in VARIANTS:
             flags = {"setting": "ten_uniform", "rules": "published"}
-            variant = trained(name, "default", "Stage.steps=300", VARIANTS[name], **flags)
+            variant = trained(name, "reinforce", "Stage.steps=300", VARIANTS[name], **flags)
             show(name, variant, "ten_uniform")
-            show("without", trained("short", "default", "Stage.steps=300", **flags), "ten_uniform")
+            show(
+                "without", trained("short", "reinforce", "Stage.steps=300", **flags), "ten_uniform"
+            )
         else:
-            {"noise": show_noise, "azure": show_azure}[name]()
+            show_azure()
         print(f"({name} took {time.monotonic() - started:.0f} s)")
 
 
 if __name__ == "__main__":
-    main(chosen(["rules", "shipped", "noise", "azure", *VARIANTS, *SETTINGS]))
+    main(chosen(["rules", "shipped", "azure", *VARIANTS, *SETTINGS]))

@@ -81,6 +81,8 @@ def main() -> None:
         proved = sum(answer["optimal"] for answer in answers)
         slowest = 1e3 * np.array(seconds)[is_50].max()
         print(label, *(f"{mean:.2f}" for mean in means), proved, f"{slowest:.0f}", sep=" | ")
+        if flags.model == "offloading":
+            data.record("offloading", **{label: means[-1]})
 
     ratios, times = [], []
     for seed in range(5):

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import zoo
-from benchmarks.data import chosen, peak_gigabytes
+from benchmarks.data import chosen, peak_gigabytes, record
 from benchmarks.packing import trace
 from zoo.core.problem import Budget, Method
 from zoo.evaluation.report import interval
@@ -56,15 +56,17 @@ def compare(label: str, methods: Mapping[str, Method], instances: Iterable[Insta
     return scores.mean().rename(label)
 
 
-def show(rows: Iterable[pd.Series]) -> None:
+def show(rows: Iterable[pd.Series]) -> pd.Series:
     table = pd.DataFrame(rows)
     table.loc["mean"] = table.mean()
     print(table.round(2).to_string(), flush=True)
+    return table.loc["mean"]
 
 
 def shipped(model: zoo.Model) -> None:
     methods, lists = with_rules(model), {name: trace.read_pods(name) for name in trace.LISTS}
-    show(compare(name, methods, draws(model, pods, pods)) for name, pods in lists.items())
+    means = show(compare(name, methods, draws(model, pods, pods)) for name, pods in lists.items())
+    record("packing", **means)
     print("Without --workload:")
     show(compare(name, methods, draws(model, pods, None)) for name, pods in lists.items())
 

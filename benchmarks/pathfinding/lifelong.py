@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import zoo
-from benchmarks.data import chosen, peak_gigabytes, public_data
+from benchmarks.data import chosen, peak_gigabytes, public_data, record
 from benchmarks.pathfinding.dynamic_guidance import DynamicTables
 from benchmarks.serving.load import serving
 from zoo.core.problem import Budget, Method
@@ -68,7 +68,8 @@ def results(model: zoo.Model, folder: Path) -> None:
         scores.append({name: answer["throughput"] for name, answer in answers.items()})
         waits.append({name: answer["longest_wait"] for name, answer in answers.items()})
     pairs = ("policy", "guided"), ("policy", "untrained"), ("policy", "lns"), ("lns", "guided")
-    show(pd.DataFrame(scores, CASES), *pairs)
+    show(table := pd.DataFrame(scores, CASES), *pairs)
+    record("lifelong", **(100 * (table.div(table["guided"], axis=0) - 1)).mean())
     print("Longest wait:", pd.DataFrame(waits, CASES).groupby(level=0).max(), sep="\n")
 
 

@@ -10,6 +10,7 @@ from collections import Counter
 import numpy as np
 
 import zoo
+from benchmarks.data import record
 from benchmarks.pathfinding.public import cases
 from zoo.core.problem import Budget
 from zoo.evaluation.report import interval
@@ -41,6 +42,8 @@ def main() -> None:
             starts[answer.get("start")] += 1
         results[name] = np.array(ratios)
         show(name, results[name])
+        if given.model == "pathfinding":
+            record("pathfinding", **{name: 100 * (np.nanmean(results[name]) - 1)})
         print(
             f"  {np.mean(seconds):.2f} s, at most {max(seconds):.2f}; started from {dict(starts)}"
         )

@@ -1,12 +1,12 @@
 """Training on profiles that list only some mixes: the throughput model's error, and the policy.
 
-python -m benchmarks.placement.profiles [7apps] [9apps] [30apps]
+python -m benchmarks.placement.profiles [shipped] [7apps] [9apps] [30apps]
 """
 
 import time
 
 import zoo
-from benchmarks.data import chosen
+from benchmarks.data import chosen, record
 from benchmarks.placement.public import trained
 from zoo.evaluation.report import print_report
 from zoo.problems.placement import generate_profile
@@ -15,15 +15,20 @@ from zoo.problems.placement import generate_profile
 def main(names: list[str]) -> None:
     for name in names:
         started = time.monotonic()
-        if name == "30apps":
+        if name == "shipped":
+            model = zoo.load("placement")
+        elif name == "30apps":
             profile = generate_profile(apps=30, rows=4000, seed=1)
             run_dir = "runs/benchmarks/placement-30apps"
             model = zoo.train("placement/default", input=profile, run_dir=run_dir)
         else:
             model = trained(name, "default" if name == "7apps" else "quick", f"profile_{name}.csv")
         print(f"\n{name}: trained in {time.monotonic() - started:.0f} s")
-        print_report(zoo.evaluate(model, instances=40, seed=1, time_limit=1))
+        print_report(report := zoo.evaluate(model, instances=40, seed=1, time_limit=1))
+        if name == "shipped":
+            gaps = {row["method"]: row["gap_percent"]["mean"] for row in report["rows"]}
+            record("placement", **{key: gaps[key] for key in ("policy", "greedy", "exact")})
 
 
 if __name__ == "__main__":
-    main(chosen(["7apps", "9apps", "30apps"]))
+    main(chosen(["shipped", "7apps", "9apps", "30apps"]))

@@ -11,6 +11,7 @@ import time
 import numpy as np
 
 import zoo
+from benchmarks.data import record
 from benchmarks.routing.public import SETS
 from zoo.core.problem import Budget, Method, prepared
 from zoo.evaluation.statistics import estimate
@@ -63,6 +64,8 @@ def main() -> None:
                 f"{np.mean(seconds):.3f} s, at most {max(seconds):.2f}",
                 flush=True,
             )
+            if (given.model, set_name) == ("routing", "mTSPLib"):
+                record("routing", **{name: found["mean"]})
 
 
 if __name__ == "__main__":

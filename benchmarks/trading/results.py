@@ -8,7 +8,7 @@ import dataclasses
 import numpy as np
 
 import zoo
-from benchmarks.data import offer_help, public_data
+from benchmarks.data import offer_help, public_data, record
 from zoo.evaluation.report import print_report
 from zoo.problems.trading import solution, solvers
 
@@ -23,8 +23,11 @@ def main() -> None:
     ]
     print_report(zoo.evaluate(models, input=file))
     prices = models[0].read(file, models[0].options({}))
-    for model in models:
-        print(model.name, solution.summarize(prices, model.network.walk_forward(prices)))
+    runs = [solution.summarize(prices, model.network.walk_forward(prices)) for model in models]
+    print(*runs, sep="\n")
+    worths = [run["final_worth"] for run in runs]
+    held = solution.summarize(prices, solvers.RULES["buy_and_hold"](prices))["final_worth"]
+    record("trading", worst=min(worths), best=max(worths), buy_and_hold=held)
     # Shifting a decision one day earlier fills it at the very close that it was made from.
     hasty = np.roll(solvers.RULES["reversal"](prices), -1)
     print("reversal, misleading:", solution.summarize(dataclasses.replace(prices, cost=0), hasty))

@@ -17,12 +17,12 @@ import numpy as np
 import pandas as pd
 
 import zoo
-from benchmarks.data import chosen
+from benchmarks.data import chosen, record
 from benchmarks.uplift.cases import KINDS, Case, make_case
 
 CONFIGS = {"zoo": []}
 PEERS = ("X", "DR", "R", "ridge_R", "forest")
-CONSTANT = "setup_C"
+CONSTANT, SEEDS = "setup_C", "100,101,102"
 
 
 def by_export(params: list[str], case: Case) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*")
     parser.add_argument("--learners", default=",".join(["zoo", *PEERS]))
-    parser.add_argument("--seeds", default="100,101,102")
+    parser.add_argument("--seeds", default=SEEDS)
     flags = parser.parse_args()
     rows = []
     for seed in map(int, flags.seeds.split(",")):
@@ -76,6 +76,8 @@ def main() -> None:
     table = scores.pivot_table("score", "kind", "learner", sort=False)
     table.loc["mean share"] = table.drop(index=CONSTANT, errors="ignore").mean()
     print(table.round(3))
+    if not flags.kinds and flags.seeds == SEEDS:
+        record("uplift", **(100 * table.loc["mean share"]))
 
 
 if __name__ == "__main__":

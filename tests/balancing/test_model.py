@@ -63,10 +63,10 @@ def test_units_do_not_matter(dispatch):
     np.testing.assert_array_equal(dispatch(scaled), dispatch(TRACE))
 
 
-def test_the_export_job_by_job_decides_as_the_policy_does(shipped, dispatch):
+def test_the_export_job_by_job_decides_as_the_policy_does(shipped):
     endpoint = PROBLEM.load_task().endpoints(shipped.network)["serving_default"]
     answer = PROBLEM.served({}, endpoint.predict)(TRACE, Budget())
-    assert answer["servers"] == dispatch(TRACE).tolist()
+    assert answer["servers"] == Dispatcher(shipped.network, False)([TRACE])[0].tolist()
 
 
 def test_odd_traces(shipped, tmp_path):

@@ -21,7 +21,50 @@ def draw_setting(setting: Setting, jobs: int, rng: np.random.Generator) -> Trace
 def with_noise(trace: Trace, noise: float, rng: np.random.Generator) -> Trace:
     """Multiplies size estimates by log-normal noise of mean 1, whose log has deviation `noise`."""
     factors = rng.lognormal(-(noise**2) / 2, noise, len(trace))
-    return dataclasses.replace(trace, estimate=trace.size * factors)
+    return dataclasses.replace(trace, estimate=trace.estimate * factors)
+
+
+def without_estimates(trace: Trace) -> Trace:
+    return dataclasses.replace(trace, estimate=np.ones(len(trace)), has_estimates=False)
+
+
+def with_flagged_estimates(trace: Trace, options: Options, rng: np.random.Generator) -> Trace:
+    """Applies `--estimate=none` or `--noise`."""
+    if options.has_no_estimates:
+        return without_estimates(trace)
+    return with_noise(trace, options.noise, rng) if options.noise else trace
+
+
+@gin.register(module="zoo.balancing")
+@dataclasses.dataclass(frozen=True)
+class EstimateMix:
+    """The distribution of size estimates. Traces outside the three shares get log-normal noise."""
+
+    exact_share: float = 0.0
+    none_share: float = 0.15
+    partial_share: float = 0.2
+    """The fraction in which only one part of a job is known, as the prompt of an LLM request is."""
+    noise: tuple[float, float] = (0.1, 2.2)
+    """The range of the standard deviation of the noise's logarithm."""
+
+    def __post_init__(self) -> None:
+        shares = self.exact_share, self.none_share, self.partial_share
+        require(
+            min(shares) >= 0 and sum(shares) <= 1,
+            "The shares of EstimateMix must be 0 or more, and add up to at most 1.",
+        )
+        require(0 < self.noise[0] <= self.noise[1], "EstimateMix.noise must rise from above 0.")
+
+    def applied(self, trace: Trace, rng: np.random.Generator) -> Trace:
+        limits = np.cumsum([self.exact_share, self.none_share, self.partial_share])
+        kind = np.searchsorted(limits, rng.random(), side="right")
+        if kind < 2:
+            return without_estimates(trace) if kind else trace
+        if kind == 2:
+            hidden = rng.uniform(0.1, 0.8)
+            size = (1 - hidden) * trace.size + hidden * rng.permutation(trace.size)
+            return dataclasses.replace(trace, size=size, estimate=(1 - hidden) * trace.size)
+        return with_noise(trace, float(np.exp(rng.uniform(*np.log(self.noise)))), rng)
 
 
 @gin.register(module="zoo.balancing")
@@ -37,6 +80,8 @@ class TraceMix:
     bursty_share: float = 0.3
     """The fraction of the other traces with bursty arrivals. `noisy_share` is also of those."""
     noisy_share: float = 0.15
+    surge_share: float = 0.0
+    """The fraction of the other traces with spells in which work arrives faster than it is done."""
 
     def __post_init__(self) -> None:
         require(
@@ -58,6 +103,9 @@ class TraceMix:
         gaps = rng.exponential(mean_size / (rates.sum() * rng.uniform(*self.load)), jobs)
         if rng.random() < self.bursty_share:
             gaps *= np.repeat(rng.uniform(0.65, 1.45, jobs), rng.integers(10, 150))[:jobs]
+        if self.surge_share and rng.random() < self.surge_share:
+            spells = rng.lognormal(0, rng.uniform(0.3, 0.9), jobs)
+            gaps *= np.repeat(spells, rng.integers(10, 150))[:jobs]
         trace = Trace(gaps.cumsum(), size, size, rates)
         is_noisy = rng.random() < self.noisy_share
         return with_noise(trace, rng.uniform(0.1, 0.7), rng) if is_noisy else trace
@@ -67,12 +115,17 @@ def flagged_trace(
     mix: TraceMix, fleet: tuple[int, int], jobs: int, options: Options, rng: np.random.Generator
 ) -> Trace:
     """Generates a trace from `--setting` or else from the mix, using `--rates` if given."""
+    if options.sets_estimates:
+        mix = dataclasses.replace(mix, noisy_share=0.0)
     rates = options.server_rates()
     if options.setting and rates is not None:
         trace = draw_setting(SETTINGS[options.setting], jobs, rng)
-        return dataclasses.replace(trace, rates=rates, floors=options.rules == "published")
-    # The mix's sizes are near 1, so durations are never rounded down: many would become 0.
-    return mix.trace(fleet, rates, jobs, rng)
+        trace = dataclasses.replace(trace, rates=rates, floors=options.rules == "published")
+    else:
+        # The mix's sizes are near 1, so durations are never rounded down: many would become 0.
+        trace = mix.trace(fleet, rates, jobs, rng)
+    # A separate stream keeps the jobs the same at every level of noise.
+    return with_flagged_estimates(trace, options, rng.spawn(1)[0])
 
 
 def _rates(servers: int, rng: np.random.Generator) -> np.ndarray:

@@ -8,13 +8,21 @@ import numpy as np
 
 from zoo.core.file_options import DatedTableOptions
 from zoo.core.options import option, split_numbers
-from zoo.errors import require, require_choice
+from zoo.core.types import Json
+from zoo.errors import require, require_choice, require_number
 
 MAX_SERVERS, MAX_JOBS = 256, 5_000_000
+MAX_FINISHED = 1_000
+"""The most completions that one request may report."""
 MAX_VALUE = 1e30
 """The upper limit on a size, a time or a rate. A rate must also be at least 1 / MAX_VALUE."""
 STATE_SIZE = 6
 """The number of running statistics that the policy keeps about earlier jobs."""
+IN_FLIGHT_STATE_SIZE = STATE_SIZE + 7
+"""Those, and the statistics about how far the estimates of finished jobs were off."""
+IN_FLIGHT = "in_flight"
+"""The name of the signature that takes the jobs in flight."""
+NO_ESTIMATES, MAX_NOISE = "none", 5
 OVERDUE = 1e-3
 """The backlog shown for a server that is busy beyond its estimates, as a share of the new job."""
 ALL_RULES = ("strict", "published")
@@ -50,7 +58,15 @@ class Options(DatedTableOptions):
     arrival: str = option("arrival", "The column of arrival times: numbers or timestamps.")
     size: str = option("size", "The column of true sizes.")
     estimate: str | None = option(
-        None, "The column of sizes as the dispatcher knows them; 'estimate', if there is one.", str
+        None,
+        "The column of sizes as the dispatcher knows them; by default 'estimate', if there is one. "
+        "With 'none', it knows nothing about a job's size.",
+        str,
+    )
+    noise: float = option(
+        0.0,
+        "Adds random errors to the estimates. It is the standard deviation of their logarithm.",
+        stored=False,
     )
 
     def __post_init__(self) -> None:
@@ -58,7 +74,21 @@ class Options(DatedTableOptions):
         require_choice("rules", self.rules, ALL_RULES)
         if self.setting is not None:
             require_choice("setting", self.setting, list(SETTINGS))
+        require_number("noise", self.noise, high=MAX_NOISE)
+        require(
+            not (self.noise and self.has_no_estimates),
+            "--noise adds errors to the estimates, so it does not go with --estimate=none.",
+        )
         self.server_rates()
+
+    @property
+    def has_no_estimates(self) -> bool:
+        return (self.estimate or "").lower() == NO_ESTIMATES
+
+    @property
+    def sets_estimates(self) -> bool:
+        """Whether the flags say how good the estimates of generated jobs are."""
+        return self.has_no_estimates or self.noise > 0
 
     def server_rates(self) -> np.ndarray | None:
         if self.rates is None:
@@ -81,13 +111,14 @@ class Trace:
     arrival: np.ndarray
     size: np.ndarray
     estimate: np.ndarray
-    """The size as policies and rules see it."""
+    """The size as policies and rules see it. If they see none, it is 1 for every job."""
     rates: np.ndarray
     floors: bool = False
     """Whether durations are rounded down."""
     rows: np.ndarray | None = None
     """Each job's position in the user's table, if that was not sorted."""
     setting: Setting | None = None
+    has_estimates: bool = True
 
     def __len__(self) -> int:
         return len(self.arrival)
@@ -108,7 +139,7 @@ class Trace:
         logs = np.log(self.size[self.size > 0])
         return float(np.exp(logs.mean()) / self.rates.mean()) if logs.size else 1.0
 
-    def durations(self, sizes: np.ndarray, servers: np.ndarray) -> np.ndarray:
+    def durations(self, sizes: np.ndarray, servers: np.ndarray | int) -> np.ndarray:
         durations: np.ndarray = sizes / self.rates[servers]
         return np.floor(durations) if self.floors else durations
 
@@ -116,3 +147,8 @@ class Trace:
         """Returns the jobs from `start` to `stop` as a trace that begins with empty servers."""
         cut = {name: getattr(self, name)[start:stop] for name in ("arrival", "size", "estimate")}
         return dataclasses.replace(self, rows=None, **cut)
+
+
+def sees_in_flight(arguments: Json) -> bool:
+    """Returns whether a network with these stored arguments follows the jobs in flight."""
+    return bool(arguments.get("in_flight"))

@@ -10,13 +10,14 @@ import numpy as np
 
 from zoo.core.formats import JsonLines
 from zoo.core.judge import GENERATED, Judge
-from zoo.core.model import TrainedModel
+from zoo.core.model import ModelInfo, TrainedModel
 from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
+from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.balancing import solution
 from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
-from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace
+from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace, sees_in_flight
 from zoo.problems.balancing.judge import BalancingJudge
 from zoo.problems.balancing.learning import requests
 from zoo.problems.balancing.plot import draw_dispatch
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
 
 
 _TEST_STREAM = 7_021
+_NEEDS_ESTIMATES = (
+    "This model cannot work without estimates of the sizes. Use the shipped model, or train one "
+    "with gin/balancing/default.gin."
+)
 
 
 class Balancing(Problem):
@@ -43,6 +48,10 @@ class Balancing(Problem):
     def parse(self, content: Any, options: Options) -> Trace:
         return read_trace(options.table_from(content, "the trace"), options)
 
+    def bind(self, instance: Trace, model: ModelInfo) -> Trace:
+        require(instance.has_estimates or sees_in_flight(model.record.arguments), _NEEDS_ESTIMATES)
+        return instance
+
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Trace]:
         """Draws from `--setting`, or varied workloads for `--rates`, or else from `ten_uniform`."""
         rng, mix = np.random.default_rng([seed, _TEST_STREAM]), TraceMix()
@@ -56,7 +65,7 @@ class Balancing(Problem):
         }
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(predict)
+        return (requests.by_proxy if sees_in_flight(arguments) else requests.by_export)(predict)
 
     def judge(
         self,
@@ -65,8 +74,12 @@ class Balancing(Problem):
         description: str,
         options: Options,
     ) -> Judge:
+        if options.has_no_estimates:
+            require(all(sees_in_flight(m.record.arguments) for m in models), _NEEDS_ESTIMATES)
         if description == GENERATED and (setting := _with_a_fleet(options).setting):
             description += f", {setting}"
+        if options.sets_estimates:
+            description += f", noise {options.noise:g}" if options.noise else ", no estimates"
         return BalancingJudge(instances, description)
 
     def plot(self, instance: Trace, answer: Json, figure: "Figure") -> None:

@@ -1,5 +1,6 @@
 """Training data for load balancing: generated traces, or the earlier part of the user's."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 
@@ -7,17 +8,18 @@ import gin
 import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.network import copy_shared_weights
 from zoo.core.options import make_options
 from zoo.core.policy import Policy
 from zoo.errors import require, require_counts
 from zoo.problems.balancing import solution
-from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
-from zoo.problems.balancing.instances import Options, Trace
+from zoo.problems.balancing.generator import PUBLISHED_JOBS, EstimateMix, TraceMix, flagged_trace
+from zoo.problems.balancing.instances import Options, Trace, sees_in_flight
 from zoo.problems.balancing.learning.decoding import Dispatcher
 from zoo.problems.balancing.learning.simulator import BalancingSimulator, Traces, stack
 from zoo.problems.balancing.solvers import rules
 
-_VALIDATION_STREAM = 7_020
+_VALIDATION_STREAM, _ESTIMATES_STREAM = 7_020, 7_024
 _FEWEST_JOBS = 200
 # Each trace is split by arrival time into training, validation and test, at these fractions.
 _TRAINING_END, _VALIDATION_END = 0.55, 0.7
@@ -36,6 +38,9 @@ class BalancingData(TrainingData):
             durations. It lowers the 99th percentile at the price of a higher mean.
         stretch: The user's inter-arrival times are scaled by up to this factor either way. Half of
             the episodes also get shuffled sizes, so that a short trace is not memorised.
+        estimates: Makes up estimates for generated traces, and for the user's if their sizes are
+            exact. `--noise` and `--estimate=none` turn it off.
+        in_flight: Whether the policy sees the jobs in flight, and learns of their completions.
     """
 
     def __init__(
@@ -46,6 +51,8 @@ class BalancingData(TrainingData):
         validation_traces: int = 192,
         tail_weight: float = 0.0,
         stretch: float = 1.15,
+        estimates: EstimateMix | None = None,
+        in_flight: bool = False,
     ):
         require_counts("BalancingData", jobs=jobs, validation_traces=validation_traces)
         require(
@@ -54,6 +61,17 @@ class BalancingData(TrainingData):
         )
         self._options, self._mix = make_options(Options, setup.options), mix or TraceMix()
         self._jobs, self._tail_weight, self._stretch = jobs, tail_weight, stretch
+        # A model that sees the jobs in flight goes on doing so when it is trained further.
+        self._in_flight = in_flight or bool(
+            setup.start and sees_in_flight(setup.start.record.arguments)
+        )
+        self.model_arguments = {"in_flight": True} if self._in_flight else {}
+        require(
+            self._in_flight or not self._options.has_no_estimates,
+            "--estimate=none needs BalancingData.in_flight = True.",
+        )
+        is_exact = all(np.array_equal(trace.size, trace.estimate) for trace in setup.instances)
+        self._estimates = estimates if is_exact and not self._options.sets_estimates else None
         self._own: list[Trace] = []
         if setup.instances:
             self._split(setup.instances)
@@ -64,25 +82,38 @@ class BalancingData(TrainingData):
                 for n in range(validation_traces)
             ]
 
+    def for_actor(self) -> "BalancingData":
+        """Returns the same data without made-up estimates, and with backlogs in place of jobs."""
+        data = copy.copy(self)
+        data._in_flight, data._estimates = False, None
+        return data
+
+    def initialize(self, model: Policy, start: Policy | None) -> None:
+        if start is not None:
+            copy_shared_weights(start, model)
+
     def simulator(self) -> BalancingSimulator:
-        return BalancingSimulator(self._tail_weight)
+        return BalancingSimulator(self._tail_weight, self._in_flight)
 
     def sample(self, draw: Draw) -> Traces:
         fleets = self._fleets()
         fleet = fleets[int(draw.batch_rng().integers(len(fleets)))]
         traces = [
-            self._window(rng) if self._own else self._generate(fleet, self._jobs, rng)
+            self._estimated(
+                self._window(rng) if self._own else self._generate(fleet, self._jobs, rng), rng
+            )
             for rng in draw.row_rngs()
         ]
         return stack(traces, self._jobs, fleet[1])
 
     def validation(self, model: Policy) -> Validation:
-        dispatch, traces = Dispatcher(model), self._held_out
+        dispatch, rng = Dispatcher(model, self._in_flight), np.random.default_rng(_ESTIMATES_STREAM)
+        traces = [self._estimated(trace, rng) for trace in self._held_out]
 
         def costs(choices: Sequence[np.ndarray]) -> np.ndarray:
             return np.array([self._cost(*pair) for pair in zip(traces, choices, strict=True)])
 
-        by_rule = {r: costs(list(map(rules.RULES[r], traces))) for r in ("lwl", "ect")}
+        by_rule = {r: costs(list(map(rules.RULES[r], traces))) for r in ("lwl", "ect", "jsq")}
         scale = np.maximum(by_rule["lwl"], 1e-12) / 100
         references = {rule: float((cost / scale).mean()) for rule, cost in by_rule.items()}
         return Validation(
@@ -99,6 +130,9 @@ class BalancingData(TrainingData):
 
     def _generate(self, fleet: tuple[int, int], jobs: int, rng: np.random.Generator) -> Trace:
         return flagged_trace(self._mix, fleet, jobs, self._options, rng)
+
+    def _estimated(self, trace: Trace, rng: np.random.Generator) -> Trace:
+        return self._estimates.applied(trace, rng) if self._estimates else trace
 
     def _window(self, rng: np.random.Generator) -> Trace:
         lengths = np.array([len(trace) for trace in self._own])
@@ -129,3 +163,9 @@ class BalancingData(TrainingData):
             self._held_out += [trace.part(n, min(n + PUBLISHED_JOBS, second)) for n in starts]
             later.append(trace.part(second, len(trace)))
         self.test, self.test_description = later, "the last 30% of the input"
+
+
+@gin.register(module="zoo.balancing")
+def actor_data(model: Policy, data: BalancingData) -> BalancingData:
+    """The `Stage.data` of a stage that trains the actor alone."""
+    return data.for_actor()

@@ -1,4 +1,4 @@
-"""Running the policy on whole traces, in fixed-length pieces so that XLA need not recompile."""
+"""Running the policy on whole traces, padded to a few lengths so that XLA seldom recompiles."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,8 @@ from zoo.core.types import Nest, Tensor
 from zoo.problems.balancing.instances import Trace
 from zoo.problems.balancing.learning.simulator import BalancingSimulator, State, Traces, stack
 
-_PIECE = 500
-_SIMULATOR = BalancingSimulator()
+# A trace is played in pieces, between which the user can interrupt.
+_SHORTEST, _MOST_PIECES = 1_024, 256
 
 
 def likeliest_server(decision: Decision, rates: Tensor) -> Tensor:
@@ -23,26 +23,33 @@ def likeliest_server(decision: Decision, rates: Tensor) -> Tensor:
 
 
 class Dispatcher:
-    """Takes the likeliest server for each job. XLA compiles once for each shape of fleet."""
+    """Takes the likeliest server for each job. XLA compiles once for each shape of fleet.
 
-    def __init__(self, policy: Policy):
-        self._policy = policy
+    Args:
+        policy: The network.
+        in_flight: Whether it sees the jobs in flight. By default it does, if it can.
+    """
+
+    def __init__(self, policy: Policy, in_flight: bool | None = None):
+        in_flight = getattr(policy, "in_flight", False) if in_flight is None else in_flight
+        self._policy, self._simulator = policy, BalancingSimulator(in_flight=in_flight)
         self._piece = tf.function(self._play, jit_compile=True, autograph=False)
 
     def __call__(self, traces: Sequence[Trace]) -> list[np.ndarray]:
-        jobs = -(-max(map(len, traces)) // _PIECE) * _PIECE
+        longest = max(map(len, traces))
+        jobs = max(_SHORTEST, 1 << (longest - 1).bit_length())
         whole = stack(traces, jobs, max(len(trace.rates) for trace in traces))
-        state, pieces = _SIMULATOR.reset(whole, np.zeros((len(traces), 1), np.uint64)), []
-        for start in range(0, jobs, _PIECE):
-            piece = tf.nest.map_structure(tf.constant, whole.part(start, start + _PIECE))
-            state, servers = self._piece(piece, state)
+        whole, length = tf.nest.map_structure(tf.constant, whole), max(256, jobs // _MOST_PIECES)
+        state, pieces = self._simulator.reset(whole, np.zeros((len(traces), 1), np.uint64)), []
+        for _ in range(0, longest, length):
+            state, servers = self._piece(whole, state, length)
             pieces.append(servers.numpy()[:, 0])
         return [row[: len(trace)] for row, trace in zip(np.hstack(pieces), traces, strict=True)]
 
-    def _play(self, piece: Traces, state: State) -> tuple[State, Tensor]:
+    def _play(self, traces: Traces, state: State, length: int) -> tuple[State, Tensor]:
         def advance(state: State, _: Tensor) -> tuple[State, Nest]:
-            decision = self._policy.step(piece, _SIMULATOR.observe(piece, state), ())[0]
-            server = likeliest_server(decision, piece.rates[:, None])
-            return _SIMULATOR.step(piece, state, server, None)[0], server
+            decision = self._policy.step(traces, self._simulator.observe(traces, state), ())[0]
+            server = likeliest_server(decision, traces.rates[:, None])
+            return self._simulator.step(traces, state, server, None)[0], server
 
-        return loops.scan(advance, state._replace(time=0 * state.time), _PIECE)
+        return loops.scan(advance, state, length)

@@ -8,11 +8,22 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from zoo.core.types import Tensor
+from zoo.core.types import Nest, Tensor
 
-SERVER_SIZE, SHARED_SIZE = 10, 10
+SERVER_SIZE, SHARED_SIZE, DOUBT_SIZE = 10, 10, 6
 # The running means span about this many jobs, so that they follow a workload that drifts.
 _MEMORY = 500.0
+
+
+class Doubt(NamedTuple):
+    """Further features, for when estimates may be wrong. `in_flight.observe` computes them."""
+
+    servers: Tensor
+    """`[K, DOUBT_SIZE]`."""
+    shared: Tensor
+    """`[DOUBT_SIZE]`."""
+    deviation: Tensor
+    """The standard deviation of the log of a job's size, given its estimate, `[1]`."""
 
 
 class View(NamedTuple):
@@ -24,6 +35,8 @@ class View(NamedTuple):
     """`[SHARED_SIZE]`."""
     real: Tensor
     """`[K]`; False for padding, whose rate is 0."""
+    doubt: Nest = ()
+    """A `Doubt`, or nothing if sizes and backlogs are taken as they are given."""
 
 
 class _History(NamedTuple):
@@ -63,7 +76,8 @@ def observe(backlog: Tensor, rates: Tensor, size: Tensor, state: Tensor) -> tupl
     # A job of size 0 has no logarithm and says nothing about scale, so it leaves the means alone.
     log_size = tf.where(size > 0, tf.math.log(size), state[..., 1:2])
     latest = tf.concat([log_size, log_size**2, size, fleet.busy, fleet.work], axis=-1)
-    state = _remember(state, latest, weight=tf.cast(size > 0, tf.float64))
+    weight = tf.cast(size > 0, tf.float64)
+    state = remember(state, latest * weight, weight)
     history = _History(*tf.split(state, len(_History._fields), axis=-1))
     # A job of the typical size takes this long on a server of the mean rate.
     unit = tf.exp(history.log_size) * fleet.count / fleet.capacity
@@ -71,24 +85,31 @@ def observe(backlog: Tensor, rates: Tensor, size: Tensor, state: Tensor) -> tupl
     return View(_of_each_server(fleet, size, unit), tf.concat(shared, axis=-1), fleet.real), state
 
 
-def _remember(state: Tensor, latest: Tensor, weight: Tensor) -> Tensor:
-    jobs, means = tf.minimum(state[..., :1] + weight, _MEMORY), state[..., 1:]
-    return tf.concat([jobs, means + (latest - means) * weight / tf.maximum(jobs, 1.0)], axis=-1)
+def remember(state: Tensor, sums: Tensor, count: Tensor) -> Tensor:
+    """Adds the sums over `count` more jobs to a state that holds a count and then running means."""
+    jobs, means = tf.minimum(state[..., :1] + count, _MEMORY), state[..., 1:]
+    change = (sums - means * count) / tf.maximum(tf.maximum(jobs, count), 1.0)
+    return tf.concat([jobs, means + change], axis=-1)
+
+
+def typical_size(state: Tensor) -> Tensor:
+    """Returns the geometric mean of the latest sizes, `[..., 1]`."""
+    return tf.exp(state[..., 1:2])
 
 
 def _of_each_server(fleet: _Fleet, size: Tensor, unit: Tensor) -> Tensor:
     wait, run = fleet.backlog / unit, tf.math.divide_no_nan(size, fleet.rates) / unit
     speed, finish = fleet.shares * fleet.count, wait + run
     times = [wait - fleet.least(wait), wait, run, finish - fleet.least(finish), wait * speed]
-    wait, speed, shares = _single(wait), _single(speed), _single(fleet.shares)
+    wait, speed, shares = single(wait), single(speed), single(fleet.shares)
     standing = [
-        2 * _squash(speed) - 1.4,
+        2 * squash(speed) - 1.4,
         tf.cast(fleet.backlog <= 0, tf.float32),
         _place(wait, shares),
         _place(speed, shares),
-        _squash(8 * wait) - 2,
+        squash(8 * wait) - 2,
     ]
-    features = [_squash(2 * _single(tf.stack(times, axis=-1))), tf.stack(standing, axis=-1)]
+    features = [squash(2 * single(tf.stack(times, axis=-1))), tf.stack(standing, axis=-1)]
     return tf.where(fleet.real[..., None], tf.concat(features, axis=-1), 0.0)
 
 
@@ -97,21 +118,21 @@ def _of_the_load(fleet: _Fleet, history: _History, size: Tensor, unit: Tensor) -
     typical = tf.exp(history.log_size)
     amounts = (amount / typical for amount in (fleet.work, history.work, size))
     ratios = tf.concat([fleet.least(fleet.backlog / unit), *amounts], axis=-1)
-    return _squash(2 * _single(ratios)) - 1
+    return squash(2 * single(ratios)) - 1
 
 
 def _of_the_workload(fleet: _Fleet, history: _History, log_size: Tensor) -> Tensor:
     """Returns features of job sizes, utilisation and fleet size, scaled to about -1 to 1."""
     variance = tf.maximum(history.squared_log_size - history.log_size**2, 0.0)
-    spread = _single(tf.sqrt(variance + 1e-4))
-    skew = _single(history.size / tf.exp(history.log_size))
+    spread = single(tf.sqrt(variance + 1e-4))
+    skew = single(history.size / tf.exp(history.log_size))
     features = [
-        tf.clip_by_value(_single(log_size - history.log_size) / spread, -3.0, 5.0),
+        tf.clip_by_value(single(log_size - history.log_size) / spread, -3.0, 5.0),
         2 * tf.minimum(spread, 2.0) - 1.3,
-        3 * _squash(skew) - 2.4,
-        4 * _single(fleet.busy) - 3,
-        6 * _single(history.busy) - 5,
-        4 / _single(fleet.count) - 1,
+        3 * squash(skew) - 2.4,
+        4 * single(fleet.busy) - 3,
+        6 * single(history.busy) - 5,
+        4 / single(fleet.count) - 1,
     ]
     return tf.concat(features, axis=-1)
 
@@ -120,12 +141,12 @@ def _total(by_server: Tensor) -> Tensor:
     return tf.reduce_sum(by_server, axis=-1, keepdims=True)
 
 
-def _single(ratio: Tensor) -> Tensor:
+def single(ratio: Tensor) -> Tensor:
     """Casts to float32, which is precise enough only after the units have cancelled."""
     return tf.cast(ratio, tf.float32)
 
 
-def _squash(ratio: Tensor) -> Tensor:
+def squash(ratio: Tensor) -> Tensor:
     return tf.math.log1p(tf.clip_by_value(ratio, 0.0, 1e9))
 
 

@@ -11,18 +11,26 @@ from zoo.core.policy import Decision, MaskedCategorical, MemorylessPolicy
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.mlp import MLP
-from zoo.problems.balancing.learning.features import SERVER_SIZE, SHARED_SIZE, View, observe
+from zoo.problems.balancing.learning.features import (
+    DOUBT_SIZE,
+    SERVER_SIZE,
+    SHARED_SIZE,
+    View,
+    observe,
+)
 
 _LOGIT_SCALE, _VALUE_SCALE = 6.0, 20.0
+# The actor's score counts half when the log of a size is uncertain by this much.
+_HALF_TRUST = 0.4
 
 
 class ServerScorer(keras.layers.Layer):
     """Scores each server from its own features and, with `pools`, from the fleet's mean."""
 
-    def __init__(self, width: int, pools: bool, **kwargs: Any):
+    def __init__(self, width: int, pools: bool, further_features: int = 0, **kwargs: Any):
         super().__init__(**kwargs)
-        self.server = MLP(SERVER_SIZE, width, name="server")
-        self.shared = MLP(SHARED_SIZE, width, name="shared")
+        self.server = MLP(SERVER_SIZE + further_features, width, name="server")
+        self.shared = MLP(SHARED_SIZE + further_features, width, name="shared")
         self.mix = MLP(width, width, name="mix")
         self.head = MLP(width, 1, starts_at_zero=True, name="head")
         self.fleet = MLP(width, width, name="fleet") if pools else None
@@ -46,6 +54,8 @@ class BalancingPolicy(MemorylessPolicy):
         critic_width: The size of the critic's hidden layers, or 0 for no critic.
         pools: Whether a server's score also sees the mean of all servers' hidden features.
         rule_prior: The weight of least work left. With 1, the untrained policy is that rule.
+        in_flight: Adds a second scorer, the corrector, which also sees the jobs in flight. The
+            worse the estimates have been, the more it takes over from the actor.
     """
 
     def __init__(
@@ -54,19 +64,23 @@ class BalancingPolicy(MemorylessPolicy):
         critic_width: int = 16,
         pools: bool = True,
         rule_prior: float = 1.0,
+        in_flight: bool = False,
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
         require_counts("BalancingPolicy", width=width)
         require(critic_width >= 0, "BalancingPolicy.critic_width must be 0 or more.")
         self.width, self.critic_width = width, critic_width
-        self.pools, self.rule_prior = pools, rule_prior
+        self.pools, self.rule_prior, self.in_flight = pools, rule_prior, in_flight
         self.actor = ServerScorer(width, pools, name="actor")
         self.critic = ServerScorer(critic_width, True, name="critic") if critic_width else None
+        self.corrector = (
+            ServerScorer(width, pools, DOUBT_SIZE, name="corrector") if in_flight else None
+        )
         self.finish_building()
 
     def get_config(self) -> Json:
-        names = "width", "critic_width", "pools", "rule_prior"
+        names = "width", "critic_width", "pools", "rule_prior", "in_flight"
         return super().get_config() | {name: getattr(self, name) for name in names}
 
     def call(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -84,12 +98,22 @@ class BalancingPolicy(MemorylessPolicy):
         return {"logits": self.step((), view, ())[0].distribution.logits, "next_state": state}
 
     def step(self, encoding: Nest, observation: View, memory: Nest) -> tuple[Decision, Nest]:
-        logits = self.actor(observation) - self.rule_prior * observation.servers[..., 0]
+        logits = self._learned_scores(observation) - self.rule_prior * observation.servers[..., 0]
         value = tf.zeros_like(logits[..., 0])
         if self.critic is not None:
             by_server = self.critic(observation)[..., None]
             value = _VALUE_SCALE * _mean_over_servers(by_server, observation.real)[..., 0]
         return Decision(MaskedCategorical(_LOGIT_SCALE * logits, observation.real), value), memory
+
+    def _learned_scores(self, view: View) -> Tensor:
+        if self.corrector is None or not view.doubt:
+            return self.actor(view)
+        servers, shared, deviation = view.doubt
+        wider = View(
+            tf.concat([view.servers, servers], -1), tf.concat([view.shared, shared], -1), view.real
+        )
+        ratio = deviation / _HALF_TRUST
+        return self.actor(view) / (1 + ratio**2) + tf.tanh(2 * ratio) * self.corrector(wider)
 
 
 def _mean_over_servers(values: Tensor, real: Tensor) -> Tensor:

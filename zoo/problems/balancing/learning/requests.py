@@ -1,15 +1,38 @@
 """Dispatching a trace through the export job by job, as a live client would. No TensorFlow."""
 
+import heapq
+
 import numpy as np
 
 from zoo.core.problem import Budget, Method, Predict
 from zoo.core.types import Json
 from zoo.exporting.requests import only_row
 from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
+from zoo.problems.balancing.learning.dispatcher import Proxy
 from zoo.problems.balancing.solution import describe
 
 
+def by_proxy(predict: Predict) -> Method:
+    """Replays a trace through the signature that takes the jobs in flight."""
+
+    def export(trace: Trace, _: Budget) -> Json:
+        proxy, servers = Proxy(predict, trace.rates), np.zeros(len(trace), int)
+        free_at, finishes = np.full(len(trace.rates), -np.inf), list[tuple[float, int]]()
+        for job, now in enumerate(trace.arrival):
+            while finishes and finishes[0][0] <= now:
+                finish, finished = heapq.heappop(finishes)
+                proxy.complete(finished, finish)
+            server = servers[job] = proxy.arrive(job, trace.estimate[job], now)
+            free_at[server] = max(free_at[server], now) + trace.durations(trace.size[job], server)
+            heapq.heappush(finishes, (free_at[server], job))
+        return describe(trace, servers)
+
+    return export
+
+
 def by_export(predict: Predict) -> Method:
+    """Replays a trace through the signature that takes backlogs."""
+
     def export(trace: Trace, _: Budget) -> Json:
         servers, state = np.zeros(len(trace), int), np.zeros((1, STATE_SIZE))
         backlog, believed = np.zeros((2, len(trace.rates)))

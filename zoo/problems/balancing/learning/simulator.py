@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core.simulator import Simulator, Transition
-from zoo.core.types import Tensor
+from zoo.core.types import Nest, Tensor
 from zoo.exporting.requests import padded
-from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
-from zoo.problems.balancing.learning import features
+from zoo.problems.balancing.instances import IN_FLIGHT_STATE_SIZE, OVERDUE, STATE_SIZE, Trace
+from zoo.problems.balancing.learning import features, in_flight
+from zoo.problems.balancing.learning.queues import Queues
 
 
 class Traces(NamedTuple):
@@ -28,10 +29,15 @@ class Traces(NamedTuple):
     unit: Tensor
     """A typical job duration, `[B]`. It scales rewards, and the policy never sees it."""
 
-    def part(self, start: int, stop: int) -> "Traces":
-        """Returns the jobs from `start` to `stop` of every trace."""
-        by_job = "gaps", "size", "estimate", "real"
-        return self._replace(**{name: getattr(self, name)[:, start:stop] for name in by_job})
+    def durations(self, sizes: Tensor) -> Tensor:
+        """Returns how long jobs of these sizes, `[B, R, K]`, take on each server."""
+        durations = tf.math.divide_no_nan(sizes, self.rates[:, None])
+        return tf.where(self.floors[:, None, None], tf.floor(durations), durations)
+
+    def of_jobs(self, jobs: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the estimate and the true duration of one job on each server, `[B, R, K]`."""
+        estimate, size = (tf.gather(x, jobs, batch_dims=1) for x in (self.estimate, self.size))
+        return estimate, self.durations(size)
 
 
 class State(NamedTuple):
@@ -43,6 +49,8 @@ class State(NamedTuple):
     believed: Tensor
     history: Tensor
     """The policy's running means over earlier jobs."""
+    queues: Nest = ()
+    """The `Queues`, if the policy sees the jobs in flight."""
 
 
 def stack(traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
@@ -60,11 +68,13 @@ def stack(traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
 class BalancingSimulator(Simulator):
     """An action is a server. A job's whole completion time is charged when it is dispatched.
 
-    The reward is -(x + `tail_weight` x^2), where x is that time in typical durations.
+    The reward is -(x + `tail_weight` x^2), where x is that time in typical durations. With
+    `in_flight`, the policy sees each server's jobs and learns of their completions. Without it, the
+    policy sees only the backlogs that the estimates add up to.
     """
 
-    def __init__(self, tail_weight: float = 0.0):
-        self.tail_weight = tail_weight
+    def __init__(self, tail_weight: float = 0.0, in_flight: bool = False):
+        self.tail_weight, self.in_flight = tail_weight, in_flight
 
     def horizon(self, instance: Traces) -> Tensor:
         return tf.shape(instance.size)[1]
@@ -72,8 +82,9 @@ class BalancingSimulator(Simulator):
     def reset(self, instance: Traces, keys: Tensor) -> State:
         zeros = tf.zeros_like(keys, tf.float64)[..., None]
         empty = zeros * instance.rates[:, None]
-        history = tf.tile(zeros, [1, 1, STATE_SIZE])
-        return State(tf.zeros_like(keys, tf.int32), empty, empty, history)
+        history = tf.tile(zeros, [1, 1, IN_FLIGHT_STATE_SIZE if self.in_flight else STATE_SIZE])
+        queues = Queues.empty(empty, self.horizon(instance)) if self.in_flight else ()
+        return State(tf.zeros_like(keys, tf.int32), empty, empty, history, queues)
 
     def observe(self, instance: Traces, state: State) -> features.View:
         return self._look(instance, state)[0]
@@ -85,9 +96,7 @@ class BalancingSimulator(Simulator):
         chosen = action[..., None] == tf.range(tf.shape(instance.rates)[1])
 
         def with_job(backlog: Tensor, size: Tensor) -> Tensor:
-            duration = tf.math.divide_no_nan(size[..., None], instance.rates[:, None])
-            duration = tf.where(instance.floors[:, None, None], tf.floor(duration), duration)
-            return tf.where(chosen, backlog + duration, backlog)
+            return tf.where(chosen, backlog + instance.durations(size[..., None]), backlog)
 
         backlog, believed = with_job(state.backlog, size), with_job(state.believed, estimate)
         time = tf.reduce_sum(tf.where(chosen, backlog, 0 * backlog), -1) / instance.unit[:, None]
@@ -95,7 +104,12 @@ class BalancingSimulator(Simulator):
         backlog = tf.nn.relu(backlog - gap[..., None])
         # A dispatcher that knows only estimates still sees when a server falls idle.
         believed = tf.nn.relu(believed - gap[..., None]) * tf.sign(backlog)
-        following = State(state.time + 1, backlog, believed, self._look(instance, state)[1])
+        queues = state.queues
+        if self.in_flight:
+            job = tf.minimum(state.time, self.horizon(instance) - 1)
+            queues = queues.with_job(job, estimate, chosen)
+            queues = queues.later(gap, instance.rates[:, None], instance.of_jobs)
+        following = State(state.time + 1, backlog, believed, self._look(instance, state)[1], queues)
         valid = real & (state.time < self.horizon(instance))
         is_last = state.time + 1 == self.horizon(instance)
         reward = tf.where(valid, -cost, 0.0)
@@ -104,6 +118,9 @@ class BalancingSimulator(Simulator):
     def _look(self, instance: Traces, state: State) -> tuple[features.View, Tensor]:
         rates = tf.broadcast_to(instance.rates[:, None], tf.shape(state.believed))
         estimate = self._now(instance, instance.estimate, state)
+        if self.in_flight:
+            jobs, finished = state.queues.jobs, state.queues.finished
+            return in_flight.observe(jobs, rates, estimate, finished, state.history)
         is_busy = tf.sign(state.backlog)
         overdue = tf.math.divide_no_nan(OVERDUE * estimate[..., None], rates) * is_busy
         seen = tf.where(state.believed > 0, state.believed, overdue)

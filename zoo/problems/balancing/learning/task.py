@@ -8,10 +8,10 @@ from zoo.core.problem import Endpoint, Methods
 from zoo.core.task import Task
 from zoo.core.types import Arrays
 from zoo.problems.balancing import PROBLEM, solution
-from zoo.problems.balancing.instances import STATE_SIZE, Trace
+from zoo.problems.balancing.instances import IN_FLIGHT, STATE_SIZE, Trace
 from zoo.problems.balancing.learning import data  # noqa: F401
 from zoo.problems.balancing.learning.decoding import Dispatcher
-from zoo.problems.balancing.learning.export import make_endpoint
+from zoo.problems.balancing.learning.export import make_endpoint, make_in_flight_endpoint
 from zoo.problems.balancing.learning.network import BalancingPolicy
 
 
@@ -23,7 +23,8 @@ class BalancingTask(Task):
         return dict.fromkeys(PROBLEM.learned_methods, lambda: method)
 
     def endpoints(self, network: BalancingPolicy) -> Mapping[str, Endpoint]:
-        return {"serving_default": make_endpoint(network)}
+        further = {IN_FLIGHT: make_in_flight_endpoint(network)} if network.in_flight else {}
+        return {"serving_default": make_endpoint(network), **further}
 
     def network_inputs(self, network: BalancingPolicy, instance: Trace) -> Arrays:
         """Returns the trace's first job, which finds every server idle."""

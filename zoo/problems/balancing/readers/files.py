@@ -6,11 +6,13 @@ from zoo.errors import UserError, require, warn_once
 from zoo.files import tables
 from zoo.files.tables import headers
 from zoo.files.tables.cells import Cells, column_key
+from zoo.problems.balancing.generator import with_flagged_estimates
 from zoo.problems.balancing.instances import MAX_JOBS, SETTINGS, Options, Trace
 from zoo.problems.balancing.readers.arrivals import read_arrivals, warn_if_rounded
 
 # With fewer jobs, a load above 1 is just a burst.
 _FEWEST_FOR_LOAD = 20
+_NOISE_STREAM = 7_022
 
 
 def read_trace(table: tables.Table, options: Options) -> Trace:
@@ -43,10 +45,12 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
             "can do it, and completion times grow with the trace's length. Check that --rates is "
             "size per unit of arrival time (per second, for timestamps)."
         )
-    return trace
+    return with_flagged_estimates(trace, options, np.random.default_rng(_NOISE_STREAM))
 
 
 def _estimate_column(cells: Cells, options: Options) -> str | None:
+    if options.has_no_estimates:
+        return None
     if options.estimate:
         return cells.find(options.estimate, "estimate")
     is_there = "estimate" in map(column_key, cells.rows.column_names)

@@ -5,7 +5,7 @@ import numpy as np
 from zoo.core.kernels import allocating_kernel
 from zoo.problems.balancing.instances import OVERDUE
 
-GIVEN, QUEUED_WORK, QUEUED_TIME, JSQ, SED, ECT, LWL = range(7)
+GIVEN, QUEUED_WORK, QUEUED_TIME, JSQ, SED, ECT, LWL, LOR, BLEND = range(9)
 
 
 @allocating_kernel
@@ -18,16 +18,19 @@ def dispatch(
     floors: bool,
     servers: np.ndarray,
     seen_work: np.ndarray,
+    weight: float = 0.0,
+    pairs: np.ndarray | None = None,
 ) -> np.ndarray:
     """Returns each job's finish time. A job goes to the first server with the rule's least score.
 
     `servers` is an input if `rule` is `GIVEN`, and an output otherwise. `seen_work` is filled with
-    each server's queued work before each job, for as many jobs as it has rows.
+    each server's queued work before each job, for as many jobs as it has rows. `weight` is the c
+    of `BLEND`. If there are `pairs`, `[jobs, 2]`, each job may go only to one of its two servers.
     """
     jobs, count = len(arrival), len(rates)
     start, finish = np.zeros(jobs), np.zeros(jobs)
     free_at, believed_free_at, last_sent = np.zeros(count), np.zeros(count), np.full(count, -1.0)
-    work, unfinished = np.zeros(count), np.zeros(count)
+    work, unfinished, behind = np.zeros(count), np.zeros(count), np.zeros(count)
     # Each server's jobs form a linked list, with pointers to the first unstarted and unfinished
     # job.
     after, last = np.full(jobs, -1), np.full(count, -1)
@@ -44,20 +47,29 @@ def dispatch(
             while running[i] >= 0 and finish[running[i]] <= now:
                 unfinished[i] -= 1
                 running[i] = after[running[i]]
+                behind[i] = behind[i] - estimate[running[i]] if unfinished[i] > 1 else 0.0
             if free_at[i] <= now or believed_free_at[i] < now:
                 believed_free_at[i] = now
             backlog = believed_free_at[i] - now
             if backlog == 0 and free_at[i] > now:
                 backlog = OVERDUE * estimate[job] / rates[i]
+            duration, left = _duration(estimate[job], rates[i], floors), behind[i] / rates[i]
+            if running[i] >= 0:
+                due = start[running[i]] + estimate[running[i]] / rates[i]
+                left += max(due - now, OVERDUE * estimate[job] / rates[i])
             scores = (
                 0.0,
                 work[i],
                 work[i] / rates[i],
                 unfinished[i],
                 (unfinished[i] + 1) / rates[i],
-                backlog + _duration(estimate[job], rates[i], floors),
+                backlog + duration,
                 backlog,
+                unfinished[i] / rates[i],
+                left + weight * duration,
             )
+            if pairs is not None and pairs[job, 0] != i and pairs[job, 1] != i:
+                continue
             if rule != GIVEN and scores[rule] < least:
                 least, servers[job] = scores[rule], i
         if job < len(seen_work):
@@ -68,6 +80,7 @@ def dispatch(
         finish[job] = free_at[i] = start[job] + _duration(size[job], rates[i], floors)
         believed_free_at[i] += _duration(estimate[job], rates[i], floors)
         work[i] += estimate[job]
+        behind[i] += estimate[job] if unfinished[i] else 0.0
         unfinished[i] += 1
         if last[i] >= 0:
             after[last[i]] = job
