@@ -105,6 +105,7 @@ _NAMES = {
     "layers.hierarchy": {"Walk": "HierarchicalCategorical"},
     "layers.mlp": {"Perceptron": "MLP"},
     "layers.rotation": {"TurningDense": "RotationDense"},
+    "problems.balancing.learning.decoding": {"Dispatcher": "Replayer"},
     "problems.balancing.solvers.rules": {
         name: f"problems.balancing.solution:{name}"
         for name in ("completion_times", "describe", "in_arrival_order")

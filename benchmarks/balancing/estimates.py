@@ -17,7 +17,7 @@ from zoo.evaluation.statistics import estimate
 from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.generator import with_noise, without_estimates
 from zoo.problems.balancing.instances import SETTINGS, Options, Trace
-from zoo.problems.balancing.learning.decoding import Dispatcher
+from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.solvers import rules
 
 NOISES = (0, 0.25, 0.5, 1, 2)
@@ -33,11 +33,11 @@ RIVALS = rules.RULES | {f"blend {c:g}": functools.partial(blend, c) for c in rul
 
 
 @functools.cache
-def networks() -> dict[str, Dispatcher]:
+def networks() -> dict[str, Replayer]:
     model = zoo.load("balancing")
     return {
-        "shipped": Dispatcher(model.network),
-        "untrained": Dispatcher(model.untrained_network()),
+        "shipped": Replayer(model.network),
+        "untrained": Replayer(model.untrained_network()),
     }
 
 

@@ -18,11 +18,12 @@ from zoo.problems.balancing.learning import calibration, decoding
 from zoo.problems.balancing.learning.simulator import BalancingSimulator, stack
 from zoo.problems.balancing.solvers import rules
 
-from helpers import ROOT
+from helpers import ROOT, read_metrics
 
 RATES, FILE = np.array([1.0, 1.0, 2.5, 4.0]), ROOT / "testdata" / "balancing" / "trace.csv"
 RNG = np.random.default_rng(0)
 EXACT = TraceMix(load=(0.9, 0.9), noisy_share=0).trace((4, 4), RATES, 500, RNG)
+MOSTLY_ZERO = dataclasses.replace(EXACT, estimate=EXACT.size * (RNG.random(500) < 0.1))
 
 
 @pytest.fixture(scope="module")
@@ -106,19 +107,19 @@ def test_two_choices_are_different_servers_drawn_by_rate():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "trace",
-    [EXACT, with_noise(EXACT, 0.5, RNG), without_estimates(EXACT)],
-    ids=["exact", "noisy", "none"],
+    [EXACT, with_noise(EXACT, 0.5, RNG), without_estimates(EXACT), MOSTLY_ZERO],
+    ids=["exact", "noisy", "none", "zeros"],
 )
 def test_the_live_dispatcher_decides_as_the_simulated_policy_does(shipped, trace):
     answer = PROBLEM.served(shipped.record.arguments, shipped.predict)(trace, Budget())
-    assert answer["servers"] == decoding.Dispatcher(shipped.network)([trace])[0].tolist()
+    assert answer["servers"] == decoding.Replayer(shipped.network)([trace])[0].tolist()
 
 
 @pytest.mark.slow
 def test_the_unit_of_the_estimates_hardly_matters(shipped):
     noisy = with_noise(EXACT, 0.3, RNG)
     traces = [dataclasses.replace(noisy, estimate=noisy.estimate * k) for k in (1, 1e-6, 1e6)]
-    choices = decoding.Dispatcher(shipped.network)(traces)
+    choices = decoding.Replayer(shipped.network)(traces)
     means = [solution.completion_times(noisy, each).mean() for each in choices]
     assert means == pytest.approx([means[0]] * 3, rel=0.05)
 
@@ -148,6 +149,33 @@ def test_the_dispatcher_survives_mistakes_and_jobs_that_overtake(shipped):
     dispatcher.complete("b", now=1)
     dispatcher.cancel("a", now=2)
     assert (dispatcher.arrive("a", 7, now=2), dispatcher.in_flight) == (0, [2])
+
+
+@pytest.mark.slow
+def test_estimates_of_zero_count_as_unknown(shipped):
+    choices = decoding.Replayer(shipped.network)([MOSTLY_ZERO, without_estimates(EXACT)])
+    zeros, none = (solution.completion_times(EXACT, each).mean() for each in choices)
+    assert zeros < 1.1 * none
+
+
+@pytest.mark.parametrize("rule", ["lwl", "ect", "blend"])
+def test_the_rules_convert_estimates_that_are_in_another_unit(rule):
+    tokens = dataclasses.replace(EXACT, estimate=EXACT.size / 1024)
+    np.testing.assert_array_equal(rules.RULES[rule](tokens), rules.RULES[rule](EXACT))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_export")
+@pytest.mark.parametrize(
+    ("in_flight", "stages"), [(True, ["actor", "corrector"]), (False, ["actor"])]
+)
+def test_the_default_recipe_trains_a_corrector_if_there_is_one(tmp_path, in_flight, stages):
+    bindings = ["Stage.steps=1", "Stage.jit_compile=False", "BalancingData.jobs=30"]
+    bindings += ["Run.report_instances=2", f"BalancingPolicy.in_flight={in_flight}"]
+    zoo.train("balancing/default", gin_param=bindings, input=FILE, rates=RATES, run_dir=tmp_path)
+    rows = read_metrics(tmp_path)
+    assert [row["stage"] for row in rows[::2]] == stages
+    assert all(float(row["gradient_norm"]) > 0 for row in rows[1::2])
 
 
 def test_a_model_that_needs_estimates_says_so(refuses):

@@ -11,7 +11,7 @@ from zoo.problems.balancing import PROBLEM
 from zoo.problems.balancing.generator import TraceMix, with_noise
 from zoo.problems.balancing.instances import Options
 from zoo.problems.balancing.learning.data import BalancingData
-from zoo.problems.balancing.learning.decoding import Dispatcher
+from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.learning.network import BalancingPolicy
 from zoo.problems.balancing.solvers import rules
 
@@ -31,12 +31,12 @@ def shipped():
 
 @pytest.fixture(scope="module")
 def dispatch(shipped):
-    compiled = Dispatcher(shipped.network)
+    compiled = Replayer(shipped.network)
     return lambda trace: compiled([trace])[0]
 
 
 def test_an_untrained_policy_is_least_work_left():
-    (servers,) = Dispatcher(BalancingPolicy())([TRACE])
+    (servers,) = Replayer(BalancingPolicy())([TRACE])
     np.testing.assert_array_equal(servers, rules.RULES["lwl"](TRACE))
 
 
@@ -66,7 +66,7 @@ def test_units_do_not_matter(dispatch):
 def test_the_export_job_by_job_decides_as_the_policy_does(shipped):
     endpoint = PROBLEM.load_task().endpoints(shipped.network)["serving_default"]
     answer = PROBLEM.served({}, endpoint.predict)(TRACE, Budget())
-    assert answer["servers"] == Dispatcher(shipped.network, False)([TRACE])[0].tolist()
+    assert answer["servers"] == Replayer(shipped.network, False)([TRACE])[0].tolist()
 
 
 def test_odd_traces(shipped, tmp_path):

@@ -93,6 +93,20 @@ class ShortMask(Corridor):
         return super().reset(**arguments)[0], {"action_mask": np.array([0, 1])}
 
 
+class TwoMasks(Corridor):
+    action_masks = np.array([1, 1, 0])
+
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": [0, 1, 1]}
+
+
+class Astray(Corridor):
+    observation_space = spaces.Tuple([spaces.Discrete(5, start=2)])
+
+    def reset(self, **arguments):
+        return (1,), {}
+
+
 class Shop(gymnasium.Env):
     """Sells one of the four goods that are in stock. The dearest pays best."""
 
@@ -184,5 +198,5 @@ for kind in (
     ShortMask,
 ):
     gymnasium.register(f"{kind.__name__}-v0", kind)
-for kind in (Shop, Grid, Switches, Valves):
+for kind in (TwoMasks, Astray, Shop, Grid, Switches, Valves):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=5)

@@ -9,6 +9,7 @@ from PIL import Image, ImageSequence
 
 import zoo
 from zoo.core.learning import Draw, Setup
+from zoo.problems.control import environments
 from zoo.problems.control.environments import checking
 from zoo.problems.control.instances import Options
 from zoo.problems.control.learning.data import ControlData
@@ -153,6 +154,8 @@ def test_a_table_without_a_header_loses_no_row(tmp_path):
         ("Spaceless", "has no observation_space"),
         ("Talker", "acts in a Text space"),
         ("Stuck", "the action mask allows no action"),
+        ("TwoMasks", "two action masks that disagree"),
+        ("Astray", "the observation (1,) does not fit its space"),
         ("ShortMask", "must hold 3 values of 0 or 1"),
     ],
 )
@@ -170,6 +173,12 @@ def test_gymnasiums_checker_warns_of_an_environment_that_can_still_be_played(mon
     assert not warnings
     checking.check(Options("own_environments:Unbounded-v0"))
     assert "not within the observation space. The space is Box(0.0, 1.0, (1, 2)" in warnings[-1]
+
+
+def test_an_environment_that_has_changed_since_training_is_refused(monkeypatch):
+    monkeypatch.setattr(environments, "make", lambda _: gymnasium.make("Acrobot-v1"))
+    with pytest.raises(zoo.UserError, match="another observation and action space"):
+        zoo.evaluate("control/cartpole", instances=2)
 
 
 def test_evaluate_films_the_first_episode(refuses, tmp_path):

@@ -42,6 +42,7 @@ class Stage:
     jit_compile: bool | str = False
     data: Callable[[keras.Model, TrainingData], TrainingData] | None = None
     precision: str = "float32"
+    optional: bool = False
 
     def __post_init__(self) -> None:
         self.scope: list[str] = gin.current_scope()
@@ -64,6 +65,8 @@ class Stage:
 
     def trained_weights(self, model: keras.Model) -> list[keras.Variable]:
         trained = getattr(model, self.trains, None) if self.trains else model
+        if trained is None and self.optional:
+            return []
         require(
             isinstance(trained, keras.Layer),
             f"Stage.trains must name a layer of the model, which '{self.trains}' is not.",

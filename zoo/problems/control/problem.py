@@ -68,10 +68,16 @@ class Control(Problem):
         require(
             description == GENERATED, "A control model is judged by playing. Leave out --input."
         )
+        from zoo.problems.control import environments
+
+        with environments.make(options) as env:
+            spaces = environments.spaces_of(env, options.env)
         for model in models:
+            sides = spaces.differs_in(Spaces.of(model.record.arguments))
             require(
-                Spaces.of(model.record.arguments) == Spaces.of(models[0].record.arguments),
-                f"{model.name} and {models[0].name} differ in their spaces. Evaluate them apart.",
+                not sides,
+                f"{options.env} has another {' and '.join(sides)} space than {model.name} was "
+                "trained for. Evaluate each model on the environment that it knows.",
             )
         return EpisodeJudge(self.metric, instances, f"{options.env} in Gymnasium")
 

@@ -77,6 +77,18 @@ class Spaces:
         later = "parts", "multi_choices", "action_shape", "is_masked"
         return {key: x for key, x in vars(self).items() if x is not None or key not in later}
 
+    def differs_in(self, other: "Spaces") -> list[str]:
+        """Returns "observation", "action", both or neither. A mask makes no difference."""
+        fields = {
+            "observation": ("observation_shape", "states", "parts"),
+            "action": ("choices", "low", "high", "multi_choices", "action_shape"),
+        }
+        return [
+            side
+            for side, names in fields.items()
+            if any(getattr(self, name) != getattr(other, name) for name in names)
+        ]
+
     @property
     def observation_size(self) -> int:
         return math.prod(self.observation_shape)

@@ -2,22 +2,24 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import gin
 import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
-from zoo.core.network import copy_shared_weights
 from zoo.core.options import make_options
 from zoo.core.policy import Policy
 from zoo.errors import require, require_counts
 from zoo.problems.balancing import solution
 from zoo.problems.balancing.generator import PUBLISHED_JOBS, EstimateMix, TraceMix, flagged_trace
-from zoo.problems.balancing.instances import Options, Trace, sees_in_flight
-from zoo.problems.balancing.learning.decoding import Dispatcher
-from zoo.problems.balancing.learning.simulator import BalancingSimulator, Traces, stack
+from zoo.problems.balancing.instances import Options, Trace
+from zoo.problems.balancing.learning.decoding import Replayer
+from zoo.problems.balancing.learning.network import has_corrector
+from zoo.problems.balancing.learning.simulator import BalancingSimulator, Traces
 from zoo.problems.balancing.solvers import rules
+
+Estimator = Callable[[Trace, np.random.Generator], Trace]
 
 _VALIDATION_STREAM, _ESTIMATES_STREAM = 7_020, 7_024
 _FEWEST_JOBS = 200
@@ -38,9 +40,6 @@ class BalancingData(TrainingData):
             durations. It lowers the 99th percentile at the price of a higher mean.
         stretch: The user's inter-arrival times are scaled by up to this factor either way. Half of
             the episodes also get shuffled sizes, so that a short trace is not memorised.
-        estimates: Makes up estimates for generated traces, and for the user's if their sizes are
-            exact. `--noise` and `--estimate=none` turn it off.
-        in_flight: Whether the policy sees the jobs in flight, and learns of their completions.
     """
 
     def __init__(
@@ -51,8 +50,6 @@ class BalancingData(TrainingData):
         validation_traces: int = 192,
         tail_weight: float = 0.0,
         stretch: float = 1.15,
-        estimates: EstimateMix | None = None,
-        in_flight: bool = False,
     ):
         require_counts("BalancingData", jobs=jobs, validation_traces=validation_traces)
         require(
@@ -61,17 +58,8 @@ class BalancingData(TrainingData):
         )
         self._options, self._mix = make_options(Options, setup.options), mix or TraceMix()
         self._jobs, self._tail_weight, self._stretch = jobs, tail_weight, stretch
-        # A model that sees the jobs in flight goes on doing so when it is trained further.
-        self._in_flight = in_flight or bool(
-            setup.start and sees_in_flight(setup.start.record.arguments)
-        )
-        self.model_arguments = {"in_flight": True} if self._in_flight else {}
-        require(
-            self._in_flight or not self._options.has_no_estimates,
-            "--estimate=none needs BalancingData.in_flight = True.",
-        )
-        is_exact = all(np.array_equal(trace.size, trace.estimate) for trace in setup.instances)
-        self._estimates = estimates if is_exact and not self._options.sets_estimates else None
+        self._in_flight = False
+        self._estimated: Estimator = lambda trace, _: trace
         self._own: list[Trace] = []
         if setup.instances:
             self._split(setup.instances)
@@ -82,15 +70,31 @@ class BalancingData(TrainingData):
                 for n in range(validation_traces)
             ]
 
-    def for_actor(self) -> "BalancingData":
-        """Returns the same data without made-up estimates, and with backlogs in place of jobs."""
+    def initialize(self, model: Policy, start: Policy | None) -> None:
+        super().initialize(model, start)
+        self._in_flight = has_corrector(model)
+        require(
+            self._in_flight or not self._options.has_no_estimates,
+            "--estimate=none needs a model with BalancingPolicy.in_flight = True.",
+        )
+
+    def with_exact_sizes(self) -> "BalancingData":
+        """Returns the same data for a policy that is told each size and each backlog."""
         data = copy.copy(self)
-        data._in_flight, data._estimates = False, None
+        if self._in_flight:
+            data._in_flight = False
+            data._estimated = lambda trace, _: dataclasses.replace(
+                trace, estimate=trace.size, has_estimates=True
+            )
         return data
 
-    def initialize(self, model: Policy, start: Policy | None) -> None:
-        if start is not None:
-            copy_shared_weights(start, model)
+    def with_estimates(self, mix: EstimateMix) -> "BalancingData":
+        """Returns the same data with made-up estimates, unless the traces or flags give some."""
+        data = copy.copy(self)
+        is_exact = all(np.array_equal(trace.size, trace.estimate) for trace in self._own)
+        if is_exact and not self._options.sets_estimates:
+            data._estimated = mix.applied
+        return data
 
     def simulator(self) -> BalancingSimulator:
         return BalancingSimulator(self._tail_weight, self._in_flight)
@@ -104,10 +108,10 @@ class BalancingData(TrainingData):
             )
             for rng in draw.row_rngs()
         ]
-        return stack(traces, self._jobs, fleet[1])
+        return self.simulator().stack(traces, self._jobs, fleet[1])
 
     def validation(self, model: Policy) -> Validation:
-        dispatch, rng = Dispatcher(model, self._in_flight), np.random.default_rng(_ESTIMATES_STREAM)
+        dispatch, rng = Replayer(model, self._in_flight), np.random.default_rng(_ESTIMATES_STREAM)
         traces = [self._estimated(trace, rng) for trace in self._held_out]
 
         def costs(choices: Sequence[np.ndarray]) -> np.ndarray:
@@ -130,9 +134,6 @@ class BalancingData(TrainingData):
 
     def _generate(self, fleet: tuple[int, int], jobs: int, rng: np.random.Generator) -> Trace:
         return flagged_trace(self._mix, fleet, jobs, self._options, rng)
-
-    def _estimated(self, trace: Trace, rng: np.random.Generator) -> Trace:
-        return self._estimates.applied(trace, rng) if self._estimates else trace
 
     def _window(self, rng: np.random.Generator) -> Trace:
         lengths = np.array([len(trace) for trace in self._own])
@@ -166,6 +167,14 @@ class BalancingData(TrainingData):
 
 
 @gin.register(module="zoo.balancing")
-def actor_data(model: Policy, data: BalancingData) -> BalancingData:
-    """The `Stage.data` of a stage that trains the actor alone."""
-    return data.for_actor()
+def exact_sizes(model: Policy, data: BalancingData) -> BalancingData:
+    """A `Stage.data` that trains the actor alone."""
+    return data.with_exact_sizes()
+
+
+@gin.register(module="zoo.balancing")
+def estimated_sizes(
+    model: Policy, data: BalancingData, mix: EstimateMix | None = None
+) -> BalancingData:
+    """A `Stage.data` that gives the corrector something to correct."""
+    return data.with_estimates(mix or EstimateMix())

@@ -9,7 +9,8 @@ from zoo.core import loops
 from zoo.core.policy import Decision, Policy
 from zoo.core.types import Nest, Tensor
 from zoo.problems.balancing.instances import Trace
-from zoo.problems.balancing.learning.simulator import BalancingSimulator, State, Traces, stack
+from zoo.problems.balancing.learning.network import has_corrector
+from zoo.problems.balancing.learning.simulator import BalancingSimulator, State, Traces
 
 # A trace is played in pieces, between which the user can interrupt.
 _SHORTEST, _MOST_PIECES = 1_024, 256
@@ -22,8 +23,8 @@ def likeliest_server(decision: Decision, rates: Tensor) -> Tensor:
     return tf.argmax(tf.where(is_best, rates, -tf.ones_like(rates)), -1, tf.int32)
 
 
-class Dispatcher:
-    """Takes the likeliest server for each job. XLA compiles once for each shape of fleet.
+class Replayer:
+    """Plays whole traces, with the likeliest server for each job.
 
     Args:
         policy: The network.
@@ -31,14 +32,14 @@ class Dispatcher:
     """
 
     def __init__(self, policy: Policy, in_flight: bool | None = None):
-        in_flight = getattr(policy, "in_flight", False) if in_flight is None else in_flight
+        in_flight = has_corrector(policy) if in_flight is None else in_flight
         self._policy, self._simulator = policy, BalancingSimulator(in_flight=in_flight)
         self._piece = tf.function(self._play, jit_compile=True, autograph=False)
 
     def __call__(self, traces: Sequence[Trace]) -> list[np.ndarray]:
         longest = max(map(len, traces))
         jobs = max(_SHORTEST, 1 << (longest - 1).bit_length())
-        whole = stack(traces, jobs, max(len(trace.rates) for trace in traces))
+        whole = self._simulator.stack(traces, jobs, max(len(trace.rates) for trace in traces))
         whole, length = tf.nest.map_structure(tf.constant, whole), max(256, jobs // _MOST_PIECES)
         state, pieces = self._simulator.reset(whole, np.zeros((len(traces), 1), np.uint64)), []
         for _ in range(0, longest, length):

@@ -89,21 +89,21 @@ class Proxy:
 
         Args:
             job: Any name that no other job in flight has.
-            estimate: The job's expected size, in any unit. If it is left out, the job is taken for
-                an average one.
+            estimate: The job's expected size, in any unit. If it is 0 or left out, the job is taken
+                for an average one.
             now: The time, which must never go back.
         """
         if estimate is not None:
             require_number("estimate", estimate, high=MAX_VALUE)
         with self._lock:
             require(job not in self._server_of, f"The job {job!r} is already in flight.")
-            now, size = self._time(now), self._usual_estimate() if estimate is None else estimate
+            now, size = self._time(now), estimate or self._usual_estimate()
             reply = self._ask(float(size), now)
             server, self._state = int(reply["server"]), reply["next_state"]
             self._finished.clear()
             self._servers[server].add(job, float(size), now)
             self._server_of[job] = server
-            if estimate is not None:
+            if estimate:
                 self._estimates_sum += float(estimate)
                 self._estimates_count += 1
             return server

@@ -38,6 +38,8 @@ _IN_FLIGHT_SPEC = rows.specs(
     finished_size=_LIST,
     state=((IN_FLIGHT_STATE_SIZE,), tf.float64),
 )
+# A proxy that sent 0 for "unknown" would make its busy servers look idle.
+_POSITIVE = "rates", "estimate"
 _BAD_STATE = "state must be zeros, or an earlier reply's"
 
 
@@ -90,7 +92,7 @@ class _Request:
         }
 
     def _within(self, name: str, values: Tensor, real: Tensor) -> Tensor:
-        low, bound = (1 / MAX_VALUE, "above 0") if name == "rates" else (0.0, "0 or more")
+        low, bound = (1 / MAX_VALUE, "above 0") if name in _POSITIVE else (0.0, "0 or more")
         fits = (values >= low) & (values <= MAX_VALUE)
         self.checks[f"{name} must be {bound}"] = tf.reduce_all(fits | tf.logical_not(real), axis=1)
         return tf.where(fits & real, values, tf.zeros_like(values))

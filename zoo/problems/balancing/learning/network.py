@@ -116,6 +116,11 @@ class BalancingPolicy(MemorylessPolicy):
         return self.actor(view) / (1 + ratio**2) + tf.tanh(2 * ratio) * self.corrector(wider)
 
 
+def has_corrector(policy: keras.Model) -> bool:
+    """Returns whether a policy, which may be of a user's own class, sees the jobs in flight."""
+    return bool(getattr(policy, "in_flight", False))
+
+
 def _mean_over_servers(values: Tensor, real: Tensor) -> Tensor:
     weights = tf.cast(real, tf.float32)[..., None]
     return tf.reduce_sum(values * weights, axis=-2) / tf.reduce_sum(weights, axis=-2)

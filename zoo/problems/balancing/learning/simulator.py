@@ -1,5 +1,6 @@
 """First-in-first-out queues as a recurrence: a job's finish is fixed when it is dispatched."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -65,6 +66,14 @@ def stack(traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
     )
 
 
+def _with_every_estimate(trace: Trace) -> Trace:
+    """Replaces an estimate of 0 by the mean of those before it, as a live `Dispatcher` does."""
+    is_given = trace.estimate > 0
+    count = is_given.cumsum()
+    usual = np.where(count > 0, trace.estimate.cumsum() / count.clip(1), 1.0)
+    return dataclasses.replace(trace, estimate=np.where(is_given, trace.estimate, usual))
+
+
 class BalancingSimulator(Simulator):
     """An action is a server. A job's whole completion time is charged when it is dispatched.
 
@@ -75,6 +84,11 @@ class BalancingSimulator(Simulator):
 
     def __init__(self, tail_weight: float = 0.0, in_flight: bool = False):
         self.tail_weight, self.in_flight = tail_weight, in_flight
+
+    def stack(self, traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
+        return stack(
+            list(map(_with_every_estimate, traces)) if self.in_flight else traces, jobs, servers
+        )
 
     def horizon(self, instance: Traces) -> Tensor:
         return tf.shape(instance.size)[1]

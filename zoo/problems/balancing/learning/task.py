@@ -10,20 +10,20 @@ from zoo.core.types import Arrays
 from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.instances import IN_FLIGHT, STATE_SIZE, Trace
 from zoo.problems.balancing.learning import data  # noqa: F401
-from zoo.problems.balancing.learning.decoding import Dispatcher
+from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.learning.export import make_endpoint, make_in_flight_endpoint
-from zoo.problems.balancing.learning.network import BalancingPolicy
+from zoo.problems.balancing.learning.network import BalancingPolicy, has_corrector
 
 
 class BalancingTask(Task):
     def methods(self, network: BalancingPolicy) -> Methods:
         """All three are the same, since an online decision leaves nothing to search."""
-        dispatch = Dispatcher(network)
+        dispatch = Replayer(network)
         method = solution.as_method(lambda trace: dispatch([trace])[0])
         return dict.fromkeys(PROBLEM.learned_methods, lambda: method)
 
     def endpoints(self, network: BalancingPolicy) -> Mapping[str, Endpoint]:
-        further = {IN_FLIGHT: make_in_flight_endpoint(network)} if network.in_flight else {}
+        further = {IN_FLIGHT: make_in_flight_endpoint(network)} if has_corrector(network) else {}
         return {"serving_default": make_endpoint(network), **further}
 
     def network_inputs(self, network: BalancingPolicy, instance: Trace) -> Arrays:

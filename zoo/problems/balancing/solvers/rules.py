@@ -53,9 +53,17 @@ def blend(trace: Trace, weight: float | None = None) -> np.ndarray:
     true mean size. By default, c is the best for the same arrivals with their jobs shuffled. So the
     rule knows the workload, but not what comes next.
     """
-    scale = trace.size.sum() / trace.estimate.sum() if trace.estimate.any() else 1.0
-    trace = dataclasses.replace(trace, estimate=trace.estimate * scale)
+    trace = _rescaled(trace)
     return _by_score("blend", trace, weight=_best_weight(trace) if weight is None else weight)
+
+
+def _rescaled(trace: Trace, tolerance: float = 1.0) -> Trace:
+    """Scales the estimates to the true mean size, if they are off by over a factor `tolerance`."""
+    if not trace.estimate.any():
+        return dataclasses.replace(trace, estimate=np.full(len(trace), trace.size.mean()))
+    scale = trace.size.sum() / trace.estimate.sum()
+    is_near = trace.has_estimates and 1 / tolerance <= scale <= tolerance
+    return trace if is_near else dataclasses.replace(trace, estimate=trace.estimate * scale)
 
 
 def _best_weight(trace: Trace) -> float:
@@ -87,9 +95,7 @@ def run_queues(
     """Returns each job's finish. `servers` is read under the rule "given", and else filled."""
     from zoo.problems.balancing.solvers import kernels
 
-    # Without estimates, a rule at its best takes every job to be of the mean size.
-    known = trace.estimate if trace.has_estimates else np.full(len(trace), trace.size.mean())
-    given = trace.arrival, trace.size, known, trace.rates
+    given = trace.arrival, trace.size, trace.estimate, trace.rates
     arrival, size, estimate, rates = (np.array(values, float) for values in given)
     code, unwatched = getattr(kernels, rule.upper()), np.zeros((0, len(rates)))
     return kernels.dispatch(
@@ -98,6 +104,8 @@ def run_queues(
 
 
 def _in_order_of_rate(rule: Rule, fastest_first: bool, trace: Trace) -> np.ndarray:
+    # Estimates that are this far off are in another unit, which anyone would convert first.
+    trace = _rescaled(trace, tolerance=2.0)
     order = np.argsort(-trace.rates if fastest_first else trace.rates, kind="stable")
     servers: np.ndarray = order[rule(dataclasses.replace(trace, rates=trace.rates[order]))]
     return servers

@@ -13,7 +13,7 @@ from zoo.files import atomic
 from zoo.problems.control.environments.playing import make
 from zoo.problems.control.instances import Episodes
 
-_MOST_FRAMES, _MOST_PIXELS_ACROSS = 1_001, 640
+_MOST_STEPS, _MOST_PIXELS_ACROSS = 1_000, 640
 # Browsers slow down a GIF whose frames are any shorter.
 _SHORTEST_FRAME_MS = 20
 
@@ -37,9 +37,10 @@ def save_film(episodes: Episodes, method: Method, path: Path) -> None:
         frame = Image.fromarray(pixels).convert("RGB")
         frame.thumbnail((_MOST_PIXELS_ACROSS, _MOST_PIXELS_ACROSS))
         frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
-        if len(frames) > _MOST_FRAMES:
-            warn_once(f"The film shows only the episode's first {_MOST_FRAMES:,} steps.")
-        return len(frames) <= _MOST_FRAMES
+        if is_over := len(frames) > _MOST_STEPS + 1:
+            frames.pop()
+            warn_once(f"The film shows only the episode's first {_MOST_STEPS:,} steps.")
+        return not is_over
 
     method(dataclasses.replace(episodes, seeds=episodes.seeds[:1], watch=watch), Budget())
     duration = max(1000 / (metadata.get("render_fps") or 30), _SHORTEST_FRAME_MS)

@@ -26,33 +26,25 @@ class Masks(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._has_method = env.has_wrapper_attr(_METHOD)
         self._ranges = value_ranges(env.action_space) if hasattr(env, "action_space") else []
         self._ends = np.cumsum([count for _, count in self._ranges], dtype=int)
-        self._mask: Any = None
+        self._masks: list[Any] = []
 
     def note(self, observation: Any, info: Mapping[str, Any] | None, is_over: bool) -> None:
         # No action follows the end of an episode, and many environments then forbid them all.
-        self._mask = None if is_over else self._find(observation, info)
-        self.has_given_mask |= self._mask is not None
+        self._masks = [] if is_over else self._find(observation, info)
+        self.has_given_mask |= bool(self._masks)
 
     def legal(self) -> np.ndarray:
         """Returns, for each value of each whole number in an action, whether it is allowed."""
-        if self._mask is None:
-            return np.ones(self._ends[-1], bool)
-        mask = _flat(self._mask)
-        if isinstance(self.action_space, MultiBinary) and len(mask) == len(self._ranges):
-            # As `MultiBinary.sample` takes it, 0 and 1 force that value, and 2 allows both.
-            mask = np.column_stack([mask != 1, mask != 0]).ravel()
-        if len(mask) != self._ends[-1] or not ((mask == 0) | (mask == 1)).all():
-            raise MaskError(
-                f"the action mask must hold {self._ends[-1]} values of 0 or 1, one for each "
-                f"choice, but is {' '.join(repr(self._mask).split())[:80]}"
-            )
+        mask, *others = list(map(self._parsed, self._masks)) or [np.ones(self._ends[-1], bool)]
+        if any((other != mask).any() for other in others):
+            raise MaskError("it gave two action masks that disagree")
         if not np.logical_or.reduceat(mask, [0, *self._ends[:-1]]).all():
             raise MaskError("the action mask allows no action, though the episode goes on")
-        return mask != 0
+        return mask
 
     def nearest_legal(self, action: Any, rng: np.random.Generator) -> Any:
         """Returns the action with each forbidden value replaced by a random one that is allowed."""
-        if self._mask is None or not self._ranges:
+        if not self._masks or not self._ranges:
             return action
         values = np.array(action).reshape(-1)
         for n, legal in enumerate(np.split(self.legal(), self._ends[:-1])):
@@ -60,11 +52,26 @@ class Masks(gymnasium.Wrapper[Any, Any, Any, Any]):
                 values[n] = first + rng.choice(np.flatnonzero(legal))
         return values.reshape(np.shape(action))[()]
 
-    def _find(self, observation: Any, info: Mapping[str, Any] | None) -> Any:
-        for place in (info, observation):
-            if isinstance(place, Mapping) and place.get(MASK) is not None:
-                return place[MASK]
-        return self.env.get_wrapper_attr(_METHOD)() if self._has_method else None
+    def _find(self, observation: Any, info: Mapping[str, Any] | None) -> list[Any]:
+        places = [x for x in (observation, info) if isinstance(x, Mapping)]
+        masks = [place.get(key) for place in places for key in (MASK, _METHOD)]
+        if self._has_method:
+            own = self.env.get_wrapper_attr(_METHOD)
+            masks.append(own() if callable(own) else own)
+        return [mask for mask in masks if mask is not None]
+
+    def _parsed(self, given: Any) -> np.ndarray:
+        mask = _flat(given)
+        if isinstance(self.action_space, MultiBinary) and len(mask) == len(self._ranges):
+            # As `MultiBinary.sample` takes it, 0 and 1 force that value, and 2 allows both.
+            mask = np.column_stack([mask != 1, mask != 0]).ravel()
+        if len(mask) != self._ends[-1] or not ((mask == 0) | (mask == 1)).all():
+            raise MaskError(
+                f"the action mask must hold {self._ends[-1]} values of 0 or 1, one for each "
+                f"choice, but is {' '.join(repr(given).split())[:80]}. To train without it, set "
+                "ControlData.action_masks = False"
+            )
+        return mask != 0
 
 
 def _flat(mask: Any) -> np.ndarray:

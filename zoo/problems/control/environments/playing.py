@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from zoo.errors import UserError, own_frame, warn_once
 from zoo.problems.control.environments.masks import MaskError, Masks
@@ -64,10 +64,24 @@ def _as_row(env: Env, observation: Any, masked: bool) -> np.ndarray:
 def _flattened(space: gymnasium.Space[Any], observation: Any) -> np.ndarray:
     with contextlib.suppress(LookupError, TypeError, ValueError):
         values = np.array(gymnasium.spaces.flatten(space, observation), np.float32)
-        if values.size == gymnasium.spaces.flatdim(space):
+        if values.size == gymnasium.spaces.flatdim(space) and _is_in_range(space, observation):
             return values
     shown = (" ".join(repr(each).split())[:200] for each in (observation, space))
     raise ValueError("the observation {} does not fit its space, {}".format(*shown))
+
+
+def _is_in_range(space: gymnasium.Space[Any], observation: Any) -> bool:
+    """Gymnasium would one-hot encode a whole number that is out of range as some other number."""
+    if isinstance(space, Dict):
+        return all(_is_in_range(part, observation[key]) for key, part in space.items())
+    if isinstance(space, Tuple):
+        return all(map(_is_in_range, space, observation))
+    if not isinstance(space, Discrete | MultiDiscrete):
+        return True
+    place = np.subtract(observation, space.start)
+    return bool(
+        ((place >= 0) & (place < (space.n if isinstance(space, Discrete) else space.nvec))).all()
+    )
 
 
 def step(env: Env, action: Any, masked: bool = False) -> tuple[np.ndarray, float, bool, bool]:

@@ -72,9 +72,7 @@ class ControlData(TrainingData):
             f"{self.options.env} gives observations or rewards that are not finite.",
         )
         require(
-            setup.start is None
-            or dataclasses.replace(Spaces.of(setup.start.record.arguments), is_masked=None)
-            == spaces,
+            setup.start is None or not spaces.differs_in(Spaces.of(setup.start.record.arguments)),
             f"--init is for an environment with other spaces than {self.options.env}.",
         )
         self.reward_scale = _STEPS_PER_UNIT * float(np.sqrt(np.mean(rewards**2))) or 1.0

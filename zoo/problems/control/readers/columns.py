@@ -27,7 +27,7 @@ def in_observation_order(names: Sequence[str], env: str, source: str) -> Sequenc
     """Orders columns by their numbers or the environment's entry names, and warns if it cannot."""
     if len(names) == 1 or all(map(is_nameless, names)):
         return names
-    keys, entries = list(map(key_of, names)), _entries(env)
+    keys, entries = list(map(_key_of, names)), _entries(env)
     if entries and len(entries) != len(names):
         return names  # The model will refuse these, with a better message.
     order = _by_number(keys) or _by_entry(keys, entries)
@@ -40,7 +40,7 @@ def in_observation_order(names: Sequence[str], env: str, source: str) -> Sequenc
     return [names[index] for index in order or range(len(names))]
 
 
-def key_of(name: str) -> str:
+def _key_of(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 

@@ -10,7 +10,7 @@ from zoo.errors import UserError, first_few, require
 from zoo.files.tables.cells import column_key
 from zoo.files.tables.headers import is_nameless
 from zoo.problems.control.instances import MAX_ROWS
-from zoo.problems.control.readers.columns import in_observation_order, key_of
+from zoo.problems.control.readers.columns import in_observation_order
 from zoo.problems.control.spaces import MASK, Input, Spaces, input_name
 
 
@@ -29,7 +29,12 @@ class Columns:
     def for_spaces(self, spaces: Spaces) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns the observations, and the mask if it is given beside them."""
         has_own_mask = len(spaces.inputs) > len(spaces.observed)
-        mask = {n: x for n, x in self.values.items() if has_own_mask and key_of(MASK) in key_of(n)}
+        observed = {name for part in spaces.observed for name in _column_names(part)}
+        mask = {
+            name: column
+            for name, column in self.values.items()
+            if has_own_mask and name not in observed and column_key(name).startswith(MASK)
+        }
         rest = {name: x for name, x in self.values.items() if name not in mask}
         require(bool(rest), f"there is an {MASK}, but no observation.")
         if spaces.parts and not all(map(is_nameless, rest)):
@@ -99,9 +104,12 @@ def _column_names(part: Input) -> list[str]:
 
 def _by_name(values: Mapping[str, np.ndarray], parts: Sequence[Input]) -> np.ndarray:
     expected = [name for part in parts for name in _column_names(part)]
+    if values.keys() == set(expected):
+        return np.column_stack([values[name] for name in expected])
     by_key = {column_key(name): column for name, column in values.items()}
     require(
-        len(by_key) == len(values) and sorted(by_key) == sorted(map(column_key, expected)),
+        len(by_key) == len(values) == len(expected)
+        and sorted(by_key) == sorted(map(column_key, expected)),
         f"the model needs the columns {first_few(expected, 12)}, but is given "
         f"{first_few(list(values), 12)}.",
     )
