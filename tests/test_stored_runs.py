@@ -55,6 +55,9 @@ def answer(model):
     if model.problem.name == "pathfinding":
         plan = model.solve(DATA / "pathfinding" / "store.scen", method="policy", max_steps=8)
         return [number for path in plan["paths"] for number in path[-1]]
+    if model.problem.name == "control" and "Warehouse" in model.options({}).env:
+        orders = model.solve(DATA / "control" / "stock.csv")["actions"]
+        return [amount for order in orders for amount in order]
     if model.problem.name == "control":
         return [action for (action,) in model.solve([[1, 0, 2], [0, -1, -3]])["actions"]]
     if model.problem.name == "trading":
@@ -84,10 +87,7 @@ def test_a_stored_run(name, tmp_path, request):
     "name",
     [
         "control",
-        *(
-            f"format_2/{name}"
-            for name in ("control", "packing", "routing", "trading", "uplift", "uplift_stacked")
-        ),
+        *(f"format_2/{record.stem}" for record in sorted(RUNS.glob("format_2/*.json"))),
     ],
 )
 def test_a_stored_run_resumes_from_its_directory_alone(name, tmp_path, no_export):
