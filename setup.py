@@ -5,6 +5,11 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["zoo", "zoo.*"]), "zoo.gin"],
     package_dir={"zoo.gin": "gin"},
-    package_data={"zoo": ["py.typed"], "zoo.gin": ["*/*.gin"], "": ["weights/**/*", "*.jinja"]},
+    package_data={
+        "": ["weights/**/*", "*.jinja"],
+        "zoo": ["py.typed"],
+        "zoo.gin": ["*/*.gin"],
+        "zoo.problems": ["figures.json", "headlines.toml"],
+    },
     include_package_data=False,
 )

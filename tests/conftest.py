@@ -6,12 +6,15 @@ import hypothesis
 import pytest
 
 import zoo
+from zoo.core import kernels
 
 from helpers import KNAPSACK_GIN
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+# Otherwise the notice would land in the output of whichever test first compiles a kernel.
+kernels.announce_compilation()
 
 
 @pytest.fixture(autouse=True)

@@ -103,7 +103,7 @@ def test_a_plot_names_its_method_and_its_axes(name):
 @every_problem
 def test_a_card_has_the_usual_sections(name):
     card = ROOT / "docs" / f"{name}.md"
-    usual = ["Input", "Answer", "The network", "Training", "The export", "Results"]
+    usual = ["Example", "Input", "Answer", "The network", "Training", "The export", "Results"]
     usual.append("When to use a classical method")
     headings = re.findall(r"^## (.*)", card.read_text(), re.MULTILINE)
     assert [heading for heading in headings if heading in usual] == usual
@@ -114,16 +114,33 @@ def test_a_card_has_the_usual_sections(name):
     assert f"](docs/{name}.md) |" in (ROOT / "README.md").read_text()
 
 
-def test_a_terminal_gets_a_progress_bar_and_a_pipe_only_the_answers():
+def test_a_terminal_gets_a_progress_bar_and_a_summary_and_a_pipe_only_the_answers():
     screen, terminal = pty.openpty()
     flags = "--model=offloading", "--method=eft", f"--input={APP}", f"--input={APP}"
     env = os.environ | {"TERM": "xterm", "PYTHONPATH": str(ROOT)}
     process = start_python("-m", "zoo", "solve", *flags, stderr=terminal, env=env)
     answers, _ = process.communicate(timeout=60)
     assert [json.loads(line)["method"] for line in answers.splitlines()] == ["eft", "eft"]
-    assert b"2/2" in os.read(screen, 1 << 16)
+    shown = os.read(screen, 1 << 16).decode()
+    assert "2/2" in shown
+    assert shown.count(f"{APP} (eft): ") == 2
     os.close(screen)
     os.close(terminal)
+
+
+@every_problem
+def test_only_a_terminal_gets_a_summary_and_the_answers_stay_the_same(name, capsys, monkeypatch):
+    sample = SAMPLES[name]
+    file = DATA / name / sample.file
+    command = sample.solve(f"--input={file}", f"--method={sample.rule}")
+    assert main(command) == 0
+    piped = capsys.readouterr()
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert main(command) == 0
+    shown = capsys.readouterr()
+    assert shown.out == piped.out
+    assert re.search(rf"{file} \({sample.rule}\): .*\d.*\n$", shown.err)
+    assert f"({sample.rule})" not in piped.err
 
 
 def test_answers_that_are_no_table_say_so(tmp_path, capsys):

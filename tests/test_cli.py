@@ -1,5 +1,7 @@
 import json
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -86,3 +88,24 @@ def test_a_bad_file_among_good_ones_leaves_earlier_output_alone(tmp_path, refuse
     message = refuses(*SOLVE, f"--input={APP}", f"--input={empty}", f"--output={output}")
     assert message == f"error: {empty}: the file is empty.\n"
     assert output.read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("folder", "launchers", "solve", "serve"),
+    [
+        ("sack", "bin", "bin/solve --model=sack", "bin/serve --model=sack"),
+        ("my run", "", "zoo solve '--model=my run'", "zoo serve '--model=mine=my run'"),
+    ],
+)
+def test_train_ends_with_the_commands_to_try_next(
+    folder, launchers, solve, serve, knapsack_run, tmp_path, monkeypatch, capsys
+):
+    shutil.copytree(knapsack_run, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ZOO_BIN", launchers)
+    assert main(["train", f"--run_dir={folder}"]) == 0
+    printed = capsys.readouterr()
+    commands = [line.strip() for line in printed.err.splitlines() if line.startswith("  ")]
+    assert commands[:2] == [f"{solve} --input=FILE", serve]
+    assert json.loads(Path(shlex.split(commands[2])[2].removeprefix("@")).read_text())
+    assert "--model" not in printed.out

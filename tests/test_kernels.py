@@ -1,5 +1,6 @@
 import errno
 import importlib.util
+import logging
 import sys
 import tempfile
 
@@ -60,6 +61,17 @@ def is_cached(load):
 
 def test_a_second_run_loads_from_the_cache(load, warnings):
     assert [is_cached(load), is_cached(load), warnings] == [False, True, []]
+
+
+def test_only_a_run_that_compiles_says_so(load, monkeypatch, caplog):
+    monkeypatch.setattr(logging.getLogger("zoo"), "propagate", True)
+    caplog.set_level(logging.INFO, "zoo")
+    for expected in (1, 0):
+        kernels.announce_compilation.cache_clear()
+        caplog.clear()
+        load().total(3)
+        assert caplog.text.count("Compiling the solvers") == expected
+    kernels.announce_compilation()
 
 
 def test_a_change_to_a_neighbouring_file_of_kernels_renews_the_cache(load, tmp_path):

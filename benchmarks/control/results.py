@@ -5,12 +5,17 @@ python -m benchmarks.control.results [shipped] [reinforce] [actor_critic] [ablat
 LunarLander needs Box2D, which the `peers` extra installs.
 """
 
+import contextlib
 import time
 from pathlib import Path
+
+import gymnasium
+import numpy as np
 
 import zoo
 from benchmarks.data import chosen, record
 from zoo.evaluation.report import interval
+from zoo.evaluation.statistics import estimate
 
 # Training's own report uses seed 0.
 SEED = 1
@@ -31,7 +36,19 @@ def show_lunar_lander() -> None:
         flags = {"env": "LunarLander-v3", "gin_param": "Stage.steps=156", "seed": seed}
         model = zoo.train("control/default", run_dir=run_dir, **flags)
         returns.append(show(f"seed {seed}, {time.monotonic() - started:.0f} s", model)["policy"])
-    record("control", mean=sum(returns) / len(returns), worst=min(returns), best=max(returns))
+    record("control", mean=np.mean(returns), worst=min(returns), best=max(returns))
+    show_heuristic()
+
+
+def show_heuristic() -> None:
+    """The controller that Gymnasium itself gives for LunarLander, over 100 episodes."""
+    from gymnasium.envs.box2d.lunar_lander import demo_heuristic_lander
+
+    env = gymnasium.make("LunarLander-v3")
+    with contextlib.redirect_stdout(None):  # It prints every twentieth step.
+        returns = estimate(np.array([demo_heuristic_lander(env, seed) for seed in range(100)]))
+    print("heuristic:", interval(returns, 1))
+    record("control", heuristic=returns["mean"])
 
 
 def main(names: list[str]) -> None:

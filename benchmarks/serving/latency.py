@@ -7,13 +7,14 @@ runs/benchmarks/exports: remove that folder after a change.
 """
 
 import functools
+import sys
 import time
 from collections.abc import Callable
 
 import grpc
 import numpy as np
 
-from benchmarks.data import chosen, offer_help
+from benchmarks.data import offer_help
 from benchmarks.serving import exports
 from benchmarks.serving.clients import PREDICT, as_body, as_message, connect, serving
 from benchmarks.serving.typical import MAKERS
@@ -32,7 +33,7 @@ def percentiles(ask: Callable[[], object]) -> str:
 
 
 def main() -> None:
-    names = chosen(exports.export_missing())
+    names = exports.export_missing(sys.argv[1:])
     print("model | signature | row | REST median / 99th percentile, ms | gRPC")
     for name in names:
         sized = MAKERS[name](1, np.random.default_rng(0)) if name in MAKERS else {}

@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 import json
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
 import zoo
 from zoo import progress
+from zoo.cli import hints
 from zoo.cli.flags import CommandLine
+from zoo.cli.headlines import read_headlines
 from zoo.core import registry
 from zoo.core.inputs import as_list, list_sources
 from zoo.core.model import EVALUATION_FILE
@@ -21,8 +24,11 @@ from zoo.serving.listening import Listening
 from zoo.serving.settings import Settings
 
 _MODEL = "A shipped model's name (see `zoo list`), a run directory or an export directory."
-_INPUT = "A file, or a folder of them."
-_EXPORT_INPUT = "For uplift, customers to fit a budget to. For pathfinding, a stream on your map."
+_INPUT = "An input file, or a folder of them."
+_EXPORT_INPUT = (
+    "For uplift, a table of customers to fit the budget to. For pathfinding, a scenario "
+    "with a stream of goals, whose map is built into the export."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,15 +60,33 @@ def _problem_of(train_flags: Json) -> Problem:
 
 
 def _train_flags(line: CommandLine) -> None:
-    line.define("gin_file", list, [], "A path, or a packaged name: PROBLEM/quick, PROBLEM/default.")
-    line.define("gin_param", list, [], "A binding that overrides the files: Stage.steps=500.")
-    line.define("input", list, [], f"{_INPUT} Without it, instances are generated.")
-    line.define("run_dir", str, None, "Where the run is kept. Given alone, it resumes that run.")
-    line.define("init", str, None, f"The model to fine-tune. {_MODEL}")
-    line.define("seed", int, None, "Decides the first weights and every batch. Default: 0.")
-    line.define("workers", int, 1, "Processes that train together on this machine's CPU.")
     line.define(
-        "devices", int, None, "GPUs to use, else all; with none, parts to split the CPU in."
+        "gin_file",
+        list,
+        [],
+        "The training recipe: a gin file's path, or a packaged name such as routing/quick.",
+    )
+    line.define(
+        "gin_param", list, [], "A gin binding that overrides the files, such as Stage.steps=500."
+    )
+    line.define("input", list, [], f"{_INPUT} Without it, instances are generated.")
+    line.define(
+        "run_dir",
+        str,
+        None,
+        "The folder for the run's weights, report and export. Given alone, it resumes that run.",
+    )
+    line.define("init", str, None, f"The model to fine-tune. {_MODEL}")
+    line.define(
+        "seed", int, None, "The random seed for the first weights and every batch. Default: 0."
+    )
+    line.define("workers", int, 1, "How many processes train together on this machine's CPU.")
+    line.define(
+        "devices",
+        int,
+        None,
+        "How many GPUs to use. The default is all of them. Without GPUs, the CPU is split "
+        "into this many devices.",
     )
 
 
@@ -77,13 +101,21 @@ def _train(line: CommandLine) -> int:
     model = zoo.train(**given, **options)
     if place_in_cluster()[1] == 0:
         print_report(json.loads(Path(model.name, EVALUATION_FILE).read_text(encoding="utf-8")))
+        hints.print_next_commands(model)
     return 0
 
 
 def _budget_flags(line: CommandLine, time_limit: float) -> None:
-    line.define("time_limit", float, time_limit, "Seconds of search per instance.")
-    line.define("iterations", int, None, "Rounds of search instead, for a repeatable answer.")
-    line.define("seed", int, 0, "Decides everything random.")
+    line.define(
+        "time_limit", float, time_limit, "The seconds that a search may take on each instance."
+    )
+    line.define(
+        "iterations",
+        int,
+        None,
+        "Search for this many rounds instead of a time, so that the answer is repeatable.",
+    )
+    line.define("seed", int, 0, "The random seed.")
 
 
 def _evaluate_flags(line: CommandLine) -> None:
@@ -91,10 +123,19 @@ def _evaluate_flags(line: CommandLine) -> None:
     line.define("input", list, [], f"{_INPUT} Without it, instances are generated.")
     line.define("instances", int, None, "How many instances, or rows of a table, to generate.")
     line.define(
-        "output", str, None, "Also write the report here: JSON, or .html where there is a page."
+        "output",
+        str,
+        None,
+        "Also write the report to this file, as JSON. For uplift, a name that ends in .html "
+        "gives a page.",
     )
     line.define("film", str, None, "For control: save a .gif of the first model's first episode.")
-    line.define("fail_if_worse", bool, False, "Exit with 1 if the first model loses to the second.")
+    line.define(
+        "fail_if_worse",
+        bool,
+        False,
+        "Exit with status 1 if the first model is significantly worse than the second.",
+    )
     _budget_flags(line, time_limit=0.1)
 
 
@@ -141,10 +182,22 @@ def _solve_flags(line: CommandLine) -> None:
         "method",
         str,
         "best",
-        "best (network and search), policy (one pass), export (as served) or a solver's name.",
+        "How to answer: best (the network, then any search), policy (the network alone), "
+        "export (as a server would), or the name of a classical solver.",
     )
-    line.define("plot", str, None, "Draw it: .png, .svg, .pdf or .gif; numbered if several.")
-    line.define("server", str, None, "Ask this REST address instead; --model is the served name.")
+    line.define(
+        "plot",
+        str,
+        None,
+        "Draw the answer in this .png, .svg or .pdf file, or for pathfinding, in a .gif. With "
+        "several inputs, the files are numbered.",
+    )
+    line.define(
+        "server",
+        str,
+        None,
+        "Use the server at this REST address. --model is then the model's name there.",
+    )
     _budget_flags(line, time_limit=1.0)
 
 
@@ -167,11 +220,12 @@ def _solve(line: CommandLine) -> int:
     # Every file is read before any is answered, so that a bad one leaves no partial output.
     instances = [model.read(file, options) for file in files]
     cases = list(zip(files, instances, plots, strict=True))
-    answers = (
+    answers = [
         {"input": str(file), **model.answer(instance, given["method"], budget, path)}
         for file, instance, path in progress.track(cases, given["method"])
-    )
+    ]
     model.problem.format.write(answers, Path(given["output"]) if given["output"] else None)
+    hints.print_summaries(model.problem, instances, answers)
     return 0
 
 
@@ -186,12 +240,27 @@ def _check_output(output: Path, inputs: list[Path]) -> None:
 
 def _export_flags(line: CommandLine) -> None:
     line.define("model", list, [], _MODEL)
-    line.define("export_dir", str, None, "The folder of versions; of model folders, for several.")
-    line.define("force", bool, False, "Publish even if the signature changes.")
+    line.define(
+        "export_dir",
+        str,
+        None,
+        "The folder that holds the model's numbered versions. With several models, each gets "
+        "its own folder inside it.",
+    )
+    line.define(
+        "force", bool, False, "Publish even if a changed signature would break existing clients."
+    )
     line.define("input", list, [], _EXPORT_INPUT)
     line.define("canary", bool, False, "Serve the new version beside the stable one, as a canary.")
-    line.define("promote", bool, False, "Without --model: make the canary the stable version.")
-    line.define("roll_back", bool, False, "Without --model: drop the canary, or undo --promote.")
+    line.define(
+        "promote", bool, False, "Make the canary the stable version. Use it without --model."
+    )
+    line.define(
+        "roll_back",
+        bool,
+        False,
+        "Withdraw the canary, or if there is none, undo --promote. Use it without --model.",
+    )
 
 
 def _relabel(line: CommandLine, given: Json) -> int:
@@ -238,21 +307,27 @@ def _export(line: CommandLine) -> int:
 
 def _serve_flags(line: CommandLine) -> None:
     line.define(
-        "model", list, [], f"[NAME=]MODEL. {_MODEL} Or a folder of exports, or a models.config."
+        "model",
+        list,
+        [],
+        f"{_MODEL} It may also be a folder of exports or a models.config file. "
+        "Write NAME=MODEL to serve it under another name.",
     )
-    line.define("rest_api_port", int, 8501, "The port of the REST API; 0 for any free one.")
-    line.define("port", int, 8500, "The port of the gRPC API; 0 for any free one.")
-    line.define("host", str, "127.0.0.1", "The address to listen on; 0.0.0.0 for all.")
+    line.define("rest_api_port", int, 8501, "The port of the REST API, or 0 for any free one.")
+    line.define("port", int, 8500, "The port of the gRPC API, or 0 for any free one.")
+    line.define(
+        "host", str, "127.0.0.1", "The address to listen on, or 0.0.0.0 for every interface."
+    )
     line.define("built_in", bool, False, "Use zoo's server even if TF Serving is installed.")
     for name, kind, meaning in (
-        ("max_request_mib", int, "Larger requests are refused."),
-        ("max_reply_mib", int, "A reply with larger tensors is refused."),
+        ("max_request_mib", int, "The size of the largest request that is accepted, in MiB."),
+        ("max_reply_mib", int, "The size of the largest reply's tensors, in MiB."),
         ("max_queue", int, "How many requests may wait for each model. Any more get 503."),
         ("request_timeout", float, "The seconds from a request's arrival until it is cancelled."),
         (
             "access_log",
             str,
-            "A file that gets a JSON line for each request; - for standard output.",
+            "A file that gets a JSON line for each request, or - for standard output.",
         ),
     ):
         line.define(name, kind, getattr(Settings, name), meaning)
@@ -272,10 +347,22 @@ def _serve(line: CommandLine) -> int:
 
 def _extender_flags(line: CommandLine) -> None:
     line.define_once("model", f"A model for packing or placement. {_MODEL}")
-    line.define("server", str, None, "Ask this REST address instead; --model is the served name.")
-    line.define("kubeconfig", str, None, "Else kubectl's, or the cluster that this runs in.")
-    line.define("host", str, "127.0.0.1", "The address to listen on; 0.0.0.0 for all.")
-    line.define("port", int, 8888, "The port that kube-scheduler calls; 0 for any free one.")
+    line.define(
+        "server",
+        str,
+        None,
+        "Use the server at this REST address. --model is then the model's name there.",
+    )
+    line.define(
+        "kubeconfig",
+        str,
+        None,
+        "The kubeconfig file. The default is kubectl's, or else the cluster that this runs in.",
+    )
+    line.define(
+        "host", str, "127.0.0.1", "The address to listen on, or 0.0.0.0 for every interface."
+    )
+    line.define("port", int, 8888, "The port that kube-scheduler calls, or 0 for any free one.")
     line.define("app_label", str, "app", "For placement: the label that names a pod's app.")
 
 
@@ -290,10 +377,13 @@ def _extender(line: CommandLine) -> int:
 
 def _list(line: CommandLine) -> int:
     line.parse_options()
-    for name, folder in registry.shipped_models().items():
-        # From the file alone, since importing every problem would take a second.
-        lines = (folder / "headline.txt").read_text(encoding="utf-8").splitlines()
-        print(f"{name}: " + "\n  ".join(lines))
+    headlines = read_headlines().values()
+    for name in registry.shipped_models():
+        own = [headline for headline in headlines if headline.model == name]
+        print(f"{name}: {own[0].decides}")
+        for headline in own:
+            text = textwrap.fill(f"{headline.result} {headline.credit}", 98)
+            print(textwrap.indent(text, "  "))
     return 0
 
 
@@ -311,12 +401,16 @@ COMMANDS = {
         _problems_in_question,
     ),
     "solve": Command(
-        "Answer each input with a line of JSON, or with a table.",
+        "Solve each input, and write the answer as a line of JSON or as a table.",
         _solve_flags,
         _solve,
         _problems_in_question,
     ),
-    "export": Command("Publish the next SavedModel version.", _export_flags, _export),
+    "export": Command(
+        "Export a model as the next version of a SavedModel, ready for serving.",
+        _export_flags,
+        _export,
+    ),
     "serve": Command(
         "Serve models over TF Serving's REST and gRPC APIs. Flags after -- go to TF Serving.",
         _serve_flags,

@@ -136,7 +136,7 @@ class CommandLine:
         for flag in (self._values[name] for name in names):
             meaning = flag.help.partition(";\n")[0]
             if self._kinds[flag.name] is list and flag.name not in self._once:
-                meaning += " May repeat."
+                meaning += " You can repeat this flag."
             elif flag.default not in (None, []) and flag.default is not False:
                 meaning += f" Default: {flag.default}."
             indent = f"  --{flag.name:21}"

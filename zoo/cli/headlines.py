@@ -11,9 +11,13 @@ FIGURES_FILE = _FOLDER / "figures.json"
 
 
 class Headline(NamedTuple):
+    """An entry of zoo/problems/headlines.toml, with its figures filled in."""
+
     model: str
     decides: str
     result: str
+    credit: str
+    """For shipped weights that were trained on other people's data."""
 
 
 def read_headlines() -> dict[str, Headline]:
@@ -21,6 +25,11 @@ def read_headlines() -> dict[str, Headline]:
     figures = json.loads(FIGURES_FILE.read_text(encoding="utf-8"))
     entries = tomllib.loads((_FOLDER / "headlines.toml").read_text(encoding="utf-8"))
     return {
-        name: Headline(x.get("model", name), x["decides"], x["result"].format(**figures[name]))
-        for name, x in entries.items()
+        name: Headline(
+            entry.get("model", name),
+            entry["decides"],
+            entry["result"].format(**figures[name]),
+            entry.get("credit", ""),
+        )
+        for name, entry in entries.items()
     }

@@ -55,7 +55,9 @@ def _dispatch(name: str = "help", *arguments: str) -> int:
         print("usage: zoo COMMAND [--flag=value ...]\n")
         for known, command in COMMANDS.items():
             print(f"  {known:10}{command.summary}")
-        print("\n`zoo COMMAND --help` lists its flags; with --model, only those that apply.")
+        print(
+            "\n`zoo COMMAND --help` lists the flags. Add --model to see only those for that model."
+        )
         return 0
     if name not in COMMANDS:
         raise UserError(f"There is no command '{name}'. {suggest(name, COMMANDS)}")

@@ -23,8 +23,14 @@ class TextOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableOptions(TextOptions):
-    decimal: str | None = option(None, "'.' or ',', for a table whose numbers leave doubt.", str)
-    sheet: str | None = option(None, "The worksheet of an Excel file; else the fullest.", str)
+    decimal: str | None = option(
+        None,
+        "The decimal separator, '.' or ',', if the table's numbers can be read both ways.",
+        str,
+    )
+    sheet: str | None = option(
+        None, "The worksheet to read from an Excel file. The default is the fullest one.", str
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,7 +48,9 @@ class TableOptions(TextOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DatedTableOptions(TableOptions):
-    date_order: str | None = option(None, "dmy, mdy or ymd, for dates that leave doubt.", str)
+    date_order: str | None = option(
+        None, "The order of day, month and year, if dates are ambiguous: dmy, mdy or ymd.", str
+    )
 
     def locale(self) -> Locale:
         return Locale(self.decimal, self.date_order)

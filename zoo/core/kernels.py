@@ -7,6 +7,7 @@ file subclasses its cache, and tests/test_kernels.py checks the internals that t
 import contextlib
 import functools
 import inspect
+import logging
 import pickle
 import zlib
 from collections.abc import Callable
@@ -43,6 +44,14 @@ def _compile(function: Function, **options: Any) -> Any:
     except (RuntimeError, OSError):  # None of the folders that Numba tries is writable.
         _warn_of_no_cache()
     return compiled
+
+
+@functools.cache
+def announce_compilation() -> None:
+    """Explains the wait, once in a process."""
+    logging.getLogger(__name__).info(
+        "Compiling the solvers with Numba. This can take half a minute, and later runs skip it."
+    )
 
 
 def _warn_of_no_cache() -> None:
@@ -85,10 +94,13 @@ class _OptionalCache(caching.FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            loaded = super().load_overload(sig, target_context)
         except Exception:  # Unpickling a damaged file can raise any error.
             self._forget()
-            return None
+            loaded = None
+        if loaded is None:
+            announce_compilation()
+        return loaded
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:

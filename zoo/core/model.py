@@ -4,10 +4,10 @@ import abc
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from zoo.core.options import make_options, mark_stored
-from zoo.core.types import Json
+from zoo.core.types import Arrays, Json
 from zoo.errors import require
 
 if TYPE_CHECKING:
@@ -42,6 +42,14 @@ class Record:
 
 
 RECORD_KEYS = tuple(field.name for field in dataclasses.fields(Record))
+
+
+class Predictor(Protocol):
+    """A model that answers requests to its export, on this machine or through a server."""
+
+    record: Record
+
+    def predict(self, request: Arrays, signature: str = ...) -> Arrays: ...
 
 
 class ModelInfo:

@@ -210,6 +210,11 @@ class Problem(abc.ABC):
         """
         raise UserError(f"A model for {self.name} cannot schedule pods.")
 
+    def summarize(self, instance: Any, answer: Json) -> str:
+        """Returns the gist of an answer in a line, which `solve` shows on a terminal."""
+        value = answer.get(self.metric)
+        return f"{self.metric} {value:.6g}" if isinstance(value, int | float) else "answered"
+
     @abc.abstractmethod
     def plot(self, instance: Any, answer: Json, figure: "Figure") -> None:
         """Draws an answer on an empty Matplotlib figure."""

@@ -49,18 +49,25 @@ SETTINGS = {
 @dataclasses.dataclass(frozen=True)
 class Options(DatedTableOptions):
     rates: Any = option(
-        None, "The servers' rates, such as 2,2,4.5: size per unit of time, or per second.", str
+        None,
+        "The servers' speeds, such as 2,2,4.5, in units of job size per unit of time. If "
+        "arrivals are timestamps, that unit is a second.",
+        str,
     )
-    rules: str = option("strict", "strict: durations are exact. published: each is rounded down.")
+    rules: str = option(
+        "strict",
+        "With strict, durations are exact. With published, they are rounded down, as in the "
+        "paper's simulator.",
+    )
     setting: str | None = option(
-        None, f"Rates and generated jobs as published: {', '.join(SETTINGS)}.", str
+        None, f"Use the servers and jobs of a published setting: {', '.join(SETTINGS)}.", str
     )
     arrival: str = option("arrival", "The column of arrival times: numbers or timestamps.")
     size: str = option("size", "The column of true sizes.")
     estimate: str | None = option(
         None,
-        "The column of sizes as the dispatcher knows them; by default 'estimate', if there is one. "
-        "With 'none', it knows nothing about a job's size.",
+        "The column of estimated sizes, by default 'estimate' if there is one. With 'none', "
+        "the dispatcher knows nothing about a job's size.",
         str,
     )
     noise: float = option(

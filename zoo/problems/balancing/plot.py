@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 _MOST_POINTS = 5_000
 
 
+def summarize(trace: Trace, answer: Json) -> str:
+    return (
+        f"{len(trace):,} jobs on {len(trace.rates)} servers, mean completion time "
+        f"{answer['mean_jct']:.5g}, 99th percentile {answer['p99_jct']:.5g}"
+    )
+
+
 def draw_dispatch(trace: Trace, answer: Json, figure: "Figure") -> None:
     servers = solution.in_arrival_order(trace, answer)
     times, rng = solution.completion_times(trace, servers), np.random.default_rng(0)
@@ -33,4 +40,4 @@ def draw_dispatch(trace: Trace, answer: Json, figure: "Figure") -> None:
         )
     when.set(xlabel="arrival, from the first job", ylabel="completion time")
     when.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
-    figures.set_title(figure, answer, f"{len(trace):,} jobs on {len(trace.rates)} servers")
+    figures.set_title(figure, answer, summarize(trace, answer))

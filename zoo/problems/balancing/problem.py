@@ -15,12 +15,11 @@ from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
-from zoo.problems.balancing import solution
+from zoo.problems.balancing import plot, solution
 from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
 from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace, sees_in_flight
 from zoo.problems.balancing.judge import BalancingJudge
 from zoo.problems.balancing.learning import requests
-from zoo.problems.balancing.plot import draw_dispatch
 from zoo.problems.balancing.readers.files import read_trace
 from zoo.problems.balancing.solvers import rules
 
@@ -82,8 +81,11 @@ class Balancing(Problem):
             description += f", noise {options.noise:g}" if options.noise else ", no estimates"
         return BalancingJudge(instances, description)
 
+    def summarize(self, instance: Trace, answer: Json) -> str:
+        return plot.summarize(instance, answer)
+
     def plot(self, instance: Trace, answer: Json, figure: "Figure") -> None:
-        draw_dispatch(instance, answer, figure)
+        plot.draw_dispatch(instance, answer, figure)
 
 
 def _with_a_fleet(options: Options) -> Options:

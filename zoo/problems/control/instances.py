@@ -18,10 +18,13 @@ SEEDS = 2**31
 @dataclasses.dataclass(frozen=True)
 class Options(TableOptions):
     env: str = option(
-        "CartPole-v1", "A Gymnasium id; MODULE:ID imports your module first.", fixed=True
+        "CartPole-v1", "A Gymnasium id. For your own environment, write MODULE:ID.", fixed=True
     )
     max_steps: int | None = option(
-        None, "The steps after which an episode is cut; the environment's limit, or 1000.", int
+        None,
+        "Cut each episode after this many steps. The default is the environment's own limit, "
+        "or else 1000.",
+        int,
     )
 
     def __post_init__(self) -> None:

@@ -1,10 +1,11 @@
 """Plotting an answer: each row's observation, and the action taken."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from zoo.core.types import Arrays, Json
+from zoo.errors import first_few
 from zoo.files import figures
 from zoo.problems.control.spaces import MASK
 
@@ -12,6 +13,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_LINES = 10
+
+
+def summarize(answer: Json) -> str:
+    actions = answer["actions"]
+    first = first_few([_format(action) for action in actions[:6]], 5)
+    return f"actions for {len(actions):,} observations: {first}"
+
+
+def _format(action: Any) -> str:
+    style: Json = {"formatter": {"float": "{:.3g}".format}, "threshold": 4, "edgeitems": 1}
+    return np.array2string(np.squeeze(np.ravel(action)), **style)
 
 
 def draw_actions(instance: np.ndarray | Arrays, answer: Json, figure: "Figure") -> None:
@@ -33,4 +45,4 @@ def draw_actions(instance: np.ndarray | Arrays, answer: Json, figure: "Figure") 
     if actions.dtype.kind == "i":
         figures.use_whole_ticks(done.yaxis)
     done.set(xlabel="row", ylabel="action")
-    figures.set_title(figure, answer, f"actions for {len(observations):,} observations")
+    figures.set_title(figure, answer, summarize(answer))

@@ -13,11 +13,10 @@ from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Arrays, Json
 from zoo.errors import require
 from zoo.files import tables
-from zoo.problems.control import solvers
+from zoo.problems.control import plot, solvers
 from zoo.problems.control.instances import Episodes, Options
 from zoo.problems.control.judge import EpisodeJudge
 from zoo.problems.control.learning import requests
-from zoo.problems.control.plot import draw_actions
 from zoo.problems.control.readers import files, named
 from zoo.problems.control.spaces import Spaces
 
@@ -81,5 +80,8 @@ class Control(Problem):
             )
         return EpisodeJudge(self.metric, instances, f"{options.env} in Gymnasium")
 
+    def summarize(self, instance: np.ndarray | Arrays, answer: Json) -> str:
+        return plot.summarize(answer)
+
     def plot(self, instance: np.ndarray | Arrays, answer: Json, figure: "Figure") -> None:
-        draw_actions(instance, answer, figure)
+        plot.draw_actions(instance, answer, figure)

@@ -52,22 +52,24 @@ class Platform(TextOptions):
         kind=NumberList,
     )
     downlink_mbps: float = option(7.0, "Download rate, in 2^20 bits a second.")
-    device_speed: float = option(1.0, "The device's CPU, in MiB of task a second.")
+    device_speed: float = option(1.0, "The device's speed, in MiB of task size per second.")
     server_speed: float = option(
         10.0,
-        "The server's CPU, in MiB of task a second. For tasks that give seconds, only its ratio to "
-        "device_speed counts.",
+        "The server's speed, in MiB of task size per second. If tasks give their seconds "
+        "instead of a size, only the ratio to --device_speed counts.",
     )
     rules: str | None = option(
         None,
-        "dataflow: data crosses only when it must; the default for tasks that give seconds. "
-        "strict: every offloaded task is uploaded and downloaded; the default for tasks that give "
-        "a size. published: like strict, but as in the MRLCO paper, root uploads and all downloads "
-        "never queue.",
+        "How a plan is timed. Under dataflow, the default if tasks give seconds, data crosses "
+        "the link only when it must. Under strict, the default if they give a size, every "
+        "offloaded task is uploaded and downloaded. published is strict with the shortcuts of "
+        "the MRLCO paper's simulator.",
         kind=str,
         marked=True,
     )
-    energy_weight: float = option(0.0, "From 0 (minimise latency) to 1 (minimise energy).")
+    energy_weight: float = option(
+        0.0, "How much energy counts, from 0 (only latency) to 1 (only energy)."
+    )
     rtt_ms: float = option(0.0, "The round-trip delay in milliseconds, under the dataflow rules.")
     device_gflops: float | None = option(
         None, "For a Keras model: the device's speed, in 10^9 operations a second.", kind=float

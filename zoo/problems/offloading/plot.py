@@ -21,6 +21,25 @@ _SYMBOLS = {"seconds": "s", "milliseconds": "ms"}
 _CURVE_POINTS = 40
 
 
+def summarize(answer: Json) -> str:
+    """Describes the plan, or for several uplink rates, each plan on a line of its own."""
+    if "plans" not in answer:
+        return _summarize_plan(answer)
+    plans = (
+        f"at {plan['uplink_mbps']:g} Mbps, {_summarize_plan(plan)}" for plan in answer["plans"]
+    )
+    return "\n  ".join([f"plans for {len(answer['plans'])} uplink rates", *plans])
+
+
+def _summarize_plan(plan: Json) -> str:
+    unit, per_second = _unit(plan["latency"])
+    return (
+        f"{len(plan['offloaded'])} of {len(plan['order'])} tasks offloaded, latency "
+        f"{plan['latency'] * per_second:.5g} {_SYMBOLS[unit]}, energy {plan['energy']:.5g} J "
+        f"({plan['rules']} rules)"
+    )
+
+
 def draw_schedule(answer: Json, figure: "Figure") -> None:
     """Draws one row per resource. A transfer has the colour of the task whose data it is."""
     from matplotlib import colormaps
@@ -53,13 +72,7 @@ def draw_schedule(answer: Json, figure: "Figure") -> None:
     axes.axvline(answer["latency"] * per_second, color="black", linestyle="--", linewidth=1)
     axes.set_yticks(range(len(RESOURCES)), RESOURCES)
     axes.set(ylim=(len(RESOURCES) - 0.5, -0.5), xlim=(0, None), xlabel=unit)
-    figures.set_title(
-        figure,
-        answer,
-        f"{len(answer['offloaded'])} of {len(answer['order'])} tasks offloaded, latency "
-        f"{answer['latency'] * per_second:.5g} {_SYMBOLS[unit]}, energy {answer['energy']:.5g} J "
-        f"({answer['rules']} rules)",
-    )
+    figures.set_title(figure, answer, _summarize_plan(answer))
 
 
 def draw_sweep(sweep: Sweep, answer: Json, figure: "Figure") -> None:

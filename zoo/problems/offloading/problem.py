@@ -14,6 +14,7 @@ from zoo.core.model import TrainedModel
 from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import warn_once
+from zoo.problems.offloading import plot
 from zoo.problems.offloading.generator import AppFamily, GraphMix
 from zoo.problems.offloading.instances import (
     DATAFLOW,
@@ -27,7 +28,6 @@ from zoo.problems.offloading.instances import (
 )
 from zoo.problems.offloading.learning import requests
 from zoo.problems.offloading.learning.judge import GENERATED_APPS, AppsJudge
-from zoo.problems.offloading.plot import draw_schedule, draw_sweep
 from zoo.problems.offloading.readers import files
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import rules
@@ -81,11 +81,14 @@ class Offloading(Problem):
         knows_dataflow = arguments.get("dataflow", False)
         return Dispatch(lambda _: requests.by_export(predict), knows_dataflow=knows_dataflow)
 
+    def summarize(self, instance: Instance | Sweep, answer: Json) -> str:
+        return plot.summarize(answer)
+
     def plot(self, instance: Instance | Sweep, answer: Json, figure: "Figure") -> None:
         if isinstance(instance, Sweep):
-            draw_sweep(instance, answer, figure)
+            plot.draw_sweep(instance, answer, figure)
         else:
-            draw_schedule(answer, figure)
+            plot.draw_schedule(answer, figure)
 
     def judge(
         self,

@@ -33,7 +33,10 @@ class Options(DatedTableOptions):
         stored=False,
     )
     times: str | None = option(
-        None, "START,END: the columns that say when each pod comes and goes.", str, stored=False
+        None,
+        "The two columns that say when each pod arrives and departs, as START,END.",
+        str,
+        stored=False,
     )
 
     def __post_init__(self) -> None:

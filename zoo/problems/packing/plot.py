@@ -17,6 +17,16 @@ _UNITS = {"GPUs": WHOLE_GPU, "CPUs": 1000, "GiB of memory": 1024}
 _MOST_NAMES, _MOST_SHAPES = 40, 500
 
 
+def summarize(instance: Instance, answer: Json) -> str:
+    pods, nodes = len(instance.arrivals), len(instance.node_names)
+    placed = f"{pods - len(answer['pending']):,} of {pods:,} pods placed on {nodes:,} nodes"
+    for resource in ("gpu", "cpu"):
+        if resource in answer["allocated"]:
+            share = answer["allocated"][resource]
+            return f"{placed}, {share:.1%} of the {resource.upper()}s allocated"
+    return placed
+
+
 def draw_cluster(instance: Instance, answer: Json, figure: "Figure") -> None:
     """Draws a bar per node. A large cluster is sorted by size, and then by what is used."""
     free, _ = solution.replay(instance, solution.assignment_of(instance, answer))
@@ -43,8 +53,7 @@ def draw_cluster(instance: Instance, answer: Json, figure: "Figure") -> None:
     if is_named:
         axes.set_xticks(order, [name[:20] for name in instance.node_names], rotation=90, fontsize=8)
     axes.set_xlabel("node" if is_named else "nodes, sorted by size and use")
-    pods = f"{len(answer['pending']):,} of {len(instance.arrivals):,} pods pending"
-    figures.set_title(figure, answer, f"{pods}, on {count:,} nodes")
+    figures.set_title(figure, answer, summarize(instance, answer))
 
 
 def _amounts(nodes: Nodes) -> np.ndarray:

@@ -79,5 +79,8 @@ class Packing(Problem):
     ) -> Judge:
         return _PackingJudge(self.metric, instances, description)
 
+    def summarize(self, instance: Instance, answer: Json) -> str:
+        return plot.summarize(instance, answer)
+
     def plot(self, instance: Instance, answer: Json, figure: "Figure") -> None:
         plot.draw_cluster(instance, answer, figure)

@@ -29,16 +29,21 @@ GOAL_TOLL = 3
 
 @dataclasses.dataclass(frozen=True)
 class Options(TextOptions):
-    map: str | None = option(None, "The .map file of a .scen; else the one that it names.", str)
-    agents: int | None = option(None, "How many robots to take, from the first; else all.", int)
+    map: str | None = option(
+        None, "The .map file. The default is the one that the scenario names.", str
+    )
+    agents: int | None = option(None, "Use only the scenario's first so many robots.", int)
     max_steps: int | None = option(
         None,
-        "When the policy and pibt give up; else 500, or 5 times the longest way. With a stream of "
-        "goals, the length of the run; else 500.",
+        "The steps after which policy, export and pibt give up. The default is 500, or five "
+        "times the longest path. With a stream of goals, it is the length of the run, 500 by "
+        "default.",
         int,
     )
     lifelong: bool = option(
-        False, "Generate streams of goals, instead of one goal a robot.", stored=False
+        False,
+        "Generate scenarios with a stream of goals, instead of one goal for each robot.",
+        stored=False,
     )
 
     def __post_init__(self) -> None:

@@ -16,6 +16,16 @@ if TYPE_CHECKING:
 _MOST_FRAMES, _FILMED_STEPS, _MOST_ARROWS = 240, 80, 10_000
 
 
+def summarize(answer: Json) -> str:
+    if "throughput" in answer:
+        result = f"{answer['throughput']:.2f} goals a step, longest wait {answer['longest_wait']:,}"
+    elif answer["solved"]:
+        result = f"sum of costs {answer['sum_of_costs']:,}, lower bound {answer['lower_bound']:,}"
+    else:
+        result = f"not solved ({answer['status'].replace('_', ' ')})"
+    return f"{len(answer['paths']):,} robots, {result}"
+
+
 def draw_paths(scenario: Scenario, answer: Json, figure: "Figure") -> None:
     from matplotlib.collections import LineCollection
 
@@ -70,7 +80,7 @@ def draw_traffic(stream: Stream, answer: Json, figure: "Figure") -> None:
         driving.quiver(
             *flow, angles="xy", scale_units="xy", scale=scale, color="darkorange", **style
         )
-    figures.set_title(figure, answer, _result(answer))
+    figures.set_title(figure, answer, summarize(answer))
 
 
 def animate(scenario: Scenario | Stream, answer: Json, figure: "Figure") -> Iterator[None]:
@@ -108,7 +118,7 @@ def _draw_map(
         style: Json = {"marker": "s", "facecolors": "none", "linewidths": size / 14, "zorder": 2}
         axes.scatter(x, y, s=(0.75 * size) ** 2, edgecolors=colours, **style)
     _label(axes)
-    figures.set_title(figure, answer, _result(answer))
+    figures.set_title(figure, answer, summarize(answer))
     return axes, colours, size
 
 
@@ -116,13 +126,3 @@ def _label(axes: "Axes") -> None:
     figures.use_whole_ticks(axes.xaxis, axes.yaxis)
     axes.spines[:].set_visible(True)
     axes.set(xlabel="x", ylabel="y")
-
-
-def _result(answer: Json) -> str:
-    if "throughput" in answer:
-        result = f"{answer['throughput']:.2f} goals a step, longest wait {answer['longest_wait']:,}"
-    elif answer["solved"]:
-        result = f"sum of costs {answer['sum_of_costs']:,}, at least {answer['lower_bound']:,}"
-    else:
-        result = f"not solved ({answer['status'].replace('_', ' ')})"
-    return f"{len(answer['paths']):,} robots, {result}"

@@ -106,6 +106,9 @@ class Pathfinding(Problem):
             return ThroughputJudge("throughput", instances, description)
         return PathfindingJudge("cost ratio", instances, description)
 
+    def summarize(self, instance: Scenario | Stream, answer: Json) -> str:
+        return plot.summarize(answer)
+
     def plot(self, instance: Scenario | Stream, answer: Json, figure: "Figure") -> None:
         if isinstance(instance, Stream):
             plot.draw_traffic(instance, answer, figure)

@@ -22,7 +22,11 @@ class Options(TableOptions):
     """Default constraints. A batch's own `max_replicas` and `min_throughput` override them."""
 
     max_replicas: int | None = option(None, "The most containers of one app on a node.", int)
-    min_throughput: float = option(0.0, "A floor for every container, as a share of its solo rate.")
+    min_throughput: float = option(
+        0.0,
+        "The least throughput that any container may have, as a share of its throughput when "
+        "alone.",
+    )
     partial: bool = option(False, "If a batch does not fit, place as much of it as does.")
 
     def __post_init__(self) -> None:

@@ -15,6 +15,16 @@ if TYPE_CHECKING:
 _MOST_NAMES = 40
 
 
+def summarize(answer: Json) -> str:
+    containers = sum(sum(node.values()) for node in answer["nodes"])
+    unplaced = sum((answer.get("unplaced") or {}).values())
+    left_out = f", {unplaced:,} unplaced" if unplaced else ""
+    return (
+        f"{containers:,} containers on {len(answer['nodes']):,} nodes{left_out}, mean throughput "
+        f"{answer['throughput']:.4f}, worst {answer['worst_throughput']:.3f}"
+    )
+
+
 def draw_placement(cluster: Cluster, answer: Json, figure: "Figure") -> None:
     """Draws a bar per node, sorted by mix if too many to label. Running containers are paler."""
     apps = list(answer["app_throughput"])
@@ -54,9 +64,4 @@ def draw_placement(cluster: Cluster, answer: Json, figure: "Figure") -> None:
     rates.axvline(1, color="black", linestyle="--", linewidth=1)
     rates.invert_yaxis()
     rates.set_xlabel("throughput (alone: 1)")
-    figures.set_title(
-        figure,
-        answer,
-        f"{counts.sum():,} containers on {len(counts):,} nodes, mean throughput "
-        f"{answer['throughput']:.4f}, worst {answer['worst_throughput']:.3f}",
-    )
+    figures.set_title(figure, answer, summarize(answer))

@@ -17,10 +17,10 @@ from zoo.errors import require
 from zoo.files import tables, text
 from zoo.files.tables.cells import column_key
 from zoo.kubernetes.objects import Ranker
+from zoo.problems.placement import plot
 from zoo.problems.placement.instances import Batch, Cluster, Options
 from zoo.problems.placement.learning import requests
 from zoo.problems.placement.learning.ranking import PlacementRanker
-from zoo.problems.placement.plot import draw_placement
 from zoo.problems.placement.readers import files
 from zoo.problems.placement.solvers import rules
 
@@ -129,5 +129,8 @@ class Placement(Problem):
             clusters = [x if isinstance(x, Cluster) else self.bind(x, models[0]) for x in instances]
         return PlacementJudge(models, clusters, description)
 
+    def summarize(self, instance: Cluster, answer: Json) -> str:
+        return plot.summarize(answer)
+
     def plot(self, instance: Cluster, answer: Json, figure: "Figure") -> None:
-        draw_placement(instance, answer, figure)
+        plot.draw_placement(instance, answer, figure)

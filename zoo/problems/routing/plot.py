@@ -17,8 +17,18 @@ _MOST_LABELS, _MOST_WINDOWS, _WINDOW_LANES = 30, 300, 4
 _ABOVE: Json = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "columnspacing": 1}
 
 
+def summarize(mission: Mission, answer: Json) -> str:
+    (tasks, vehicles), unserved = mission.size, len(answer["unserved"])
+    left_out = f", {unserved:,} unserved" if unserved else ""
+    used = sum(bool(route) for route in answer["routes"])
+    return (
+        f"{tasks:,} tasks{left_out}, {used} of {vehicles} vehicles used, "
+        f"longest time {answer['longest']:.6g}"
+    )
+
+
 def draw_routes(mission: Mission, answer: Json, figure: "Figure") -> None:
-    (tasks, vehicles), is_timed = mission.size, mission.constraints is not None
+    vehicles, is_timed = mission.size[1], mission.constraints is not None
     where, when = figure.subplots(1, 2, width_ratios=[1, 1] if is_timed else [3, 1])
     task_of = {name: task for task, name in enumerate(mission.task_ids)}
     routes = [[task_of[name] for name in route] for route in answer["routes"]]
@@ -32,9 +42,7 @@ def draw_routes(mission: Mission, answer: Json, figure: "Figure") -> None:
     when.set(xlabel="time", ylabel="vehicle", ylim=(vehicles - 0.5, -0.5))
     figures.use_whole_ticks(when.yaxis)
     when.legend(**_ABOVE)
-    left_out = f", {len(unserved):,} unserved" if unserved else ""
-    result = f"{tasks:,} tasks{left_out}, longest time {answer['longest']:.6g}"
-    figures.set_title(figure, answer, result)
+    figures.set_title(figure, answer, summarize(mission, answer))
 
 
 def _draw_map(mission: Mission, routes: Routes, unserved: list[int], axes: "Axes") -> None:

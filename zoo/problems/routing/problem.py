@@ -12,10 +12,10 @@ from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
+from zoo.problems.routing import plot
 from zoo.problems.routing.generator import MissionMix, flagged_mission
 from zoo.problems.routing.instances import Mission, Options, Routes
 from zoo.problems.routing.learning import requests
-from zoo.problems.routing.plot import draw_routes
 from zoo.problems.routing.readers import files
 from zoo.problems.routing.solution import describe
 from zoo.problems.routing.solution.judge import UnservedFirst
@@ -57,8 +57,11 @@ class Routing(Problem):
     def served(self, arguments: Json, predict: Predict) -> Method:
         return requests.by_export(predict, arguments.get("constrained", False))
 
+    def summarize(self, instance: Mission, answer: Json) -> str:
+        return plot.summarize(instance, answer)
+
     def plot(self, instance: Mission, answer: Json, figure: "Figure") -> None:
-        draw_routes(instance, answer, figure)
+        plot.draw_routes(instance, answer, figure)
 
     def judge(
         self,

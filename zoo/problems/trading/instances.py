@@ -21,7 +21,7 @@ LAG = 2
 class Options(DatedTableOptions):
     date: str = option("date", "The column of dates.")
     close: str = option("close", "The column of closing prices.")
-    cost: float = option(0.001, "Of each purchase or sale, as a share of the net worth.")
+    cost: float = option(0.001, "The cost of each purchase or sale, as a share of the net worth.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

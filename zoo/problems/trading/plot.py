@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def summarize(prices: Prices, answer: Json) -> str:
+    own = solution.summarize(prices, answer["decisions"])
+    held = solution.summarize(prices, solvers.RULES["buy_and_hold"](prices))
+    return (
+        f"{own['trades']:,} trades in {len(prices) - prices.start:,} days, final worth "
+        f"{own['final_worth']:.3g} against {held['final_worth']:.3g} for buy and hold"
+    )
+
+
 def draw_equity(prices: Prices, answer: Json, figure: "Figure") -> None:
     rules = {rule: solvers.RULES[rule](prices) for rule in ("buy_and_hold", "moving_average")}
     axes, days = figure.subplots(), prices.days[prices.start - 1 :].astype("datetime64[D]")
@@ -23,5 +32,4 @@ def draw_equity(prices: Prices, answer: Json, figure: "Figure") -> None:
     axes.set(ylabel=f"net worth, after costs of {prices.cost:.2%} a trade")
     figures.use_log_scale(axes)
     axes.legend()
-    trades = solution.summarize(prices, answer["decisions"])["trades"]
-    figures.set_title(figure, answer, f"{trades:,} trades in {len(days) - 1:,} days")
+    figures.set_title(figure, answer, summarize(prices, answer))

@@ -14,11 +14,10 @@ from zoo.core.model import ModelInfo, TrainedModel
 from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
-from zoo.problems.trading import readers, solution, solvers
+from zoo.problems.trading import plot, readers, solution, solvers
 from zoo.problems.trading.generator import generate_prices
 from zoo.problems.trading.instances import LAG, Options, Prices, iso
 from zoo.problems.trading.learning.requests import decide_by_export
-from zoo.problems.trading.plot import draw_equity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +66,10 @@ class Trading(Problem):
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Prices]:
         """Draws `count` years of prices that follow those of the generated training table."""
-        require(count <= 300, "instances counts years of prices here. Give at most 300.")
+        require(
+            count <= 300,
+            "For trading, --instances is the number of years of prices. Give at most 300.",
+        )
         table = generate_prices(count, seed=_TEST_SEEDS + seed, first_year=2020)
         return [self.parse(table, Options(cost=options.cost))]
 
@@ -101,8 +103,11 @@ class Trading(Problem):
         )
         return TradingJudge(models, instances, description)
 
+    def summarize(self, instance: Prices, answer: Json) -> str:
+        return plot.summarize(instance, answer)
+
     def plot(self, instance: Prices, answer: Json, figure: "Figure") -> None:
-        draw_equity(instance, answer, figure)
+        plot.draw_equity(instance, answer, figure)
 
 
 def _with_index(content: Any) -> Any:

@@ -30,17 +30,28 @@ _SPLIT_STREAM = 7_003
 
 @dataclasses.dataclass(frozen=True)
 class Options(DatedTableOptions):
-    treatment: str = option("treatment", "The column that says which arm each row was given.")
+    treatment: str = option(
+        "treatment", "The column that says which offer (arm) each row was given."
+    )
     control: str | None = option(None, "The label of the arm that gets nothing.", str, fixed=True)
-    outcome: str = option("outcome", "The column to raise: 0/1, yes/no or an amount.")
-    features: Any = option(None, "A,B: the only columns to decide by.", str, fixed=True)
-    ignore: Any = option(None, "A,B: columns not to decide by.", str, fixed=True)
-    categorical: Any = option(None, "A,B: columns of codes, not of quantities.", str, fixed=True)
+    outcome: str = option(
+        "outcome", "The column of the outcome to improve: 0/1, yes/no or an amount."
+    )
+    features: Any = option(
+        None,
+        "The only columns to decide by, as A,B. The default is all other columns.",
+        str,
+        fixed=True,
+    )
+    ignore: Any = option(None, "Columns not to decide by, as A,B.", str, fixed=True)
+    categorical: Any = option(
+        None, "Columns whose numbers are codes rather than quantities, as A,B.", str, fixed=True
+    )
     cost: Any = option(
-        (), "ARM=X: what giving that arm to one row costs. X is a number or a column.", list
+        (), "The cost of giving an arm to one row, as ARM=X, where X is a number or a column.", list
     )
     conversion_cost: Any = option(
-        (), "ARM=X: what that arm costs only if the outcome happens, as a coupon does.", list
+        (), "A cost that is due only if the customer converts, as a coupon's is. Write ARM=X.", list
     )
     outcome_value: Price = option(
         1.0,
@@ -49,27 +60,35 @@ class Options(DatedTableOptions):
         NumberOrText,
     )
     budget_per_row: float | None = option(
-        None, "The most to spend per row on average, in the costs' unit; inf for no limit.", float
+        None,
+        "The most to spend per row on average, in the costs' unit, or inf for no limit.",
+        float,
     )
     total_budget: float | None = option(
         None, "For solve: the most to spend on the whole table.", float, stored=False
     )
     top: int | None = option(None, "For solve: treat exactly this many rows.", int, stored=False)
     capacity: Any = option(
-        (), "ARM=N: for solve, the most rows that may get that arm.", list, stored=False
+        (), "For solve: the most rows that may get an arm, as ARM=N.", list, stored=False
     )
     guardrail: Any = option(
-        (), "A,B: other outcomes on which the report gives the policy's effect.", list
+        (), "Other outcomes on which the report gives the policy's effect, as A,B.", list
     )
-    segment: Any = option((), "A,B: columns by which the report breaks down the effects.", list)
+    segment: Any = option((), "Columns by which the report breaks down the effects, as A,B.", list)
     require_significance: bool = option(
         False, "Target only if that beats the best single arm with 95% confidence.", fixed=True
     )
     propensity: str | None = option(
         None, "The column with the probability that the row had of getting its arm.", str
     )
-    estimate_propensity: bool = option(False, "Estimate that probability from the features.")
-    group: str | None = option(None, "The column of the unit that was randomised.", str)
+    estimate_propensity: bool = option(
+        False, "Estimate each row's probability of getting its arm from the features."
+    )
+    group: str | None = option(
+        None,
+        "The column of the unit that was randomised, such as a school, if it is not the row.",
+        str,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,6 +11,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def summarize(answer: Json) -> str:
+    arms, counts = answer["decisions"].arms, answer["decisions"].counts()
+    by_arm = ", ".join(f"{count:,} {arm}" for arm, count in zip(arms[1:], counts[1:], strict=True))
+    return f"{_treated(counts)} ({by_arm})"
+
+
+def _treated(counts: np.ndarray) -> str:
+    return f"{counts[1:].sum():,} of {counts.sum():,} rows treated"
+
+
 def draw_counts(answer: Json, figure: "Figure") -> None:
     arms, counts = answer["decisions"].arms, answer["decisions"].counts()
     axes = figure.subplots()
@@ -20,7 +30,7 @@ def draw_counts(answer: Json, figure: "Figure") -> None:
     axes.invert_yaxis()
     axes.margins(x=0.15)
     axes.set(xlabel="rows", ylabel="arm")
-    figures.set_title(figure, answer, f"{counts[1:].sum():,} of {counts.sum():,} rows treated")
+    figures.set_title(figure, answer, _treated(counts))
 
 
 def draw_gains(report: Json, figure: "Figure") -> None:

@@ -36,7 +36,7 @@ class _DecidedRows(TableFormat):
     def to_frame(self, answer: Json, given: Any) -> Any:
         """Adds the new columns to the frame itself, so that its own keep their types."""
         decisions = answer["decisions"]
-        new = pa.concat_tables(pa.table(decisions.new_columns(c)) for c in decisions.table.chunks())
+        new = pa.concat_tables(pa.table(decisions.new_columns(d)) for _, d in decisions.chunks())
         names = list(map(str, given.columns))
         renamed = {
             old: name
@@ -130,6 +130,9 @@ class Uplift(Problem):
         return UpliftJudge(
             models[0], *unseen_rows(models, instances, options, description), options
         )
+
+    def summarize(self, instance: tables.Table, answer: Json) -> str:
+        return plot.summarize(answer)
 
     def plot(self, instance: tables.Table, answer: Json, figure: "Figure") -> None:
         plot.draw_counts(answer, figure)

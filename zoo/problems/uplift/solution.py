@@ -31,13 +31,23 @@ class Decided(NamedTuple):
         return np.asarray(np.clip(control + self.gains, 0, 1))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Decisions:
     """A method's decisions on a table, computed lazily so that memory does not grow with it."""
 
     table: Table
     arms: Sequence[str]
     decide: Callable[[Cells], Decided]
+    _counts: np.ndarray | None = dataclasses.field(default=None, init=False)
+
+    def chunks(self) -> Iterator[tuple[Cells, Decided]]:
+        """Decides the table chunk by chunk. It counts on the way, which spares `counts` a pass."""
+        counts = np.zeros(len(self.arms), int)
+        for cells in self.table.chunks():
+            decided = self.decide(cells)
+            counts += np.bincount(decided.arm, minlength=len(self.arms))
+            yield cells, decided
+        self._counts = counts
 
     def collect(self) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns the arms and the gains of all rows."""
@@ -46,13 +56,15 @@ class Decisions:
 
     def counts(self) -> np.ndarray:
         """Returns the number of rows that get each arm."""
-        chosen = (self.decide(cells)[0] for cells in self.table.chunks())
-        return np.sum([np.bincount(arm, minlength=len(self.arms)) for arm in chosen], axis=0)
+        if self._counts is None:
+            for _ in self.chunks():
+                pass
+        return np.asarray(self._counts)
 
-    def new_columns(self, cells: Cells) -> dict[str, pa.Array]:
-        arm, gains, _ = self.decide(cells)
+    def new_columns(self, decided: Decided) -> dict[str, pa.Array]:
+        arm, gains, _ = decided
         if gains is None:
-            gains = np.full((len(cells), len(self.arms)), np.nan)
+            gains = np.full((len(arm), len(self.arms)), np.nan)
         per_arm = (
             pa.array(column, pa.float32(), from_pandas=True)
             for column in gains.astype(np.float32).T
@@ -86,6 +98,6 @@ def joined_rows(answers: Iterable[Decisions]) -> Iterator[pa.Table]:
         require_same_columns(first.table, other.table)
     names = [*first.input_names(first.table.columns), *first.new_names]
     for decisions in (first, *others):
-        for cells in decisions.table.chunks():
+        for cells, decided in decisions.chunks():
             given = [cells.rows[cells.find(name)] for name in first.table.columns]
-            yield pa.table([*given, *decisions.new_columns(cells).values()], names=names)
+            yield pa.table([*given, *decisions.new_columns(decided).values()], names=names)

@@ -5,11 +5,11 @@ import dataclasses
 import threading
 import time
 from collections.abc import Hashable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from zoo.core.model import Record
+from zoo.core.model import Predictor
 from zoo.core.problem import Predict
 from zoo.core.types import Arrays
 from zoo.errors import UserError, require, require_number
@@ -22,12 +22,6 @@ from zoo.problems.balancing.instances import (
     Options,
     sees_in_flight,
 )
-
-
-class _Model(Protocol):
-    record: Record
-
-    def predict(self, request: Arrays, signature: str = ...) -> Arrays: ...
 
 
 @dataclasses.dataclass
@@ -179,7 +173,7 @@ class Dispatcher(Proxy):
         >>> dispatcher.complete("request-17")
     """
 
-    def __init__(self, model: _Model, rates: Any):
+    def __init__(self, model: Predictor, rates: Any):
         require(
             getattr(getattr(model, "record", None), "problem", None) == "balancing",
             'A dispatcher needs a model for load balancing, such as zoo.load("balancing").',

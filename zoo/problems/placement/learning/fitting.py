@@ -51,7 +51,9 @@ class ProfileData(TrainingData):
             f"{self.rows:,}",
         )
         if profile.is_complete:
-            _log.info("Those are all there are, so it is used as it is.")
+            _log.info(
+                "The profile lists every possible mix, so it is used as it is, with no fitting."
+            )
 
     def initialize(self, model: PlacementPolicy, start: PlacementPolicy | None) -> None:
         """Copies the scheduler from `start`, and fills the table if the profile is complete.

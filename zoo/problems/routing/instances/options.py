@@ -18,21 +18,34 @@ CONSTRAINT_FLAGS = (*VEHICLE_DEFAULTS, "skills", "service_time")
 class Options(TableOptions):
     vehicles: int | None = option(None, "How many vehicles start at the depot.", int)
     speeds: str | None = option(
-        None, "Each vehicle's distance per unit of time, as in 1,1,0.5; or one for all.", str
+        None,
+        "Each vehicle's speed in distance per unit of time, as in 1,1,0.5, or one speed for all.",
+        str,
     )
-    depot: str | None = option(None, "The id of the place where they start; else the first.", str)
+    depot: str | None = option(
+        None, "The id of the place where the vehicles start. The default is the first place.", str
+    )
     open_routes: bool = option(False, "Vehicles stop at their last task and do not return.")
     rounded: bool = option(False, "Round Euclidean distances to whole units, as TSPLIB does.")
     x: str | None = option(None, "The column of x, if not named x, longitude, lon or lng.", str)
     y: str | None = option(None, "The column of y, if not named y, latitude or lat.", str)
-    degrees: bool = option(False, "x and y are longitude and latitude, whatever their names.")
+    degrees: bool = option(
+        False, "Read x and y as longitude and latitude, whatever their columns are named."
+    )
     id: str | None = option(None, "The column of the places' ids, if not named id or name.", str)
     capacity: str | None = option(
-        None, "The total demand that each vehicle can carry, as in 20,20,8; or one for all.", str
+        None,
+        "The total demand that each vehicle can carry, as in 20,20,8, or one value for all.",
+        str,
     )
-    available: str | None = option(None, "When each vehicle can leave; or one time for all.", str)
+    available: str | None = option(
+        None, "The time at which each vehicle can leave, or one time for all.", str
+    )
     max_time: str | None = option(
-        None, "The most time from --available to the end of each route; or one for all.", str
+        None,
+        "The longest time from --available to the end of each vehicle's route, or one value "
+        "for all.",
+        str,
     )
     skills: str | None = option(
         None, "Each vehicle's skills. With 'crane+cold,,cold' the second has none.", str

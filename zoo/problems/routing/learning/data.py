@@ -47,7 +47,10 @@ class RoutingData(TrainingData):
         require_counts("RoutingData", validation_missions=validation_missions)
         self._mix, self._options = mix or MissionMix(), make_options(Options, setup.options)
         self._own, self._validation_missions = list(setup.instances), validation_missions
-        require(all(len(m.tasks) for m in self._own), "A mission with no task teaches nothing.")
+        require(
+            all(len(m.tasks) for m in self._own),
+            "A mission has no tasks, so it cannot be used for training.",
+        )
         if len(self._own) >= _FEWEST_TO_HOLD_OUT:
             order = np.random.default_rng(_VALIDATION_STREAM).permutation(len(self._own))
             held = round(_HELD_OUT_SHARE * len(order))

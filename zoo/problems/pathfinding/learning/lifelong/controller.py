@@ -6,14 +6,13 @@ import math
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from zoo.core.model import Record
+from zoo.core.model import Predictor
 from zoo.core.problem import check_seed
-from zoo.core.types import Arrays
 from zoo.errors import UserError, require, require_whole
 from zoo.files import plain
 from zoo.problems.pathfinding.instances import MOVES, Grid, check_size, most_robots
@@ -31,12 +30,6 @@ _MOVE_NAMES = dict(
 )
 # After the map has changed, so many cells of outdated tables are worked out again in each step.
 _CELLS_PER_STEP = 200_000
-
-
-class _Model(Protocol):
-    record: Record
-
-    def predict(self, request: Arrays, signature: str = ...) -> Arrays: ...
 
 
 class Step(NamedTuple):
@@ -67,7 +60,9 @@ class Controller:
         {'a': 'right', 'b': 'wait'}
     """
 
-    def __init__(self, model: _Model, grid: Any, *, robots: int, tasks: Any = None, seed: int = 0):
+    def __init__(
+        self, model: Predictor, grid: Any, *, robots: int, tasks: Any = None, seed: int = 0
+    ):
         require(
             getattr(getattr(model, "record", None), "problem", None) == "pathfinding",
             'A controller needs a model for path finding, such as zoo.load("pathfinding").',
