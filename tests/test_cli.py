@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import zoo
 from zoo.cli.main import main
 
 from helpers import APP, run_python
@@ -94,6 +95,7 @@ def test_a_bad_file_among_good_ones_leaves_earlier_output_alone(tmp_path, refuse
     ("folder", "launchers", "solve", "serve"),
     [
         ("sack", "bin", "bin/solve --model=sack", "bin/serve --model=sack"),
+        ("packing", "", "zoo solve --model=./packing", "zoo serve --model=./packing"),
         ("my run", "", "zoo solve '--model=my run'", "zoo serve '--model=mine=my run'"),
     ],
 )
@@ -109,3 +111,12 @@ def test_train_ends_with_the_commands_to_try_next(
     assert commands[:2] == [f"{solve} --input=FILE", serve]
     assert json.loads(Path(shlex.split(commands[2])[2].removeprefix("@")).read_text())
     assert "--model" not in printed.out
+
+
+def test_a_run_that_a_shipped_name_hides_is_warned_of(knapsack_run, tmp_path, monkeypatch, caplog):
+    shutil.copytree(knapsack_run, tmp_path / "packing")
+    monkeypatch.chdir(tmp_path)
+    assert zoo.load("./packing").record.problem == "knapsack"
+    assert not caplog.text
+    assert zoo.load("packing").record.problem == "packing"
+    assert "write ./packing" in caplog.text

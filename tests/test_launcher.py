@@ -61,6 +61,11 @@ def test_extras_are_installed_only_when_asked_for_and_then_kept(launch, tmp_path
     assert launch("train") == [".[dev]"]
 
 
+def test_an_unknown_extra_is_refused(launch):
+    with pytest.raises(SystemExit, match=r"--with takes .*dev.*, not 'deb'"):
+        launch("--with=deb", "list")
+
+
 def test_a_failed_set_up_is_tried_again(launch):
     with pytest.raises(SystemExit, match="failed, as shown above"):
         launch("train", pip_status=1)

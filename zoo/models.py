@@ -25,7 +25,7 @@ from zoo.core.model import (
 )
 from zoo.core.problem import Budget, Endpoint, Method, Methods, prepared
 from zoo.core.types import Arrays, Json, Nest, PathLike
-from zoo.errors import UserError, require, suggest
+from zoo.errors import UserError, require, suggest, warn_once
 from zoo.exporting import labels, layout, publish
 from zoo.files import figures, records, text
 
@@ -302,6 +302,10 @@ def load(name: PathLike | Model, *, server: str | None = None) -> Model | Served
     if server is not None:
         return ServedModel(server, name)
     if name in shipped:
+        if Path(name, MODEL_FOLDER, RECORD_FILE).is_file():
+            warn_once(
+                f"'{name}' means the shipped model. For your run of that name, write ./{name}."
+            )
         return Model(name, shipped[name])
     exports = [
         Path(name),

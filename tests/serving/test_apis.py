@@ -151,7 +151,11 @@ def test_a_small_request_for_a_huge_padded_reply_is_refused(server):
 
 def test_large_json_is_answered_like_small(server):
     few, many = (server.call("uplift:predict", {"instances": [CUSTOMER] * n}) for n in (1, 9000))
-    assert many[1]["predictions"][-1] == pytest.approx(few[1]["predictions"][0], rel=1e-4)
+    expected = {
+        key: value if isinstance(value, str) else pytest.approx(value, rel=1e-4)
+        for key, value in few[1]["predictions"][0].items()
+    }
+    assert many[1]["predictions"][-1] == expected
     status, reply = server.call("uplift:predict", {"instances": [CUSTOMER] * 9000 + [{}]})
     assert (status, "element: 9000" in reply["error"]) == (400, True)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from zoo.core import registry
 from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.exporting import layout
@@ -30,7 +31,9 @@ def print_summaries(problem: Problem, instances: Sequence[Any], answers: Sequenc
 
 def print_next_commands(model: Model) -> None:
     """Prints how to use a model that has just been trained."""
-    served, name = model.name, model.served_name
+    # A bare `packing` would mean the shipped model, and not the folder of that name.
+    folder = f"./{model.name}" if model.name in registry.shipped_models() else model.name
+    served, name = folder, model.served_name
     if not layout.is_name(name):
         served, name = f"mine={served}", "mine"
     version = layout.versions(Path(model.name, "export"))[-1]
@@ -39,7 +42,7 @@ def print_next_commands(model: Model) -> None:
     _print_last(
         [
             "\nTo solve an input of your own (add --help to see the flags):",
-            f"  {_command('solve', f'--model={model.name}', '--input=FILE')}",
+            f"  {_command('solve', f'--model={folder}', '--input=FILE')}",
             "To serve the model, and then send it an example request:",
             f"  {_command('serve', f'--model={served}')}",
             f"  {request}",
