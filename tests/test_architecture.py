@@ -101,6 +101,6 @@ def test_every_dependency_is_used_and_every_import_declared():
     modules = {name.partition(".")[0] for file in files_of() for name in imports(file)}
     modules -= {"zoo", *sys.stdlib_module_names}
     used = {plain(home) for module in modules for home in homes[module]}
-    # TensorFlow, TensorFlow Probability and Matplotlib load these for us.
-    assert declared - used == {"tensorboard", "tf-keras", "pillow"}
+    # TensorFlow, TensorFlow Probability and Gymnasium load these for us.
+    assert declared - used == {"tensorboard", "tf-keras", "pygame-ce"}
     assert used - declared == set()

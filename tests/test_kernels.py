@@ -63,8 +63,7 @@ def test_a_second_run_loads_from_the_cache(load, warnings):
     assert [is_cached(load), is_cached(load), warnings] == [False, True, []]
 
 
-def test_only_a_run_that_compiles_says_so(load, monkeypatch, caplog):
-    monkeypatch.setattr(logging.getLogger("zoo"), "propagate", True)
+def test_only_a_run_that_compiles_says_so(load, caplog):
     caplog.set_level(logging.INFO, "zoo")
     for expected in (1, 0):
         kernels.announce_compilation.cache_clear()

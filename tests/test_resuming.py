@@ -109,7 +109,8 @@ def test_a_run_of_format_1_is_told_from_another_recipe(packaged, tmp_path, caplo
         stored.require_same(identity, Origin(given.packaged_files, keys, [], None))
 
     check(own)
-    assert "differ" not in caplog.text
+    # That is the only setting that the recipe has gained since.
+    assert "(ControlData.action_masks was not set and is now True)" in caplog.text
     with (packaged / "control" / "quick.gin").open("a") as file:
         file.write("PPO.clip = 0.9\n")
     check(own)

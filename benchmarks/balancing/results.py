@@ -1,21 +1,17 @@
-"""Mean and 99th-percentile completion times on the public test episodes and the Azure trace.
+"""Mean and 99th-percentile completion times on the public test episodes.
 
-python -m benchmarks.balancing.results [rules] [shipped] [azure] [tail] [ablation] [SETTING]
+python -m benchmarks.balancing.results [rules] [shipped] [tail]
 """
-
-import time
 
 import numpy as np
 
 import zoo
-from benchmarks.balancing.public import AZURE, times_under, traces_of, trained
-from benchmarks.data import chosen, public_data
-from zoo.evaluation.report import interval, print_report
+from benchmarks.balancing.public import times_under, traces_of, trained
+from benchmarks.data import chosen
+from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 from zoo.problems.balancing.instances import SETTINGS
 from zoo.problems.balancing.solvers.rules import RULES
-
-VARIANTS = {"tail": "BalancingData.tail_weight=0.3", "ablation": "BalancingPolicy.pools=False"}
 
 
 def show(label: str, method: str | zoo.Model, *settings: str) -> None:
@@ -30,38 +26,19 @@ def show(label: str, method: str | zoo.Model, *settings: str) -> None:
     print(label, *cells, sep=" | ", flush=True)
 
 
-def show_azure() -> None:
-    """Both models are judged on the last 30% of the trace, which training leaves out."""
-    file = public_data() / "balancing" / "azure_llm_conv.csv"
-    own = trained("azure", "reinforce", "Stage.steps=400", input=file, **AZURE)
-    (whole,) = traces_of("ten_x4", file.name)
-    later = whole.part(round(0.7 * len(whole)), len(whole))
-    print_report(
-        zoo.evaluate([own, "balancing"], input={"arrival": later.arrival, "size": later.size})
-    )
-
-
 def main(names: list[str]) -> None:
-    for name in names:
-        started = time.monotonic()
-        if name == "rules":
-            for rule in (*RULES, "tuned"):
-                show(rule, rule, *SETTINGS)
-        elif name == "shipped":
-            show(name, zoo.load("balancing"), *SETTINGS)
-        elif name in SETTINGS:
-            show("trained for it", trained(name, "long", setting=name, rules="published"), name)
-        elif name in VARIANTS:
+    if "rules" in names:
+        for rule in (*RULES, "tuned"):
+            show(rule, rule, *SETTINGS)
+    if "shipped" in names:
+        show("shipped", zoo.load("balancing"), *SETTINGS)
+    if "tail" in names:
+        for weight in (0.0, 0.3):
+            bindings = "Stage.steps=300", f"BalancingData.tail_weight={weight}"
             flags = {"setting": "ten_uniform", "rules": "published"}
-            variant = trained(name, "reinforce", "Stage.steps=300", VARIANTS[name], **flags)
-            show(name, variant, "ten_uniform")
-            show(
-                "without", trained("short", "reinforce", "Stage.steps=300", **flags), "ten_uniform"
-            )
-        else:
-            show_azure()
-        print(f"({name} took {time.monotonic() - started:.0f} s)")
+            model = trained(f"tail-{weight}", "reinforce", *bindings, **flags)
+            show(f"tail_weight {weight}", model, "ten_uniform")
 
 
 if __name__ == "__main__":
-    main(chosen(["rules", "shipped", "azure", *VARIANTS, *SETTINGS]))
+    main(chosen(["rules", "shipped", "tail"]))

@@ -28,16 +28,15 @@ def show(label: str, model: zoo.Model) -> dict[str, float]:
     return {row["method"]: row["score"]["mean"] for row in rows}
 
 
-def show_lunar_lander() -> None:
-    """Three runs of the default recipe, cut to the million steps of the published result."""
+def lunar_lander(recipe: str) -> list[float]:
+    """The returns of three runs, each cut to the million steps of the published result."""
     returns = []
     for seed in range(3):
-        started, run_dir = time.monotonic(), Path("runs", "benchmarks", f"control-lunar-{seed}")
+        run_dir = Path("runs", "benchmarks", f"control-lunar-{recipe}-{seed}")
         flags = {"env": "LunarLander-v3", "gin_param": "Stage.steps=156", "seed": seed}
-        model = zoo.train("control/default", run_dir=run_dir, **flags)
-        returns.append(show(f"seed {seed}, {time.monotonic() - started:.0f} s", model)["policy"])
-    record("control", mean=np.mean(returns), worst=min(returns), best=max(returns))
-    show_heuristic()
+        model = zoo.train(f"control/{recipe}", run_dir=run_dir, **flags)
+        returns.append(show(f"{recipe}, seed {seed}", model)["policy"])
+    return returns
 
 
 def show_heuristic() -> None:
@@ -59,7 +58,8 @@ def main(names: list[str]) -> None:
                 record(f"control/{task}", policy=scores["policy"], random=scores["random"])
             continue
         if name == "lunar":
-            show_lunar_lander()
+            record("control", **{x: np.mean(lunar_lander(x)) for x in ("default", "long_horizon")})
+            show_heuristic()
             continue
         started, run_dir = time.monotonic(), Path("runs", "benchmarks", f"control-{name}")
         if name == "ablation":

@@ -382,7 +382,7 @@ def _list(line: CommandLine) -> int:
         own = [headline for headline in headlines if headline.model == name]
         print(f"{name}: {own[0].decides}")
         for headline in own:
-            text = textwrap.fill(f"{headline.result} {headline.credit}", 98)
+            text = textwrap.fill(f"{headline.result} {headline.credit}", 98, break_on_hyphens=False)
             print(textwrap.indent(text, "  "))
     return 0
 

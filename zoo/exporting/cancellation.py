@@ -74,8 +74,9 @@ class Watchdog:
         # are read as well. Reading the others would make it take four times as long.
         stateless = [x for x in outputs if tf.is_tensor(x) and not x.op.op_def.is_stateful]
         read = tf.raw_ops.Assert(condition=True, data=["", *stateless])
-        with tf.control_dependencies([*outputs, read]):
-            done = self._queue.enqueue(True)
+        done = self._queue.enqueue(True)
+        # tf.control_dependencies would also mark the loaded ops, which TensorFlow warns of.
+        done._add_control_inputs([read, *dict.fromkeys(getattr(x, "op", x) for x in outputs)])
         return tf.group(done, self._wait)
 
     def warm_up(self) -> None:
