@@ -71,7 +71,9 @@ def check_result(command, flags, printed, figures):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
-def test_commands(page, checkout, capsys, figures):
+def test_commands(page, checkout, capsys, figures, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    shown = ""
     for line in commands(page, "sh"):
         program, *flags = shlex.split(line.removeprefix("PYTHONPATH=examples "), comments=True)
         assert (ROOT / program).is_file()
@@ -80,7 +82,11 @@ def test_commands(page, checkout, capsys, figures):
             if command == "train":
                 flags += shortened(flags)
             assert main([command, *flags]) == 0, line
-            check_result(command, flags, capsys.readouterr().out, figures)
+            printed = capsys.readouterr()
+            check_result(command, flags, printed.out, figures)
+            shown += printed.err
+    for summary in (text for text in blocks(page, "text") if text.startswith("testdata/")):
+        assert summary in shown
 
 
 @pytest.mark.slow
