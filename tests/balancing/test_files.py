@@ -37,6 +37,11 @@ def test_a_trace_as_people_save_it(tmp_path, text):
     assert (trace.arrival.tolist(), trace.size.tolist()) == ([0, 1.5, 3600], [4, 2.5, 1])
 
 
+def test_an_empty_column_of_estimates_is_warned_of(tmp_path, caplog):
+    assert read(tmp_path, "arrival,size,Estimate\n1,4,\n2,5,\n").estimate.tolist() == [4, 5]
+    assert "--estimate=none" in caplog.text
+
+
 def test_typed_timestamps_and_other_column_names():
     moments = np.array(["2024-01-01T00:00:00.25", "2024-01-02T00:00:01"], "datetime64[ms]")
     table = {"when": moments, "tokens": [1, 2], "guess": [3, 4]}

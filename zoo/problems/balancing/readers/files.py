@@ -26,7 +26,7 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
     column = cells.find(options.arrival, "arrival")
     arrival = read_arrivals(cells, column)
     size = _sizes(cells, cells.find(options.size, "size"))
-    estimated = _estimate_column(cells, options)
+    estimated = _estimate_column(cells, options, table.name)
     estimate = _sizes(cells, estimated) if estimated else size
     rows = np.argsort(arrival, kind="stable")
     trace = Trace(
@@ -48,13 +48,20 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
     return with_flagged_estimates(trace, options, np.random.default_rng(_NOISE_STREAM))
 
 
-def _estimate_column(cells: Cells, options: Options) -> str | None:
+def _estimate_column(cells: Cells, options: Options, source: str) -> str | None:
     if options.has_no_estimates:
         return None
     if options.estimate:
         return cells.find(options.estimate, "estimate")
-    is_there = "estimate" in map(column_key, cells.rows.column_names)
-    return "estimate" if is_there and cells.categories("estimate").texts != [""] else None
+    if "estimate" not in map(column_key, cells.rows.column_names):
+        return None
+    if cells.categories("estimate").texts != [""]:
+        return "estimate"
+    warn_once(
+        f"{source}: the column 'estimate' is empty, so the sizes count as known exactly. "
+        "If the dispatcher would know nothing about them, pass --estimate=none."
+    )
+    return None
 
 
 def _sizes(cells: Cells, column: str) -> np.ndarray:
