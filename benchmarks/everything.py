@@ -3,7 +3,7 @@
 python -m benchmarks.everything [pictures] [NAME ...]
 
 A NAME is a folder or a top-level script here. Each script's output goes to
-runs/benchmarks/SCRIPT.txt. The peers come with `pip install -e '.[peers]'`.
+runs/benchmarks/SCRIPT.txt. `bin/zoo --with=peers` installs the peers.
 """
 
 import subprocess
