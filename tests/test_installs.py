@@ -20,6 +20,9 @@ from servers import wait_for
 
 pytestmark = pytest.mark.slow
 
+# The tests would run themselves, the cluster's machines do not exist, and Beam has its own test.
+SKIPPED = "bin/test", "export TF_CONFIG", "zoo ", "python examples/score_with_beam.py"
+
 
 def clean_environment():
     ours = "PYTHON", "ZOO_", "TF_CPP_", "TF_ENABLE_", "KERAS_"
@@ -79,8 +82,7 @@ class Reader:
     def read(self, page):
         with contextlib.ExitStack() as servers:
             for command in manual.commands(page, "sh|bash|console"):
-                # The tests would run themselves, and the cluster's machines do not exist.
-                if command.startswith(("bin/test", "export TF_CONFIG", "zoo ")):
+                if command.startswith(SKIPPED):
                     continue
                 if command.startswith("bin/serve"):
                     servers.close()
