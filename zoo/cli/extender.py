@@ -4,12 +4,42 @@ import logging
 
 from aiohttp import web
 
+from zoo.cli.common import MODEL_HELP
+from zoo.cli.flags import CommandLine
 from zoo.core.types import Json
 from zoo.kubernetes import cluster, extender
-from zoo.models import Model, ServedModel
+from zoo.models import Model, ServedModel, load
 from zoo.serving.listening import address, free_port
 
 _log = logging.getLogger(__name__)
+
+
+def define_flags(line: CommandLine) -> None:
+    line.define_once("model", f"A model for packing or placement. {MODEL_HELP}")
+    line.define(
+        "server",
+        str,
+        None,
+        "Use the server at this REST address. --model is then the model's name there.",
+    )
+    line.define(
+        "kubeconfig",
+        str,
+        None,
+        "The kubeconfig file. The default is kubectl's, or else the cluster that this runs in.",
+    )
+    line.define(
+        "host", str, "127.0.0.1", "The address to listen on, or 0.0.0.0 for every interface."
+    )
+    line.define("port", int, 8888, "The port that kube-scheduler calls, or 0 for any free one.")
+    line.define("app_label", str, "app", "For placement: the label that names a pod's app.")
+
+
+def run(line: CommandLine) -> int:
+    given = line.parse_own("model")
+    model: Model | ServedModel = load(given["model"], server=given["server"])
+    run_extender(model, line.parse_options(model.problem), given)
+    return 0
 
 
 def run_extender(model: Model | ServedModel, options: Json, flags: Json) -> None:

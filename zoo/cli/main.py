@@ -2,16 +2,28 @@
 
 import atexit
 import gc
+import importlib
 import os
 import sys
 from collections.abc import Sequence
 
 from zoo import messages
-from zoo.cli.commands import COMMANDS
+from zoo.cli.common import problems_in_question
 from zoo.cli.flags import CommandLine
+from zoo.core.problem import Problem
 from zoo.errors import UserError, ZooError, suggest
 from zoo.files import atomic
 
+COMMANDS = {
+    "train": "Train a model, compare it with classical solvers and export it.",
+    "evaluate": "Compare models and classical solvers on the same instances.",
+    "solve": "Solve each input, and write the answer as a line of JSON or as a table.",
+    "export": "Export a model as the next version of a SavedModel, ready for serving.",
+    "serve": "Serve models over TF Serving's REST and gRPC APIs. Flags after -- go to TF Serving.",
+    "extender": "Advise a Kubernetes scheduler on where to put pods.",
+    "list": "Show the shipped models and their results.",
+}
+"""Each command is a module of this package, with the functions `define_flags` and `run`."""
 _HELP = ("-h", "--help", "help")
 
 
@@ -53,22 +65,29 @@ def _discard_standard_output() -> None:
 def _dispatch(name: str = "help", *arguments: str) -> int:
     if name in _HELP:
         print("usage: zoo COMMAND [--flag=value ...]\n")
-        for known, command in COMMANDS.items():
-            print(f"  {known:10}{command.summary}")
+        for known, summary in COMMANDS.items():
+            print(f"  {known:10}{summary}")
         print(
             "\n`zoo COMMAND --help` lists the flags. Add --model to see only those for that model."
         )
         return 0
     if name not in COMMANDS:
         raise UserError(f"There is no command '{name}'. {suggest(name, COMMANDS)}")
-    command = COMMANDS[name]
+    command = importlib.import_module(f"zoo.cli.{name}")
     line = CommandLine(name, arguments)
     command.define_flags(line)
     if {"-h", "--help"} & set(arguments):
-        print(line.help(command.summary, command.problems(line)))
+        print(line.help(COMMANDS[name], _problems_with_flags(name, line)))
         return 0
     # Tracing makes millions of lasting objects. Only a server lives long enough to need collecting.
     if name not in ("serve", "extender"):
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     return command.run(line)
+
+
+def _problems_with_flags(command: str, line: CommandLine) -> list[Problem]:
+    """Returns the problems whose own flags the command's help lists."""
+    if command == "extender":
+        return [x for x in problems_in_question(line) if type(x).ranker != Problem.ranker]
+    return problems_in_question(line) if command in ("train", "evaluate", "solve") else []

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from zoo.cli.common import MODEL_HELP
+from zoo.cli.flags import CommandLine
 from zoo.core import registry
 from zoo.errors import require
 from zoo.exporting import deployment, layout
@@ -17,6 +19,44 @@ from zoo.serving.roster import Roster
 from zoo.serving.settings import Settings
 
 _log = logging.getLogger(__name__)
+
+
+def define_flags(line: CommandLine) -> None:
+    line.define(
+        "model",
+        list,
+        [],
+        f"{MODEL_HELP} It may also be a folder of exports or a models.config file. "
+        "Write NAME=MODEL to serve it under another name.",
+    )
+    line.define("rest_api_port", int, 8501, "The port of the REST API, or 0 for any free one.")
+    line.define("port", int, 8500, "The port of the gRPC API, or 0 for any free one.")
+    line.define(
+        "host", str, "127.0.0.1", "The address to listen on, or 0.0.0.0 for every interface."
+    )
+    line.define("built_in", bool, False, "Use zoo's server even if TF Serving is installed.")
+    for name, kind, meaning in (
+        ("max_request_mib", int, "The size of the largest request that is accepted, in MiB."),
+        ("max_reply_mib", int, "The size of the largest reply's tensors, in MiB."),
+        ("max_queue", int, "How many requests may wait for each model. Any more get 503."),
+        ("request_timeout", float, "The seconds from a request's arrival until it is cancelled."),
+        (
+            "access_log",
+            str,
+            "A file that gets a JSON line for each request, or - for standard output.",
+        ),
+    ):
+        line.define(name, kind, getattr(Settings, name), meaning)
+
+
+def run(line: CommandLine) -> int:
+    extra = line.take_rest()
+    given = line.parse_own("model")
+    line.parse_options()
+    listening = Listening(*map(given.pop, ("host", "rest_api_port", "port")))
+    models, built_in = given.pop("model"), given.pop("built_in")
+    serve(models, listening, Settings(**given), built_in, extra)
+    return 0
 
 
 def serve(

@@ -1,0 +1,77 @@
+"""`zoo solve`: answers each input, and writes the answers."""
+
+from pathlib import Path
+
+import zoo
+from zoo import progress
+from zoo.cli import hints
+from zoo.cli.common import INPUT_HELP, MODEL_HELP, define_budget_flags
+from zoo.cli.flags import CommandLine
+from zoo.core.inputs import list_sources
+from zoo.core.problem import Budget
+from zoo.errors import require
+from zoo.files import atomic, datasets, figures
+
+
+def define_flags(line: CommandLine) -> None:
+    line.define_once("model", MODEL_HELP)
+    line.define("input", list, [], INPUT_HELP)
+    line.define("output", str, None, "Write the answers here instead of to standard output.")
+    line.define(
+        "method",
+        str,
+        "best",
+        "How to answer: best (the network, then any search), policy (the network alone), "
+        "export (as a server would), or the name of a classical solver.",
+    )
+    line.define(
+        "plot",
+        str,
+        None,
+        "Draw the answer in this .png, .svg or .pdf file, or for pathfinding, in a .gif. With "
+        "several inputs, the files are numbered.",
+    )
+    line.define(
+        "server",
+        str,
+        None,
+        "Use the server at this REST address. --model is then the model's name there.",
+    )
+    define_budget_flags(line, time_limit=1.0)
+
+
+def run(line: CommandLine) -> int:
+    given = line.parse_own("model", "input")
+    model: zoo.Model | zoo.ServedModel = zoo.load(given["model"], server=given["server"])
+    options = model.options(line.parse_options(model.problem))
+    budget = Budget(given["time_limit"], given["iterations"], given["seed"])
+    model.check_method(given["method"])
+    files = list_sources(model.problem, given["input"])
+    plots: list[Path | None] = [None] * len(files)
+    if given["output"]:
+        _check_output(Path(given["output"]), files)
+    if given["plot"]:
+        plot = Path(given["plot"])
+        figures.check_path(plot, model.problem.animates)
+        numbered = [plot.with_stem(f"{plot.stem}-{n + 1}") for n in range(len(files))]
+        plots = [plot] if len(files) == 1 else [*numbered]
+
+    # Every file is read before any is answered, so that a bad one leaves no partial output.
+    instances = [model.read(file, options) for file in files]
+    cases = list(zip(files, instances, plots, strict=True))
+    answers = [
+        {"input": str(file), **model.answer(instance, given["method"], budget, path)}
+        for file, instance, path in progress.track(cases, given["method"])
+    ]
+    model.problem.format.write(answers, Path(given["output"]) if given["output"] else None)
+    hints.print_summaries(model.problem, instances, answers)
+    return 0
+
+
+def _check_output(output: Path, inputs: list[Path]) -> None:
+    atomic.check_writable(output)
+    files = (part for path in inputs if path.exists() for part in datasets.parts_of(path))
+    require(
+        not (output.is_file() and any(map(output.samefile, files))),
+        f"--output={output} is also an input, and would be overwritten. Choose another name.",
+    )
