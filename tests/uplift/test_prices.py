@@ -76,6 +76,33 @@ def test_limits_are_met_exactly(shop, people):
     assert best[answer["arm"] != "none"].min() >= best[answer["arm"] == "none"].max() - 1e-5
 
 
+@pytest.fixture(scope="module")
+def young():
+    """Customers who all gain from a coupon, unlike those in the experiment."""
+    return pd.DataFrame(
+        {"age": range(20, 30), "past spend": 100, "region": "South", "joined": "2021-03-01"}
+    )
+
+
+@pytest.mark.parametrize("method", ["best", "export", "targeted", "t_learner", "best_arm"])
+def test_solve_keeps_the_budget_of_training_whoever_the_customers_are(young, method):
+    model = zoo.load(ROOT / "testdata/runs/uplift")
+    for rows in (1, 3, 10):
+        for flags in ({}, {"budget_per_row": 0.05}):
+            arms = model.solve(young[:rows], method=method, **flags)["arm"]
+            assert (arms.map(COSTS) / 20).sum() <= 0.05 * rows
+    assert method == "best_arm" or (arms == "coupon").sum() == 5
+
+
+def test_extreme_prices_and_budgets(shop, young):
+    arms = shop.solve(young, cost={"call": 1e15}, total_budget=5)["arm"]
+    assert arms.value_counts().to_dict() == {"none": 8, "coupon": 2}
+    assert shop.solve(young, total_budget=1e308).equals(shop.solve(young))
+    with pytest.raises(zoo.UserError, match="Pass --budget_per_row=inf"):
+        shop.solve(young, method="all_call", budget_per_row=3)
+    assert set(shop.solve(young, method="all_coupon", budget_per_row=3)["arm"]) == {"coupon"}
+
+
 def test_limits_span_the_chunks_of_a_long_file(shop, people, tmp_path):
     pd.concat([people] * 40).to_csv(path := tmp_path / "long.csv", index=False)
     flags = [f"--input={path}", f"--output={tmp_path / 'out.csv'}", "--top=1001"]

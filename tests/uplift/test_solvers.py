@@ -65,6 +65,42 @@ def test_all_limits_bind_together_on_a_large_table(seed, decimals):
     assert 0.8 * total(net, free) < total(net, arm) <= total(net, free)
 
 
+@pytest.mark.parametrize("dear", [1e4, 1e9, 1e15, 1e300])
+@pytest.mark.parametrize(
+    "wanted",
+    [Limits(5.0), Limits(5.0, 2), Limits(None, 2), Limits(None, None, {1: 1, 2: 1})],
+    ids=str,
+)
+def test_one_huge_price_does_not_hide_the_others(wanted, dear):
+    costs = np.tile([0, 2, 2.1, dear], (10, 1))
+    net = np.outer(np.arange(10.0), [0, 1, 1.001, 1]) - costs
+    arm = limits.assign(net, costs, wanted, limits.cheapest(costs, wanted))
+    assert arm[:8].tolist() == [0] * 8
+    assert sorted(arm[8:]) == ([1, 2] if wanted.capacities else [1, 1])
+
+
+@pytest.mark.parametrize(
+    ("budget", "prices", "treated"),
+    [(1e308, [2, 4], 10), (1e-300, [2, 4], 0), (0.6, [0.1, 7], 6), (6 - 1e-9, [2, 4], 2)],
+)
+def test_any_size_of_budget_is_kept_exactly(budget, prices, treated):
+    costs, net = np.tile([0.0, *prices], (10, 1)), np.tile([0.0, 3, 1], (10, 1))
+    assert limits.assign(net, costs, Limits(budget), np.zeros(10, int)).sum() == treated
+
+
+@settings(max_examples=60, deadline=None)
+@given(st.integers(0, 10_000))
+def test_prices_of_very_different_sizes_never_break_the_budget(seed):
+    rng = np.random.default_rng(seed)
+    costs = 10.0 ** rng.integers(-9, 12, (rng.choice([1, 30]), 4)) * [0, 1, 1, 1] + np.zeros(
+        (30, 4)
+    )
+    net, budget = rng.uniform(0, 9, (30, 4)) * [0, 1, 1, 1], 2 * rng.choice(costs.ravel())
+    arm = limits.assign(net, costs, Limits(budget), np.zeros(30, int))
+    assert total(costs, arm) <= budget * (1 + 1e-12)
+    assert total(net, arm) >= net[costs <= budget].max()
+
+
 def test_equal_rows_share_a_limit_throughout_the_table():
     net, wanted = np.tile([0.0, 1], (1000, 1)), Limits(budget=25.0)
     arm = limits.assign(net, net / 10, wanted, limits.cheapest(net / 10, wanted))

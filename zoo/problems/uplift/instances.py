@@ -148,14 +148,20 @@ class Customers(Table):
     options: Options | None = None
     before_refit: bool = False
     """True for a model's own test rows, which only its members that left them out may decide."""
+    for_report: bool = False
+    """True if the decisions are only scored, so that a method may show what it would overspend."""
 
     @classmethod
-    def of(cls, table: Table, options: Options | None, before_refit: bool = False) -> "Customers":
-        return cls(**{**vars(table), "options": options, "before_refit": before_refit})
+    def of(cls, table: Table, options: Options | None, **purpose: bool) -> "Customers":
+        return cls(**{**vars(table), "options": options, **purpose})
 
 
 def options_of(table: Table) -> Options | None:
     return table.options if isinstance(table, Customers) else None
+
+
+def is_for_report(table: Table) -> bool:
+    return isinstance(table, Customers) and table.for_report
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,7 @@ from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.uplift import plot
 from zoo.problems.uplift.generator import generate_offers
-from zoo.problems.uplift.instances import Customers, HeldOutRows, Options, options_of
+from zoo.problems.uplift.instances import Customers, HeldOutRows, Options, is_for_report, options_of
 from zoo.problems.uplift.learning import requests
 from zoo.problems.uplift.solution import Decided, Decisions, joined_rows
 from zoo.problems.uplift.terms import asked_terms, warn_of_untested_terms
@@ -91,7 +91,16 @@ class Uplift(Problem):
             def decide(cells: Any) -> Decided:
                 return Decided(np.full(len(cells), arm))
 
-            return _unlimited(lambda table, _: {"decisions": Decisions(table, arms, decide)})
+            def method(table: tables.Table, _: Budget) -> Json:
+                terms = asked_terms(model.record.arguments, options_of(table))
+                require(
+                    is_for_report(table) or terms.affords_everyone(arm),
+                    f"Giving '{arms[arm]}' to everyone may cost more than the budget allows. Pass "
+                    "--budget_per_row=inf to lift it, or --method=best_arm to stay within it.",
+                )
+                return {"decisions": Decisions(table, arms, decide)}
+
+            return _unlimited(method)
 
         def with_network(name: str) -> Method:
             """These two see the columns and keep the budget exactly as the network does."""

@@ -88,6 +88,13 @@ class Terms:
         prices = self.value, *self.costs, *self.conversion_costs
         return list(dict.fromkeys(price for price in prices if isinstance(price, str)))
 
+    def affords_everyone(self, arm: int) -> bool:
+        """Returns True if the arm is within the budget whoever the customers are."""
+        cost, on_conversion = self.costs[arm], self.conversion_costs[arm]
+        if isinstance(cost, str) or isinstance(on_conversion, str):
+            return self.budget_per_row is None
+        return self.budget_per_row is None or cost + on_conversion <= self.budget_per_row
+
     def is_cost(self, column: str) -> bool:
         return column in (*self.costs, *self.conversion_costs)
 

@@ -42,7 +42,7 @@ class UpliftJudge(Judge):
         # Each model keeps its own prices and budget, unless the flags change the first one's.
         asked = options if terms != asked_terms(model.record.arguments, None) else None
         rows = tables.from_python(trial.cells.rows, trial.cells.locale, trial.cells.source)
-        table = Customers.of(rows, asked, held_out.before_refit)
+        table = Customers.of(rows, asked, before_refit=held_out.before_refit, for_report=True)
         super().__init__("net gain", [table], description)
         self.clusters = trial.group
         scores, prices = experiment.outcome_scores(trial), terms.read(trial.cells)

@@ -82,9 +82,12 @@ def sentences(report: Json, by_row_number: bool, grouped: bool) -> list[str]:
     if any(report["costs"]) and policy["details"].get("treated"):
         budget = report["budget_per_row"]
         of_budget = "" if budget is None else f", of a budget of {budget:g}"
-        if budget is not None and policy["details"]["spend"] > budget:
-            of_budget += " that holds on average, while any one set of rows may be above it"
         lines.append(f"It spends {policy['details']['spend']:.4g} a row{of_budget}.")
+        if budget is not None:
+            lines.append(
+                "`solve` keeps to the budget on any table. A server sees one row at a time, so it "
+                "does so only on average, and only for customers like those in the experiment."
+            )
         if by_row_number:
             lines.append(
                 "Many rows look alike. `solve` gives a share of them the offer, but the export's "

@@ -88,6 +88,11 @@ class UpliftPolicy(Network):
         """Whether it decides by other prices than the mean ones that it was calibrated at."""
         return "terms" in self.experiment
 
+    @property
+    def falls_back(self) -> bool:
+        """Whether it gives the best single arm, because targeting was not proven to gain more."""
+        return not self.targets.numpy()
+
     def get_config(self) -> Json:
         return super().get_config() | dict(self._config.value)
 

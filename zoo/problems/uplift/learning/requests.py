@@ -48,7 +48,7 @@ def iso_dates(days: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(days), "", texts).astype(object)
 
 
-def by_export(arguments: Json, predict: Predict) -> Method:
+def by_export(arguments: Json, predict: Predict, falls_back: bool = False) -> Method:
     arms, features = arguments["arms"], [Column(**fields) for fields in arguments["columns"]]
     number, outputs = {label: index for index, label in enumerate(arms)}, gain_outputs(arms)
     size = min(MAX_BATCH_ROWS, _CELLS_PER_REQUEST // len(features))
@@ -65,4 +65,4 @@ def by_export(arguments: Json, predict: Predict) -> Method:
         gains = np.column_stack([reply[key] for key in outputs]).astype(np.float32)
         return Decided(arm, gains, reply.get(CONTROL_OUTPUT))
 
-    return lambda table, _: pricing.answer(table, arguments, decide)
+    return lambda table, _: pricing.served_answer(table, arguments, decide, falls_back)

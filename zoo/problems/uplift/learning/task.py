@@ -11,29 +11,28 @@ from zoo.core.task import Task
 from zoo.core.types import Json, Nest
 from zoo.files import tables
 from zoo.files.tables.cells import Cells
-from zoo.problems.uplift.instances import Customers, options_of
+from zoo.problems.uplift.instances import Customers
 from zoo.problems.uplift.learning import repricing, requests, rlift  # noqa: F401
 from zoo.problems.uplift.learning.calibration import in_passes
 from zoo.problems.uplift.learning.export import make_endpoint
 from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers import columns
-from zoo.problems.uplift.solution import Decided, Decisions
+from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers import allocation, pricing
 from zoo.problems.uplift.solvers.boosting import TLearner
-from zoo.problems.uplift.terms import asked_terms
 
 
 def by_policy(policy: UpliftPolicy) -> Method:
-    run = in_passes(policy.decide)
+    arguments, run = policy.get_config(), in_passes(policy.decide)
 
     def decide(cells: Cells, prices: np.ndarray) -> Decided:
         return Decided(*run(*_inputs(policy, cells), prices))
 
-    return lambda table, _: pricing.answer(table, policy.get_config(), decide)
+    return lambda table, _: pricing.answer(table, arguments, decide, falls_back=policy.falls_back)
 
 
 def by_export(policy: UpliftPolicy) -> Method:
-    return requests.by_export(policy.get_config(), make_endpoint(policy).predict)
+    return requests.by_export(policy.get_config(), make_endpoint(policy).predict, policy.falls_back)
 
 
 def targeted(policy: UpliftPolicy) -> Method:
@@ -43,15 +42,12 @@ def targeted(policy: UpliftPolicy) -> Method:
 def best_arm(policy: UpliftPolicy) -> Method:
     arguments, estimate = policy.get_config(), _targeting(policy)
 
-    def decide(cells: Cells) -> Decided:
-        return Decided(policy.give_single_arm(*_inputs(policy, cells)).numpy())
+    def decide(cells: Cells, prices: np.ndarray) -> Decided:
+        arm = policy.give_single_arm(*_inputs(policy, cells)).numpy()
+        return estimate(cells, prices)._replace(arm=arm)
 
-    def method(table: tables.Table, _: Budget) -> Json:
-        if policy.has_own_terms or asked_terms(arguments, options_of(table)) != policy.terms:
-            return pricing.best_single_arm(table, arguments, estimate)
-        return {"decisions": Decisions(table, policy.arms, decide)}
-
-    return method
+    keeps_terms = not policy.has_own_terms
+    return lambda table, _: pricing.best_single_arm(table, arguments, decide, keeps_terms)
 
 
 def t_learner(model: TrainedModel) -> Method:

@@ -17,6 +17,10 @@ from zoo.problems.uplift.solvers.allocation import row_tickets
 
 _GAP, _MOST_ROUNDS = 1e-7, 2_000
 _EXACT_ROWS, _MOST_NODES = 100, 2_000
+# A sum of costs such as 0.1 may exceed an equal budget by this share.
+_ROUNDING = 1e-12
+# If the solver's tolerance breaks the budget, it tries again with these shares held back.
+_RESERVES = (0, 1e-7, 1e-5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +31,19 @@ class Limits:
     capacities: Mapping[int, int] = dataclasses.field(default_factory=dict)
     """The most rows that may get an arm, by its index."""
 
+    def are_kept(self, costs: np.ndarray, arm: np.ndarray) -> bool:
+        counts = np.bincount(arm, minlength=costs.shape[1])
+        return bool(
+            (self.budget is None or total(costs, arm) <= self.budget * (1 + _ROUNDING))
+            and self.treated in (None, counts[1:].sum())
+            and all(counts[index] <= most for index, most in self.capacities.items())
+        )
+
+
+def total(per_arm: np.ndarray, arm: np.ndarray) -> float:
+    """Returns the sum over rows of `per_arm[N, K]` at each row's arm."""
+    return float(np.take_along_axis(per_arm, arm[:, None], 1).sum())
+
 
 def cheapest(costs: np.ndarray, limits: Limits) -> np.ndarray:
     """Returns the arms that meet the counts at the least cost. The capacities must allow that."""
@@ -36,8 +53,6 @@ def cheapest(costs: np.ndarray, limits: Limits) -> np.ndarray:
     room = [min(limits.capacities.get(arm, rows), rows) for arm in range(1, arms)]
     filled = np.searchsorted(np.cumsum(room), np.arange(limits.treated), side="right") + 1
     start = np.pad(filled, (0, rows - limits.treated))
-    if limits.budget is None:
-        return start
     return assign(-costs, costs, dataclasses.replace(limits, budget=None), start)
 
 
@@ -47,6 +62,38 @@ def assign(net: np.ndarray, costs: np.ndarray, limits: Limits, start: np.ndarray
     The limits hold exactly. The total is the best possible on up to 100 rows, and otherwise falls
     short by at most about one row's gain for each limit.
     """
+    arm, scale = start, np.inf
+    regret = net.max(axis=1, keepdims=True) - net
+    is_affordable = costs <= (np.inf if limits.budget is None else limits.budget * (1 + _ROUNDING))
+    while True:
+        # One huge price would drown the others in the solver's tolerance. So leave out what cannot
+        # be part of a better assignment, and solve again as long as that shrinks the numbers.
+        is_open = is_affordable & (regret <= total(regret, arm))
+        is_open[:, 0] = True
+        if (largest := np.abs(net[is_open]).max()) >= 1e-3 * scale:
+            return arm
+        open_net, open_costs = np.where(is_open, net, -np.inf), np.where(is_open, costs, 0)
+        scale = largest or 1.0
+        arm = _checked(open_net / scale, open_costs, limits, arm)
+        if not largest:
+            return arm
+
+
+def _checked(net: np.ndarray, costs: np.ndarray, limits: Limits, start: np.ndarray) -> np.ndarray:
+    """Returns the first solution that keeps the limits in exact arithmetic, or else `start`."""
+    if limits.are_kept(costs, best := net.argmax(axis=1)):
+        return best
+    for reserve in _RESERVES:
+        budget = None
+        if limits.budget is not None and limits.budget < costs.max(axis=1).sum():
+            budget = max(limits.budget * (1 - reserve), total(costs, start))
+        arm = _optimize(net, costs, dataclasses.replace(limits, budget=budget), start)
+        if limits.are_kept(costs, arm):
+            return arm
+    return start
+
+
+def _optimize(net: np.ndarray, costs: np.ndarray, limits: Limits, start: np.ndarray) -> np.ndarray:
     problem = _Problem(net, costs, limits)
     mixed, multipliers = problem.generate_columns(start)
     arm = mixed[0].copy()
@@ -59,10 +106,13 @@ def assign(net: np.ndarray, costs: np.ndarray, limits: Limits, start: np.ndarray
 
 
 class _Problem:
-    """Limit j reads: the sum over rows of `per_arm[j, arm] + per_cost[j] * cost` <= `bounds[j]`."""
+    """Limit j reads: the sum over rows of `per_arm[j, arm] + per_cost[j] * cost` <= `bounds[j]`.
+
+    A row cannot get an arm whose net gain is minus infinity.
+    """
 
     def __init__(self, net: np.ndarray, costs: np.ndarray, limits: Limits):
-        self._net, self._costs = net / (np.abs(net).max() or 1.0), costs
+        self._net, self._costs = net, costs
         arms = np.arange(net.shape[1])
         rows = [(1.0 * (arms == arm), 0.0, 1.0 * most) for arm, most in limits.capacities.items()]
         if limits.treated is not None:
@@ -120,9 +170,14 @@ class _Problem:
         each_once = sparse.kron(sparse.eye(len(kinds)), np.ones((1, arms)))
         constraints = [(usage, -np.inf, left), (each_once, counts, counts)]
         settings = {"node_limit": _MOST_NODES, "mip_rel_gap": _GAP}
+        is_open = np.isfinite(net).ravel()
         with muting.dropping(muting.HIGHS_DEBUGGING_LINE):
             found = optimize.milp(
-                -net.ravel(), integrality=whole, constraints=constraints, options=settings
+                np.where(is_open, -net.ravel(), 0),
+                integrality=whole,
+                bounds=(0, np.where(is_open, np.inf, 0)),
+                constraints=constraints,
+                options=settings,
             )
         given = np.floor(_solved(found).x + 1e-5).astype(int).reshape(-1, arms)
         given = np.column_stack([given, counts - given.sum(axis=1)])
@@ -133,9 +188,7 @@ class _Problem:
 
     def _totals(self, arm: np.ndarray) -> np.ndarray:
         """Returns the net gain of an assignment, followed by its use of each limit."""
-        net, costs = (
-            np.take_along_axis(x, arm[:, None], 1).sum() for x in (self._net, self._costs)
-        )
+        net, costs = total(self._net, arm), total(self._costs, arm)
         counts = np.bincount(arm, minlength=self._net.shape[1])
         return np.append(net, self._per_arm @ counts + self._per_cost * costs)
 

@@ -11,7 +11,7 @@ from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files.tables import Table
 from zoo.files.tables.cells import Cells
-from zoo.problems.uplift.instances import Options, options_of
+from zoo.problems.uplift.instances import Options, is_for_report, options_of
 from zoo.problems.uplift.readers.files import find_arm
 from zoo.problems.uplift.solution import Decided, Decisions
 from zoo.problems.uplift.solvers import allocation, limits
@@ -21,9 +21,17 @@ _log = logging.getLogger(__name__)
 
 DecideAt = Callable[[Cells, np.ndarray], Decided]
 """Decides rows under the model's own terms, given the price columns of those terms."""
+# Maps the method's own arms, and each arm's net gain and cost `[N, K]`, to the final arms.
+_Choose = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-def answer(table: Table, arguments: Json, decide: DecideAt, keeps_terms: bool = True) -> Json:
+def answer(
+    table: Table,
+    arguments: Json,
+    decide: DecideAt,
+    keeps_terms: bool = True,
+    falls_back: bool = False,
+) -> Json:
     """Answers with the arms of `decide` where they hold, and else chooses anew from its gains.
 
     Args:
@@ -31,95 +39,135 @@ def answer(table: Table, arguments: Json, decide: DecideAt, keeps_terms: bool = 
         arguments: The stored arguments of the network.
         decide: The method.
         keeps_terms: False if the method's arms do not follow even the model's own terms.
+        falls_back: True if the method gives one arm by lot, so that its gains must not rank rows.
     """
     pricing = _Pricing(table, arguments, decide)
-    if keeps_terms and not pricing.differs:
-        return pricing.answer(lambda cells: decide(cells, pricing.terms.read(cells)))
-    if pricing.limit_flags or pricing.terms.budget_per_row is not None:
-        return pricing.at_once(pricing.within_limits)
-
-    def best(cells: Cells) -> Decided:
-        found = pricing.estimate(cells)
-        return found._replace(arm=pricing.money(found, pricing.terms.read(cells))[0].argmax(axis=1))
-
-    return pricing.answer(best)
+    if not keeps_terms or pricing.differs:
+        return pricing.anew()
+    if pricing.terms.budget_per_row is None:
+        return pricing.row_by_row()
+    return pricing.within_own_budget(by_lot=falls_back or pricing.options.require_significance)
 
 
-def best_single_arm(table: Table, arguments: Json, decide: DecideAt) -> Json:
-    """Gives the arm with the best mean net gain to as many rows as the budget allows, by lot."""
+def served_answer(table: Table, arguments: Json, decide: DecideAt, falls_back: bool) -> Json:
+    """Answers as `answer` does, except that a report sees what a server would really spend."""
     pricing = _Pricing(table, arguments, decide)
+    if is_for_report(table) and not pricing.differs:
+        return pricing.row_by_row()
+    return answer(table, arguments, decide, falls_back=falls_back)
 
-    def by_lot(net: np.ndarray, costs: np.ndarray) -> np.ndarray:
-        budget = pricing.terms.budget_per_row
+
+def best_single_arm(table: Table, arguments: Json, decide: DecideAt, keeps_terms: bool) -> Json:
+    """Gives the arm with the best mean net gain to as many rows as the budget allows, by lot."""
+    pricing = _Pricing(table, arguments, decide, shows_gains=False)
+    budget = pricing.terms.budget_per_row
+    if keeps_terms and not pricing.differs:
+        return pricing.row_by_row() if budget is None else pricing.within_own_budget(by_lot=True)
+
+    def choose(_: np.ndarray, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
         arm = allocation.best_single_arm(net.mean(axis=0), costs.mean(axis=0), budget)
-        order, chosen = np.argsort(allocation.row_tickets(1, len(net))), np.full(len(net), arm)
-        if budget is not None:
-            chosen[order[np.cumsum(costs[order, arm]) > budget * len(net)]] = 0
-        return chosen
+        return _thinned(np.full(len(net), arm), costs, budget)
 
-    return pricing.at_once(by_lot, shows_gains=False)
+    return pricing.at_once(choose)
+
+
+def _thinned(arm: np.ndarray, costs: np.ndarray, per_row: float | None) -> np.ndarray:
+    """Takes offers away from rows that are drawn by lot, until the rest are within the budget."""
+    if per_row is None or limits.Limits(per_row * len(arm)).are_kept(costs, arm):
+        return arm
+    order, kept = np.argsort(allocation.row_tickets(1, len(arm))), arm.copy()
+    paid = costs[order, arm[order]]
+    kept[order[(np.cumsum(paid) > per_row * len(arm)) & (paid > 0)]] = 0
+    return kept
 
 
 class _Pricing:
-    def __init__(self, table: Table, arguments: Json, decide: DecideAt):
+    def __init__(self, table: Table, arguments: Json, decide: DecideAt, shows_gains: bool = True):
         self._table, self._arms, self._decide = table, arguments["arms"], decide
-        self._own, self._options = Terms.of(arguments["experiment"]), options_of(table) or Options()
+        self._own, self._shows_gains = Terms.of(arguments["experiment"]), shows_gains
+        self.options = options_of(table) or Options()
         self.terms = asked_terms(arguments, options_of(table))
-        self.limit_flags = self._options.limit_flags
-        self.differs = self.terms != self._own or bool(self.limit_flags)
+        self.differs = self.terms != self._own or bool(self.options.limit_flags)
 
-    def answer(self, decide: Callable[[Cells], Decided]) -> Json:
-        return {"decisions": Decisions(self._table, self._arms, decide)}
+    def row_by_row(self) -> Json:
+        """Answers with the method's own arms."""
+        return self._answer(lambda cells: self._decide(cells, self.terms.read(cells)))
 
-    def estimate(self, cells: Cells) -> Decided:
+    def within_own_budget(self, by_lot: bool) -> Json:
+        """Keeps the method's own arms, unless these customers take more than the budget.
+
+        Its threshold was fitted on the experiment's customers, who may have gained less.
+        """
+        per_row = self.terms.budget_per_row
+
+        def choose(own: np.ndarray, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
+            if by_lot:
+                return _thinned(own, costs, per_row)
+            fits = self._limits(len(own)).are_kept(costs, own)
+            return own if fits else self._within_limits(net, costs)
+
+        return self.at_once(choose)
+
+    def anew(self) -> Json:
+        """Chooses the arms from the method's gains."""
+        if self.options.limit_flags or self.terms.budget_per_row is not None:
+            return self.at_once(lambda _, net, costs: self._within_limits(net, costs))
+
+        def best(cells: Cells) -> Decided:
+            found, net, _ = self._priced(cells)
+            return found._replace(arm=net.argmax(axis=1))
+
+        return self._answer(best)
+
+    def at_once(self, choose: _Choose) -> Json:
+        """Reads the table once to choose all arms together, and again as the answer is written."""
+
+        @functools.cache
+        def everyone() -> tuple[np.ndarray, np.ndarray]:
+            priced = map(self._priced, self._table.chunks())
+            parts = [(found.arm, found.gains, net, costs) for found, net, costs in priced]
+            arm, gains, net, costs = map(np.concatenate, zip(*parts, strict=True))
+            return choose(arm, net, costs) if len(arm) else arm, gains
+
+        def decide(cells: Cells) -> Decided:
+            rows = slice(cells.first_row - 1, cells.first_row - 1 + len(cells))
+            arm, gains = everyone()
+            return Decided(arm[rows], gains[rows])
+
+        return self._answer(decide)
+
+    def _answer(self, decide: Callable[[Cells], Decided]) -> Json:
+        def shown(cells: Cells) -> Decided:
+            found = decide(cells)
+            return found if self._shows_gains else Decided(found.arm)
+
+        return {"decisions": Decisions(self._table, self._arms, shown)}
+
+    def _priced(self, cells: Cells) -> tuple[Decided, np.ndarray, np.ndarray]:
+        """Returns what the method says, and each arm's net gain and cost under the asked terms."""
+        prices = self.terms.read(cells)
         # The gains do not depend on prices, and the table may lack the model's own price columns.
-        return self._decide(cells, np.ones((len(cells), len(self._own.columns))))
-
-    def money(self, found: Decided, prices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        stand_ins = np.ones((len(cells), len(self._own.columns)))
+        found = self._decide(cells, prices if self.terms == self._own else stand_ins)
         require(
             found.control is not None or not any(self.terms.conversion_costs),
             "This export does not give the control's outcome, which --conversion_cost needs. "
             "Solve without --server, or export the model again with that flag.",
         )
-        return self.terms.apply(found.gains, found.rates(), prices)
+        return found, *self.terms.apply(found.gains, found.rates(), prices)
 
-    def at_once(
-        self, choose: Callable[[np.ndarray, np.ndarray], np.ndarray], shows_gains: bool = True
-    ) -> Json:
-        """Reads the table once to choose all arms together, and again as the answer is written."""
-
-        @functools.cache
-        def everyone() -> tuple[np.ndarray, np.ndarray]:
-            parts = []
-            for cells in self._table.chunks():
-                found = self.estimate(cells)
-                parts.append((found.gains, *self.money(found, self.terms.read(cells))))
-            gains, net, costs = map(np.concatenate, zip(*parts, strict=True))
-            return choose(net, costs) if len(net) else np.zeros(0, int), gains
-
-        def decide(cells: Cells) -> Decided:
-            rows = slice(cells.first_row - 1, cells.first_row - 1 + len(cells))
-            arm, gains = everyone()
-            return Decided(arm[rows], gains[rows] if shows_gains else None)
-
-        return self.answer(decide)
-
-    def within_limits(self, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
-        wanted, rows = self._limits(len(net)), np.arange(len(net))
-        start = limits.cheapest(costs, wanted)
-        least, per_row = costs[rows, start].sum(), self.terms.budget_per_row
-        why = (
-            ""
-            if per_row is None
-            else (f" The budget is {per_row:g} a row, which --budget_per_row=inf lifts.")
-        )
+    def _within_limits(self, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
+        wanted, per_row = self._limits(len(net)), self.terms.budget_per_row
+        start, why = limits.cheapest(costs, wanted), ""
+        if per_row is not None:
+            why = f" The budget is {per_row:g} a row, which --budget_per_row=inf lifts."
         require(
-            wanted.budget is None or least <= wanted.budget * (1 + 1e-12),
+            wanted.are_kept(costs, start),
             f"--top={wanted.treated} cannot be met within a budget of {wanted.budget or 0:,.8g}: "
-            f"treating that many rows costs at least {least:,.8g}.{why}",
+            f"treating that many rows costs at least {limits.total(costs, start):,.8g}.{why}",
         )
         arm = limits.assign(net, costs, wanted, start)
-        if wanted.treated and (losing := np.count_nonzero(net[rows, arm] < 0)):
+        if wanted.treated and (losing := np.count_nonzero(net[np.arange(len(arm)), arm] < 0)):
             _log.warning(
                 "%s of the %s rows that --top asks for are expected to cost more than they gain.%s",
                 *(f"{losing:,}", f"{wanted.treated:,}", why),
@@ -132,7 +180,7 @@ class _Pricing:
         return arm
 
     def _limits(self, rows: int) -> limits.Limits:
-        options, per_row = self._options, self.terms.budget_per_row
+        options, per_row = self.options, self.terms.budget_per_row
         capacities = {
             find_arm(label, self._arms, "--capacity"): most
             for label, most in options.capacity.items()
