@@ -9,7 +9,7 @@ import zoo
 from zoo.files import tables
 from zoo.problems.placement import PROBLEM, generate_profile, instances
 from zoo.problems.placement.instances import Options
-from zoo.problems.placement.readers import files
+from zoo.problems.placement.readers import binding, files
 from zoo.problems.placement.readers.profile import read_profile
 from zoo.problems.placement.solvers import mixes
 
@@ -30,7 +30,7 @@ def profile_of(path, text):
 
 
 def test_every_key_of_a_batch():
-    cluster = bound(CLUSTER, max_replicas=4, min_throughput=0.9)
+    cluster = bound(CLUSTER, max_replicas=4, min_throughput=0.3)
     assert cluster.names[2:4] == ["rack1-c", "rack2-a"]
     assert cluster.slots.tolist() == [8, 8, 8, 8, 8, 3]
     assert cluster.running[0].tolist() == [1, 0, 0, 0, 0, 0, 2]
@@ -184,15 +184,75 @@ def test_the_public_profiles(public_data):
 
 
 @pytest.mark.parametrize(
-    ("keys", "overridden"),
+    ("keys", "replicas", "floor"),
     [
-        ({"max_replicas": 3}, "--max_replicas=2"),
-        ({"max_replicas": {"mms": 1, "redis": 3}}, "--max_replicas=2"),
-        ({"min_throughput": 0}, "--min_throughput=0.5"),
-        ({"max_replicas": 2, "min_throughput": 0.6}, None),
-        ({"max_replicas": {}}, None),
+        ({"max_replicas": 3}, [2, 2], 0.5),
+        ({"max_replicas": {"mms": 1, "redis": 3}}, [2, 1], 0.5),
+        ({"min_throughput": 0}, [2, 2], 0.5),
+        ({"max_replicas": 1, "min_throughput": 0.6}, [1, 1], 0.6),
+        ({"max_replicas": {}}, [2, 2], 0.5),
     ],
 )
-def test_a_flag_that_the_batch_loosens_is_warned_of(caplog, keys, overridden):
-    bound({"nodes": 2, "containers": {"redis": 4}, **keys}, max_replicas=2, min_throughput=0.5)
-    assert f"overrides {overridden}" in caplog.text if overridden else not caplog.text
+def test_the_stricter_of_a_flag_and_a_key_holds(keys, replicas, floor):
+    batch = {"nodes": 2, "containers": {"redis": 4}, **keys}
+    cluster = bound(batch, max_replicas=2, min_throughput=0.5)
+    assert (cluster.max_replicas[:2].tolist(), cluster.min_throughput) == (replicas, floor)
+
+
+def unprofiled(content, **options):
+    return binding.bind(files.parse_batch(content, Options(**options)), APPS, 8).unprofiled.apps
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("reddis", "redis"),
+        ("REDDIS", "redis"),
+        ("redis-primary", "redis"),
+        ("irs", "isr"),
+        ("ycsb-b", "ycsb_b"),
+        ("scene_detect", "scenedetect"),
+    ],
+)
+def test_a_near_miss_of_an_app_is_refused(name, meant):
+    new = {"nodes": 1, "containers": {name: 4}}
+    for batch in (new, {"nodes": [{"running": {name: 1}}], "containers": {}}):
+        with pytest.raises(zoo.UserError, match=f"Did you mean '{meant}'.*--ignore={name}"):
+            unprofiled(batch)
+        assert unprofiled(batch, ignore=f"other, {name}") == [name]
+
+
+def test_another_app_is_refused_only_under_a_floor():
+    names = ["nginx", "postgres", "dns", "kafka", "web", "fluentd"]
+    batch = {"nodes": 1, "containers": dict.fromkeys(names, 1)}
+    assert unprofiled(batch) == names
+    with pytest.raises(zoo.UserError, match=f"cannot be promised.*--ignore={','.join(names)}"):
+        unprofiled(batch, min_throughput=0.5)
+    assert unprofiled(batch, min_throughput=0.5, ignore=names) == names
+
+
+@pytest.mark.parametrize(
+    ("row", "name"), [((30, 1, 0.5, 0.5), "fullest_mix"), ((3, 0, 0.5, 0.7), "stray_throughputs")]
+)
+def test_a_row_that_looks_mistyped_is_refused(row, name):
+    rows = [(a, b, 0.9, 0.8) for a in range(1, 5) for b in range(1, 4)]
+
+    def table(last):
+        columns = zip(*rows, last, strict=True)
+        names = "n_a", "n_b", "t_a", "t_b"
+        return [tables.from_python(dict(zip(names, map(list, columns), strict=True)))]
+
+    with pytest.raises(zoo.UserError, match=f"data row 13.*--ignore={name}"):
+        read_profile(table(row))
+    assert len(read_profile(table(row), [name]).mixes) == 13
+    assert len(read_profile(table((3, 0, 0.5, 1))).mixes) == 13
+
+
+def test_the_extender_takes_limits_only_as_preferences_that_were_asked_for():
+    def ranker(**flags):
+        return PROBLEM.ranker({"apps": APPS, "slots": 8}, None, Options(**flags), "app")
+
+    for limit in ({"max_replicas": 1}, {"min_throughput": 0.5}):
+        with pytest.raises(zoo.UserError, match="--ignore=enforcement"):
+            ranker(**limit)
+        assert ranker(**limit, ignore="enforcement")

@@ -248,15 +248,14 @@ def test_a_spoiled_profile_neither_wins_by_its_own_account_nor_replaces_the_live
 
 
 @pytest.mark.parametrize("method", ["best", "export", "round_robin"])
-def test_an_app_that_was_not_profiled_takes_its_slots(method, caplog):
+def test_an_app_that_was_not_profiled_takes_its_slots(method):
     model, nodes = zoo.load("placement"), [{"running": {"nginx": 6}}, {}]
-    answer = model.solve({"nodes": nodes, "containers": {"isr": 7, "rediss": 3}}, method=method)
+    answer = model.solve({"nodes": nodes, "containers": {"isr": 7, "cron": 3}}, method=method)
     assert [sum(node.values()) for node in answer["nodes"]] == [8, 8]
-    assert sum(node.get("rediss", 0) for node in answer["placed"]) == 3
+    assert sum(node.get("cron", 0) for node in answer["placed"]) == 3
     alone = model.solve({"nodes": [{"slots": 2}, {}], "containers": {"isr": 7}}, method=method)
     assert answer["throughput"] == alone["throughput"]
-    assert "no app 'nginx', so it takes its slots" in caplog.text
-    assert "Did you mean 'redis'?" in caplog.text
+    assert (answer["ignored"], "ignored" in alone) == (["cron", "nginx"], False)
 
 
 def test_an_app_that_was_not_profiled_keeps_its_constraints():
@@ -282,6 +281,6 @@ def test_a_batch_that_does_not_fit_can_be_placed_in_part(limit, method):
 
 def test_slots_that_a_floor_leaves_empty_go_to_apps_that_were_not_profiled():
     batch = {"nodes": 1, "containers": {"redis": 8, "cron": 9}, "min_throughput": 0.95}
-    answer = zoo.load("placement").solve(batch, partial=True)
+    answer = zoo.load("placement").solve(batch, partial=True, ignore="cron")
     assert answer["nodes"] == [{"redis": 1, "cron": 7}]
     assert answer["unplaced"] == {"redis": 7, "cron": 2}

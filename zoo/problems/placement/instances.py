@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ NodeId = str | int
 
 @dataclasses.dataclass(frozen=True)
 class Options(TableOptions):
-    """Default constraints. A batch's own `max_replicas` and `min_throughput` override them."""
+    """Constraints on every batch. Where a batch states its own too, the stricter one holds."""
 
     max_replicas: int | None = option(None, "The most containers of one app on a node.", int)
     min_throughput: float = option(
@@ -28,9 +28,17 @@ class Options(TableOptions):
         "alone.",
     )
     partial: bool = option(False, "If a batch does not fit, place as much of it as does.")
+    ignore: Any = option(
+        None,
+        "Doubts to waive, as A,B, such as apps that were not profiled. A refusal gives the name.",
+        str,
+        stored=False,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        names = self.ignore.split(",") if isinstance(self.ignore, str) else self.ignore or ()
+        object.__setattr__(self, "ignore", tuple(str(name).strip() for name in names))
         if self.max_replicas is not None:
             require_whole("max_replicas", self.max_replicas)
         require_number("min_throughput", self.min_throughput)
@@ -49,13 +57,15 @@ class Batch:
 
     nodes: Sequence[Node]
     containers: Mapping[str, int]
-    default_max_replicas: int | None
+    max_replicas_of_any: int
+    """The limit on every app. An app's own entry in `max_replicas` can only lower it."""
     max_replicas: Mapping[str, int]
     allowed_nodes: Mapping[str, Sequence[int]]
     """For each restricted app, the nodes that it may run on, as indices into `nodes`."""
     min_throughput: float
     source: str | None = None
     partial: bool = False
+    ignore: Sequence[str] = ()
 
 
 class Unprofiled(NamedTuple):
@@ -140,9 +150,9 @@ def bind(batch: Batch, apps: Sequence[str], slots: int) -> Cluster:
     cluster = empty_cluster(apps, slots, len(batch.nodes), np.zeros(len(apps), int))
     for app, count in batch.containers.items():
         cluster.containers[position_of(app, "containers")] = count
-    cluster.max_replicas[:] = min(batch.default_max_replicas or slots, slots)
+    cluster.max_replicas[:] = most = min(batch.max_replicas_of_any, slots)
     for app, count in batch.max_replicas.items():
-        cluster.max_replicas[position_of(app, "max_replicas")] = min(count, slots)
+        cluster.max_replicas[position_of(app, "max_replicas")] = min(count, most)
     for app, nodes in batch.allowed_nodes.items():
         is_listed = np.isin(np.arange(len(batch.nodes)), nodes)
         cluster.allowed[:, position_of(app, "allowed_nodes")] = is_listed

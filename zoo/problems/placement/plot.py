@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from zoo.core.types import Json
+from zoo.errors import first_few
 from zoo.files import figures
 from zoo.problems.placement.instances import Cluster
 from zoo.problems.placement.solution import counts_of
@@ -19,9 +20,11 @@ def summarize(answer: Json) -> str:
     containers = sum(sum(node.values()) for node in answer["nodes"])
     unplaced = sum((answer.get("unplaced") or {}).values())
     left_out = f", {unplaced:,} unplaced" if unplaced else ""
+    ignored = answer.get("ignored")
+    caveat = f" (ignoring {first_few(ignored, 3)}: not in the profile)" if ignored else ""
     return (
         f"{containers:,} containers on {len(answer['nodes']):,} nodes{left_out}, mean throughput "
-        f"{answer['throughput']:.4f}, worst {answer['worst_throughput']:.3f}"
+        f"{answer['throughput']:.4f}, worst {answer['worst_throughput']:.3f}{caveat}"
     )
 
 

@@ -84,6 +84,7 @@ def lay_out(cluster: Cluster, counts: np.ndarray, mean: Any, worst: Any, app_mea
     def by_app(rows: np.ndarray) -> list[dict[str, int]]:
         return [{a: n for a, n in zip(apps, row, strict=True) if n} for row in rows.tolist()]
 
+    unprofiled = list(apps[len(cluster.apps) :])
     return {
         "throughput": float(mean),
         "worst_throughput": float(worst),
@@ -94,6 +95,7 @@ def lay_out(cluster: Cluster, counts: np.ndarray, mean: Any, worst: Any, app_mea
         "nodes": by_app(final),
         "placed": by_app(placed),
         "unplaced": dict(Counter(cluster.left_out) + Counter(missing)),
+        **({"ignored": unprofiled} if unprofiled else {}),
     }
 
 

@@ -9,10 +9,12 @@ import tensorflow as tf
 
 from zoo.core import replicas
 from zoo.core.learning import Draw, Objective, Setup, TrainingData, Validation
+from zoo.core.options import make_options
 from zoo.core.types import Metrics, Nest, Tensor
 from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.placement.generator import generate_profile
+from zoo.problems.placement.instances import Options
 from zoo.problems.placement.learning.network import PlacementPolicy
 from zoo.problems.placement.readers.profile import read_profile
 
@@ -38,7 +40,8 @@ class ProfileData(TrainingData):
                 "profile: a table with the columns n_APP and t_APP for each app.",
             )
         self.profile = profile = read_profile(
-            setup.instances or [tables.from_python(generate_profile(apps, slots, rows))]
+            setup.instances or [tables.from_python(generate_profile(apps, slots, rows))],
+            make_options(Options, setup.options).ignore,
         )
         self.rows = len(profile.mixes)
         folds = 0 if profile.is_complete else int(profile.folds.max()) + 1

@@ -7,17 +7,24 @@ import numpy as np
 
 from zoo.core.problem import Predict
 from zoo.core.types import Json
-from zoo.errors import warn_once
+from zoo.errors import require, warn_once
 from zoo.files.tables.cells import column_key
 from zoo.kubernetes.objects import Pod, Ranker, Snapshot
 from zoo.problems.placement.instances import Cluster, Options, empty_cluster
 from zoo.problems.placement.learning import requests
+from zoo.problems.placement.readers.unprofiled import near_miss
 
 
 class PlacementRanker(Ranker):
     """Each pod with the label takes a slot. The others, such as daemons, are not counted."""
 
     def __init__(self, arguments: Json, predict: Predict, options: Options, label: str):
+        require(
+            "enforcement" in options.ignore or not (options.max_replicas or options.min_throughput),
+            "The extender only ranks nodes, so it cannot enforce --max_replicas or "
+            "--min_throughput: if no node meets them, the scheduler still places the pod. To use "
+            "them as preferences, pass --ignore=enforcement.",
+        )
         self._apps, self._slots = arguments["apps"], arguments["slots"]
         self._positions = {column_key(app): n for n, app in enumerate(self._apps)}
         self._predict, self._options, self._label = predict, options, label
@@ -56,5 +63,6 @@ class PlacementRanker(Ranker):
         if (name := pod.labels.get(self._label)) is None:
             return None
         if column_key(name) not in self._positions:
-            warn_once(f"The app '{name}' was not profiled, so it is assumed to disturb nobody.")
+            hint = f" Did you mean '{meant}'?" if (meant := near_miss(name, self._apps)) else ""
+            warn_once(f"The app '{name}' was not profiled, so the scheduler places it.{hint}")
         return self._positions.get(column_key(name), len(self._apps))

@@ -5,18 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.errors import require, suggest, warn_once
-from zoo.files.tables.cells import column_key
 from zoo.problems.placement import instances
-from zoo.problems.placement.instances import MAX_APPS, Batch, Cluster, Unprofiled
+from zoo.problems.placement.instances import Batch, Cluster, Unprofiled
+from zoo.problems.placement.readers.unprofiled import find_unprofiled
 from zoo.problems.placement.solvers import capacity
-
-_MOST_UNPROFILED = 15 * MAX_APPS
 
 
 def bind(batch: Batch, apps: Sequence[str], slots: int) -> Cluster:
     """Returns the cluster as methods see it, or raises `UserError` if the batch cannot fit."""
-    whole = instances.bind(batch, [*apps, *_unprofiled(batch, apps)], slots)
+    whole = instances.bind(batch, [*apps, *find_unprofiled(batch, apps)], slots)
     added = capacity.fit(whole) - whole.running
     own, others = slice(len(apps)), slice(len(apps), None)
     # An app without constraints can take any slots that are left. The others' are set aside now.
@@ -38,20 +35,3 @@ def bind(batch: Batch, apps: Sequence[str], slots: int) -> Cluster:
         unprofiled=Unprofiled(whole.apps[others], whole.running[:, others], reserved, waiting),
         left_out={app: count for app, count in left_out.items() if count},
     )
-
-
-def _unprofiled(batch: Batch, apps: Sequence[str]) -> list[str]:
-    named = [*batch.containers, *(app for node in batch.nodes for app in node.running)]
-    found = {column_key(app): app for app in dict.fromkeys(named)}
-    others = [app for key, app in found.items() if key not in set(map(column_key, apps))]
-    require(
-        len(others) <= _MOST_UNPROFILED,
-        f"the batch is over the limit of {_MOST_UNPROFILED} apps that were not profiled.",
-    )
-    for app in others:
-        hint = suggest(app, apps)
-        warn_once(
-            f"The model's profile has no app '{app}', so it takes its slots and is assumed to "
-            f"disturb nobody. {hint if hint.endswith('?') else ''}".strip()
-        )
-    return others

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import UserError, first_few, require, warn_once
+from zoo.errors import UserError, first_few, require
 from zoo.files import plain, text
 from zoo.problems.placement.instances import MAX_CONTAINERS, Batch, Node, Options
 from zoo.problems.placement.readers import schema
@@ -26,34 +26,19 @@ def parse_batch(content: Any, options: Options) -> Batch:
         sum(given.containers.values()) <= MAX_CONTAINERS,
         f"the batch is over the limit of {MAX_CONTAINERS:,} containers.",
     )
-    nodes, replicas, floor = _nodes(given), given.max_replicas, given.min_throughput
-    if floor is None:
-        floor = plain.number(options.min_throughput, "min_throughput", *schema.THROUGHPUT_RANGE)
-    _warn_of_looser_constraints(given, options)
+    nodes, replicas = _nodes(given), given.max_replicas
+    of_any = options.max_replicas, replicas if isinstance(replicas, int) else None
+    floor = plain.number(options.min_throughput, "min_throughput", *schema.THROUGHPUT_RANGE)
     return Batch(
         nodes,
         given.containers,
-        replicas if isinstance(replicas, int) else options.max_replicas,
+        min(filter(None, of_any), default=MAX_CONTAINERS),
         replicas if isinstance(replicas, dict) else {},
         _allowed_nodes(given.allowed_nodes or {}, nodes),
-        floor,
+        max(floor, given.min_throughput or 0.0),
         partial=options.partial,
+        ignore=options.ignore,
     )
-
-
-def _warn_of_looser_constraints(given: schema.Batch, options: Options) -> None:
-    """Warns if the batch overrides a flag in a way that lets the answer break it."""
-    replicas, floor = given.max_replicas, given.min_throughput
-    most = max(replicas.values(), default=0) if isinstance(replicas, dict) else replicas or 0
-    is_looser = {
-        "max_replicas": options.max_replicas is not None and most > options.max_replicas,
-        "min_throughput": floor is not None and floor < options.min_throughput,
-    }
-    for name in filter(is_looser.get, is_looser):
-        warn_once(
-            f"The batch's own {name} overrides --{name}={getattr(options, name):g}, so the answer "
-            "may break that limit. To apply the flag, remove the key from the batch."
-        )
 
 
 def _nodes(given: schema.Batch) -> list[Node]:

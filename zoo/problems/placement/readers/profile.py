@@ -1,7 +1,6 @@
 """A profile: the throughput that was measured for some mixes of containers on one node."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Sequence
 
@@ -12,8 +11,6 @@ from zoo.files import tables
 from zoo.files.tables.cells import Cells, column_key
 from zoo.problems.placement.instances import MAX_APPS, MAX_SLOTS
 from zoo.problems.placement.solvers import mixes
-
-_log = logging.getLogger(__name__)
 
 FOLDS = 5
 MAX_ROWS = 1_000_000
@@ -48,7 +45,7 @@ class Profile:
         return has_all_mixes and not np.isnan(self.rates[self.mixes > 0]).any()
 
 
-def read_profile(given: Sequence[tables.Table]) -> Profile:
+def read_profile(given: Sequence[tables.Table], ignore: Sequence[str] = ()) -> Profile:
     """Joins the tables. Repeated measurements of a mix are averaged."""
     columns = _columns_by_app(given[0])
     cells = tables.read_whole([table.only(_is_read) for table in given], max_rows=MAX_ROWS)
@@ -56,6 +53,11 @@ def read_profile(given: Sequence[tables.Table]) -> Profile:
     counts = np.column_stack([_counts(cells, name) for name, _ in columns.values()])
     rates = np.column_stack([_rates(cells, name) for _, name in columns.values()])
     _check(cells, list(columns), counts, rates)
+    if "fullest_mix" not in ignore:
+        _refuse_an_outsized_mix(cells, counts.sum(axis=1))
+    if "stray_throughputs" not in ignore:
+        for (_, name), count, rate in zip(columns.values(), counts.T, rates.T, strict=True):
+            _refuse_stray_throughputs(cells, name, count, rate)
     measured = (counts > 0) & ~np.isnan(rates)
 
     kept = np.flatnonzero(measured.any(axis=1))
@@ -136,13 +138,6 @@ def _check(cells: Cells, apps: Sequence[str], counts: np.ndarray, rates: np.ndar
         f"{cells.source}: data row {fullest.argmax() + 1} has {fullest.max()} containers, over "
         f"the limit of {MAX_SLOTS} on a node.",
     )
-    next_fullest = np.sort(fullest)[-2:][0]
-    if len(fullest) >= _FEWEST_MIXES and fullest.max() > 1.5 * next_fullest + 1:
-        _log.warning(
-            "%s: data row %d has %d containers, and no other has over %d. Nodes will get that "
-            "many slots, so check it.",
-            *(cells.source, fullest.argmax() + 1, fullest.max(), next_fullest),
-        )
     for app, count, rate in zip(apps, counts.T, rates.T, strict=True):
         require(
             not np.isnan(rate[count > 0]).all(),
@@ -156,12 +151,33 @@ def _check(cells: Cells, apps: Sequence[str], counts: np.ndarray, rates: np.ndar
             0.5 <= usual <= 2 if size == 1 else usual <= 5,
             f"{cells.source}: '{app}' runs at {usual:.4g} in its mixes of {size}. {_RELATIVE}.",
         )
-        if stray := int((rate[count == 0] > 0).sum()):
-            _log.warning(
-                "%s: %d rows give a throughput for '%s' but no container of it. "
-                "Those cells are ignored.",
-                *(cells.source, stray, app),
-            )
+
+
+def _refuse_an_outsized_mix(cells: Cells, sizes: np.ndarray) -> None:
+    """The fullest mix sets every node's slots, so one mistyped count would overfill them all."""
+    next_fullest = np.sort(sizes)[-2:][0]
+    require(
+        len(sizes) < _FEWEST_MIXES or sizes.max() <= 1.5 * next_fullest + 1,
+        f"{cells.source}: data row {sizes.argmax() + 1} has {sizes.max()} containers, and no other "
+        f"has over {next_fullest}. Every node would get {sizes.max()} slots. Correct the row, or "
+        "pass --ignore=fullest_mix if it is right.",
+    )
+
+
+def _refuse_stray_throughputs(
+    cells: Cells, column: str, counts: np.ndarray, rates: np.ndarray
+) -> None:
+    """A throughput without a container suggests a missing count, unless it is just a filler."""
+    is_absent = counts == 0
+    stray = np.flatnonzero(is_absent & (rates > 0))
+    is_filler = (rates[is_absent] == 1).all()
+    if stray.size and not is_filler:
+        raise cells.fault(
+            column,
+            stray[0],
+            "is the throughput of an app that has no container in that row. Correct the count or "
+            "empty the cell, or pass --ignore=stray_throughputs if the counts are right",
+        )
 
 
 def _folds(cells: Cells, rows: np.ndarray) -> np.ndarray:
