@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
+from zoo.core.problem import Budget
 from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.instances import Options
+from zoo.problems.balancing.judge import BalancingJudge
 from zoo.problems.balancing.solvers import rules
 
 
@@ -37,9 +39,97 @@ def test_a_trace_as_people_save_it(tmp_path, text):
     assert (trace.arrival.tolist(), trace.size.tolist()) == ([0, 1.5, 3600], [4, 2.5, 1])
 
 
-def test_an_empty_column_of_estimates_is_warned_of(tmp_path, caplog):
-    assert read(tmp_path, "arrival,size,Estimate\n1,4,\n2,5,\n").estimate.tolist() == [4, 5]
-    assert "--estimate=none" in caplog.text
+def lwl(trace, seed=0):
+    return solution.as_method(rules.RULES["lwl"])(trace, Budget(seed=seed))
+
+
+@pytest.mark.parametrize("gap", ["", "-", "NA"])
+def test_an_empty_column_of_estimates_means_that_there_are_none(tmp_path, gap):
+    trace = read(tmp_path, f"arrival,size,Estimate\n1,4,{gap}\n2,5,{gap}\n")
+    assert (trace.has_estimates, trace.estimate.tolist()) == (False, [1, 1])
+
+
+def test_a_job_without_an_estimate_gets_the_usual_one(tmp_path):
+    trace = read(tmp_path, "arrival,size,estimate\n1,4,1e9\n2,5,3\n3,5,2\n4,5,\n")
+    assert trace.estimate.tolist() == [1e9, 3, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "name", ["estimated_size", "Size estimate", "estSize", "predicted", "Estimates", "size (est.)"]
+)
+def test_estimates_under_another_name_are_used(tmp_path, name):
+    trace = read(tmp_path, f"arrival,size,{name}\n0,100,1\n0,1,100\n0,1,1\n", rates="1,1")
+    assert lwl(trace)["mean_jct"] == pytest.approx(202 / 3)
+
+
+@pytest.mark.parametrize("names", ["expected_cost,id", "est_ms,id", "predicted,guess"])
+def test_a_column_that_may_hold_estimates_needs_a_flag(tmp_path, names):
+    text = f"arrival,size,{names}\n0,4,1,2\n"
+    with pytest.raises(zoo.UserError, match="pass --estimate=size"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, estimate="size").estimate.tolist() == [4]
+
+
+def test_other_columns_are_not_taken_for_estimates(tmp_path):
+    trace = read(tmp_path, "arrival,size,request_id,dest,predicted_class\n0,4,1,2,cat\n")
+    assert trace.estimate.tolist() == [4]
+
+
+def test_the_seed_draws_the_noise_of_a_file():
+    trace = PROBLEM.parse({"arrival": range(200), "size": [2.5] * 200}, Options("1,2", noise=1))
+    assert lwl(trace, seed=1) == lwl(trace, seed=1) != lwl(trace, seed=2)
+
+
+def test_a_request_that_never_reached_a_server_is_left_out(tmp_path, caplog):
+    rows = [("00", "2.000"), ("00", "-"), ("01", "1.000"), ("07", "1.000")]
+    text = "".join(f"04/Mar/2026:10:00:{second} +0100,{size}\n" for second, size in rows)
+    trace = read(tmp_path, "arrival,size\n" + text, rates="1")
+    answer = lwl(trace)
+    assert answer["mean_jct"] == pytest.approx(5 / 3)
+    assert (answer["servers"], answer["rows_left_out"]) == ([0, None, 0, 0], 1)
+    assert "1 of the 4 rows was left out" in caplog.text
+    assert solution.in_arrival_order(trace, answer).tolist() == [0, 0, 0]
+
+
+def refused_unless_waived(folder, text, name):
+    """Returns the trace as it is read under `--ignore=name`."""
+    with pytest.raises(zoo.UserError, match=f"pass --ignore={name}"):
+        read(folder, text)
+    trace = read(folder, text, ignore=name)
+    assert lwl(trace)["ignored"] == [name]
+    return trace
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "-1"])
+def test_a_job_of_unknown_size_is_left_out_only_on_request(tmp_path, gap):
+    text = f"arrival,size\n1,{gap}\n2,3\n"
+    assert refused_unless_waived(tmp_path, text, "missing_sizes").size.tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ('10.0.0.1 - - [04/Mar/2026:10:00:00 +0100] "GET / HTTP/1.1" 200 5 "-" "curl"', "access"),
+        ('[2026-03-04T10:00:00.310Z] "POST /a HTTP/2" 204 - 154 0 226 100', "access"),
+        ("Mar  4 10:00:00 lb haproxy[7]: 10.0.0.1:3 [04/Mar/2026:10:00:00.6] in be/a", "HAProxy"),
+        ("10.0.0.1:3 [04/Mar/2026:10:00:00.655] in be/a 10/0/30/69/109 200 27", "HAProxy"),
+    ],
+)
+def test_a_raw_log_is_named(tmp_path, line, kind):
+    with pytest.raises(zoo.UserError, match=f"{kind} log, and a table is needed"):
+        read(tmp_path, f"{line}\n" * 3)
+
+
+def test_the_report_says_what_it_assumes():
+    def notes(**options):
+        trace = PROBLEM.parse({"arrival": [0, 1], "size": [2, 3]}, Options("1", **options))
+        paired = {"against_best_rule": {"margin": None}}
+        report = {"rows": [paired], "best_rule": "lwl"}
+        return " ".join(BalancingJudge([trace], "").findings(report)["notes"])
+
+    assert "one job at a time" in notes(noise=1)
+    assert "exact size" in notes()
+    assert "exact size" not in notes(noise=1) + notes(estimate="none")
 
 
 def test_typed_timestamps_and_other_column_names():
@@ -78,7 +168,8 @@ def test_rates(rates):
     ("text", "options", "message"),
     [
         ("arrival,size\n1,2\n2,-3\n", {}, "data row 2, column 'size': '-3' is negative"),
-        ("arrival,size\n1,2\n2,\n", {}, "data row 2, column 'size': '' is not a number"),
+        ("arrival,size\n1,2\n2,x\n", {}, "data row 2, column 'size': 'x' is not a number"),
+        ("arrival,size\n1,-\n", {}, "holds no size"),
         ("arrival,size\n1,2\n2,2\nsoon,3\n", {}, "'soon' is not a number or a timestamp"),
         ("arrival,size\n2024-01-01 25:00,2\n", {}, "is not a number or a timestamp"),
         ("arrival,size\n01/02/2024 10:00,2\n02/02/2024 10:00,2\n", {}, "--date_order"),
@@ -134,14 +225,30 @@ def test_timestamps_in_two_columns_or_with_the_year_last(tmp_path, text, column)
     assert read(tmp_path, text, arrival=column).arrival.tolist() == [0, 86_390]
 
 
-def test_days_that_cannot_be_joined_to_the_times_are_named(tmp_path, caplog):
-    with pytest.raises(zoo.UserError, match="could be in any of sent, paid"):
-        read(tmp_path, "sent,paid,arrival,size\n2025-01-13,2025-01-14,9:00,1\n")
+def test_a_date_that_may_be_about_something_else_is_not_joined_to_the_times(tmp_path):
+    rows = "2025-01-13,9:00,1\n2025-01-14,9:01,1\n"
+    assert (
+        refused_unless_waived(tmp_path, "due_date,arrival,size\n" + rows, "due_date").gaps[1] == 60
+    )
+    assert read(tmp_path, "arrival_date,arrival,size\n" + rows).gaps[1] == 86_460
+    with pytest.raises(zoo.UserError, match="could be in any of day, date"):
+        read(tmp_path, "day,date,arrival,size\n2025-01-13,2025-01-14,9:00,1\n")
+
+
+@pytest.mark.parametrize("name", ["day", "Log day", "hour", "run_id"])
+def test_arrivals_that_start_anew_each_day_are_refused(tmp_path, name):
+    header = f"{name},arrival,size\n"
     rows = [f"{day},{10 * n},1\n" for day in ("Mon", "Tue") for n in range(4)]
-    read(tmp_path, "day,arrival,size\n" + "".join(rows[:4]) + "Tue,40,1\n")
-    assert not caplog.text
-    read(tmp_path, "day,arrival,size\n" + "".join(rows))
-    assert "'arrival' seems to start anew with each 'day'" in caplog.text
+    assert len(read(tmp_path, header + "".join(rows[:4]) + "Tue,40,1\n")) == 5
+    assert len(refused_unless_waived(tmp_path, header + "".join(rows), name)) == 8
+
+
+def test_overlaid_days_are_refused_in_any_order_and_without_a_date(tmp_path):
+    rows = "".join(f"{day},{10 * n},1\n" for n in range(4) for day in (1, 2))
+    refused_unless_waived(tmp_path, "day,arrival,size\n" + rows, "day")
+    office_hours = [f"{hour}:0{day},1\n" for day in (1, 2) for hour in (9, 12, 17)]
+    for rows in (office_hours, office_hours[::-1]):
+        refused_unless_waived(tmp_path, "arrival,size\n" + "".join(rows), "restarts")
 
 
 @pytest.mark.parametrize(
@@ -159,33 +266,44 @@ def test_no_digit_of_a_long_time_is_lost(arrival, gap):
 
 
 @pytest.mark.parametrize(
-    ("times", "warning"),
+    ("times", "is_rounded"),
     [
-        (["1.70000E+12", "1.70001E+12"], "A spreadsheet seems to have rounded them"),
-        (["1,7E+12", "1,7E+12"], "A spreadsheet seems to have rounded them"),
-        (["1700000000000", "1700010000000"], "rounded to more than a job's duration"),
-        (["3/14/2025 9:59", "3/14/2025 10:00"], "rounded to more than a job's duration"),
-        (["2025-03-14 9:59:01", "2025-03-14 9:59:02"], None),
-        (["0", "600"], None),
+        (["1.70000E+12", "1.70001E+12"], True),
+        (["1,7E+12", "1,7E+12"], True),
+        (["1700000000000", "1700010000000"], True),
+        (["3/14/2025 9:59", "3/14/2025 10:00"], True),
+        (["2025-03-14", "2025-03-14"], True),
+        (["2025-03-14 9:59:01", "2025-03-14 9:59:02"], False),
+        (["2025-03-14 9:59:01", "2025-03-14 9:59:38"], False),
+        (["0", "600"], False),
     ],
 )
-def test_rounded_times_are_warned_of(tmp_path, caplog, times, warning):
-    read(tmp_path, "arrival;size\n" + "".join(f"{time};5\n" for time in 3 * times))
-    assert warning in caplog.text if warning else not caplog.text
+def test_rounded_times_are_refused(tmp_path, times, is_rounded):
+    text = "arrival;size\n" + "".join(f"{time};5\n" for time in 3 * times)
+    trace = (
+        refused_unless_waived(tmp_path, text, "rounding") if is_rounded else read(tmp_path, text)
+    )
+    assert len(trace) == 6
 
 
 @pytest.mark.parametrize(
     ("times", "is_clock"),
     [
         (["095959", "100000"], True),
+        (["095930.5", "100030.5"], True),
+        (["095930500", "100030500"], True),
         (["0959", "1000"], True),
+        ([105958, 105959, 110000], True),
+        ([235958, 235959, 1], True),
         ([f"{9 + n // 60}{n % 60:02}{7 * n % 60:02}" for n in range(40, 80)], True),
         ([95_900 + 7 * n for n in range(40)], False),
         ([1000 + 10 * n for n in range(6)], False),
+        ([1000 * burst + n for burst in (1, 2) for n in range(30)], False),
         (range(100, 140), False),
         (["0", "100"], False),
     ],
 )
-def test_times_of_day_without_colons_are_warned_of(tmp_path, caplog, times, is_clock):
-    read(tmp_path, "arrival,size\n" + "".join(f"{time},1\n" for time in times))
-    assert "seems to hold times of day" in caplog.text if is_clock else not caplog.text
+def test_times_of_day_without_colons_are_refused(tmp_path, times, is_clock):
+    text = "arrival,size\n" + "".join(f"{time},1\n" for time in times)
+    trace = refused_unless_waived(tmp_path, text, "clock") if is_clock else read(tmp_path, text)
+    assert len(trace) == len(times)

@@ -10,6 +10,7 @@ from zoo.errors import require
 from zoo.problems.balancing.instances import MAX_SERVERS, SETTINGS, Options, Setting, Trace
 
 PUBLISHED_JOBS = 1_000
+_NOISE_STREAM = 7_022
 
 
 def draw_setting(setting: Setting, jobs: int, rng: np.random.Generator) -> Trace:
@@ -24,15 +25,16 @@ def with_noise(trace: Trace, noise: float, rng: np.random.Generator) -> Trace:
     return dataclasses.replace(trace, estimate=trace.estimate * factors)
 
 
+def with_seeded_noise(trace: Trace, seed: int) -> Trace:
+    """Applies the `--noise` of a trace that was read from a table."""
+    if not (trace.noise and trace.has_estimates):
+        return trace
+    noisy = with_noise(trace, trace.noise, np.random.default_rng([_NOISE_STREAM, seed]))
+    return dataclasses.replace(noisy, noise=0.0)
+
+
 def without_estimates(trace: Trace) -> Trace:
     return dataclasses.replace(trace, estimate=np.ones(len(trace)), has_estimates=False)
-
-
-def with_flagged_estimates(trace: Trace, options: Options, rng: np.random.Generator) -> Trace:
-    """Applies `--estimate=none` or `--noise`."""
-    if options.has_no_estimates:
-        return without_estimates(trace)
-    return with_noise(trace, options.noise, rng) if options.noise else trace
 
 
 @gin.register(module="zoo.balancing")
@@ -82,6 +84,8 @@ class TraceMix:
     noisy_share: float = 0.15
     surge_share: float = 0.0
     """The fraction of the other traces with spells in which work arrives faster than it is done."""
+    overload_share: float = 0.0
+    """The fraction of the other traces that come in bursts, which queue hundreds of jobs."""
 
     def __post_init__(self) -> None:
         require(
@@ -106,6 +110,8 @@ class TraceMix:
         if self.surge_share and rng.random() < self.surge_share:
             spells = rng.lognormal(0, rng.uniform(0.3, 0.9), jobs)
             gaps *= np.repeat(spells, rng.integers(10, 150))[:jobs]
+        if self.overload_share and rng.random() < self.overload_share:
+            gaps = _in_bursts(gaps, rng)
         trace = Trace(gaps.cumsum(), size, size, rates)
         is_noisy = rng.random() < self.noisy_share
         return with_noise(trace, rng.uniform(0.1, 0.7), rng) if is_noisy else trace
@@ -124,8 +130,18 @@ def flagged_trace(
     else:
         # The mix's sizes are near 1, so durations are never rounded down: many would become 0.
         trace = mix.trace(fleet, rates, jobs, rng)
+    if options.has_no_estimates:
+        return without_estimates(trace)
     # A separate stream keeps the jobs the same at every level of noise.
-    return with_flagged_estimates(trace, options, rng.spawn(1)[0])
+    return with_noise(trace, options.noise, rng.spawn(1)[0]) if options.noise else trace
+
+
+def _in_bursts(gaps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Makes jobs arrive 1.5 to 50 times as fast, with a pause after every 50 to 1,500 jobs."""
+    speedup, burst = np.exp(rng.uniform(np.log([1.5, 50]), np.log([50, 1_500])))
+    pauses = (rng.random(len(gaps)) < 1 / burst) * rng.uniform(0.2, 1.2, len(gaps))
+    bursty: np.ndarray = gaps / speedup + pauses * burst * gaps.mean()
+    return bursty
 
 
 def _rates(servers: int, rng: np.random.Generator) -> np.ndarray:

@@ -66,8 +66,8 @@ class Options(DatedTableOptions):
     size: str = option("size", "The column of true sizes.")
     estimate: str | None = option(
         None,
-        "The column of estimated sizes, by default 'estimate' if there is one. With 'none', "
-        "the dispatcher knows nothing about a job's size.",
+        "The column of estimated sizes, by default one named like 'estimate'. Without one, sizes "
+        "are known exactly. With 'none', the dispatcher knows nothing about a job's size.",
         str,
     )
     noise: float = option(
@@ -75,9 +75,14 @@ class Options(DatedTableOptions):
         "Adds random errors to the estimates. It is the standard deviation of their logarithm.",
         stored=False,
     )
+    ignore: Any = option(
+        None, "Doubts about a trace to waive, as A,B. A refusal gives the name.", str, stored=False
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        names = self.ignore.split(",") if isinstance(self.ignore, str) else self.ignore or ()
+        object.__setattr__(self, "ignore", tuple(map(str, names)))
         require_choice("rules", self.rules, ALL_RULES)
         if self.setting is not None:
             require_choice("setting", self.setting, list(SETTINGS))
@@ -123,9 +128,15 @@ class Trace:
     floors: bool = False
     """Whether durations are rounded down."""
     rows: np.ndarray | None = None
-    """Each job's position in the user's table, if that was not sorted."""
+    """Each job's position in the user's table."""
     setting: Setting | None = None
     has_estimates: bool = True
+    left_out: int = 0
+    """The number of the table's rows that are not jobs, for lack of a size."""
+    noise: float = 0.0
+    """The `--noise` that a file's estimates still lack, since drawing it needs the seed."""
+    ignored: Sequence[str] = ()
+    """The doubts about the table that `--ignore` waived."""
 
     def __len__(self) -> int:
         return len(self.arrival)
@@ -153,7 +164,7 @@ class Trace:
     def part(self, start: int, stop: int) -> "Trace":
         """Returns the jobs from `start` to `stop` as a trace that begins with empty servers."""
         cut = {name: getattr(self, name)[start:stop] for name in ("arrival", "size", "estimate")}
-        return dataclasses.replace(self, rows=None, **cut)
+        return dataclasses.replace(self, rows=None, left_out=0, **cut)
 
 
 def sees_in_flight(arguments: Json) -> bool:

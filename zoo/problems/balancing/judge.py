@@ -1,6 +1,6 @@
 """Scoring dispatchers job by job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -46,8 +46,23 @@ class BalancingJudge(Judge):
         over = "traces" if len(self.instances) >= _FEWEST_CLUSTERS else "long runs of jobs"
         return {
             "notes": [
+                "This simulates workers that run one job at a time. It does not hold for servers "
+                "that run many at once, as web servers and language models do.",
+                *self._assumptions(),
                 "JCT: a job's completion time, from its arrival to its finish.",
                 f"±: 95% interval over {over}, paired.",
                 policy_verdict(report),
             ]
         }
+
+    def _assumptions(self) -> Iterator[str]:
+        traces: Sequence[Trace] = self.instances
+        if all(np.array_equal(each.size, each.estimate) and not each.noise for each in traces):
+            yield (
+                "Every method knows each job's exact size in advance. If your dispatcher would "
+                "not, pass --estimate=COLUMN, --estimate=none or --noise."
+            )
+        if left_out := sum(trace.left_out for trace in traces):
+            yield f"Rows left out for lack of a size: {left_out:,}."
+        if ignored := sorted({name for trace in traces for name in trace.ignored}):
+            yield f"Ignored, as --ignore asks: {', '.join(ignored)}."

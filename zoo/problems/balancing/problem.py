@@ -20,7 +20,7 @@ from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_t
 from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace, sees_in_flight
 from zoo.problems.balancing.judge import BalancingJudge
 from zoo.problems.balancing.learning import requests
-from zoo.problems.balancing.readers.files import read_trace
+from zoo.problems.balancing.readers.files import read_file, read_trace
 from zoo.problems.balancing.solvers import rules
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Balancing(Problem):
     metric = "mean_jct"
 
     def read(self, path: Path, options: Options) -> Trace:
-        return read_trace(options.open_table(path), options)
+        return read_file(path, options)
 
     def parse(self, content: Any, options: Options) -> Trace:
         return read_trace(options.table_from(content, "the trace"), options)

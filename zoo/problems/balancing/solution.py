@@ -6,6 +6,7 @@ import numpy as np
 
 from zoo.core.problem import Method
 from zoo.core.types import Json
+from zoo.problems.balancing.generator import with_seeded_noise
 from zoo.problems.balancing.instances import Trace
 from zoo.problems.balancing.solvers.rules import run_queues
 
@@ -18,17 +19,20 @@ def completion_times(trace: Trace, servers: np.ndarray) -> np.ndarray:
 def describe(trace: Trace, servers: np.ndarray) -> Json:
     """Returns the answer, which lists the servers in the order of the table's rows."""
     times = completion_times(trace, servers)
-    return {
-        "mean_jct": float(times.mean()),
-        "p99_jct": float(np.percentile(times, 99)),
-        "servers": (servers if trace.rows is None else servers[np.argsort(trace.rows)]).tolist(),
-    }
+    answer: Json = {"mean_jct": float(times.mean()), "p99_jct": float(np.percentile(times, 99))}
+    if trace.left_out:
+        answer["rows_left_out"] = trace.left_out
+    if trace.ignored:
+        answer["ignored"] = list(trace.ignored)
+    by_row = np.full(len(trace) + trace.left_out, None)
+    by_row[slice(None) if trace.rows is None else trace.rows] = servers.tolist()
+    return answer | {"servers": by_row.tolist()}
 
 
 def as_method(choose: Callable[[Trace], np.ndarray]) -> Method:
-    return lambda trace, _: describe(trace, choose(trace))
+    return lambda trace, budget: describe(trace, choose(with_seeded_noise(trace, budget.seed)))
 
 
 def in_arrival_order(trace: Trace, answer: Json) -> np.ndarray:
     servers = np.array(answer["servers"])
-    return servers if trace.rows is None else servers[trace.rows]
+    return (servers if trace.rows is None else servers[trace.rows]).astype(int)

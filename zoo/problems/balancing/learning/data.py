@@ -12,7 +12,13 @@ from zoo.core.options import make_options
 from zoo.core.policy import Policy
 from zoo.errors import require, require_counts
 from zoo.problems.balancing import solution
-from zoo.problems.balancing.generator import PUBLISHED_JOBS, EstimateMix, TraceMix, flagged_trace
+from zoo.problems.balancing.generator import (
+    PUBLISHED_JOBS,
+    EstimateMix,
+    TraceMix,
+    flagged_trace,
+    with_seeded_noise,
+)
 from zoo.problems.balancing.instances import Options, Trace
 from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.learning.network import has_corrector
@@ -62,7 +68,7 @@ class BalancingData(TrainingData):
         self._estimated: Estimator = lambda trace, _: trace
         self._own: list[Trace] = []
         if setup.instances:
-            self._split(setup.instances)
+            self._split([with_seeded_noise(trace, setup.seed) for trace in setup.instances])
         else:
             rng, fleets = np.random.default_rng(_VALIDATION_STREAM), self._fleets()
             self._held_out = [
@@ -74,8 +80,8 @@ class BalancingData(TrainingData):
         super().initialize(model, start)
         self._in_flight = has_corrector(model)
         require(
-            self._in_flight or not self._options.has_no_estimates,
-            "--estimate=none needs a model with BalancingPolicy.in_flight = True.",
+            self._in_flight or all(trace.has_estimates for trace in self._held_out),
+            "Jobs without estimates need a model with BalancingPolicy.in_flight = True.",
         )
 
     def with_exact_sizes(self) -> "BalancingData":

@@ -12,8 +12,9 @@ import numpy as np
 from zoo.core.model import Predictor
 from zoo.core.problem import Predict
 from zoo.core.types import Arrays
-from zoo.errors import UserError, require, require_number
+from zoo.errors import UserError, require, require_number, require_whole
 from zoo.exporting.requests import only_row
+from zoo.problems.balancing.estimates import RecentEstimates
 from zoo.problems.balancing.instances import (
     IN_FLIGHT,
     IN_FLIGHT_STATE_SIZE,
@@ -22,6 +23,10 @@ from zoo.problems.balancing.instances import (
     Options,
     sees_in_flight,
 )
+
+# A server rests once it has this many failures more than the soundest one. Each further failure
+# doubles its rest, until the count reaches its upper limit.
+_FAILURES_TO_REST, _MOST_FAILURES = 3, 8
 
 
 @dataclasses.dataclass
@@ -34,6 +39,11 @@ class _Server:
     """Their sum, without the oldest."""
     since: float = 0.0
     """When the server last started on a job."""
+    is_enabled: bool = True
+    failures: int = 0
+    """Rises with each job that fails here, and falls with each that finishes."""
+    rest: int = 0
+    """The number of arriving jobs that will still pass it over, because of its failures."""
 
     @property
     def running(self) -> float:
@@ -67,11 +77,11 @@ class Proxy:
         self._server_of: dict[Hashable, int] = {}
         self._finished = collections.deque[tuple[float, float]](maxlen=MAX_FINISHED)
         self._state = np.zeros(IN_FLIGHT_STATE_SIZE)
-        self._estimates_sum, self._estimates_count = 0.0, 0
+        self._recent = RecentEstimates()
         self._has_own_clock: bool | None = None
         self._now, self._lock = -np.inf, threading.Lock()
         # The first call compiles, which should not hold up a real job.
-        self._ask(1.0, 0.0)
+        self._ask(self._candidates(), 1.0, 0.0)
 
     @property
     def in_flight(self) -> list[int]:
@@ -84,22 +94,23 @@ class Proxy:
         Args:
             job: Any name that no other job in flight has.
             estimate: The job's expected size, in any unit. If it is 0 or left out, the job is taken
-                for an average one.
+                for a usual one: the median of the latest estimates.
             now: The time, which must never go back.
         """
         if estimate is not None:
             require_number("estimate", estimate, high=MAX_VALUE)
         with self._lock:
             require(job not in self._server_of, f"The job {job!r} is already in flight.")
-            now, size = self._time(now), estimate or self._usual_estimate()
-            reply = self._ask(float(size), now)
-            server, self._state = int(reply["server"]), reply["next_state"]
+            now, size = self._time(now), float(estimate or self._recent.usual())
+            candidates = self._candidates()
+            reply = self._ask(candidates, size, now)
+            server, self._state = candidates[int(reply["server"])], reply["next_state"]
             self._finished.clear()
-            self._servers[server].add(job, float(size), now)
+            self._servers[server].add(job, size, now)
             self._server_of[job] = server
-            if estimate:
-                self._estimates_sum += float(estimate)
-                self._estimates_count += 1
+            self._recent.add(estimate)
+            for each in self._servers:
+                each.rest = max(each.rest - 1, 0)
             return server
 
     def complete(self, job: Hashable, now: float | None = None) -> None:
@@ -111,20 +122,52 @@ class Proxy:
             self._finished.append((server.remove(job, now), size))
             # Also if the job overtook an older one, so that no time is counted twice.
             server.since = now
+            server.failures = max(server.failures - 1, 0)
             del self._server_of[job]
 
-    def cancel(self, job: Hashable, now: float | None = None) -> None:
-        """Forgets a job that failed or timed out, and learns nothing from it."""
+    def cancel(self, job: Hashable, now: float | None = None, *, failed: bool = True) -> None:
+        """Forgets a job that failed or timed out.
+
+        A server that keeps failing always looks idle, so it is passed over for a while. Pass
+        `failed=False` if the server is not to blame, as when the client has left.
+        """
         with self._lock:
-            self._servers[self._find(job)].remove(job, self._time(now))
+            server = self._servers[self._find(job)]
+            server.remove(job, self._time(now))
             del self._server_of[job]
+            if failed:
+                self._note_failure(server)
+
+    def disable(self, server: int) -> None:
+        """Sends no more jobs to a server. Those it has must still be completed or cancelled."""
+        with self._lock:
+            self._server(server).is_enabled = False
+
+    def enable(self, server: int) -> None:
+        """Puts a server back at once, and forgets its failures."""
+        with self._lock:
+            found = self._server(server)
+            found.is_enabled, found.failures, found.rest = True, 0, 0
+
+    def _server(self, index: int) -> _Server:
+        require_whole("server", index, 0, len(self._servers) - 1)
+        return self._servers[index]
+
+    def _note_failure(self, server: _Server) -> None:
+        server.failures = min(server.failures + 1, _MOST_FAILURES)
+        # If all servers fail alike, as in an overload, resting some would only burden the others.
+        fewest = min(each.failures for each in self._servers if each.is_enabled or each is server)
+        if (excess := server.failures - fewest - _FAILURES_TO_REST) >= 0:
+            server.rest = 2 * len(self._servers) * 2**excess
+
+    def _candidates(self) -> list[int]:
+        enabled = [index for index, server in enumerate(self._servers) if server.is_enabled]
+        require(enabled, "Every server is disabled. Put one back with `enable`.")
+        return [index for index in enabled if not self._servers[index].rest] or enabled
 
     def _find(self, job: Hashable) -> int:
         require(job in self._server_of, f"The job {job!r} is not in flight.")
         return self._server_of[job]
-
-    def _usual_estimate(self) -> float:
-        return self._estimates_sum / self._estimates_count if self._estimates_sum else 1.0
 
     def _time(self, now: float | None) -> float:
         is_given = now is not None
@@ -137,12 +180,13 @@ class Proxy:
         self._has_own_clock, self._now = is_given, now
         return now
 
-    def _ask(self, estimate: float, now: float) -> Arrays:
-        servers, finished = self._servers, np.array([*self._finished] or [(0.0, 0.0)])
+    def _ask(self, candidates: list[int], estimate: float, now: float) -> Arrays:
+        servers = [self._servers[index] for index in candidates]
+        finished = np.array([*self._finished] or [(0.0, 0.0)])
         row = {
             "server_count": np.int32(len(servers)),
-            "rates": self._rates,
-            "in_flight": np.array(self.in_flight, np.int32),
+            "rates": self._rates[candidates],
+            "in_flight": np.array([len(server.estimates) for server in servers], np.int32),
             "running_estimate": [server.running for server in servers],
             "running_age": [float(now - s.since) if s.estimates else 0.0 for s in servers],
             "waiting_estimate": [server.waiting for server in servers],
@@ -158,8 +202,8 @@ class Proxy:
 class Dispatcher(Proxy):
     """Chooses a server for each arriving job, and learns from those that finish.
 
-    It may be shared between threads. Times are in seconds of `time.monotonic`, unless every call
-    gives its own `now`.
+    It is for workers that run one job at a time. It may be shared between threads. Times are in
+    seconds of `time.monotonic`, unless every call gives its own `now`.
 
     Args:
         model: What `zoo.load("balancing")` returns, with or without `server`.

@@ -4,18 +4,17 @@ import heapq
 
 import numpy as np
 
-from zoo.core.problem import Budget, Method, Predict
-from zoo.core.types import Json
+from zoo.core.problem import Method, Predict
 from zoo.exporting.requests import only_row
 from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
 from zoo.problems.balancing.learning.dispatcher import Proxy
-from zoo.problems.balancing.solution import describe
+from zoo.problems.balancing.solution import as_method
 
 
 def by_proxy(predict: Predict) -> Method:
     """Replays a trace through the signature that takes the jobs in flight."""
 
-    def export(trace: Trace, _: Budget) -> Json:
+    def replay(trace: Trace) -> np.ndarray:
         proxy, servers = Proxy(predict, trace.rates), np.zeros(len(trace), int)
         free_at, finishes = np.full(len(trace.rates), -np.inf), list[tuple[float, int]]()
         for job, now in enumerate(trace.arrival):
@@ -25,15 +24,15 @@ def by_proxy(predict: Predict) -> Method:
             server = servers[job] = proxy.arrive(job, trace.estimate[job], now)
             free_at[server] = max(free_at[server], now) + trace.durations(trace.size[job], server)
             heapq.heappush(finishes, (free_at[server], job))
-        return describe(trace, servers)
+        return servers
 
-    return export
+    return as_method(replay)
 
 
 def by_export(predict: Predict) -> Method:
     """Replays a trace through the signature that takes backlogs."""
 
-    def export(trace: Trace, _: Budget) -> Json:
+    def replay(trace: Trace) -> np.ndarray:
         servers, state = np.zeros(len(trace), int), np.zeros((1, STATE_SIZE))
         backlog, believed = np.zeros((2, len(trace.rates)))
         fleet = {"server_count": np.array([len(trace.rates)], np.int32), "rates": trace.rates[None]}
@@ -51,6 +50,6 @@ def by_export(predict: Predict) -> Method:
             state = reply["next_state"][None]
             backlog[server] += trace.durations(trace.size[job], server)
             believed[server] += trace.durations(trace.estimate[job], server)
-        return describe(trace, servers)
+        return servers
 
-    return export
+    return as_method(replay)

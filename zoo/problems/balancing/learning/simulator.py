@@ -1,6 +1,5 @@
 """First-in-first-out queues as a recurrence: a job's finish is fixed when it is dispatched."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import tensorflow as tf
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Nest, Tensor
 from zoo.exporting.requests import padded
+from zoo.problems.balancing.estimates import with_every_estimate
 from zoo.problems.balancing.instances import IN_FLIGHT_STATE_SIZE, OVERDUE, STATE_SIZE, Trace
 from zoo.problems.balancing.learning import features, in_flight
 from zoo.problems.balancing.learning.queues import Queues
@@ -66,14 +66,6 @@ def stack(traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
     )
 
 
-def _with_every_estimate(trace: Trace) -> Trace:
-    """Replaces an estimate of 0 by the mean of those before it, as a live `Dispatcher` does."""
-    is_given = trace.estimate > 0
-    count = is_given.cumsum()
-    usual = np.where(count > 0, trace.estimate.cumsum() / count.clip(1), 1.0)
-    return dataclasses.replace(trace, estimate=np.where(is_given, trace.estimate, usual))
-
-
 class BalancingSimulator(Simulator):
     """An action is a server. A job's whole completion time is charged when it is dispatched.
 
@@ -87,7 +79,7 @@ class BalancingSimulator(Simulator):
 
     def stack(self, traces: Sequence[Trace], jobs: int, servers: int) -> Traces:
         return stack(
-            list(map(_with_every_estimate, traces)) if self.in_flight else traces, jobs, servers
+            list(map(with_every_estimate, traces)) if self.in_flight else traces, jobs, servers
         )
 
     def horizon(self, instance: Traces) -> Tensor:

@@ -5,30 +5,31 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zoo.errors import first_few, require, warn_once
+from zoo.errors import first_few, require
 from zoo.files.tables import dates
 from zoo.files.tables.cells import Cells, column_key
 from zoo.problems.balancing.instances import Trace
+from zoo.problems.balancing.readers.waivers import Waivers
 
 _WANTED = "a number or a timestamp such as 2025-03-04 09:59:59"
 # Matches timestamps such as 202503041000, which as a number is 41 after 202503040959.
 _PACKED_TIME = re.compile(r"20\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d(\d{3}|\.\d+)?)?)?")
-_PACKED_CLOCK = re.compile(r"([01]?\d|2[0-3])[0-5]\d([0-5]\d)?")
+_PACKED_CLOCK = re.compile(r"([01]?\d|2[0-3])[0-5]\d([0-5]\d(\d{3}|[.,]\d+)?)?")
 # A spreadsheet shows, and saves to CSV, a timestamp with fractions of a second as 59:58.4.
 _MINUTES_AND_SECONDS = re.compile(r"[0-5]\d:[0-5]\d[.,]\d+")
 _SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d{1,7})?[eE]\+?\d+")
-_DAY_NAME = re.compile(r"(.*_)?(date|day|weekday|dt|datum|fecha|jour)")
-_TIME_NAME = re.compile(r"(.*_)?(time|zeit|uhrzeit|hora|heure)")
+_DAY = "date|day|weekday|dt|datum|fecha|jour"
+_TIME = "time|zeit|uhrzeit|hora|heure"
+_PERIOD = f"({_DAY}|minute|hour|week|month|shift|run|episode|trace)(_?(id|no|number|index))?"
 _FIRST_UNIX_TIME = 1e8
 _MOST_TIES = 0.1
-_FEWEST_CLOCK_ENDINGS = 20
+_FEWEST_STEPS, _FEWEST_CLOCK_ENDINGS = 10, 20
+_HOUR = 3_600
 
 
-def read_arrivals(cells: Cells, column: str) -> np.ndarray:
-    """Returns each row's time since the first arrival, in seconds unless the cells are numbers."""
+def read_arrivals(cells: Cells, column: str, waivers: Waivers) -> np.ndarray:
+    """Returns each row's time, in seconds unless the cells are numbers."""
     sample = _sample(cells)
-    if all(map(_is_packed_time, _texts(sample, column))):
-        raise cells.fault(column, 0, "looks like a timestamp. Write it as 2025-03-04 09:59:59")
     if all(map(_MINUTES_AND_SECONDS.fullmatch, _texts(sample, column))):
         raise cells.fault(
             column,
@@ -38,58 +39,81 @@ def read_arrivals(cells: Cells, column: str) -> np.ndarray:
         )
     parsed = cells.numbers(column)
     if parsed.unreadable.mean() <= 0.5:
-        arrival = cells.offsets(column, cells.complete(column, parsed.values, _WANTED))
-        _warn_if_packed_clock(cells, column)
-    elif other := _other_half(sample, column):
+        numbers = cells.complete(column, parsed.values, _WANTED)
+        _refuse_packed_times(cells, column, numbers, waivers)
+        if numbers.min() < _FIRST_UNIX_TIME:
+            _refuse_overlaid_periods(cells, column, numbers, waivers)
+        return cells.offsets(column, numbers)
+    if other := _other_half(cells, column, waivers):
         day, time = (other, column) if _holds_times(sample, column) else (column, other)
-        arrival = _joined_moments(cells, day, time)
-    else:
-        arrival = cells.complete(column, cells.moments(column).values, _WANTED)
-    _warn_if_days_overlap(cells, column, arrival)
-    since_first: np.ndarray = arrival - arrival.min()
-    return since_first
+        return _joined_moments(cells, day, time)
+    arrival = cells.complete(column, cells.moments(column).values, _WANTED)
+    if _holds_times(sample, column):
+        _refuse_overlaid_periods(cells, column, arrival, waivers)
+        _refuse_restarts(cells, column, arrival, waivers)
+    return arrival
 
 
-def warn_if_rounded(cells: Cells, column: str, trace: Trace) -> None:
-    """Warns if arrival times look rounded, which bunches jobs and creates spurious queues."""
+def refuse_rounded(cells: Cells, column: str, trace: Trace, waivers: Waivers) -> None:
+    """Refuses arrival times that look rounded, which bunches jobs and creates spurious queues."""
     gaps, sample = trace.gaps[1:], _sample(cells)
     if np.count_nonzero(gaps == 0) <= _MOST_TIES * len(gaps):
         return
     texts = _texts(sample, column)
     # Small plain numbers, such as 0, 0, 60, 60, are how one writes batches on purpose.
     is_clock = not (np.abs(sample.numbers(column).values) < _FIRST_UNIX_TIME).all()
-    step = gaps[gaps > 0].min(initial=np.inf)
     if all(map(_SPREADSHEET_NUMBER.fullmatch, texts)):
         cause = f"A spreadsheet seems to have rounded them, as in {texts[0]}"
-    elif is_clock and step > trace.typical_duration:
+    elif is_clock and _resolution(gaps) > trace.typical_duration:
         cause = "They seem to be rounded to more than a job's duration"
     else:
         return
-    warn_once(
-        f"{cells.source}: {np.mean(gaps == 0):.0%} of the times in '{column}' repeat an earlier "
-        f"one. {cause}, which makes completion times too long. Export them with all their digits."
+    waivers.require(
+        "rounding",
+        f"{np.mean(gaps == 0):.0%} of the times in '{column}' repeat an earlier one. {cause}, "
+        "which would make completion times too long. Export them with all their digits.",
+        "the jobs did arrive in batches",
     )
 
 
-def _other_half(sample: Cells, column: str) -> str | None:
+def _resolution(gaps: np.ndarray) -> float:
+    """Returns the step that times seem to be rounded to."""
+    steps = gaps[gaps > 0]
+    if not steps.size:
+        return np.inf
+    # In a short log, the shortest gap is long by chance, unless all gaps are round.
+    is_chance = len(steps) < _FEWEST_STEPS and (steps % 10).any()
+    return float(min(steps.min(), 1) if is_chance else steps.min())
+
+
+def _other_half(cells: Cells, column: str, waivers: Waivers) -> str | None:
     """Finds the date column that goes with a column of times of day, or the reverse."""
+    sample = _sample(cells)
     if _holds_times(sample, column):
-        fits, usual_name = _holds_dates, _DAY_NAME
+        fits, words, usual = _holds_dates, _DAY, "date"
     elif _holds_dates(sample, column):
-        fits, usual_name = _holds_times, _TIME_NAME
+        fits, words, usual = _holds_times, _TIME, "time"
     else:
         return None
     found = [name for name in sample.rows.column_names if fits(sample, name)]
-    named = [name for name in found if usual_name.fullmatch(column_key(name))]
-    found = named or found
+    # request_time goes with date or request_date, but perhaps not with due_date.
+    stem = re.escape(re.sub(f"_?({_DAY}|{_TIME})$", "", column_key(column)))
+    named = [name for name in found if re.fullmatch(f"({stem}_?)?({words})", column_key(name))]
     require(
-        len(found) < 2,
+        len(named) < 2,
         f"'{column}' holds only half of a timestamp, and the other half could be in any of "
-        f"{first_few(found, 5)}. Remove the others, or join the two in one column.",
+        f"{first_few(named, 5)}. Remove the others, or join the two in one column.",
     )
-    if found and column_key(found[0]) not in ("date", "day", "time"):
-        warn_once(f"{sample.source}: '{column}' and '{found[0]}' are read as one timestamp.")
-    return found[0] if found else None
+    if named:
+        return named[0]
+    for name in found:
+        if len(_texts(cells, name)) > 1:
+            doubt = (
+                f"'{column}' holds only half of a timestamp. If the other half is in '{name}', "
+                f"rename that column to '{usual}'."
+            )
+            waivers.require(name, doubt, "it is not")
+    return None
 
 
 def _joined_moments(cells: Cells, day: str, time: str) -> np.ndarray:
@@ -102,31 +126,72 @@ def _joined_moments(cells: Cells, day: str, time: str) -> np.ndarray:
     return moments
 
 
-def _warn_if_packed_clock(cells: Cells, column: str) -> None:
-    """Warns of times of day without colons, since 100000 is one second after 095959, not 4,041."""
+def _refuse_packed_times(cells: Cells, column: str, numbers: np.ndarray, waivers: Waivers) -> None:
+    """Refuses times without colons, since 100000 is one second after 095959, and not 4,041."""
     texts = _texts(_sample(cells), column)
-    if not all(map(_PACKED_CLOCK.fullmatch, texts)) or len({text[:-2] for text in texts}) < 2:
+    if all(map(_is_packed_time, texts)):
+        complaint = "looks like a timestamp. Write it as 2025-03-04 09:59:59"
+    elif _is_packed_clock(texts) or _skips_like_a_clock(numbers):
+        complaint = "looks like a time of day. Write it with colons, as in 09:59:59"
+    else:
         return
-    # A spreadsheet drops leading zeros. Then only many values without a 60 to 99 are evidence.
-    is_padded = any(text.startswith("0") for text in texts)
-    if is_padded or len({text[-2:] for text in texts}) >= _FEWEST_CLOCK_ENDINGS:
-        warn_once(
-            f"{cells.source}: '{column}' seems to hold times of day, such as {texts[0]}, but they "
-            "are read as plain numbers. If they are times, write them with colons, as in 09:59:59."
-        )
+    waivers.require("clock", str(cells.fault(column, 0, complaint)), "it is a plain number")
 
 
-def _warn_if_days_overlap(cells: Cells, column: str, arrival: np.ndarray) -> None:
-    """Warns if arrival times restart each day, since sorting would then interleave the days."""
+def _is_packed_clock(texts: list[str]) -> bool:
+    if not all(map(_PACKED_CLOCK.fullmatch, texts)):
+        return False
+    wholes = [re.split("[.,]", text)[0] for text in texts]
+    if len({whole[:-2] for whole in wholes}) < 2:
+        return False  # Both readings give the same gaps.
+    # A spreadsheet drops leading zeros. Then only many endings that stop short of 60 are evidence.
+    endings = {int(whole[-2:]) for whole in wholes}
+    stops_at_60 = len(endings) >= _FEWEST_CLOCK_ENDINGS and 55 <= max(endings) < 60
+    return stops_at_60 or any(whole.startswith("0") for whole in wholes)
+
+
+def _skips_like_a_clock(numbers: np.ndarray) -> bool:
+    """Returns True if the numbers are valid as hhmmss, and a long gap is then a very short one."""
+    hours, minutes, seconds = numbers // 10_000, numbers // 100 % 100, numbers % 100
+    is_valid = (hours >= 0) & (hours < 24) & (minutes < 60) & (seconds < 60)
+    if not is_valid.all() or numbers.max() < 1_000:
+        return False
+    day = 24 * _HOUR
+    steps = np.abs(np.diff(_HOUR * hours + 60 * minutes + seconds))
+    return bool((np.abs(np.diff(numbers)) > 10 * np.minimum(steps, day - steps)).any())
+
+
+def _refuse_overlaid_periods(
+    cells: Cells, column: str, arrival: np.ndarray, waivers: Waivers
+) -> None:
+    """Refuses arrivals that restart with each day or run, since sorting would interleave those."""
     for name in cells.rows.column_names:
-        if name != column and _DAY_NAME.fullmatch(column_key(name)):
-            days, codes = cells.categories(name)
-            changes = np.count_nonzero(np.diff(codes[np.lexsort((codes, arrival))]))
-            if changes > max(2 * (len(days) - 1), int(np.count_nonzero(np.diff(codes)))):
-                warn_once(
-                    f"{cells.source}: '{column}' seems to start anew with each '{name}', so the "
-                    "days are laid over each other. Give arrivals as whole timestamps."
-                )
+        if name == column or not (match := re.fullmatch(f"(.*_)?{_PERIOD}", column_key(name))):
+            continue
+        periods, codes = cells.categories(name)
+        in_table = np.count_nonzero(np.diff(codes))
+        in_time = np.count_nonzero(np.diff(codes[np.lexsort((codes, arrival))]))
+        # A row that was logged late adds two changes. A name with a prefix, such as due_date, may
+        # be about something else, so it counts only if the table is grouped by it.
+        is_mixed = in_time > in_table or (not match[1] and in_time > len(cells) / 4)
+        if is_mixed and in_time > 2 * (len(periods) - 1):
+            doubt = (
+                f"'{column}' seems to start anew with each '{name}', which would lay them over "
+                "each other. Give arrivals as whole timestamps, or count them from one start."
+            )
+            waivers.require(name, doubt, "they are counted from one start already")
+
+
+def _refuse_restarts(cells: Cells, column: str, arrival: np.ndarray, waivers: Waivers) -> None:
+    """Refuses a log of times of day that jumps back by hours, as it does on the next morning."""
+    steps = np.diff(arrival)
+    if np.sign(steps).sum() < 0:  # The log is newest first.
+        steps = -steps
+    jumps = np.flatnonzero(steps < -_HOUR)
+    if jumps.size and np.count_nonzero(steps < 0) <= len(steps) / 4:
+        complaint = "may be on another day than the row before. Add a column 'date'"
+        doubt = cells.fault(column, jumps[0] + 1, complaint)
+        waivers.require("restarts", str(doubt), "all rows are of one day")
 
 
 def _sample(cells: Cells) -> Cells:
