@@ -115,8 +115,10 @@ def test_the_files_for_the_official_image_keep_their_owners_edits(knapsack_run, 
     config = tmp_path / "models.config"
     config.write_text(config.read_text().replace("/models/model", "/elsewhere"))
     (tmp_path / "compose.yaml").write_text("mine")
-    shutil.copytree(tmp_path / "packing", tmp_path / "third")
-    deployment.write_deployment(tmp_path)
+    config.write_text("# Ours.\n" + config.read_text())
+    shutil.copytree(tmp_path / "packing", tmp_path / "retired")
+    zoo.export(knapsack_run, tmp_path / "third")
+    assert (config.read_text().startswith("# Ours.\n"), "retired" in listed()) == (True, False)
     assert (listed()["model"][0], listed()["third"][0]) == ("/elsewhere", "/models/third")
     assert (tmp_path / "compose.yaml").read_text() == "mine"
 
@@ -129,11 +131,11 @@ def test_an_export_is_a_model_too(knapsack_run, tmp_path):
         assert (flat_weights(model.network) == flat_weights(zoo.load(knapsack_run).network)).all()
 
 
-def test_padded_batching_in_an_older_deployment_is_warned_of(knapsack_run, tmp_path, caplog):
+def test_padded_batching_is_refused_unless_it_is_known_to_be_off(knapsack_run, tmp_path, refuses):
+    export = "export", f"--model={knapsack_run}", f"--export_dir={tmp_path / 'packing'}"
     (tmp_path / "batching.config").write_text("pad_variable_length_inputs: true\n")
-    (tmp_path / "compose.yaml").write_text("command:\n  # - --enable_batching=true\n")
-    deployment.warn_of_padded_batching(tmp_path)
-    assert "unsafe" not in caplog.text
+    assert "Remove its pad_variable_length_inputs" in refuses(*export)
     (tmp_path / "compose.yaml").write_text("command:\n  - --enable_batching=true\n")
-    zoo.export(knapsack_run, tmp_path / "packing")
-    assert f"Remove the two batching flags from {tmp_path / 'compose.yaml'}" in caplog.text
+    assert "batching.config turns on padded batching" in refuses(*export)
+    (tmp_path / "compose.yaml").write_text("command:\n  # - --enable_batching=true\n")
+    deployment.check_batching(tmp_path)

@@ -25,8 +25,8 @@ from zoo.core.model import (
 )
 from zoo.core.problem import Budget, Endpoint, Method, Methods, prepared
 from zoo.core.types import Arrays, Json, Nest, PathLike
-from zoo.errors import UserError, require, suggest, warn_once
-from zoo.exporting import labels, layout, publish
+from zoo.errors import UserError, require, suggest
+from zoo.exporting import layout, model_config, publish
 from zoo.files import figures, records, text
 
 if TYPE_CHECKING:
@@ -151,7 +151,9 @@ class Model(_Solving, TrainedModel):
         if seed is not None:
             keras.utils.set_random_seed(seed)
         self.problem.load_task()
-        registry.import_modules(self.record.imports)
+        # A built-in network needs none of the modules that its gin file imported.
+        if keras.saving.get_registered_object(self.record.network) is None:
+            registry.import_modules(self.record.imports)
         kind = keras.saving.get_registered_object(self.record.network)
         require(
             kind is not None,
@@ -302,16 +304,13 @@ def load(name: PathLike | Model, *, server: str | None = None) -> Model | Served
     if server is not None:
         return ServedModel(server, name)
     if name in shipped:
-        if Path(name, MODEL_FOLDER, RECORD_FILE).is_file():
-            warn_once(
-                f"'{name}' means the shipped model. For your run of that name, write ./{name}."
-            )
+        require(
+            not Path(name, MODEL_FOLDER, RECORD_FILE).is_file(),
+            f"'{name}' is both a shipped model and a run in this folder. Write ./{name} for your "
+            "run. To use the shipped model, rename the run's folder.",
+        )
         return Model(name, shipped[name])
-    exports = [
-        Path(name),
-        *filter(None, [labels.current(Path(name))]),
-        *layout.versions(Path(name))[::-1],
-    ]
+    exports = [Path(name), *filter(None, [model_config.current(Path(name))])]
     for folder in (
         Path(name, MODEL_FOLDER),
         Path(name),
@@ -342,6 +341,7 @@ def export(
     export_dir: PathLike,
     *,
     force: bool = False,
+    canary: bool = False,
     input: Any = (),  # noqa: A002 - the arguments are named as the flags are
     **options: Any,
 ) -> Path:
@@ -350,7 +350,8 @@ def export(
     Args:
         model: A `Model`, or anything that `load` takes.
         export_dir: The folder of versions that a server watches.
-        force: Publish even if a signature of the newest version there is removed or changed.
+        force: Publish even if a signature of the stable version there is removed or changed.
+        canary: Serve it under the name NAME-canary, and leave the stable version as it is.
         input: Typical inputs, for a problem that fits something to the changed flags.
         **options: The problem's own flags, where an export can build them in, as uplift's costs.
 
@@ -360,4 +361,4 @@ def export(
     stored = load_stored(model)
     if (sources := list_sources(stored.problem, input)) or options:
         stored = _Adapted(stored, options, sources)
-    return publish.export(stored, Path(export_dir), force)
+    return publish.export(stored, Path(export_dir), force, canary)

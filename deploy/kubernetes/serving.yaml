@@ -24,6 +24,8 @@ spec:
             - --model_config_file=/models/models.config
             - --model_config_file_poll_wait_seconds=5
             - --allow_version_labels_for_unavailable_models=true
+            - --max_num_load_retries=0
+            - --rest_api_timeout_in_ms=120000
             - --monitoring_config_file=/models/monitoring.config
             - --enable_grpc_healthcheck_service=true
           ports:
@@ -61,6 +63,61 @@ metadata:
   namespace: default
 spec:
   selector: {app: zoo-serving}
+  ports:
+    - {name: grpc, port: 8500, targetPort: grpc}
+    - {name: rest, port: 8501, targetPort: rest}
+---
+# The canaries have their own server, so that one that does not load cannot stop the other models.
+# Leave out the rest of this file if you use no canaries.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: zoo-canaries
+  namespace: default
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {app: zoo-canaries}
+  template:
+    metadata:
+      labels: {app: zoo-canaries}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8501"
+        prometheus.io/path: /monitoring/prometheus/metrics
+    spec:
+      containers:
+        - name: serving
+          image: tensorflow/serving:2.20.0
+          args:
+            - --model_config_file=/models/canaries.config
+            - --model_config_file_poll_wait_seconds=5
+            - --allow_version_labels_for_unavailable_models=true
+            - --max_num_load_retries=0
+            - --rest_api_timeout_in_ms=120000
+            - --monitoring_config_file=/models/monitoring.config
+            - --enable_grpc_healthcheck_service=true
+          ports:
+            - {name: grpc, containerPort: 8500}
+            - {name: rest, containerPort: 8501}
+          readinessProbe:
+            grpc: {port: 8500}
+          resources:
+            requests: {cpu: "1", memory: 2Gi}
+            limits: {memory: 4Gi}
+          volumeMounts:
+            - {name: models, mountPath: /models, readOnly: true}
+      volumes:
+        - name: models
+          persistentVolumeClaim: {claimName: zoo-models, readOnly: true}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: zoo-canaries
+  namespace: default
+spec:
+  selector: {app: zoo-canaries}
   ports:
     - {name: grpc, port: 8500, targetPort: grpc}
     - {name: rest, port: 8501, targetPort: rest}

@@ -46,7 +46,7 @@ def server_flags(request):
         return ["--built_in"]
     if not shutil.which(request.param):
         pytest.skip(f"needs {request.param} on PATH")
-    return []
+    return ["--host=0.0.0.0"]  # It can listen on nothing less.
 
 
 @pytest.fixture(scope="package")

@@ -65,7 +65,7 @@ def test_rows_columns_and_grpc_agree(server, exports, name, predict):
     (by_row,) = curl("-d", f"@{file}", f"{server.url}/v1/models/{name}:predict")["predictions"]
     assert by_row["status"] == "ok"
     (row,) = json.loads(file.read_text())["instances"]
-    columns = {"inputs": {key: [value] for key, value in row.items()} | {"extra": 1}}
+    columns = {"inputs": {key: [value] for key, value in row.items()}}
     by_column = server.call(f"{name}/versions/1:predict", columns)
     assert by_column == (200, {"outputs": {key: [value] for key, value in by_row.items()}})
 
@@ -85,6 +85,13 @@ def test_rows_columns_and_grpc_agree(server, exports, name, predict):
             found.astype(str) if found.dtype.kind == "O" else found,
             np.array([value], None if found.dtype.kind == "O" else found.dtype),
         )
+
+
+def test_a_tensor_that_the_signature_lacks_is_not_dropped(server):
+    model = zoo.load("control_cartpole", server=server.url)
+    request = {"observation": np.zeros((1, 4)), "action_mask": np.array([[True, False]])}
+    with pytest.raises(zoo.UserError, match="has no input action_mask"):
+        model.predict(request)
 
 
 def test_status(server):
@@ -189,7 +196,7 @@ def test_grpc_errors(predict, model, change, fields, code):
 def test_the_built_in_server_refuses_what_is_too_large_and_stays_up(
     server, server_flags, predict, tmp_path
 ):
-    if not server_flags:
+    if "--built_in" not in server_flags:
         pytest.skip("TF Serving has no such limits")
     assert "zoo's built-in server: REST at http://127.0.0.1:" in server.log.read_text()
     (tmp_path / "large").write_bytes(b" " * (17 << 20))

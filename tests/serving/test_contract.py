@@ -12,7 +12,7 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 import zoo
 from zoo.exporting.cancellation import Cancellation
 from zoo.exporting.deployment import MAX_BATCH_ROWS
-from zoo.exporting.servable import Servable
+from zoo.exporting.servable import Servable, warmup_requests
 from zoo.exporting.statuses import ServingError
 
 pytestmark = pytest.mark.slow
@@ -120,6 +120,15 @@ def test_the_graph_itself_refuses_many_large_rows(servable, endpoints):
                 servable.predict(signature, request)
         else:
             assert endpoint.limits is None
+
+
+def test_one_row_that_would_outlast_the_server_is_refused_at_once(exports):
+    servable = Servable(exports / "pathfinding" / "1")
+    request = next(warmup_requests(servable.folder))
+    row = {key: tf.make_ndarray(tensor)[:1] for key, tensor in request.inputs.items()}
+    row |= {"robot_count": np.int32([10_000]), "max_steps": np.int32([20_000])}
+    with pytest.raises(ServingError, match="may take over 60 s"):
+        servable.predict("serving_default", row)
 
 
 def test_a_run_can_be_cancelled_until_its_loops_end(servable, endpoints):

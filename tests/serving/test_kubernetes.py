@@ -15,10 +15,14 @@ MANIFEST = ROOT / "deploy" / "kubernetes" / "serving.yaml"
 
 
 def test_it_has_the_flags_of_the_compose_file():
-    (container,) = next(yaml.safe_load_all(MANIFEST.read_text()))["spec"]["template"]["spec"][
-        "containers"
+    found = [
+        container["args"]
+        for each in yaml.safe_load_all(MANIFEST.read_text())
+        if each["kind"] == "Deployment"
+        for container in each["spec"]["template"]["spec"]["containers"]
     ]
-    assert container["args"] == deployment.server_flags(PurePosixPath("/models"))
+    configs = (PurePosixPath("/models", name) for name in ("models.config", "canaries.config"))
+    assert found == list(map(deployment.server_flags, configs))
 
 
 @pytest.mark.slow
@@ -30,4 +34,4 @@ def test_a_real_api_server_accepts_every_field(tmp_path):
         created = utils.create_from_yaml(
             plane.api.api_client, str(MANIFEST), field_validation="Strict"
         )
-    assert [each[0].kind for each in created] == ["Deployment", "Service"]
+    assert [each[0].kind for each in created] == ["Deployment", "Service"] * 2

@@ -53,3 +53,19 @@ def test_what_tf_serving_accepts(body, expected):
 def test_where_we_are_stricter(body, code):
     with pytest.raises(ServingError):
         read(body, code)
+
+
+@pytest.mark.parametrize(
+    ("content", "key"),
+    [
+        ({"inputs": {"a": ["x"], "action_mask": [True]}}, "action_mask"),
+        ({"instances": [{"a": "x", "action_mask": True}]}, "action_mask"),
+        ({"inputs": {"a": ["x"]}, "action_mask": [True]}, "action_mask"),
+        ({"inputs": ["x"], "signature": "plan"}, "signature"),
+        ({"inputs": [{"b64": "eA==", "charset": "cp1251"}]}, "charset"),
+    ],
+)
+def test_nothing_in_a_request_is_dropped(content, key):
+    with pytest.raises(ServingError, match=f'"{key}"') as raised:
+        read(json.dumps(content).encode(), "O")
+    assert raised.value.http_status == 400

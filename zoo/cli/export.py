@@ -1,6 +1,5 @@
 """`zoo export`: publishes a model, or promotes or withdraws a canary."""
 
-import functools
 from pathlib import Path
 
 import zoo
@@ -8,7 +7,7 @@ from zoo.cli.common import MODEL_HELP
 from zoo.cli.flags import CommandLine
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.exporting import deployment, labels, layout
+from zoo.exporting import canaries, deployment, layout, model_config
 
 _EXPORT_INPUT = (
     "For uplift, a table of customers to fit the budget to. For pathfinding, a scenario "
@@ -29,7 +28,9 @@ def define_flags(line: CommandLine) -> None:
         "force", bool, False, "Publish even if a changed signature would break existing clients."
     )
     line.define("input", list, [], _EXPORT_INPUT)
-    line.define("canary", bool, False, "Serve the new version beside the stable one, as a canary.")
+    line.define(
+        "canary", bool, False, "Serve the new version as NAME-canary, beside the stable one."
+    )
     line.define(
         "promote", bool, False, "Make the canary the stable version. Use it without --model."
     )
@@ -43,7 +44,7 @@ def define_flags(line: CommandLine) -> None:
 
 def run(line: CommandLine) -> int:
     if (given := line.parse_own())["promote"] or given["roll_back"]:
-        return _relabel(line, given)
+        return _promote_or_roll_back(line, given)
     line.parse_own("model", "export_dir")
     models, base = [zoo.load(name) for name in given["model"]], Path(given["export_dir"])
     options = line.parse_options(models[0].problem)
@@ -51,7 +52,7 @@ def run(line: CommandLine) -> int:
         len(models) == 1 or not (options or given["input"]),
         "Flags that change an export need a single --model. Export the models one by one.",
     )
-    several = len(models) > 1 or (base / deployment.MODELS_FILE).exists()
+    several = len(models) > 1 or (base / model_config.MODELS_FILE).exists()
     folders = [base / model.served_name for model in models] if several else [base]
     require(
         len(set(folders)) == len(folders),
@@ -59,19 +60,15 @@ def run(line: CommandLine) -> int:
     )
     for folder in folders if several else []:
         layout.check_name(folder.name, "Rename its folder.")
+    flags = {name: given[name] for name in ("force", "canary", "input")}
     for model, folder in zip(models, folders, strict=True):
-        publish = functools.partial(
-            zoo.export, model, folder, force=given["force"], input=given["input"], **options
-        )
-        version = labels.release_canary(folder, publish) if given["canary"] else publish()
-        labels.warn_if_not_live(version)
-        print(version)
+        print(zoo.export(model, folder, **flags, **options))
     if several:
         deployment.write_deployment(base)
     return 0
 
 
-def _relabel(line: CommandLine, given: Json) -> int:
+def _promote_or_roll_back(line: CommandLine, given: Json) -> int:
     line.parse_options()
     require(
         not (given["model"] or given["canary"] or (given["promote"] and given["roll_back"])),
@@ -79,5 +76,8 @@ def _relabel(line: CommandLine, given: Json) -> int:
     )
     base = Path(line.parse_own("export_dir")["export_dir"])
     require(layout.versions(base), f"{base} holds no versions. Name one model's export directory.")
-    (labels.promote if given["promote"] else labels.roll_back)(base)
+    if given["promote"]:
+        canaries.promote(base, given["force"])
+    else:
+        canaries.roll_back(base)
     return 0

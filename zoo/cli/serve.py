@@ -11,7 +11,7 @@ from zoo.cli.common import MODEL_HELP
 from zoo.cli.flags import CommandLine
 from zoo.core import registry
 from zoo.errors import require
-from zoo.exporting import deployment, layout
+from zoo.exporting import layout, model_config
 from zoo.models import Model, export, load
 from zoo.serving import binary
 from zoo.serving.listening import Listening
@@ -32,7 +32,10 @@ def define_flags(line: CommandLine) -> None:
     line.define("rest_api_port", int, 8501, "The port of the REST API, or 0 for any free one.")
     line.define("port", int, 8500, "The port of the gRPC API, or 0 for any free one.")
     line.define(
-        "host", str, "127.0.0.1", "The address to listen on, or 0.0.0.0 for every interface."
+        "host",
+        str,
+        "127.0.0.1",
+        "The address to listen on, or 0.0.0.0 for every interface, which TF Serving needs.",
     )
     line.define("built_in", bool, False, "Use zoo's server even if TF Serving is installed.")
     for name, kind, meaning in (
@@ -68,21 +71,17 @@ def serve(
 ) -> None:
     """Returns when the server has been stopped. `extra` holds flags for TF Serving."""
     sources: dict[str, Path | Model] = {}
-    configs = [path for given in models if (path := _config_of(given))]
+    collections = []
     for given in models:
-        for name, source in _resolve(given):
-            layout.check_name(name, "Write --model=NAME=MODEL.")
-            require(
-                name not in sources, f"Two models are named '{name}'. Write --model=NAME=MODEL."
-            )
-            sources[name] = source
-    listening, program = listening.checked(), None if built_in else shutil.which(binary.NAME)
-    require(
-        program or not extra,
-        f"The flags after -- are for {binary.NAME}, but the built-in server would run.",
-    )
-    if program and (ignored := settings.changed_flags()):
-        _log.warning("%s ignores %s. Add --built_in to use them.", binary.NAME, ", ".join(ignored))
+        if collection := _collection(given):
+            collections.append(collection)
+            continue
+        name, source = _resolve(given)
+        layout.check_name(name, "Write --model=NAME=MODEL.")
+        require(name not in sources, f"Two models are named '{name}'. Write --model=NAME=MODEL.")
+        sources[name] = source
+    program = _tf_serving(listening.host, settings, built_in, extra)
+    listening = listening.checked()
     with tempfile.TemporaryDirectory(prefix="zoo-serve-") as scratch:
         # Until a server takes it over, SIGTERM must clean up as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -92,7 +91,7 @@ def serve(
             else export(source, Path(scratch, "exports", name)).parent
             for name, source in sources.items()
         }
-        roster = Roster(bases, configs)
+        roster = Roster(bases, collections)
         if program:
             binary.run(program, roster, listening, extra, Path(scratch))
         else:
@@ -101,39 +100,69 @@ def serve(
             server.run(roster, listening, settings)
 
 
-def _config_of(given: str) -> Path | None:
-    """Returns the configuration that --model names, as a file or as the folder that holds it."""
+def _tf_serving(host: str, settings: Settings, built_in: bool, extra: Sequence[str]) -> str | None:
+    """Returns the path of TF Serving, if it is installed and can honour every flag."""
+    program, own_flags = shutil.which(binary.NAME), settings.changed_flags()
+    if built_in:
+        obstacle = "--built_in is given"
+    elif not program:
+        obstacle = f"{binary.NAME} is not on PATH"
+    elif host != binary.HOST:
+        obstacle = f"{binary.NAME} listens on every interface, which needs --host={binary.HOST}"
+    elif own_flags:
+        obstacle = f"{binary.NAME} has no {', '.join(own_flags)}"
+    else:
+        return program
+    require(
+        not extra,
+        f"The flags after -- are for TF Serving, but the built-in server would run: {obstacle}.",
+    )
+    if program and not built_in:
+        _log.info("Starting the built-in server, since %s.", obstacle)
+    return None
+
+
+def _collection(given: str) -> Path | None:
+    """Returns the configuration file or the folder of exports that --model names, if it is one."""
     path = Path(given).resolve()
-    if given in registry.shipped_models() or layout.versions(path) or (path / "run.json").exists():
+    is_one_model = layout.versions(path) or layout.versions(path / "export")
+    if given in registry.shipped_models() or is_one_model or (path / "run.json").exists():
         return None
-    path = path if path.suffix == ".config" and path.is_file() else path / deployment.MODELS_FILE
-    return path if path.is_file() else None
+    config = (
+        path if path.suffix == ".config" and path.is_file() else path / model_config.MODELS_FILE
+    )
+    if config.is_file():
+        _mention_unlisted(config)
+        return config
+    return path if layout.models(path) else None
 
 
-def _unlisted(config: Path) -> list[tuple[str, Path | Model]]:
-    listed = [x for x in deployment.local_models(config) if layout.versions(Path(x.base_path))]
-    taken, bases = {model.name for model in listed}, {Path(model.base_path) for model in listed}
-    folders = [config.parent / name for name in layout.models(config.parent) if name not in taken]
-    names = [folder.name for folder in folders if folder.resolve() not in bases]
+def _mention_unlisted(config: Path) -> None:
+    listed = {Path(model.base_path) for model in model_config.local_entries(config)}
+    names = [x for x in layout.models(config.parent) if (config.parent / x).resolve() not in listed]
     if names:
-        _log.warning("%s does not list %s. They are served all the same.", config, ", ".join(names))
-    return [(name, config.parent / name) for name in names]
+        _log.info("Leaving out %s, which %s does not list.", ", ".join(names), config)
 
 
-def _resolve(given: str) -> list[tuple[str, Path | Model]]:
-    """Returns, by name, the folders of versions to watch and the models to export first."""
-    if config := _config_of(given):
-        return [] if Path(given).is_file() else _unlisted(config)
+def _resolve(given: str) -> tuple[str, Path | Model]:
+    """Returns a served name, with the folder of versions to watch or the model to export first."""
     name, _, source = given.partition("=")
     if not source or Path(given).exists():
         name, source = "", given
     folder = Path(source).resolve()
-    if source not in registry.shipped_models():
+    if source in registry.shipped_models():
+        require(
+            not (layout.versions(folder) or layout.versions(folder / "export")),
+            f"'{source}' is both a shipped model and an export here. Write ./{source} for the "
+            "export, or start the server in another folder for the shipped model.",
+        )
+    else:
         require(
             not (folder / layout.GRAPH_FILE).exists(),
             f"{source} is one version of an export. Name the folder above it.",
         )
-        several = layout.models(folder)
+        own = (layout.CANARY, layout.WITHDRAWN) if layout.versions(folder) else ()
+        several = [each for each in layout.models(folder) if each not in own]
         require(
             not (several and layout.versions(folder)),
             f"{source} holds both versions and the models {', '.join(several)}. Move the numbered "
@@ -141,8 +170,6 @@ def _resolve(given: str) -> list[tuple[str, Path | Model]]:
         )
         for base in (folder / "export", Path(source).absolute()):
             if layout.versions(base):
-                return [(name or folder.name, base)]
-        if several and not name:
-            return [(each, folder / each) for each in several]
+                return name or folder.name, base
     model = load(source)
-    return [(name or model.served_name, model)]
+    return name or model.served_name, model

@@ -5,49 +5,119 @@ import errno
 import json
 import logging
 import os
-import secrets
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE, TrainedModel
 from zoo.core.problem import Endpoint
-from zoo.errors import first_few, require
-from zoo.exporting import deployment, labels, layout
-from zoo.exporting.layout import versions
+from zoo.errors import require, warn_once
+from zoo.exporting import deployment, layout, migration, model_config
 from zoo.exporting.requests import to_lists
 from zoo.files import atomic, records
 
 _log = logging.getLogger(__name__)
 
 
-def export(model: TrainedModel, base: Path, force: bool = False) -> Path:
+def export(model: TrainedModel, base: Path, force: bool = False, canary: bool = False) -> Path:
     """Verifies and publishes the next version under `base`, and returns the version's folder."""
     require(not base.is_file(), f"{base} is a file. Name a folder to export to.")
     require(
         not (base / layout.GRAPH_FILE).exists(),
         f"{base} is one version of an export. Name the folder above it.",
     )
-    for folder in (base, base.parent):
-        deployment.warn_of_padded_batching(folder)
+    prepare(base)
+    if canary:
+        _check_canary(base)
+    # The very first version has nothing to be compared with, so it is stable at once.
+    is_canary = canary and bool(layout.versions(base))
+    if not is_canary:
+        check_policy(base, layout.next_number(base))
     from zoo.exporting import signatures, verify
 
     _log.info("Exporting %s and verifying it in graph mode.", model.name)
     endpoints = signatures.signatures_of(model)
+    base.mkdir(parents=True, exist_ok=True)
     # The server loads any folder with a numeric name, even a half-written one.
-    scratch = base / f"{atomic.PARTIAL_PREFIX}{secrets.token_hex(4)}"
-    scratch.mkdir(parents=True)
-    try:
+    with atomic.scratch_folder(base) as scratch:
         with atomic.naming_a_full_disk(base):
             _write(model, endpoints, scratch)
         verify.verify(scratch, endpoints)
-        if not force and (live := labels.current(base)):
-            old, new = map(verify.describe_signatures, (live, scratch))
-            _check_compatible(old, new, live)
+        if not force and (live := model_config.current(base)):
+            verify.check_compatible(live, scratch)
             _check_positions(model, live)
-        return _publish(scratch, base)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        version = _publish(scratch, base, is_canary)
+    config = model_config.beside(base)
+    if config.is_file():
+        model_config.add(base)
+    if canary:
+        deployment.write_deployment(config.parent)
+    if is_canary:
+        _announce_canary(base)
+    else:
+        migration.move_stable_label(base, version)
+    return version
+
+
+def prepare(base: Path) -> None:
+    """Refuses a folder from which a new version would not be served, or would be served wrongly."""
+    for folder in (base, base.parent):
+        deployment.check_batching(folder)
+    if (config := model_config.beside(base)).is_file():
+        model_config.check(config)
+        name, listed = layout.name_of(base), model_config.local_entries(config)
+        if not any(Path(model.base_path) == base.resolve() for model in listed):
+            layout.check_name(name, "Rename its folder.")
+            # A path that does not exist here may be this very folder, as the server mounts it.
+            require(
+                not any(x.name == name and Path(x.base_path).exists() for x in listed),
+                f"{config} serves '{name}' from another folder. Correct its base_path, or choose "
+                "another --export_dir.",
+            )
+        migration.upgrade(base)
+
+
+def check_policy(base: Path, number: int) -> None:
+    """Refuses a version that the user's own version policy would keep from loading."""
+    policy = model_config.local_entry(base).model_version_policy
+    require(
+        not policy.HasField("specific") or number in policy.specific.versions,
+        f"{model_config.beside(base)} names the versions of {base} to serve, so version {number} "
+        f"would never be served. Add 'versions: {number}' to its model_version_policy.",
+    )
+
+
+def _check_canary(base: Path) -> None:
+    name, config = layout.name_of(base), model_config.beside(base)
+    layout.check_name(name, "Rename its folder.")
+    require(
+        not (canary := layout.canary(base)),
+        f"{canary} is the canary already. First --promote or --roll_back.",
+    )
+    listed = model_config.local_entries(config) if config.is_file() else []
+    taken = {model.name for model in listed if Path(model.base_path) != base.resolve()}
+    require(
+        name not in taken, f"{config} gives '{name}' a base_path other than {base}. Correct it."
+    )
+    require(
+        layout.canary_name(name) not in {*taken, *layout.models(config.parent)},
+        f"The canary would be served as '{layout.canary_name(name)}', which is the name of another "
+        f"model in {config.parent}. Rename that model.",
+    )
+
+
+def _announce_canary(base: Path) -> None:
+    _log.info(
+        "The canary is served as %s. The stable version is still %s.",
+        layout.canary_name(layout.name_of(base)),
+        model_config.current(base),
+    )
+    compose = model_config.beside(base).with_name(deployment.COMPOSE_FILE)
+    if not deployment.sets(compose, deployment.CANARIES_FILE):
+        warn_once(
+            f"{compose} starts no server for canaries. For a fresh file, remove yours before the "
+            "next --canary."
+        )
 
 
 def _write(model: TrainedModel, endpoints: Mapping[str, Endpoint], folder: Path) -> None:
@@ -76,18 +146,6 @@ def _write(model: TrainedModel, endpoints: Mapping[str, Endpoint], folder: Path)
     (extra / layout.REQUEST_FILE).write_text(json.dumps({"instances": [row]}) + "\n")
 
 
-def _check_compatible(old: Mapping[str, str], new: Mapping[str, str], published: Path) -> None:
-    # A new output or signature harms no client. A new input does, because REST requires them all.
-    served = {key.split("/")[0] for key in old}
-    new_inputs = (key for key in new if key.split("/")[0] in served and "/input/" in key)
-    changed = sorted(key for key in {*old, *new_inputs} if old.get(key) != new.get(key))
-    require(
-        not changed,
-        f"The signature differs from that of {published} in {first_few(changed, 5)}, which would "
-        "break its clients. Use another --export_dir, or --force.",
-    )
-
-
 def _check_positions(model: TrainedModel, published: Path) -> None:
     record = published / layout.EXTRA_FOLDER / RECORD_FILE
     old = records.read_record(record, "arguments")["arguments"] if record.exists() else {}
@@ -100,16 +158,18 @@ def _check_positions(model: TrainedModel, published: Path) -> None:
         )
 
 
-def _publish(scratch: Path, base: Path) -> Path:
+def _publish(scratch: Path, base: Path, is_canary: bool) -> Path:
     for file in scratch.rglob("*"):
         if file.is_file():
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
+    folder = base / layout.CANARY if is_canary else base
+    folder.mkdir(exist_ok=True)
+    # Otherwise --roll_back, given twice, would withdraw this canary and then the stable version.
+    layout.note_promotion(base, None)
     while True:
-        published = versions(base)
-        target = base / str(int(published[-1].name) + 1 if published else 1)
         try:
-            return scratch.rename(target)
+            return scratch.rename(folder / str(layout.next_number(base)))
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Else another export won it.
                 raise

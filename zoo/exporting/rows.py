@@ -6,11 +6,9 @@ from collections.abc import Callable, Mapping
 import tensorflow as tf
 
 from zoo.core.types import Tensor
+from zoo.exporting.deployment import MAX_WORK_SECONDS
 
 Tensors = Mapping[str, Tensor]
-
-MAX_SECONDS = 60
-"""The most estimated work in a request of several rows, in seconds of one core."""
 
 
 def specs(
@@ -89,12 +87,12 @@ def counts(values: Tensor, most: Tensor) -> Tensor:
 
 
 def work_limit(seconds: Tensor) -> dict[str, Tensor]:
-    """Returns the `Endpoint.limits` on the sum of the rows' estimated seconds.
-
-    A single row is bounded by the model's own size limits instead.
-    """
-    complaint = f"the rows together may take over {MAX_SECONDS} s, so send them in several requests"
-    return {complaint: (tf.reduce_sum(seconds) <= MAX_SECONDS) | (tf.size(seconds) == 1)}
+    """Returns the `Endpoint.limits` on the sum of the rows' estimated seconds."""
+    complaint = (
+        f"the rows may take over {MAX_WORK_SECONDS} s, so send them in several requests, "
+        "or ask less of each"
+    )
+    return {complaint: tf.reduce_sum(seconds) <= MAX_WORK_SECONDS}
 
 
 def statuses(checks: Mapping[str, Tensor]) -> Tensor:

@@ -15,7 +15,7 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from zoo.core.problem import Endpoint
 from zoo.core.types import Arrays
-from zoo.errors import UserError, ZooError
+from zoo.errors import UserError, ZooError, first_few, require
 from zoo.exporting.layout import GRAPH_FILE
 from zoo.exporting.servable import Servable
 from zoo.exporting.statuses import ServingError
@@ -54,7 +54,32 @@ def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
             raise ZooError(f"A row's '{output}' of '{name}' depends on the other rows of a batch.")
 
 
-def describe_signatures(folder: Path) -> dict[str, str]:
+def check_loads(folder: Path) -> None:
+    """Raises `UserError` unless a published version loads and warms up, as a server does it."""
+    try:
+        Servable(folder).warm_up()
+    except Exception as error:  # A damaged SavedModel can raise any error.
+        cause = (str(error).strip() or repr(error)).splitlines()[0]
+        raise UserError(
+            f"{folder} does not load ({cause}). Withdraw it with --roll_back."
+        ) from None
+
+
+def check_compatible(published: Path, successor: Path) -> None:
+    """Raises `UserError` if the successor's signatures would break the published one's clients."""
+    old, new = _describe_signatures(published), _describe_signatures(successor)
+    # A new output or signature harms no client. A new input does, because REST requires them all.
+    served = {key.split("/")[0] for key in old}
+    new_inputs = (key for key in new if key.split("/")[0] in served and "/input/" in key)
+    changed = sorted(key for key in {*old, *new_inputs} if old.get(key) != new.get(key))
+    require(
+        not changed,
+        f"The signature differs from that of {published} in {first_few(changed, 5)}, which would "
+        "break its clients. Use another --export_dir, or --force.",
+    )
+
+
+def _describe_signatures(folder: Path) -> dict[str, str]:
     """Returns the type and shape of each `signature/input/name` and `signature/output/name`."""
     return {
         f"{name}/{side}/{key}": f"{tf.as_dtype(t.dtype).name}{tf.TensorShape(t.tensor_shape)}"

@@ -27,14 +27,14 @@ _POLL_SECONDS, _BACKLOG = 1.0, 1024
 def run(roster: Roster, listening: Listening, settings: Settings) -> None:
     """Serves until SIGINT or SIGTERM, and then finishes the requests that it has begun."""
     catalog, monitor = Catalog(settings.workers), Monitor(settings.access_log)
-    catalog.refresh(roster.models())
+    catalog.refresh(roster.models() | roster.canaries())
     for name, base in roster.bases.items():
         require(name in catalog.live_names(), f"{base} holds no version that can be loaded.")
-    require(catalog.live_names(), "None of the models can be loaded.")
+    require(roster.models().keys() & catalog.live_names(), "None of the models can be loaded.")
 
     def refresh() -> None:
         try:
-            catalog.refresh(roster.models())
+            catalog.refresh(roster.models() | roster.canaries())
         except Exception:  # Whatever happens to the files, the live models go on serving.
             _log.exception("The models could not be refreshed.")
 

@@ -11,6 +11,7 @@ from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from zoo.errors import warn_once
 from zoo.exporting import layout
+from zoo.exporting.model_config import STABLE
 from zoo.exporting.servable import Servable
 from zoo.exporting.statuses import ServingError
 
@@ -65,14 +66,21 @@ class Catalog:
                 )
 
     def find(self, spec: model_pb2.ModelSpec) -> Version:
-        """Returns the version that a request names, or else the highest live one."""
+        """Returns the version that a request names, or else the highest live one.
+
+        Unless the configuration defines them, the label `stable` also means the highest, and
+        `canary` means the model's canary.
+        """
         (live, labels), number = self._models.get(spec.name, _Model({}, {})), None
+        label, canary = spec.version_label, self._models.get(layout.canary_name(spec.name))
         if spec.HasField("version"):
             number = spec.version.value
-        elif spec.version_label in labels:
-            number = labels[spec.version_label]
-        elif spec.HasField("version_label"):
-            raise ServingError.invalid(f"Unrecognized servable version label: {spec.version_label}")
+        elif label in labels:
+            number = labels[label]
+        elif label == layout.CANARY and canary:
+            live = canary.live
+        elif spec.HasField("version_label") and label != STABLE:
+            raise ServingError.invalid(f"Unrecognized servable version label: {label}")
         wanted = f"Latest({spec.name})" if number is None else f"Specific({spec.name}, {number})"
         number = max(live, default=0) if number is None else number
         if number not in live:

@@ -13,12 +13,13 @@ from zoo.core.model import RECORD_KEYS, Record
 from zoo.core.types import Arrays, Json
 from zoo.errors import UserError, ZooError, require
 from zoo.exporting import layout
-from zoo.exporting.labels import STABLE
+from zoo.exporting.deployment import TIMEOUT_SECONDS
+from zoo.exporting.model_config import STABLE
 from zoo.exporting.requests import to_lists
 from zoo.files import records, text
 
 # Longer than a server's own limit, so that its message arrives.
-_TIMEOUT_SECONDS = 120
+_TIMEOUT_SECONDS = TIMEOUT_SECONDS + 30
 
 
 class Client:
@@ -46,6 +47,8 @@ class Client:
                 raise
             version = max(ready)
         self._path += f"/versions/{version}"
+        metadata = self._exchange("/metadata", None, "metadata")
+        self._signatures = metadata["signature_def"]["signature_def"]
 
     def record(self) -> Record:
         """Returns the record that the export gives of itself."""
@@ -55,6 +58,12 @@ class Client:
             return Record(**records.parse_record(described, *RECORD_KEYS))
 
     def predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
+        # TF Serving would drop these in silence.
+        known = self._signatures.get(signature, {}).get("inputs", request)
+        require(
+            not (unknown := sorted(request.keys() - known)),
+            f"{self.server}{self._path} has no input {', '.join(unknown)} in '{signature}'.",
+        )
         inputs = {name: to_lists(name, rows) for name, rows in request.items()}
         outputs = self._exchange(
             ":predict", {"signature_name": signature, "inputs": inputs}, "outputs"

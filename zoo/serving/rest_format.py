@@ -3,7 +3,7 @@
 import base64
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,7 @@ def parse_body(body: bytes | bytearray) -> Json:
         raise ServingError.invalid("Not formatted correctly expecting only 'inputs' or 'instances'")
     if "instances" not in content and "inputs" not in content:
         raise ServingError.invalid("Missing 'inputs' or 'instances' key")
+    _refuse_unknown(content, ("signature_name", "instances", "inputs"), "a request")
     return content
 
 
@@ -74,6 +75,7 @@ def read_inputs(content: Json, dtypes: Mapping[str, np.dtype[Any]]) -> Arrays:
     for name in dtypes:
         if name not in columns:
             raise ServingError.invalid(f"Missing named input: {name} in 'inputs' object.")
+    _refuse_unknown(columns, dtypes, "the signature")
     return {name: _to_array(name, columns[name], dtype) for name, dtype in dtypes.items()}
 
 
@@ -91,6 +93,14 @@ def write_outputs(outputs: Arrays, as_rows: bool) -> Json:
 
 def to_rows(columns: Mapping[str, list[Any]]) -> list[Json]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _refuse_unknown(given: Json, known: Collection[str], owner: str) -> None:
+    """TF Serving drops such keys, and so answers another question than the one that was asked."""
+    if unknown := [key for key in given if key not in known]:
+        raise ServingError.invalid(
+            f"Unknown keys {_shown(sorted(unknown))}: {owner} has only {', '.join(sorted(known))}"
+        )
 
 
 def _stack(rows: Any, names: list[str]) -> Json:
@@ -151,6 +161,7 @@ def _to_array(name: str, nested: Any, dtype: np.dtype[Any]) -> np.ndarray:
 def _to_bytes(value: str | Json) -> bytes:
     if isinstance(value, str):
         return value.encode(errors="surrogateescape")
+    _refuse_unknown(value, ["b64"], "an encoded string")
     return base64.b64decode(value["b64"] + "=" * (-len(value["b64"]) % 4), validate=True)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import os
 
 from zoo.errors import require_number, require_whole
+from zoo.exporting.deployment import TIMEOUT_SECONDS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -11,7 +12,7 @@ class Settings:
     max_request_mib: int = 16
     max_reply_mib: int = 64
     max_queue: int = 256
-    request_timeout: float = 30.0
+    request_timeout: float = TIMEOUT_SECONDS
     access_log: str | None = None
 
     def __post_init__(self) -> None:
