@@ -1,14 +1,17 @@
 """Runs that each format version wrote still answer as they did, resume and export.
 
-Never regenerate them. Each was stopped just before its end, with its export removed.
+Never regenerate them. Those in `unfinished_N` were stopped by format N after 3 of a stage's 6
+steps. The others were stopped just before their end, with their exports removed.
 """
 
+import csv
 import json
 import shutil
 
 import pytest
 
 import zoo
+from zoo.training import experiment
 from zoo.training.run_directory import _agrees
 
 from helpers import APP, ROOT
@@ -52,6 +55,9 @@ def answer(model):
     if model.problem.name == "routing":
         file = "inspections.json" if model.network.constrained else "field.tsp"
         return model.solve(DATA / "routing" / file, method="policy")["times"]
+    if model.record.arguments.get("lifelong_width"):
+        run = model.solve(DATA / "pathfinding" / "shift.json", method="policy", max_steps=30)
+        return [number for path in run["paths"] for number in path[-1]]
     if model.problem.name == "pathfinding":
         plan = model.solve(DATA / "pathfinding" / "store.scen", method="policy", max_steps=8)
         return [number for path in plan["paths"] for number in path[-1]]
@@ -98,6 +104,26 @@ def test_a_stored_run_resumes_from_its_directory_alone(name, tmp_path, no_export
     assert answer(zoo.load(run)) == expected
     assert answer(zoo.train(run_dir=run)) == expected
     assert (run / "evaluation.json").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", [f"{x.parent.name}/{x.stem}" for x in sorted(RUNS.glob("unfinished_*/*.json"))]
+)
+def test_an_unfinished_run_takes_the_steps_that_its_release_would_have(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(experiment, "_report_and_export", lambda *_: None)
+    run = shutil.copytree(RUNS / name, tmp_path / "runs" / name)
+    for problem in ("placement", "trading", "uplift"):
+        (tmp_path / problem).symlink_to(DATA / problem)
+    expected = json.loads((RUNS / f"{name}.json").read_text())
+    assert answer(zoo.load(run)) == pytest.approx(expected["answer"], abs=1e-4)
+    # Format 1 did not record where its input is.
+    source = FLAGS[run.name].get("input", ()) if "_1/" in name else ()
+    zoo.train(run_dir=run, input=source)
+    with (run / "metrics.csv").open() as file:
+        last = next(row for row in csv.DictReader(file) if row["step"] == "6")
+    metrics = {key: float(last[key]) for key in expected["step_6"]}
+    assert metrics == pytest.approx(expected["step_6"], rel=1e-3)
 
 
 def test_a_run_whose_table_is_now_read_differently_keeps_its_model(tmp_path):
