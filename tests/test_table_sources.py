@@ -28,21 +28,22 @@ def read(path, **flags):
 @pytest.mark.parametrize(
     ("encoding", "name"), [("cp1251", "Тверь"), ("shift_jis", "ソウル"), ("cp1252", "Côte")]
 )
-def test_another_encoding_is_warned_of_until_it_is_named(tmp_path, caplog, encoding, name):
+def test_another_encoding_is_refused_until_it_is_named(tmp_path, caplog, encoding, name):
     content = f"name,x\n{name},1\n"
     for file in ("a.csv", "a.txt"):
         (tmp_path / file).write_bytes(content.encode(encoding))
     assert read(tmp_path / "a.csv", encoding=encoding).strings("name").to_pylist() == [name]
     assert text.read_text(tmp_path / "a.txt", 99, encoding) == content
     assert not caplog.text
-    read(tmp_path / "a.csv")
-    text.read_text(tmp_path / "a.txt", 99)
-    assert [x.count("is not Unicode") + x.count("--encoding") for x in caplog.messages] == [2, 2]
+    with pytest.raises(zoo.UserError, match="--encoding"):
+        read(tmp_path / "a.csv")
+    with pytest.raises(zoo.UserError, match="--encoding"):
+        text.read_text(tmp_path / "a.txt", 99)
 
 
 def test_a_wrong_encoding_is_refused_and_a_mark_overrides_it(tmp_path):
     (path := tmp_path / "a.csv").write_bytes(b"name,x\n\x82,1\n")
-    with pytest.raises(zoo.UserError, match="not valid shift_jis"):
+    with pytest.raises(zoo.UserError, match="not shift_jis text"):
         read(path, encoding="shift_jis")
     for unknown in ("klingon", "base64"):
         with pytest.raises(zoo.UserError, match=f"--encoding={unknown} is not known"):

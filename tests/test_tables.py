@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import time
 
 import numpy as np
 import openpyxl
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 
 from zoo import UserError
 from zoo.files import tables
+from zoo.files.decoding import Decoder
 from zoo.files.tables.cells import Cells, Locale
 from zoo.files.tables.writer import write_table
 
@@ -52,9 +54,8 @@ SAVED = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.strip(),
-    "windows": GERMAN.encode("cp1252"),
+    "german": GERMAN,
     "unicode text": GERMAN.replace(";", "\t").encode("utf-16"),
-    "one windows byte": CLEAN.encode().replace(b"name,", b"\xe9\nname,"),
     "joined files": CLEAN.replace("\nc,", "\n\ufeffname,amount,day\nc,"),
     "total": CLEAN + "Total,1234.25,\n",
     "german total": GERMAN + "Summe:;1.234,25 €;\n",
@@ -93,11 +94,57 @@ def test_parquet_workbooks_and_frames(read):
     assert read(book.getvalue()) == EXPECTED
 
 
+def test_a_workbook_with_two_tables_needs_its_sheet_named(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as writer:
+        pd.DataFrame({"x": [1, 2]}).to_excel(writer, sheet_name="this year", index=False)
+        pd.DataFrame({"y": [3, 4, 5]}).to_excel(writer, sheet_name="last year", index=False)
+    with pytest.raises(UserError, match=r"this year, last year all hold tables.*--sheet"):
+        tables.open_table(path)
+    assert tables.open_table(path, sheet="this year").columns == ["x"]
+
+
 @pytest.mark.parametrize(
-    "table", [CLEAN + "Total,7,\n", "name,amount,y,day\nShell,1,2,\nEsso,3,5,\nTotal,4,1,\n"]
+    "table",
+    [
+        CLEAN + "Total,7,\n",
+        "name,amount,y,day\nShell,1,2,\nEsso,3,5,\nTotal,4,1,\n",
+        "name,amount,day\na,1,\nb,3,\nTotal,4,\nAverage,2,\n",
+        "name,amount,day\na,1,\nb,3,\nSubtotal,4,\nc,2,\n",
+        "name,amount,day\nTotal,4,\na,1,\nb,3,\n",
+    ],
 )
-def test_a_name_is_no_total(read, table):
-    assert read(table)[0][-1] == "Total"
+def test_a_summary_that_cannot_be_left_out_safely_is_refused(read, table):
+    with pytest.raises(UserError, match="Remove that row, or if it is data, rename it"):
+        read(table)
+
+
+def test_a_name_is_no_summary(read):
+    assert read("name,amount,day\nBP,1,\nEsso,3,\nTotal,9,\nAral,2,\n")[1] == [1, 3, 9, 2]
+    assert read("name,amount,day\nAverage,1,\nGood,3,\nAverage,9,\n")[1] == [1, 3, 9]
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(read):
+    with pytest.raises(UserError, match="takes in the rows below"):
+        read('amount,day,name\n1,,"big\n2,,plain\n3,,screen 5"\n4,,last\n')
+
+
+def test_arrow_calls_no_python_after_a_refusal(tmp_path, monkeypatch):
+    """Its read-ahead thread would abort the process by doing so during the exit."""
+    (path := tmp_path / "note.csv").write_text("x,y\n1,2\n3,4\na note\n" + "5,6\n" * 2_000_000)
+    table, running, decode = tables.open_table(path), [], Decoder.decode
+
+    def slowly(*arguments, **options):
+        running.append(True)
+        time.sleep(0.05)
+        running.append(False)
+        return decode(*arguments, **options)
+
+    monkeypatch.setattr(Decoder, "decode", slowly)
+    with pytest.raises(UserError, match="a note"):
+        list(table.chunks())
+    calls = list(running)
+    time.sleep(0.15)
+    assert (running, running[-1]) == (calls, False)
 
 
 @pytest.mark.parametrize(
@@ -112,9 +159,11 @@ def test_a_late_accent_or_decimal_comma_is_still_read(tmp_path):
     path.write_bytes(
         ("name;amount;day\n" + "a;1;\n" * 300_000 + "é;2,5;\nSum;300002,5;").encode("cp1252")
     )
-    names, numbers, _ = values(tables.open_table(path))
+    with pytest.raises(UserError, match="--encoding"):
+        values(tables.open_table(path))
+    names, numbers, _ = values(table := tables.open_table(path, encoding="cp1252"))
     assert (len(names), names[-1], numbers[-1]) == (300_001, "é", 2.5)
-    assert max(map(len, tables.open_table(path).chunks())) < 300_000
+    assert max(map(len, table.chunks())) < 300_000
 
 
 @pytest.mark.parametrize(
@@ -125,6 +174,9 @@ def test_a_late_accent_or_decimal_comma_is_still_read(tmp_path):
         ("12,34,567.5", 1234567.5),
         ("\u22122,5", -2.5),
         ("12.5%", 0.125),
+        ("(5%)", -0.05),
+        ("5%-", -0.05),
+        ("%5", 0.05),
         ("+1,5E+03", 1500),
         ("EUR 7", 7),
         ("'7", 7),
@@ -202,7 +254,7 @@ def test_what_could_be_read_two_ways_needs_evidence_or_a_flag(read):
     ("content", "named"),
     [
         ("\n\n", "empty"),
-        (b"\x89PNG\0\0", "not a text file"),
+        (b"\x89PNG\0\0", "not utf-8 text"),
         (b"\xd0\xcf\x11\xe0", "Save as xlsx"),
         (b"PAR1 broken", "Parquet file is damaged"),
         (b"PK\x03\x04 broken", "not a whole xlsx"),

@@ -101,7 +101,6 @@ _NAMES = {
     },
     "core.policy": {"Choice": "MaskedCategorical", "Ranking": "PlackettLuce"},
     "core.problem": {"LearnedMethods": "core.task:LearnedMethods"},
-    "files.text": {"marked_encoding": "files.decoding:marked_encoding"},
     "layers.hierarchy": {"Walk": "HierarchicalCategorical"},
     "layers.mlp": {"Perceptron": "MLP"},
     "layers.rotation": {"TurningDense": "RotationDense"},

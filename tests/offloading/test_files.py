@@ -46,7 +46,7 @@ def test_the_example_reads_the_same_from_dot_and_json():
         TEXT.encode("utf-16"),
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
-        TEXT.replace("A photo", "Café").encode("cp1252"),
+        TEXT.replace("A photo", "Café").encode(),
         TEXT.replace("digraph", "STRICT DiGraph").replace("size", "Size"),
         TEXT.replace("result_size", "expect_size").replace("]", "];"),
         TEXT.replace("=3000000,", '="3e+06";'),

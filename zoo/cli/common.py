@@ -4,8 +4,10 @@ import zoo
 from zoo.cli.flags import CommandLine
 from zoo.core import registry
 from zoo.core.inputs import as_list
+from zoo.core.model import CONFIG_FILE, RECORD_FILE, WEIGHTS_FILE
 from zoo.core.problem import Problem
 from zoo.core.types import Json
+from zoo.files import outputs
 
 MODEL_HELP = "A shipped model's name (see `zoo list`), a run directory or an export directory."
 INPUT_HELP = "An input file, or a folder of them."
@@ -39,3 +41,10 @@ def problem_to_train(train_flags: Json) -> Problem:
 
     config = command_config(*(train_flags[name] for name in ("gin_file", "gin_param", "run_dir")))
     return registry.find_problem(config.problem, config.imports)
+
+
+def protect_model(model: "zoo.Model | zoo.ServedModel") -> None:
+    """Refuses to write over a file that the model needs in order to load or to resume."""
+    if isinstance(model, zoo.Model):
+        names = RECORD_FILE, WEIGHTS_FILE, CONFIG_FILE, "run.json"
+        outputs.protect(*filter(None, map(model.companion, names)))

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 import zoo
-from zoo.cli.common import INPUT_HELP, MODEL_HELP, define_budget_flags
+from zoo.cli.common import INPUT_HELP, MODEL_HELP, define_budget_flags, protect_model
 from zoo.cli.flags import CommandLine
-from zoo.cli.solve import _check_output
 from zoo.core.problem import Budget
 from zoo.errors import require
-from zoo.files import atomic
+from zoo.files import atomic, outputs
 
 
 def define_flags(line: CommandLine) -> None:
@@ -37,26 +36,28 @@ def run(line: CommandLine) -> int:
     from zoo.evaluation.report import print_report
 
     given = line.parse_own("model")
-    output, fail_if_worse = given.pop("output"), given.pop("fail_if_worse")
-    models = [zoo.load(name) for name in given["model"]]
+    output, film = (Path(given[name]) if given[name] else None for name in ("output", "film"))
+    models, fail_if_worse = [zoo.load(name) for name in given["model"]], given["fail_if_worse"]
     options = line.parse_options(models[0].problem)
     budget = Budget(given["time_limit"], given["iterations"], given["seed"])
     require(not fail_if_worse or len(models) > 1, "--fail_if_worse needs two --model flags.")
-    if output:
-        _check_output(Path(output), list(map(Path, given["input"])))
-    judge = make_judge(models, given["input"], given["instances"], given["seed"], options)
-    wants_page = bool(output) and Path(output).suffix.lower() == ".html"
-    require(
-        judge.page or not wants_page,
-        f"{models[0].problem.name} has no HTML report. Name a .json file.",
-    )
-    if given["film"]:
-        save_film(models[0], judge, Path(given["film"]))
-    report = compare(models, judge, budget)
-    if judge.page and wants_page:
-        atomic.write_text(Path(output), judge.page(report))
+    with outputs.claiming([("--output", output), ("--film", film)]):
+        for model in models:
+            protect_model(model)
+        judge = make_judge(models, given["input"], given["instances"], given["seed"], options)
+        named = output and outputs.format_named_by(output)
+        require(
+            named in (None, "JSON") or (named == "a page" and judge.page),
+            f"--output={output} names {named}, but the report of {models[0].problem.name} is "
+            f"JSON. Use a name that ends in .json{' or .html' if judge.page else ''}.",
+        )
+        if film:
+            save_film(models[0], judge, film)
+        report = compare(models, judge, budget)
+    if output and judge.page and named == "a page":
+        atomic.write_text(output, judge.page(report))
     elif output:
-        atomic.write_json(Path(output), report)
+        atomic.write_json(output, report)
     print_report(report)
     if not fail_if_worse:
         return 0

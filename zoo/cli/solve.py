@@ -1,16 +1,16 @@
 """`zoo solve`: answers each input, and writes the answers."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import zoo
 from zoo import progress
 from zoo.cli import hints
-from zoo.cli.common import INPUT_HELP, MODEL_HELP, define_budget_flags
+from zoo.cli.common import INPUT_HELP, MODEL_HELP, define_budget_flags, protect_model
 from zoo.cli.flags import CommandLine
 from zoo.core.inputs import list_sources
 from zoo.core.problem import Budget
-from zoo.errors import require
-from zoo.files import atomic, datasets, figures
+from zoo.files import figures, outputs
 
 
 def define_flags(line: CommandLine) -> None:
@@ -47,31 +47,27 @@ def run(line: CommandLine) -> int:
     budget = Budget(given["time_limit"], given["iterations"], given["seed"])
     model.check_method(given["method"])
     files = list_sources(model.problem, given["input"])
-    plots: list[Path | None] = [None] * len(files)
-    if given["output"]:
-        _check_output(Path(given["output"]), files)
-    if given["plot"]:
-        plot = Path(given["plot"])
-        figures.check_path(plot, model.problem.animates)
-        numbered = [plot.with_stem(f"{plot.stem}-{n + 1}") for n in range(len(files))]
-        plots = [plot] if len(files) == 1 else [*numbered]
-
-    # Every file is read before any is answered, so that a bad one leaves no partial output.
-    instances = [model.read(file, options) for file in files]
-    cases = list(zip(files, instances, plots, strict=True))
-    answers = [
-        {"input": str(file), **model.answer(instance, given["method"], budget, path)}
-        for file, instance, path in progress.track(cases, given["method"])
-    ]
-    model.problem.format.write(answers, Path(given["output"]) if given["output"] else None)
+    output = Path(given["output"]) if given["output"] else None
+    plots = _plot_paths(given["plot"], len(files), model.problem.animates)
+    with outputs.claiming([("--output", output), *(("--plot", plot) for plot in plots)]):
+        protect_model(model)
+        # Every file is read before any is answered, so that a bad one leaves no partial output.
+        instances = [model.read(file, options) for file in files]
+        if output:
+            model.problem.format.check_output(output)
+        cases = list(zip(files, instances, plots, strict=True))
+        answers = [
+            {"input": str(file), **model.answer(instance, given["method"], budget, path)}
+            for file, instance, path in progress.track(cases, given["method"])
+        ]
+        model.problem.format.write(answers, output)
     hints.print_summaries(model.problem, instances, answers)
     return 0
 
 
-def _check_output(output: Path, inputs: list[Path]) -> None:
-    atomic.check_writable(output)
-    files = (part for path in inputs if path.exists() for part in datasets.parts_of(path))
-    require(
-        not (output.is_file() and any(map(output.samefile, files))),
-        f"--output={output} is also an input, and would be overwritten. Choose another name.",
-    )
+def _plot_paths(name: str | None, count: int, may_be_gif: bool) -> Sequence[Path | None]:
+    """Returns where each input's answer is drawn. Several plots are numbered."""
+    if not name:
+        return [None] * count
+    figures.check_path(plot := Path(name), may_be_gif)
+    return [plot] if count == 1 else [plot.with_stem(f"{plot.stem}-{n + 1}") for n in range(count)]

@@ -29,7 +29,7 @@ class TableOptions(TextOptions):
         str,
     )
     sheet: str | None = option(
-        None, "The worksheet to read from an Excel file. The default is the fullest one.", str
+        None, "The worksheet to read, if an Excel file holds several tables.", str
     )
 
     def __post_init__(self) -> None:

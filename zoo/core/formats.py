@@ -2,20 +2,19 @@
 
 import abc
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from zoo.core.types import Json
-from zoo.errors import warn_once
-from zoo.files import atomic, datasets, text
+from zoo.errors import require
+from zoo.files import atomic, datasets, outputs, text
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_TABLE_NAME = re.compile(r"\.([ct]sv(\.gz)?|parquet|xlsx)$", re.IGNORECASE)
+_TABLE_ENDINGS = ".csv, .tsv, .csv.gz, .parquet or .xlsx"
 
 
 class Format(abc.ABC):
@@ -23,6 +22,9 @@ class Format(abc.ABC):
 
     suffixes: Sequence[str]
     """The endings of the files to read when `--input` is a folder."""
+
+    def check_output(self, output: Path) -> None:  # noqa: B027 - a format may take any name
+        """Raises `UserError` if the file's name promises a format that `write` would not give."""
 
     @abc.abstractmethod
     def write(self, answers: Iterable[Json], output: Path | None) -> None:
@@ -54,9 +56,16 @@ class JsonLines(Format):
     ):
         self.suffixes, self._is_table, self._to_table = suffixes, is_table, to_table
 
+    def check_output(self, output: Path) -> None:
+        named = outputs.format_named_by(output)
+        require(
+            named in (None, "JSON") or (named == "a table" and self._to_table),
+            f"--output={output} names {named}, but this model's answer is JSON. Use a name that "
+            f"ends in .json{f', or for a table, {_TABLE_ENDINGS}' if self._to_table else ''}.",
+        )
+
     def write(self, answers: Iterable[Json], output: Path | None) -> None:
-        names_table = output and _TABLE_NAME.search(output.name)
-        if names_table and self._to_table:
+        if output and self._to_table and outputs.format_named_by(output) == "a table":
             from zoo.files.tables.writer import write_table
 
             write_table(iter([self._to_table(answers)]), output)
@@ -66,8 +75,6 @@ class JsonLines(Format):
         if output is None:
             sys.stdout.writelines(lines)
             return
-        if names_table:
-            warn_once(f"{output} gets one JSON object a line, since this model writes no table.")
         atomic.write_text(output, "".join(lines))
 
     def to_python(self, answer: Json, given: Any) -> Any:
@@ -89,6 +96,14 @@ class TableFormat(Format):
     @abc.abstractmethod
     def to_frame(self, answer: Json, given: Any) -> Any:
         """Returns the answer as a pandas DataFrame with the index of the `given` one."""
+
+    def check_output(self, output: Path) -> None:
+        named = outputs.format_named_by(output)
+        require(
+            named in (None, "a table"),
+            f"--output={output} names {named}, but this model's answer is a table. Use a name that "
+            f"ends in {_TABLE_ENDINGS}.",
+        )
 
     def write(self, answers: Iterable[Json], output: Path | None) -> None:
         from zoo.files.tables.writer import write_table

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.core.problem import Problem
-from zoo.files import text
+from zoo.files import outputs, text
 
 
 def is_path(source: Any) -> bool:
@@ -17,6 +17,7 @@ def read_instance(problem: Problem, source: Any, options: Any) -> Any:
     """Returns the instance in a file or in a plain Python object."""
     if not is_path(source):
         return problem.parse(source, options)
+    outputs.protect(Path(source))
     with text.naming(source):
         return problem.read(Path(source), options)
 

@@ -1,34 +1,30 @@
-"""Decoding a file's bytes to text.
-
-A file is read as Unicode unless the user names its encoding. The one fallback is Windows-1252,
-which Excel writes in Western locales, alone or mixed with UTF-8. No codec or detection library
-reads that mixture.
-"""
+"""Decoding a file's bytes to text. A file is Unicode unless the user names its encoding."""
 
 import codecs
-from typing import cast
+from pathlib import Path
 
-from zoo.errors import UserError, require, warn_once
+import webencodings
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
+from zoo.errors import UserError
+
+_BINARY_FORMATS = {
+    ".onnx": "an ONNX model",
+    ".tflite": "a TensorFlow Lite model",
+    ".h5": "an HDF5 file, such as a model in Keras's old format",
+    ".pb": "a TensorFlow graph",
+    ".keras": "a Keras model",
+    ".safetensors": "a safetensors file",
+    ".xlsx": "an Excel workbook",
+    ".parquet": "a Parquet table",
+    ".pdf": "a PDF document",
+    ".gz": "a gzip archive",
+    ".zip": "a zip archive",
+    **dict.fromkeys((".pt", ".pth"), "a PyTorch model"),
+    **dict.fromkeys((".npy", ".npz"), "a NumPy array"),
+    **dict.fromkeys((".pkl", ".pickle"), "a Python pickle"),
+    **dict.fromkeys((".arrow", ".feather"), "an Arrow table"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg"), "a picture"),
 }
-_NOT_TEXT = (
-    "this is not a text file. Save it as UTF-8, or if it is UTF-16 without a byte order mark, "
-    "pass --encoding=utf-16-le."
-)
-
-
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    fault = cast(UnicodeDecodeError, error)
-    return fault.object[fault.start : fault.end].decode("cp1252", "replace"), fault.end
-
-
-codecs.register_error("zoo.cp1252", _as_windows_text)
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -40,39 +36,39 @@ def check_encoding(encoding: str | None) -> None:
         ) from None
 
 
-def marked_encoding(start: bytes) -> str | None:
-    """Returns the encoding that a file's byte order mark names, if it has one."""
-    return next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+def refuse_binary_format(name: str) -> None:
+    """Raises `UserError` if the ending of a file that cannot be read says what it is instead."""
+    if kind := _BINARY_FORMATS.get(Path(name).suffix.lower()):
+        raise UserError(
+            f"this is {kind}, which cannot be read here. The model's page lists its formats."
+        )
 
 
 class Decoder:
-    """An incremental decoder for one file.
+    """Decodes one file block by block. A byte order mark overrides `encoding`.
 
     Args:
-        source: The file's name, for the warning about the fallback.
-        start: The file's first bytes. A byte order mark in them overrides `encoding`.
+        name: The file's name, whose ending may explain why it is not text.
         encoding: The value of `--encoding`.
     """
 
-    def __init__(self, source: object, start: bytes, encoding: str | None):
-        self._source, self._name = source, marked_encoding(start) or encoding or "utf-8"
-        self._may_be_windows = encoding is None and self._name == "utf-8"
-        self._decoder = codecs.getincrementaldecoder(self._name)()
+    def __init__(self, name: str, encoding: str | None):
+        self._name, self._encoding = name, encoding or "utf-8"
+        stated = webencodings.Encoding(self._encoding, codecs.lookup(self._encoding))
+        self._decoder = webencodings.IncrementalDecoder(stated, errors="strict")
 
     def decode(self, block: bytes, final: bool = False) -> str:
         try:
-            text = self._decoder.decode(block, final)
+            text: str = self._decoder.decode(block, final)
         except UnicodeError:
-            require(
-                self._may_be_windows,
-                f"the file is not valid {self._name}. Check --encoding, or save it as UTF-8.",
-            )
-            require(b"\0" not in block, _NOT_TEXT)
-            warn_once(
-                f"{self._source} is not Unicode, so it is read as Windows-1252 (Western European). "
-                "Name its encoding, as in --encoding=cp1252 or cp1251, or save it as UTF-8."
-            )
-            self._decoder.errors = "zoo.cp1252"
-            text = self._decoder.decode(block, final)
-        require("\0" not in text, _NOT_TEXT)
+            raise self._refusal() from None
+        if "\0" in text:
+            raise self._refusal()
         return text.replace("\ufeff", "")  # Concatenated files have byte order marks inside.
+
+    def _refusal(self) -> UserError:
+        refuse_binary_format(self._name)
+        return UserError(
+            f"the file is not {self._encoding} text. Name its encoding, as in --encoding=cp1252 "
+            "(Western European), cp1251 (Cyrillic) or utf-16-le, or save it as UTF-8."
+        )

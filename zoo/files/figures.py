@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from zoo.errors import either, require
-from zoo.files import atomic
+from zoo.files import atomic, outputs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +32,7 @@ def check_path(path: Path, may_be_gif: bool = False) -> None:
     require(
         path.suffix.lower() in suffixes, f"{path}: a plot's name must end in {either(suffixes)}."
     )
-    atomic.check_writable(path)
+    outputs.check_writable(path)
 
 
 @contextlib.contextmanager

@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import pydantic
-from pydantic import BeforeValidator, Discriminator, Tag, ValidationError, ValidationInfo
+from pydantic import BeforeValidator, Discriminator, Tag, ValidationError
 
-from zoo.errors import UserError, warn_once
+from zoo.errors import UserError, require
 from zoo.files import plain
 
 HERE = "<here>"
@@ -44,7 +44,7 @@ class Schema(pydantic.BaseModel):
         Args:
             content: Parsed JSON, or the equivalent Python and NumPy objects.
             name: What messages call the whole input, such as "the graph".
-            **context: Values for the validators. Warnings start with `source`, if it is given.
+            **context: Values for the validators.
         """
         try:
             return cls.model_validate(content, context=context)
@@ -60,7 +60,7 @@ class Schema(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="wrap")
     @classmethod
-    def _match_keys(cls, content: Any, build: Callable[[Any], Self], info: ValidationInfo) -> Self:
+    def _match_keys(cls, content: Any, build: Callable[[Any], Self]) -> Self:
         if cls.refused and isinstance(content, Mapping):
             content = cls._without_refused(content)
         keys = list(itertools.chain(*cls._key_names()))
@@ -68,11 +68,10 @@ class Schema(pydantic.BaseModel):
         given = {key: value for key, value in given.items() if value is not None}
         for key, *aliases in cls._key_names():
             for alias in aliases:
-                if key in given and alias in given and repr(given[key]) != repr(given[alias]):
-                    warn_once(
-                        f"{(info.context or {}).get('source', 'The input')}: '{key}' and "
-                        f"'{alias}' mean the same but differ, so '{alias}' is ignored."
-                    )
+                require(
+                    not {key, alias} <= given.keys() or repr(given[key]) == repr(given[alias]),
+                    f"{HERE} has '{key}' and '{alias}', which mean the same but differ. Keep one.",
+                )
         try:
             return build(given)
         except ValidationError as error:

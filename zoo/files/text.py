@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UserError, either, require
-from zoo.files import datasets, plain
-from zoo.files.decoding import Decoder
+from zoo.files import datasets, outputs, plain
+from zoo.files.decoding import Decoder, refuse_binary_format
 
 # Advice for common JSON mistakes, keyed by a pattern for the text at which parsing stopped.
 _JSON_FIXES = {
@@ -43,19 +43,21 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
     Args:
         path: The file to read.
         max_bytes: The largest file size to accept.
-        encoding: The file's encoding. By default it is read as Unicode, with Windows-1252 as the
-            fallback.
+        encoding: The file's encoding, if it is not Unicode.
 
     Raises:
         UserError: The file is unreadable, too large, empty or not text.
     """
+    outputs.protect(path)
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
     except OSError as error:
         raise UserError(f"cannot be read: {error.strerror}.") from None
-    require(len(raw) <= max_bytes, f"the file is over the limit of {max_bytes >> 20} MiB.")
-    text = Decoder(path, raw, encoding).decode(raw, final=True)
+    if len(raw) > max_bytes:
+        refuse_binary_format(path.name)
+        raise UserError(f"the file is over the limit of {max_bytes >> 20} MiB.")
+    text = Decoder(path.name, encoding).decode(raw, final=True)
     require(bool(text.strip()), "the file is empty.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -88,7 +90,7 @@ def parse_json(text: str) -> Any:
         return content
 
     try:
-        return json.loads(text, object_pairs_hook=without_repeats)
+        content = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise UserError(f"{place}: not valid JSON. {_json_fix(error)}") from None
@@ -96,6 +98,20 @@ def parse_json(text: str) -> Any:
         raise
     except (RecursionError, ValueError):
         raise UserError("the JSON is nested too deeply, or holds too long a number.") from None
+    if re.search(r"(?i)\\ud[89a-f]", text):
+        _require_whole_characters(content)
+    return content
+
+
+def _require_whole_characters(content: Any) -> None:
+    """JSON can hold half of a surrogate pair, which no table, plot or UTF-8 file can."""
+    written = json.dumps(content, ensure_ascii=False)
+    if half := re.search("[\ud800-\udfff]", written):
+        start, end = written.rfind('"', 0, half.start()), written.index('"', half.end())
+        raise UserError(
+            f"the text {written[start + 1 : end][-60:]!a} holds half of a character, as when an "
+            "emoji is cut in two. Remove that half."
+        )
 
 
 def _json_fix(error: json.JSONDecodeError) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from zoo.errors import require
-from zoo.files import datasets, text
+from zoo.files import datasets, outputs, text
 from zoo.files.tables import headers, typed
 from zoo.files.tables.cells import Cells, Locale, are_numbers, column_key, guess_decimal, joined
 from zoo.files.tables.delimited import DelimitedFile
@@ -93,8 +93,7 @@ def open_table(
         path: A CSV or TSV file (which may be gzipped), a Parquet file, an xlsx workbook, or a
             folder that holds one table in several parts.
         locale: The decimal mark and the date order, for cells that are ambiguous.
-        sheet: The worksheet to read. The default is the visible one with the most rows, counting up
-            to 200.
+        sheet: The worksheet to read, if several hold tables.
         may_lack_header: If True, a first row of numbers is read as data, unless it just numbers the
             columns (0, 1, 2, ...).
         encoding: The encoding of a text file that is not Unicode.
@@ -107,6 +106,7 @@ def open_table(
             path, lambda x: open_table(x, locale, sheet, may_lack_header, encoding)
         )
     require(path.is_file(), "no such file. A pipe cannot be used, since tables are read twice.")
+    outputs.protect(path)
     with path.open("rb") as file:
         magic = file.read(4)
     require(magic != b"\xd0\xcf\x11\xe0", "old or locked Excel files cannot be read. Save as xlsx.")

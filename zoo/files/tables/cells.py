@@ -311,7 +311,7 @@ def _cast(cells: pa.ChunkedArray) -> Parsed | None:
 
 
 def _read_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
-    percent = pc.ends_with(cells, "%").to_numpy(zero_copy_only=False)
+    percent = pc.match_substring(cells, "%").to_numpy(zero_copy_only=False)
     values = _plain_numbers(cells, decimal).cast(pa.float64())
     return values.to_numpy(zero_copy_only=False) / np.where(percent, 100, 1)
 

@@ -4,18 +4,22 @@ import contextlib
 import functools
 import gzip
 import itertools
+import os
 import re
+import time
+import weakref
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from zoo.errors import UserError, require, warn_once
+from zoo.errors import UserError, require
 from zoo.files.decoding import Decoder
+from zoo.files.tables.cells import are_numbers
 from zoo.files.tables.headers import find_header
 from zoo.files.tables.separators import SAMPLE_ROWS, find_separator, parse_rows, usual_width
 
@@ -23,6 +27,7 @@ from zoo.files.tables.separators import SAMPLE_ROWS, find_separator, parse_rows,
 _BLOCK_BYTES = 1 << 20
 _LONG_ROW = "a quote is never closed, or a row is over the limit of 1 MiB."
 _JSON_START = re.compile(r'\s*(\[\s*)?{\s*"[^"]*"\s*:|\s*\[\s*\[')
+_Callback = Callable[[Any], Any]
 
 
 class DelimitedFile:
@@ -31,8 +36,8 @@ class DelimitedFile:
     def __init__(self, path: Path, encoding: str | None = None):
         self._path = path
         with self._open() as file:
-            start = file.read(_BLOCK_BYTES)
-        self._new_decoder = functools.partial(Decoder, path, start[:4], encoding)
+            start, self._is_gzip = file.read(_BLOCK_BYTES), isinstance(file, gzip.GzipFile)
+        self._new_decoder = functools.partial(Decoder, path.name.removesuffix(".gz"), encoding)
         sample = self._new_decoder().decode(start)
         require(bool(sample.strip()), "the file is empty.")
         require(
@@ -58,7 +63,6 @@ class DelimitedFile:
         return any(count > (limit + SAMPLE_ROWS) * self._lines_per_row for count in lines)
 
     def chunks(self) -> Iterator[pa.Table]:
-        names = [str(index) for index in range(self._width)]
         decoder, faults = self._new_decoder(), []
 
         def to_utf8(block: pa.Buffer) -> bytes:
@@ -71,25 +75,13 @@ class DelimitedFile:
             return "error"
 
         try:
-            with self._open() as file:
-                reader = arrow_csv.open_csv(
-                    pa.TransformInputStream(pa.PythonFile(file, "r"), to_utf8),
-                    arrow_csv.ReadOptions(
-                        column_names=names,
-                        skip_rows=self._lines_above,
-                        block_size=_BLOCK_BYTES,
-                        use_threads=False,
-                    ),
-                    arrow_csv.ParseOptions(
-                        delimiter=self.separator,
-                        newlines_in_values=True,
-                        invalid_row_handler=on_uneven_row,
-                    ),
-                    arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-                )
-                for batch in reader:
-                    self._require_closed_quotes(batch.columns[-1])
-                    yield pa.Table.from_batches([batch]).select(names[: len(self.header)])
+            with _lending() as lend:
+                for batch in self._reader(to_utf8, on_uneven_row, lend):
+                    self._require_closed_quotes(batch)
+                    yield pa.Table.from_batches([batch]).select(range(len(self.header)))
+        except OSError as error:
+            cause = "the gzip file is damaged or cut short" if self._is_gzip else "cannot be read"
+            raise UserError(f"{cause} ({error}).") from None
         except pa.ArrowInvalid as error:
             if faults:
                 row = faults[0]
@@ -103,19 +95,47 @@ class DelimitedFile:
             if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
                 raise UserError(f"cannot be read as a table: {error}") from None
 
-    def _require_closed_quotes(self, cells: pa.Array) -> None:
-        """Checks the last column for an unclosed quote, which swallows rows with no parse error."""
+    def _reader(self, to_utf8: _Callback, on_uneven_row: _Callback, lend: _Callback) -> Any:
+        names = [str(index) for index in range(self._width)]
+        file = pa.OSFile(os.fsencode(self._path))
+        unpacked = pa.CompressedInputStream(file, "gzip") if self._is_gzip else file
+        # What is lent gets no name here, or a traceback would keep it alive.
+        return arrow_csv.open_csv(
+            pa.TransformInputStream(unpacked, lend(to_utf8)),
+            arrow_csv.ReadOptions(
+                column_names=names,
+                skip_rows=self._lines_above,
+                block_size=_BLOCK_BYTES,
+                use_threads=False,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=True,
+                invalid_row_handler=lend(on_uneven_row),
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+    def _require_closed_quotes(self, batch: pa.RecordBatch) -> None:
+        """Checks the last column for a stray quote, which swallows rows with no parse error."""
         mark = f"[{self.separator}]"
         cell = rf"[^{self.separator}\r\n]*"
         row = cell + (mark + cell) * (self._width - 1)
         swallowing = re.compile(rf"[^\r\n]*[\r\n]+({row}[\r\n]+)+({row})?")
-        long = cells.filter(pc.match_substring_regex(cells, r"[\r\n]")).to_pylist()
-        if self._width > 1 and (found := next(filter(swallowing.fullmatch, long), None)):
+        has_lines = pc.match_substring_regex(batch.columns[-1], r"[\r\n]")
+        for own in batch.filter(has_lines).to_pylist() if self._width > 1 else []:
+            *cells, quoted = own.values()
+            if not swallowing.fullmatch(quoted):
+                continue
+            # The lines of an address may look like rows, but have no numbers where rows do.
+            inner = re.split(r"[\r\n]+", quoted)[1].split(self.separator)
+            pairs = zip(cells, inner, strict=False)
+            is_like_row = all(are_numbers([a]) == are_numbers([b]) for a, b in pairs)
             require(
-                self._quotes_pair_up,
-                f"the quote before {found[:60]!r} is never closed. Close it, or remove it.",
+                self._quotes_pair_up and not is_like_row,
+                f"the quote before {quoted[:60]!r} is never closed in its row, and takes in the "
+                "rows below. Close it or remove it. If that is one cell, save the table as xlsx.",
             )
-            warn_once(f"{self._path}: lines in quotes look like rows, and are read as one cell.")
 
     @functools.cached_property
     def _quotes_pair_up(self) -> bool:
@@ -134,6 +154,26 @@ class DelimitedFile:
                 yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UserError(f"the gzip file is damaged or cut short ({error}).") from None
+
+
+@contextlib.contextmanager
+def _lending() -> Iterator[_Callback]:
+    """Yields a wrapper for functions that Arrow will call, and waits until it has let go of them.
+
+    Arrow reads ahead in a thread, which aborts the process if it calls Python during the exit.
+    """
+    lent: list[weakref.ref[_Callback]] = []
+
+    def lend(function: _Callback) -> _Callback:
+        lent.append(weakref.ref(wrapper := functools.partial(function)))
+        return wrapper
+
+    try:
+        yield lend
+    finally:
+        deadline = time.monotonic() + 5
+        while any(wrapper() for wrapper in lent) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
 
 def _header_index(rows: Sequence[list[str]], width: int) -> int:

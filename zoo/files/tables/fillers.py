@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zoo.errors import warn_once
+from zoo.errors import UserError, require, warn_once
 from zoo.files.tables.cells import Cells, Locale, guess_decimal
 
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt\w*|ergebnis):?")
+_TOTAL = r"(?i)^\s*(grand |sub[- ]?)?(totals?|totale|totaal|sum|summe|gesamt\w*|ergebnis):?\s*$"
+_AVERAGE = r"(?i)^\s*(average|avg|mean|median|mittelwert|durchschnitt):?\s*$"
+_REMOVE = "Remove that row, or if it is data, rename it."
 _UNIT = re.compile(
     r"[-\u2013\u2014=]*|[(\[][^\d]{1,20}[)\]]|[%#$€£¥]|°[CF]?|(?i:units?|einheit):?"
     r"|(?i:eur|usd|gbp|chf|(second|minute|hour|day|year|byte)s|deg|degrees)"
@@ -49,22 +51,39 @@ def _without_units(rows: pa.Table, name: str) -> pa.Table:
 
 
 def _without_total(rows: pa.Table, is_whole: bool, name: str) -> pa.Table:
-    """Drops a last row labelled "Total" if most of its numbers are sums, since it may be a name.
+    """Drops a last row that is labelled as a total and adds up, and refuses any other summary.
 
     Unless `rows` is the whole table (`is_whole`), a total need only be at least their sum.
     """
-    label = next((cell for column in rows.columns if (cell := column[-1].as_py().strip())), "")
-    if not _TOTAL.fullmatch(label):
+    labels = next((cells for cells in rows.columns if cells[-1].as_py().strip()), rows.column(0))
+    label, last = labels[-1].as_py().strip(), len(rows) - 1
+    totals = np.flatnonzero(pc.match_substring_regex(labels, _TOTAL))
+    # "Average" is also a common category, but then other rows have it too.
+    if re.match(_AVERAGE, label) and label not in labels[:last].to_pylist() and last > 0:
+        raise UserError(f"the last row, {label!r}, looks like a summary. {_REMOVE}")
+    if not totals.size:
         return rows
     cells = Cells(rows, "", Locale(guess_decimal(rows) or "."))
     values = np.array([cells.numbers(column).values for column in rows.column_names])
-    total, above = np.abs(values[:, -1]), np.abs(np.nansum(values[:, :-1], axis=1))
-    adds_up = (0.999 * above < total) & ((total < 1.001 * above) | (not is_whole))
-    if 2 * adds_up.sum() > np.count_nonzero(total + above > 0):
-        warn_once(f"{name}: the last row is a total, and is left out.")
-        return rows.slice(0, len(rows) - 1)
-    warn_once(f"{name}: the last row, {label!r}, is not the others' sum, and is read as data.")
-    return rows
+    if (first := totals[0]) < last:
+        others = [values[:, :first], np.delete(values, first, axis=1)]
+        if any(each.shape[1] > 1 and _is_sum(values[:, first], each) for each in others):
+            raise UserError(f"the row {labels[first].as_py()!r} is a sum of other rows. {_REMOVE}")
+    if totals[-1] < last:
+        return rows
+    require(
+        _is_sum(values[:, last], values[:, :last], or_more=not is_whole),
+        f"the last row, {label!r}, looks like a total, but is not the others' sum. {_REMOVE}",
+    )
+    warn_once(f"{name}: the last row is a total, and is left out.")
+    return rows.slice(0, last)
+
+
+def _is_sum(row: np.ndarray, others: np.ndarray, or_more: bool = False) -> bool:
+    """Returns True if most of a row's numbers are the sums of `others`, `[columns, rows]`."""
+    total, above = np.abs(row), np.abs(np.nansum(others, axis=1))
+    adds_up = (0.999 * above < total) & ((total < 1.001 * above) | or_more)
+    return bool(2 * adds_up.sum() > np.count_nonzero(total + above > 0))
 
 
 def _without_fillers(rows: pa.Table, header: Sequence[str]) -> pa.Table:

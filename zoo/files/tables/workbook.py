@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import itertools
-import logging
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -12,11 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from zoo.errors import UserError, require, suggest
-from zoo.files.tables.cells import with_decimal_points
+from zoo.errors import UserError, first_few, require, suggest
+from zoo.files.tables.cells import are_numbers, with_decimal_points
 from zoo.files.tables.headers import find_header
-
-_log = logging.getLogger(__name__)
 
 _MAX_UNPACKED_BYTES = 2 << 30
 _SAMPLE_ROWS, _CHUNK_ROWS = 200, 20_000
@@ -46,9 +43,12 @@ class Worksheet:
         require(
             self._sheet in samples, f"there is no sheet '{sheet}'. {suggest(self._sheet, samples)}"
         )
-        if not sheet and sum(map(bool, sizes.values())) > 1:
-            _log.warning("%s: reading the sheet '%s'; --sheet names another.", path, self._sheet)
         sample = samples[self._sheet]
+        rivals = [name for name in shown if _may_be_meant(samples[name], sample)]
+        require(
+            sheet or len(rivals) < 2,
+            f"the sheets {first_few(rivals, 10)} all hold tables. Name one with --sheet.",
+        )
         self._header_index = find_header(sample)
         self.above = sample[: self._header_index]
         self.header = _fit(sample[self._header_index], max(map(len, sample)))
@@ -83,6 +83,16 @@ class Worksheet:
                 f"this is not a whole xlsx workbook ({' '.join(str(error).split())}). "
                 "Save it again as xlsx, or if it is a zip archive, unpack it."
             ) from None
+
+
+def _may_be_meant(rows: list[list[str]], fullest: list[list[str]]) -> bool:
+    """Returns False for a sheet that is empty or holds only notes."""
+    if sum(map(any, rows)) < 2:
+        return False
+    header, *below = rows[find_header(rows) :]
+    named = ([cell for name, cell in zip(header, row, strict=False) if name] for row in below)
+    rows_with_numbers = sum(any(are_numbers([cell]) for cell in row) for row in named)
+    return header == fullest[find_header(fullest)] or rows_with_numbers > 1
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:

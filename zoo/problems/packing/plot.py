@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _PARTS = {"used": "#1f77b4", "stranded": "#d62728", "usable": "0.85"}
 _UNITS = {"GPUs": WHOLE_GPU, "CPUs": 1000, "GiB of memory": 1024}
+_CPU = list(_UNITS).index("CPUs")
 _MOST_NAMES, _MOST_SHAPES = 40, 500
 
 
@@ -31,7 +32,7 @@ def draw_cluster(instance: Instance, answer: Json, figure: "Figure") -> None:
     """Draws a bar per node. A large cluster is sorted by size, and then by what is used."""
     free, _ = solution.replay(instance, solution.assignment_of(instance, answer))
     whole, left, usable = _amounts(instance.capacity), _amounts(free), _usable(instance, free)
-    count, shown = whole.shape[1], np.flatnonzero(whole.any(axis=1))
+    count, shown = whole.shape[1], np.flatnonzero(whole.any(axis=1)).tolist() or [_CPU]
     is_named = count <= _MOST_NAMES
     order = np.arange(count) if is_named else np.lexsort([*left[::-1], *-whole[::-1]])
     edges, rows = (
@@ -42,7 +43,7 @@ def draw_cluster(instance: Instance, answer: Json, figure: "Figure") -> None:
         label, unit = list(_UNITS.items())[resource]
         tops = np.array([0 * whole, whole - left, whole - usable, whole])[:, resource, order] / unit
         for (name, colour), low, high in zip(_PARTS.items(), tops, tops[1:], strict=False):
-            share = f"{name} {(high - low).sum() / tops[-1].sum():.1%}"
+            share = f"{name} {(high - low).sum() / (tops[-1].sum() or 1):.1%}"
             axes.stairs(
                 high, edges, baseline=low, fill=True, color=colour, label=share, linewidth=0
             )

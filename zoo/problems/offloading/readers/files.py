@@ -45,7 +45,7 @@ def parse_graph(content: Any, source: object = "The graph") -> TaskGraph | Dataf
     """Reads the JSON form, as plain Python objects."""
     if isinstance(content, TaskGraph | DataflowGraph):
         content = _as_json(content)
-    given = schema.Graph.read(content, "the graph", source=source)
+    given = schema.Graph.read(content, "the graph")
     tasks = [_task(task, index, source) for index, task in enumerate(given.tasks)]
     edges = [
         Edge(str(edge[0]), str(edge[1]))
