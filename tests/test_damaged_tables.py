@@ -73,7 +73,7 @@ def prices(path):
 
 
 def observations(path):
-    values = read(control, path)
+    values = np.array(list(read(control, path).values.values()))
     assert values.size
     assert np.isfinite(values).all()
     return values

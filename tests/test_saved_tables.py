@@ -9,6 +9,7 @@ import pytest
 
 from zoo import UserError
 from zoo.problems import control, trading
+from zoo.problems.control.spaces import Spaces
 from zoo.problems.trading.readers import with_columns
 
 VALUES = [[0.5, -1.25], [2.0, 3.5]]
@@ -22,9 +23,12 @@ def savetxt(**options):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(module, text):
+    def read(module, text, **flags):
         (path := tmp_path / "table.csv").write_text(text, "utf-8")
-        return module.PROBLEM.read(path, module.PROBLEM.options())
+        instance = module.PROBLEM.read(path, module.PROBLEM.options(**flags))
+        if module is trading:
+            return instance
+        return instance.for_spaces(Spaces([len(instance.values)], None, [0, 2]))[0]
 
     return read
 
@@ -45,14 +49,15 @@ OBSERVATIONS = {
 
 @pytest.mark.parametrize("name", OBSERVATIONS)
 def test_observations(read, caplog, name):
-    assert read(control, OBSERVATIONS[name]).tolist() == VALUES
+    assert read(control, OBSERVATIONS[name], env="MountainCar-v0").tolist() == VALUES
     assert not caplog.text
 
 
-def test_no_first_observation_is_lost_unnoticed(read, caplog):
+def test_no_first_observation_is_lost_unnoticed(read):
     assert read(control, ",x\n0,0.5\n1,2\n").tolist() == [[0.5], [2]]
-    assert read(control, "0,1\n4,5\n").tolist() == [[4, 5]]
-    assert "the first row, 0, 1, is taken for the header" in caplog.text
+    with pytest.raises(UserError, match="--columns=0,1"):
+        read(control, "0,1\n4,5\n")
+    assert read(control, "0,1\n4,5\n", columns="0,1").tolist() == [[4, 5]]
     with pytest.raises(UserError, match="Add a header row"):
         read(control, ",0.5,-1.25\n,2,3.5\n")
     with pytest.raises(UserError, match=r"data row 1, .* 'nan' is not a number"):
@@ -86,7 +91,7 @@ def test_unix_times_in_any_unit(read, scales):
     assert read(trading, "date,close\n" + "".join(rows)).days.tolist() == [20_179, 20_180, 20_181]
 
 
-def test_several_assets_and_a_missing_header_are_named(read, caplog):
+def test_several_assets_and_a_missing_header_are_named(read):
     rows = [f"2025-02-0{day},{name},{day}\n" for name in ("AAA", "BBB") for day in (3, 4, 5, 6)]
     with pytest.raises(UserError, match=r"'firm' holds 2 assets \(AAA, BBB\)"):
         read(trading, "date,firm,close\n" + "".join(rows))
@@ -94,8 +99,8 @@ def test_several_assets_and_a_missing_header_are_named(read, caplog):
         read(trading, "date,volume,close\n2025-02-03,70,1\n2025-02-03,80,1\n")
     with pytest.raises(UserError, match="the table has no header"):
         read(trading, "".join(rows[:4]))
-    read(trading, "date,Ticker,close\n" + "".join(rows[:2] + rows[6:]))
-    assert "'Ticker' holds 2 assets (AAA, BBB), which are read as one" in caplog.text
+    with pytest.raises(UserError, match=r"'Ticker' holds 2 assets \(AAA, BBB\)"):
+        read(trading, "date,Ticker,close\n" + "".join(rows[:2] + rows[6:]))
 
 
 @pytest.mark.parametrize(
@@ -113,6 +118,7 @@ def test_observations_are_put_in_order_by_their_names(read, caplog, header):
     assert not caplog.text
 
 
-def test_unknown_names_of_observations_are_warned_of(read, caplog):
-    assert read(control, "d,c,b,a\n1,2,3,4\n").tolist() == [[1, 2, 3, 4]]
-    assert "in the table's order: d, c, b, a" in caplog.text
+def test_unknown_names_of_observations_must_be_listed_in_order(read):
+    with pytest.raises(UserError, match=r"d, c, b, a\. List them .* --columns"):
+        read(control, "d,c,b,a\n1,2,3,4\n")
+    assert read(control, "id,d,c,B,a\nx,1,2,3,4\n", columns="a,b,c,d").tolist() == [[4, 3, 2, 1]]

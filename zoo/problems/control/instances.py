@@ -26,6 +26,9 @@ class Options(TableOptions):
         "or else 1000.",
         int,
     )
+    columns: str | None = option(
+        None, "The table's columns that make an observation, in its order, as A,B,C.", str
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -35,14 +35,14 @@ class Control(Problem):
     metric, higher_is_better = "return", True
     positional = ("spaces",)
 
-    def read(self, path: Path, options: Options) -> np.ndarray | named.Columns:
-        return files.read_observations(options.open_table(path, may_lack_header=True), options.env)
+    def read(self, path: Path, options: Options) -> named.Columns:
+        return files.read_observations(options.open_table(path, may_lack_header=True), options)
 
     def parse(self, content: Any, options: Options) -> np.ndarray | named.Columns:
         if (nested := named.parse_nested(content)) is not None:
             return nested
         if hasattr(content, "items") or hasattr(content, "schema"):
-            return files.read_observations(options.table_from(content), options.env)
+            return files.read_observations(options.table_from(content), options)
         return files.parse_observations(content)
 
     def bind(self, instance: np.ndarray | named.Columns, model: ModelInfo) -> np.ndarray | Arrays:

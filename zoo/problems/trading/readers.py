@@ -40,7 +40,7 @@ def read_prices(table: tables.Table, options: Options) -> Prices:
     rows = rows[~np.isnan(closes[rows])]
     require(len(rows) > LAG, f"the table needs at least {LAG + 1} closes.")
     prices = Prices(days[rows], closes[rows], options.cost, cells, rows)
-    _warn_of_oddities(prices, options)
+    _check_oddities(prices, options)
     return prices
 
 
@@ -83,12 +83,15 @@ def _describe_assets(column: str, assets: Sequence[str]) -> str:
     return f"the column '{column}' holds {len(assets):,} assets ({first_few(assets, 4)[:100]})"
 
 
-def _warn_of_oddities(prices: Prices, options: Options) -> None:
+def _check_oddities(prices: Prices, options: Options) -> None:
     table = prices.table
     for name in table.rows.column_names:
         assets = table.categories(name).texts if column_key(name) in _ASSET_COLUMNS else []
         if len(assets := list(filter(None, assets))) > 1:
-            warn_once(f"{table.source}: {_describe_assets(name, assets)}, which are read as one.")
+            raise UserError(
+                f"{_describe_assets(name, assets)}, and the model trades one. Keep the rows of one "
+                "asset, or if it was only renamed, remove that column."
+            )
     adjusted = [name for name in table.rows.column_names if column_key(name).startswith("adj")]
     if adjusted and column_key(options.close) == "close":
         warn_once(f'{table.source}: to count dividends and splits, pass --close="{adjusted[0]}".')

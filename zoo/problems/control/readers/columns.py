@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from zoo.errors import first_few, warn_once
+from zoo.errors import UserError, first_few
 from zoo.files.tables.headers import is_nameless
 
 _PLACE, _SPEED = "(position|pos|place|x)", "(velocity|vel|speed|v|xdot)"
@@ -23,29 +23,24 @@ _ENTRIES = {
 }
 
 
-def in_observation_order(names: Sequence[str], env: str, source: str) -> Sequence[str]:
-    """Orders columns by their numbers or the environment's entry names, and warns if it cannot."""
+def in_observation_order(names: Sequence[str], env: str) -> Sequence[str]:
+    """Orders columns by their numbers or the environment's entry names, and refuses any others."""
     if len(names) == 1 or all(map(is_nameless, names)):
         return names
     keys, entries = list(map(_key_of, names)), _entries(env)
     if entries and len(entries) != len(names):
         return names  # The model will refuse these, with a better message.
-    order = _by_number(keys) or _by_entry(keys, entries)
-    if order is None:
-        warn_once(
-            f"{source}: the model does not know these column names, so it takes the observation's "
-            f"entries in the table's order: {first_few(names, 12)}. If that is right, number the "
-            "columns (obs_0, obs_1 and so on) to silence this warning."
-        )
-    return [names[index] for index in order or range(len(names))]
+    if order := _by_number(keys) or _by_entry(keys, entries):
+        return [names[index] for index in order]
+    raise UserError(
+        f"the model cannot tell which entry of an observation each column holds: "
+        f"{first_few(names, 12)}. List them in the observation's order, as in --columns=A,B,C, or "
+        "rename them obs_0, obs_1 and so on."
+    )
 
 
 def _key_of(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
-
-
-def has_known_entries(env: str) -> bool:
-    return bool(_entries(env))
 
 
 def _entries(env: str) -> Sequence[str]:

@@ -1,38 +1,40 @@
 """Reading observations from a table or an array."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from zoo.core.types import Arrays
-from zoo.errors import UserError, require, warn_once
+from zoo.errors import UserError, require
 from zoo.files import tables
 from zoo.files.tables import headers
-from zoo.files.tables.cells import Cells
-from zoo.problems.control.instances import MAX_ROWS
-from zoo.problems.control.readers.columns import has_known_entries
+from zoo.files.tables.cells import Cells, column_key
+from zoo.problems.control.instances import MAX_ROWS, Options
 from zoo.problems.control.readers.named import Columns
 from zoo.problems.control.spaces import MASK, Spaces
 
 
-def read_observations(table: tables.Table, env: str) -> np.ndarray | Columns:
+def read_observations(table: tables.Table, options: Options) -> Columns:
     """Reads one observation per row, with one entry per column."""
     cells = tables.read_whole([table], max_rows=MAX_ROWS)
     require(len(cells) > 0, "the table has no rows.")
-    names = _value_columns(cells)
+    listed = [cells.find(name, "columns") for name in _split(options.columns)]
+    masks = [name for name in table.columns if column_key(name).startswith(MASK)]
+    names = [*listed, *masks] if listed else _value_columns(cells)
     values = {name: cells.complete(name, cells.numbers(name).values, "a number") for name in names}
-    if table.header_in_doubt:
+    # A row that counts the columns is a header, unless the rows below are whole numbers too.
+    if table.header_in_doubt and not listed:
         require(
-            all(map(str.isdigit, names)),
-            "the first row could hold names or values. Add a header row.",
+            all(map(str.isdigit, names)) and any((x % 1).any() for x in values.values()),
+            "the first row could hold names or values. Add a header row such as obs_0,obs_1, or "
+            f"if it is one, pass --columns={','.join(names[:8])}.",
         )
-        if not any((column % 1).any() for column in values.values()):
-            warn_once(
-                f"{table.name}: the first row, {', '.join(names[:8])}, is taken for the header. "
-                "If it is an observation, add a header row."
-            )
-    columns = Columns(values, table.name, env)
-    return columns.in_order() if has_known_entries(env) else columns
+    return Columns(values, options.env, listed)
+
+
+def _split(columns: str | Sequence[str] | None) -> Sequence[str]:
+    return columns.split(",") if isinstance(columns, str) else columns or []
 
 
 def _value_columns(cells: Cells) -> list[str]:
@@ -64,16 +66,15 @@ def shaped(observations: np.ndarray | Columns, spaces: Spaces) -> np.ndarray | A
     require(
         size == sum(sizes),
         f"each row has {size} values, and the model's observations have {sum(sizes)}. "
-        "Give one observation a row, and no other column.",
+        "Give one observation a row, and no other column, or choose with --columns.",
     )
     pieces = np.split(observations.astype(np.float32).reshape(-1, size), np.cumsum(sizes)[:-1], 1)
     request = {part.name: x.reshape(-1, *part.shape) for part, x in zip(parts, pieces, strict=True)}
     if spaces.is_masked and MASK not in request:
         if mask is None:
-            warn_once(
-                f"No {MASK} is given, so every action counts as legal. In a table, add the columns "
-                f"{MASK}_0 to {MASK}_{spaces.mask_size - 1}."
+            raise UserError(
+                f"this model needs each row's {MASK}, to tell which actions are legal. Add the "
+                f"columns {MASK}_0 to {MASK}_{spaces.mask_size - 1}, with 1 for a legal action."
             )
-            mask = np.ones((len(observations), spaces.mask_size))
         request[MASK] = mask.astype(np.float32)
     return request if spaces.parts or spaces.is_masked else request[parts[0].name]

@@ -19,29 +19,49 @@ class Columns:
     """Named columns, which only the model's spaces can put in order."""
 
     values: Mapping[str, np.ndarray]
-    source: str
     env: str = ""
-
-    def in_order(self) -> np.ndarray:
-        names = in_observation_order(list(self.values), self.env, self.source)
-        return np.column_stack([self.values[name] for name in names])
+    order: Sequence[str] = ()
+    """The columns of an observation, if the user has listed them."""
 
     def for_spaces(self, spaces: Spaces) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns the observations, and the mask if it is given beside them."""
-        has_own_mask = len(spaces.inputs) > len(spaces.observed)
-        observed = {name for part in spaces.observed for name in _column_names(part)}
+        observed = [name for part in spaces.observed for name in _column_names(part)]
+        values = _with_mask_under_both_names(self.values, observed, spaces)
+        known = set(map(column_key, observed))
         mask = {
             name: column
-            for name, column in self.values.items()
-            if has_own_mask and name not in observed and column_key(name).startswith(MASK)
+            for name, column in values.items()
+            if column_key(name).startswith(MASK) and column_key(name) not in known
         }
-        rest = {name: x for name, x in self.values.items() if name not in mask}
+        rest = {name: x for name, x in values.items() if name not in mask}
         require(bool(rest), f"there is an {MASK}, but no observation.")
+        require(
+            spaces.is_masked or not mask,
+            f"this model was trained without an {MASK}, and cannot keep to one. Remove the columns "
+            f"{first_few(list(mask), 4)}, or train on an environment that gives a mask.",
+        )
         if spaces.parts and not all(map(is_nameless, rest)):
             observations = _by_name(rest, spaces.observed)
         else:
-            observations = dataclasses.replace(self, values=rest).in_order()
+            order = self.order or in_observation_order(list(rest), self.env)
+            observations = np.column_stack([values[name] for name in order])
         return observations, _by_name(mask, spaces.inputs[-1:]) if mask else None
+
+
+def _with_mask_under_both_names(
+    values: Mapping[str, np.ndarray], observed: Sequence[str], spaces: Spaces
+) -> Mapping[str, np.ndarray]:
+    """A mask that is observed as a tuple is also an input of its own. Either may be given."""
+    copies = [name for name in observed if name.startswith(MASK)]
+    if spaces.inputs == spaces.observed or len(copies) != spaces.mask_size:
+        return values
+    spelling, completed = {column_key(name): name for name in values}, dict(values)
+    for pair in zip(copies, _column_names(spaces.inputs[-1]), strict=True):
+        names = [spelling.get(name, name) for name in pair]
+        if given := [values[name] for name in names if name in values]:
+            require((given[0] == given[-1]).all(), f"{names[0]} and {names[1]} disagree.")
+            completed |= dict.fromkeys(names, given[0])
+    return completed
 
 
 def parse_nested(content: Any) -> Columns | None:
@@ -69,7 +89,7 @@ def parse_nested(content: Any) -> Columns | None:
         len(lengths) <= 1 and max(lengths, default=0) <= MAX_ROWS,
         f"Give every input the same number of rows, and at most {MAX_ROWS:,}.",
     )
-    return Columns(columns, "the observations") if columns else None
+    return Columns(columns) if columns else None
 
 
 def _stacked_leaves(content: Any) -> dict[str, np.ndarray]:
