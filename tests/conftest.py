@@ -51,10 +51,10 @@ def no_export(monkeypatch):
     """
     from zoo.training import experiment
 
-    def compare(models, judge, budget, whole=experiment.compare):
+    def compare(models, judge, budget, start, whole=experiment.compare):
         if models[0].problem.name != "uplift":  # Its page shows them all.
             judge.skipped += ("export", "untrained policy", "untrained export")
-        return whole(models, judge, budget)
+        return whole(models, judge, budget, start)
 
     monkeypatch.setattr(experiment, "compare", compare)
     stand_in = types.SimpleNamespace(

@@ -113,10 +113,9 @@ def test_train_ends_with_the_commands_to_try_next(
     assert "--model" not in printed.out
 
 
-def test_a_run_that_a_shipped_name_hides_is_warned_of(knapsack_run, tmp_path, monkeypatch, caplog):
+def test_a_run_that_a_shipped_name_hides_is_refused(knapsack_run, tmp_path, monkeypatch):
     shutil.copytree(knapsack_run, tmp_path / "packing")
     monkeypatch.chdir(tmp_path)
     assert zoo.load("./packing").record.problem == "knapsack"
-    assert not caplog.text
-    assert zoo.load("packing").record.problem == "packing"
-    assert "write ./packing" in caplog.text
+    with pytest.raises(zoo.UserError, match=r"Write \./packing"):
+        zoo.load("packing")

@@ -103,3 +103,11 @@ def test_fail_if_worse(knapsack_run, barely_trained, tmp_path, capsys, refuses):
         assert words in capsys.readouterr().out.splitlines()[-1]
     assert "two --model" in refuses("evaluate", good, "--fail_if_worse")
     assert "apart" in refuses("evaluate", good, "--model=offloading")
+
+
+def test_a_problem_without_solvers_is_compared_with_the_untrained_policy(knapsack_run, monkeypatch):
+    model = zoo.load(knapsack_run)
+    monkeypatch.setattr(model.problem, "solvers", lambda model: {})
+    report = zoo.evaluate(model, instances=20, iterations=1)
+    print_report(report)
+    assert "One pass of the policy is better than the untrained policy." in notes(report)

@@ -1,5 +1,6 @@
 """A run resumes with the settings that it started with, whatever has changed since."""
 
+import dataclasses
 import json
 import shutil
 
@@ -10,6 +11,7 @@ import zoo
 from zoo.cli.main import main
 from zoo.core import registry
 from zoo.training import config
+from zoo.training.identity import Identity
 from zoo.training.stages import BuiltStage
 
 from helpers import KNAPSACK_GIN, ROOT, flat_weights
@@ -120,3 +122,9 @@ def test_a_run_of_format_1_is_told_from_another_recipe(packaged, tmp_path, caplo
             check(other)
     assert stored.config().bindings["zoo.MinibatchUpdate.shuffle"].value == "False"
     assert json.loads((stored.path / "run.json").read_text())["format_version"] == 1
+
+
+def test_a_run_may_be_told_how_to_read_what_its_release_guessed_at():
+    old = Identity({}, [], {}, None, None, 0)
+    assert not dataclasses.replace(old, options={"encoding": "cp1252"}).other_changes(old)
+    assert dataclasses.replace(old, options={"decimal": ","}).other_changes(old)

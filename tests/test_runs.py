@@ -10,6 +10,7 @@ import pytest
 
 import zoo
 from zoo.cli.main import main
+from zoo.evaluation.report import notes
 from zoo.training.config import packaged_names, read_config
 
 from helpers import (
@@ -126,12 +127,16 @@ def test_a_mistake_in_a_gin_file_gives_its_line(tmp_path, refuses):
 
 
 @pytest.mark.slow
-def test_fine_tuning_starts_from_the_model_and_stores_its_flags(knapsack_run, tmp_path, caplog):
-    overrides = ["Stage.steps=1", "Stage.learning_rate=0", "Packer.width=3"]
-    tuned = zoo.train(
-        KNAPSACK_GIN, gin_param=overrides, init=knapsack_run, run_dir=tmp_path, capacity=0.5
-    )
-    assert "Packer.width=3 has no effect" in caplog.text
+def test_fine_tuning_starts_from_the_model_and_stores_its_flags(knapsack_run, tmp_path):
+    overrides = ["Stage.steps=1", "Stage.learning_rate=0"]
+    flags = {"init": knapsack_run, "run_dir": tmp_path, "capacity": 0.5}
+    with pytest.raises(zoo.UserError, match=r"Packer\.width=3 has no effect"):
+        zoo.train(KNAPSACK_GIN, gin_param=[*overrides, "Packer.width=3"], **flags)
+    tuned = zoo.train(KNAPSACK_GIN, gin_param=overrides, **flags)
+    report = json.loads((tmp_path / "evaluation.json").read_text())
+    scores = {row["method"]: row["score"] for row in report["rows"]}
+    assert scores["starting policy"] == scores["policy"] != scores["untrained policy"]
+    assert any(line.startswith("Nothing was gained") for line in notes(report))
     start = zoo.load(knapsack_run)
     np.testing.assert_array_equal(flat_weights(tuned.network), flat_weights(start.network))
     heavy = {"weight": [0.6] * 3, "value": [1] * 3}
@@ -157,15 +162,22 @@ def test_packaged_configs_are_found_by_name_and_by_path(name, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("spellings", [("zoo.Stage", "Stage"), ("Stage", "zoo.Stage")])
-def test_an_override_wins_however_the_class_is_spelt(tmp_path, caplog, spellings):
+def test_an_override_wins_however_the_class_is_spelt(tmp_path, spellings):
     from zoo.training import bindings, config, stages
 
     in_file, in_flag = spellings
     (tmp_path / "a.gin").write_text(f"{in_flag}.steps = 1\n{in_file}.steps = 2\n")
     with bindings.bound(given := config.read_config([tmp_path / "a.gin"], [f"{in_flag}.steps=3"])):
         assert gin.get_configurable(stages.Stage)(source=None, objective=None).steps == 3
-        bindings.operative_config(given)
-    assert "no effect" not in caplog.text
+        bindings.require_overrides_used(given)
+
+
+def test_an_override_that_every_scope_hides_is_refused(tmp_path, refuses):
+    (recipe := tmp_path / "scoped.gin").write_text(
+        f"include '{KNAPSACK_GIN}'\nRun.stages = [@only/Stage()]\nonly/Stage.steps = 9\n"
+    )
+    flags = f"--gin_file={recipe}", "--gin_param=Stage.steps=1", f"--run_dir={tmp_path / 'run'}"
+    assert "Set only/Stage.steps instead" in refuses("train", *flags)
 
 
 def test_gins_private_registry_still_lists_what_can_be_suggested():

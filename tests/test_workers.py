@@ -90,3 +90,10 @@ def test_what_cannot_be_shared_is_refused_before_it_starts(train, tmp_path, bind
 def test_a_faulty_tf_config(refuses, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}, "task": {"index": 3}}')
     assert "TF_CONFIG must read" in refuses("train", f"--gin_file={KNAPSACK_GIN}")
+
+
+def test_workers_do_not_start_if_their_ports_would_be_open(monkeypatch, tmp_path, refuses):
+    monkeypatch.delattr("socket.SO_BINDTODEVICE")
+    flags = f"--gin_file={KNAPSACK_GIN}", "--workers=2", f"--run_dir={tmp_path / 'run'}"
+    assert "cannot close the workers' ports" in refuses("train", *flags)
+    assert not (tmp_path / "run").exists()

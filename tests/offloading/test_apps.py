@@ -180,3 +180,8 @@ def test_a_faulty_row_gets_a_status_and_spoils_no_other(predict, changes, named)
     reply = predict(request)
     assert named in reply["status"][0].decode()
     assert reply["status"][1] == b"ok"
+
+
+def test_a_round_trip_delay_makes_the_generated_graphs_apps(shipped):
+    generated = shipped.problem.generate(3, 0, shipped.options({"rtt_ms": 20}))
+    assert [instance.rules for instance in generated] == ["dataflow"] * 3

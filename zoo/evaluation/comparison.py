@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,12 +16,16 @@ from zoo.core.problem import Budget, Method, prepared
 from zoo.core.types import Json, PathLike
 from zoo.errors import require, require_whole
 from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict
-from zoo.files import atomic
+from zoo.files import outputs
 from zoo.models import Model, load_stored
+
+if TYPE_CHECKING:
+    import keras
 
 _log = logging.getLogger(__name__)
 
 _UNTRAINED = {"policy": "untrained policy", "export": "untrained export"}
+_STARTING = "starting policy"
 # Scores this close, relatively, differ by rounding alone and must not count as a win.
 _ROUNDING = 1e-12
 
@@ -83,7 +87,7 @@ def evaluate(
 
 def save_film(model: Model, judge: Judge, path: Path) -> None:
     require(path.suffix.lower() == ".gif", f"{path}: a film's name must end in .gif.")
-    atomic.check_writable(path)
+    outputs.check_writable(path)
     judge.film(model.method("policy", judge.instances[0]), path)
 
 
@@ -107,8 +111,13 @@ def make_judge(
     return problem.judge(models, problem.generate(count, seed, settings), GENERATED, settings)
 
 
-def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
-    """Runs every method of every model and the first model's solvers, and returns the report."""
+def compare(
+    models: Sequence[Model], judge: Judge, budget: Budget, start: "keras.Model | None" = None
+) -> Json:
+    """Runs every method of every model and the first model's solvers, and returns the report.
+
+    `start` is the network that the first model was fine-tuned from, which then gets a row.
+    """
     first, problem = models[0], models[0].problem
     higher = problem.higher_is_better if judge.higher_is_better is None else judge.higher_is_better
     scale = _Scale(judge, -1 if higher else 1)
@@ -126,13 +135,19 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
     task = problem.load_task()
     untrained = task.methods(task.untrained(first, budget.seed))
     solvers = problem.solvers(first)
-    others = {label: untrained[name] for name, label in _UNTRAINED.items()} | dict(solvers)
+    others = {_STARTING: task.methods(start)["policy"]} if start is not None else {}
+    others |= {label: untrained[name] for name, label in _UNTRAINED.items()} | dict(solvers)
     for name, make_method in others.items():
         if name not in judge.skipped:
             results[None, name] = scale.measure(name, make_method(), budget)
 
-    rules = [name for name in solvers if name not in (*problem.searches, *judge.skipped)]
-    best_rule = judge.reference or min(rules, key=lambda rule: results[None, rule].pooled.mean())
+    measured = [name for name in solvers if name not in judge.skipped]
+    rules = [name for name in measured if name not in problem.searches] or measured
+    if not (rules or (None, _UNTRAINED["policy"]) in results):
+        results[None, _UNTRAINED["policy"]] = scale.measure("policy", untrained["policy"](), budget)
+    best_rule = judge.reference or min(
+        rules, key=lambda rule: results[None, rule].pooled.mean(), default=_UNTRAINED["policy"]
+    )
     best_known = np.concatenate([result.losses for result in results.values()]).min(axis=0)
     proved = np.concatenate([result.proved for result in results.values()]).any(axis=0)
     report = {
@@ -152,6 +167,8 @@ def compare(models: Sequence[Model], judge: Judge, budget: Budget) -> Json:
             for (label, name), result in results.items()
         ],
     }
+    if start is not None:
+        report["against_start"] = scale.paired(learned[0]["policy"], results[None, _STARTING])
     if len(models) > 1:
         report["first_against_second"] = {
             "models": [model.name for model in models[:2]],

@@ -68,6 +68,14 @@ def notes(report: Json) -> list[str]:
         for row in report["rows"]
         if row["runs"] > 1 and row["method"] == "policy"
     ]
+    if paired := report.get("against_start"):
+        gained = "" if paired["verdict"] == "better" else ", so this run has shown no gain"
+        lines.append(
+            f"The policy is {_PHRASES[paired['verdict']]} that of the starting model "
+            f"({interval(paired, decimals, '+')}){gained}."
+            if paired["mean"] or paired["margin"]
+            else "Nothing was gained: the policy scores exactly as the starting model does."
+        )
     for key, start in (("first_against_second", "The"), ("over_seeds", "Over seeds, the")):
         pair = report.get(key, {})
         lines += [
@@ -84,7 +92,8 @@ def policy_verdict(report: Json) -> str:
     paired, rule = report["rows"][0]["against_best_rule"], report["best_rule"]
     if paired["margin"] is None:
         return "One case gives no interval, so no method is called better or worse."
-    return f"One pass of the policy is {_PHRASES[paired['verdict']]} the best rule, {rule}."
+    other = f"the {rule}" if rule == "untrained policy" else f"the best rule, {rule}"
+    return f"One pass of the policy is {_PHRASES[paired['verdict']]} {other}."
 
 
 def decimals_of(report: Json) -> int:

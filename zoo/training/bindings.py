@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import logging
 import re
 from collections.abc import Iterator, Sequence
 
@@ -22,10 +21,9 @@ from zoo.algorithms import (
     rollout_baseline,  # noqa: F401
     sources,  # noqa: F401
 )
-from zoo.errors import UserError, own_frame, require, suggest
+from zoo.errors import UserError, either, own_frame, require, suggest
 from zoo.training.config import GIN_PARAM, Binding, Config
 
-_log = logging.getLogger(__name__)
 # Text in quotes comes first, so that an @ inside it is passed over.
 _REFERENCE = re.compile(r"""'[^']*'|"[^"]*"|(@(?:\w+/)*)([\w.]+)""")
 
@@ -54,20 +52,26 @@ def bound(config: Config) -> Iterator[None]:
         gin.clear_config()
 
 
-def operative_config(config: Config) -> str:
-    """Returns every value that was used, and warns of overrides that changed nothing."""
+def require_overrides_used(config: Config) -> None:
+    """Refuses a `--gin_param` that changed nothing. Call it once every part has been built."""
     operative: str = gin.operative_config_str()
     for key, binding in config.bindings.items():
+        if not binding.origin.startswith(GIN_PARAM):
+            continue
         *scopes, spelled = compat.current_gin(key).split("/")
         name = ".".join(spelled.split(".")[-2:])  # A module may stand before the class.
-        used = re.search(rf"(^|[/.]){re.escape(name)} = ", operative, re.MULTILINE)
-        overridden = not scopes and f"{name} = {compat.current_gin(binding.value)}" not in operative
-        shadowed = overridden and any(
-            re.search(rf"/(.*\.)?{re.escape(name)}$", other) for other in config.bindings
+        require(
+            re.search(rf"(^|[/.]){re.escape(name)} = ", operative, re.MULTILINE),
+            f"{binding.origin} has no effect, because this run does not build that part from gin. "
+            "Remove it. With --init, the network keeps the settings of the starting model.",
         )
-        if binding.origin.startswith(GIN_PARAM) and (not used or shadowed):
-            _log.warning("%s has no effect on this run.", binding.origin)
-    return operative
+        is_used = scopes or f"{name} = {compat.current_gin(binding.value)}" in operative
+        scoped = [x for x in config.bindings if re.search(rf"/(.*\.)?{re.escape(name)}$", x)]
+        require(
+            is_used or not scoped,
+            f"{binding.origin} has no effect, because the gin file sets it for each scope. Set "
+            f"{either(scoped or [name])} instead.",
+        )
 
 
 def _bind(key: str, binding: Binding, imports: Sequence[str]) -> None:

@@ -92,7 +92,7 @@ def train(
 
     identity = Identity(
         bindings=config.values(),
-        imports=list(dict.fromkeys([*config.imports, *(start.record.imports if start else [])])),
+        imports=config.imports,
         options={name: _storable(name, value) for name, value in options.items()},
         data=_digest(problem, sources) if sources else None,
         init=init_digest,

@@ -15,9 +15,10 @@ from zoo.core import registry
 from zoo.core.judge import GENERATED
 from zoo.core.learning import Setup, TrainingData
 from zoo.core.model import EVALUATION_FILE, MODEL_FOLDER, RECORD_FILE, WEIGHTS_FILE, Record
-from zoo.core.network import own_arguments
+from zoo.core.network import get_values, named_variables, own_arguments, set_values
 from zoo.core.options import stored_options
 from zoo.core.problem import Budget, Problem
+from zoo.core.types import Arrays
 from zoo.errors import require
 from zoo.evaluation.comparison import compare
 from zoo.exporting import layout, publish
@@ -29,7 +30,7 @@ from zoo.training.cluster import Cluster
 from zoo.training.config import Binding, Config
 from zoo.training.identity import Identity
 from zoo.training.monitor import Monitor
-from zoo.training.resuming import StoredRun
+from zoo.training.resuming import INIT_FOLDER, StoredRun
 from zoo.training.run_directory import RunDirectory
 from zoo.training.stages import BuiltStage, Run
 from zoo.training.trainer import Trainer
@@ -85,10 +86,9 @@ def run_experiment(
             parts = build(Setup(instances, identity.options, identity.seed, start))
             for stage in parts.stages if is_new["is_new"] else []:
                 stage.rehearse()
-            operative_config = bindings.operative_config(config)
-        record = _make_record(
-            problem, parts.network, parts.data, stored.identity if stored else identity
-        )
+            bindings.require_overrides_used(config)
+            operative_config = gin.operative_config_str()
+        record = _make_record(problem, parts, stored.identity if stored else identity, start)
         model = None
         if directory is None:
             Trainer(parts.network, parts.stages, identity.seed, cluster=cluster).run()
@@ -131,42 +131,49 @@ def _lead(parts: Parts, record: Record, path: Path, cluster: Cluster) -> Model:
     replicas = cluster.strategy.num_replicas_in_sync
     shared = f", on {replicas} replicas" if replicas > 1 else ""
     _log.info("Training %s weights in %s%s.", f"{network.count_params():,}", path, shared)
+    first_values = get_values(named_variables(network))
     checkpoints, monitor = Checkpoints(path / "checkpoints"), Monitor(path, parts.stages)
     Trainer(network, parts.stages, record.seed, checkpoints, monitor, save_best, cluster).run()
     # Read back from disk, so that what is reported and exported is what was stored.
     model = Model(str(path), folder)
-    _report_and_export(model, parts.run, data, path)
+    _report_and_export(model, parts, first_values, path)
     return model
 
 
-def _make_record(
-    problem: Problem, network: keras.Model, data: TrainingData, identity: Identity
-) -> Record:
+def _make_record(problem: Problem, parts: Parts, identity: Identity, start: Model | None) -> Record:
+    network = parts.network
     name = keras.saving.get_registered_name(type(network))
     require(
         keras.saving.get_registered_object(name) is not None,
         f"{name} could not be loaded again. Decorate it with "
         "@keras.saving.register_keras_serializable().",
     )
+    is_own = not type(network).__module__.startswith("zoo.")
+    inherited = start.record.imports if start and is_own else []
     return Record(
         problem=problem.name,
         network=name,
         arguments=own_arguments(network),
-        imports=identity.imports,
+        imports=list(dict.fromkeys([*identity.imports, *inherited])),
         options=stored_options(problem.options, identity.options),
         recipe=identity.recipe(),
         seed=identity.seed,
-        facts=dict(data.facts),
+        facts=dict(parts.data.facts),
     )
 
 
-def _report_and_export(model: Model, run: Run, data: TrainingData, path: Path) -> None:
+def _report_and_export(model: Model, parts: Parts, first_values: Arrays, path: Path) -> None:
     """Does whichever of the two an earlier start of this run has not."""
+    run, data = parts.run, parts.data
     if not (path / EVALUATION_FILE).exists():
         problem, options = model.problem, model.options({})
         instances = data.test or problem.generate(run.report_instances, 0, options)
         judge = problem.judge([model], instances, data.test_description or GENERATED, options)
-        report = compare([model], judge, Budget(iterations=run.report_iterations))
+        start = None
+        if (path / INIT_FOLDER).is_dir():  # The trained network is stored, so it may be undone.
+            set_values(named_variables(start := parts.network), first_values)
+            data.calibrate(start)
+        report = compare([model], judge, Budget(iterations=run.report_iterations), start)
         if judge.page and (page := judge.page(report)):
             atomic.write_text(path / "report.html", page)
             _log.info("The report is %s.", path / "report.html")

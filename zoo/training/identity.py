@@ -10,6 +10,8 @@ from zoo import compat
 from zoo.core.types import Json
 from zoo.training.config import packaged_names, read_config
 
+_READING_FLAGS = "encoding", "sheet"
+
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
@@ -48,7 +50,12 @@ class Identity:
         return _changes(_current(old.bindings), _current(self.bindings))
 
     def other_changes(self, old: "Identity") -> list[str]:
-        changes = list(_changes(old._flags(), self._flags()).values())
+        # A file that an earlier release guessed at may now need a flag to say how it is read.
+        settled = {f"--{name}" for name in _READING_FLAGS if name not in old.options}
+        flags = _changes(old._flags(), self._flags())
+        changes = [change for flag, change in flags.items() if flag not in settled]
+        if added := [name for name in self.imports if name not in old.imports]:
+            changes.append(f"the list of imports has gained {', '.join(added)}")
         if old.data != self.data:
             changes.append("the --input data differ")
         if old.init != self.init:
@@ -57,7 +64,7 @@ class Identity:
 
     def _flags(self) -> Json:
         flags = {f"--{name}": value for name, value in self.options.items()}
-        return {**flags, "--seed": self.seed, "the list of imports": self.imports}
+        return {**flags, "--seed": self.seed}
 
 
 def only_packaged_files_changed(

@@ -1,7 +1,6 @@
 """The entry point of a worker process that `zoo.training.workers` starts."""
 
 import contextlib
-import logging
 import os
 import pickle
 import socket
@@ -9,9 +8,12 @@ import stat
 import sys
 import threading
 import time
+from collections.abc import Callable
+from typing import NoReturn
 
 from zoo import messages
-from zoo.errors import ZooError
+from zoo.errors import UserError, ZooError
+from zoo.training.workers import restrict_to_loopback
 
 
 def work() -> None:
@@ -20,14 +22,18 @@ def work() -> None:
     os.dup2(2, 1)
     job, port, level = pickle.load(sys.stdin.buffer)
     messages.show(level)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    threading.Thread(target=_keep_to_loopback, args=[port], daemon=True).start()
-    try:
-        job()
-    except (ZooError, OSError, KeyboardInterrupt) as error:
+
+    def fail(error: BaseException) -> NoReturn:
         pickle.dump(error, reports)
         reports.flush()
         os._exit(1)
+
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_keep_to_loopback, args=[port, fail], daemon=True).start()
+    try:
+        job()
+    except (ZooError, OSError, KeyboardInterrupt) as error:
+        fail(error)
     # Skip TensorFlow's shutdown, which would wait for workers that have already exited.
     os._exit(0)
 
@@ -37,7 +43,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _keep_to_loopback(port: int) -> None:
+def _keep_to_loopback(port: int, fail: Callable[[BaseException], NoReturn]) -> None:
     """Restricts the worker's port to the loopback interface, once TensorFlow has opened it.
 
     TensorFlow listens on every interface without authentication, and has no setting to prevent it.
@@ -48,11 +54,9 @@ def _keep_to_loopback(port: int) -> None:
                 is_listening = own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
                 if is_listening and own.getsockname()[1] == port:
                     try:
-                        own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-                    except (OSError, AttributeError):
-                        logging.getLogger(__name__).warning(
-                            "The workers' ports are open to the network. Keep a firewall up."
-                        )
+                        restrict_to_loopback(own)
+                    except UserError as error:
+                        fail(error)
                     return
         time.sleep(0.02)
 

@@ -46,6 +46,7 @@ def run_on_workers(count: int, job: Callable[[], object]) -> None:
     with contextlib.ExitStack() as stack:
         free = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         ports = [each.getsockname()[1] for each in free]
+        restrict_to_loopback(free[0])  # To fail before any worker has opened a port.
     addresses = [f"127.0.0.1:{port}" for port in ports]
     level, processes = logging.getLogger("zoo").getEffectiveLevel(), []
     try:
@@ -64,6 +65,18 @@ def run_on_workers(count: int, job: Callable[[], object]) -> None:
             process.kill()
             with contextlib.suppress(BrokenPipeError):
                 process.communicate()
+
+
+def restrict_to_loopback(listener: socket.socket) -> None:
+    """Closes a port to other machines, or raises `UserError` if this system cannot."""
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+    except (OSError, AttributeError):
+        raise UserError(
+            "--workers cannot be used here, because this system cannot close the workers' ports to "
+            "the network, and TensorFlow lets anyone who reaches them run code. Use --devices, or "
+            "on a network that you trust, start each worker yourself with TF_CONFIG."
+        ) from None
 
 
 def _start(addresses: Sequence[str], rank: int) -> "subprocess.Popen[bytes]":

@@ -67,7 +67,7 @@ class Offloading(Problem):
     def generate(self, count: int, seed: int, options: Platform) -> Sequence[Instance | Sweep]:
         """Draws graphs of 10 to 30 tasks: apps for the dataflow rules, or the papers' kind."""
         rng, mix = np.random.default_rng([seed, _TEST_STREAM]), GraphMix(unusual_share=0)
-        family = AppFamily.draw if options.rules == DATAFLOW else mix.family
+        family = AppFamily.draw if _asks_for_apps(options) else mix.family
         return [
             _from_graph(family(rng).graph(int(rng.integers(10, 31)), rng), options)
             for _ in range(count)
@@ -98,10 +98,15 @@ class Offloading(Problem):
         options: Platform,
     ) -> Judge:
         options.require_one_uplink()
-        if description != GENERATED_APPS or options.rules == DATAFLOW:
+        if description != GENERATED_APPS or _asks_for_apps(options):
             return super().judge(models, instances, description, options)
         graphs: Any = self.generate(_GRAPHS_BESIDE_APPS, 0, Platform())
         return AppsJudge(instances, graphs, models[0])
+
+
+def _asks_for_apps(options: Platform) -> bool:
+    """A round-trip delay counts only under the dataflow rules, so it implies them."""
+    return options.rules == DATAFLOW or (options.rules is None and options.rtt_ms > 0)
 
 
 def _from_graph(graph: TaskGraph | DataflowGraph, options: Platform) -> Instance | Sweep:

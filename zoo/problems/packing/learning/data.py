@@ -76,6 +76,13 @@ class PackingData(TrainingData):
         return np.array(list(self._threads.map(play_all, self.sample(draw), candidates)))
 
     def validation(self, model: PackingPolicy) -> Validation:
+        require(
+            twin.can_play(model),
+            f"{type(model).__name__} cannot be trained for packing, because episodes are played "
+            "with a compiled copy of PackingPolicy. Subclass that, and do not override call, "
+            "waste or scores.",
+        )
+
         def percent(instance: Instance, found: Assignment) -> float:
             return instance.placed_percent(found.node, instance.wants_gpus)
 

@@ -20,6 +20,8 @@ class PackingTask(Task):
         """`best` is `policy`, since no search can see the pods that are yet to come."""
 
         def policy() -> Method:
+            if not twin.can_play(network):
+                return export()
             return solution.as_method(functools.partial(twin.play, network.get_weights()))
 
         def export() -> Method:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from zoo.problems.packing import workload
 from zoo.problems.packing.instances import Assignment, Instance, Shapes
 from zoo.problems.packing.learning import features
+from zoo.problems.packing.learning.network import PackingPolicy
 from zoo.problems.packing.solvers import potential, simulation
 from zoo.problems.packing.solvers.potential import Workload
 
@@ -18,6 +19,12 @@ _SPECS = [
     tf.TensorSpec([None, None], tf.bool),
 ]
 _describe = tf.function(features.describe_workload, input_signature=_SPECS, autograph=False)
+
+
+def can_play(network: object) -> bool:
+    """Returns False for a network of a user's own that computes something else than this does."""
+    methods = "call", "waste", "scores"
+    return all(getattr(type(network), x, None) is getattr(PackingPolicy, x) for x in methods)
 
 
 def known_workload(instance: Instance, counts: np.ndarray) -> Workload:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from zoo.core import loops, noise
 from zoo.core.policy import Policy
 from zoo.core.types import Nest, Tensor
+from zoo.errors import require
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.learning import features
 from zoo.problems.pathfinding.learning.floor import Floor
@@ -34,6 +35,33 @@ def at_start(policy: Policy, scenes: Scenes) -> Fleet:
     keys = tf.zeros([tf.shape(scenes.goals)[0], 1], tf.uint64)
     memory = policy.first_memory(policy.encode(scenes), keys)
     return Fleet(tf.constant(0), _SIMULATOR.reset(scenes, keys), memory)
+
+
+class Memory:
+    """Converts a policy's recurrent state, of any structure, to one row a robot and back."""
+
+    def __init__(self, policy: Policy, example: Scenes):
+        self._structure = at_start(policy, example).memory
+        self._parts = tf.nest.flatten(self._structure)
+        require(
+            all(part.shape[2:3] == example.goals.shape[1:] for part in self._parts),
+            "Each part of a path finding policy's memory must have the axes [B, R, robots, ...].",
+        )
+        self._sizes = [part.shape[3:].num_elements() for part in self._parts]
+        self.size = sum(self._sizes)
+
+    def to_rows(self, memory: Nest, robots: Tensor) -> Tensor:
+        pairs = zip(tf.nest.flatten(memory), self._sizes, strict=True)
+        columns = [tf.reshape(tf.cast(part, tf.float32), [robots, size]) for part, size in pairs]
+        return tf.concat([tf.zeros([robots, 0]), *columns], axis=1)
+
+    def from_rows(self, rows: Tensor) -> Nest:
+        columns = tf.split(rows, self._sizes, axis=1) if self._sizes else []
+        parts = [
+            tf.cast(tf.reshape(values, [1, 1, -1, *part.shape[3:]]), part.dtype)
+            for values, part in zip(columns, self._parts, strict=True)
+        ]
+        return tf.nest.pack_sequence_as(self._structure, parts)
 
 
 def take_step(policy: Policy, scenes: Scenes, fleet: Fleet, seed: Tensor) -> Fleet:

@@ -22,7 +22,7 @@ from zoo.problems.pathfinding.instances import (
 from zoo.problems.pathfinding.learning import decoding, requests
 from zoo.problems.pathfinding.learning.graph_flooding import flood, moves_of
 from zoo.problems.pathfinding.learning.simulator import are_all_home
-from zoo.problems.pathfinding.learning.tensors import Robots, Scenes, setting_out
+from zoo.problems.pathfinding.learning.tensors import Robots, Scenes, setting_out, stack
 
 MAX_ROBOTS_TIMES_CELLS = 100_000_000
 # A robot's state vector holds its goal cell plus 1, the step number, the fields of `Robots` except
@@ -45,7 +45,8 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
         Scenario(corridor, np.array([0, 4]), np.array([4, 0]), max_steps=50),
         Scenario(np.ones((4, 3), bool), np.array([0, 2, 7]), np.array([11, 9, 7]), max_steps=50),
     ]
-    state_size = _COUNTERS + policy.memory_size
+    memory = decoding.Memory(policy, stack(example[:1]))
+    state_size = _COUNTERS + memory.size
     step_spec = _MAP_SPEC | rows.specs(
         positions=_POINTS,
         state=((None, state_size), tf.float32),
@@ -64,7 +65,7 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
         "next_state": tf.TensorSpec([None, state_size], tf.float32),
     }
     tables = _STATUS | {"distances": tf.TensorSpec([None, None, None, 2], tf.int16)}
-    plan, step = functools.partial(_plan, policy), functools.partial(_step, policy)
+    plan, step = functools.partial(_plan, policy), functools.partial(_step, policy, memory)
     parts: dict[str, tuple[Callable[[Tensors], Tensors], Tensors, Tensors, Tensors]] = {
         DEFAULT_SIGNATURE: (plan, _PLAN_SPEC, plans, requests.for_plan(example)),
         "step": (step, step_spec, steps, requests.for_first_step(example, state_size)),
@@ -120,7 +121,7 @@ def _plan(policy: Policy, row: Tensors) -> Tensors:
     return _with_scene(row, "starts", checks, flood, plan, refusal)
 
 
-def _step(policy: Policy, row: Tensors) -> Tensors:
+def _step(policy: Policy, memory: decoding.Memory, row: Tensors) -> Tensors:
     count, height, width = row["robot_count"], row["height"], row["width"]
     state, given = row["state"][:count], row["distances"][:count, :height, :width]
 
@@ -146,14 +147,16 @@ def _step(policy: Policy, row: Tensors) -> Tensors:
         robots = (
             tf.where(is_known, *pair)[:, None] for pair in zip(known, scenes.robots, strict=True)
         )
-        memory = tf.where(is_known[..., None], state[None, :, _COUNTERS:], 0.0)[:, None]
+        fresh = memory.to_rows(decoding.at_start(policy, scenes).memory, count)
+        kept = memory.from_rows(tf.where(is_known[0, :, None], state[:, _COUNTERS:], fresh))
         time = tf.cast(tf.reduce_max(number), tf.int32)
         fleet = decoding.take_step(
-            policy, scenes, decoding.Fleet(time, Robots(*robots), memory), row["seed"]
+            policy, scenes, decoding.Fleet(time, Robots(*robots), kept), row["seed"]
         )
         number = tf.zeros_like(number) + tf.cast(fleet.time % _LAST_STEP_NUMBER, tf.float32)
         columns = [marked_goals, number, *(tf.cast(x[:, 0], tf.float32) for x in fleet.robots[1:])]
-        following = tf.concat([tf.stack(columns, axis=-1)[0], fleet.memory[0, 0]], axis=1)
+        counters = tf.stack(columns, axis=-1)[0]
+        following = tf.concat([counters, memory.to_rows(fleet.memory, count)], axis=1)
         positions = _points(fleet.robots.cell[0, 0], width)
         return {
             "status": tf.constant("ok"),

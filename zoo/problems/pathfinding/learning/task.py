@@ -38,7 +38,7 @@ _TINY = Scenario(np.ones((2, 2), bool), np.array([0, 1]), np.array([1, 0]), max_
 
 class PathfindingMethods(LearnedMethods):
     def __init__(self, network: PathfindingPolicy):
-        self._network = network
+        self._network, self._knows_streams = network, hasattr(network, "lifelong")
 
     def policy(self) -> Method:
         return ByKind(self._policy, lambda: self._for_streams)
@@ -47,8 +47,9 @@ class PathfindingMethods(LearnedMethods):
         return ByKind(self._export, lambda: self._for_streams)
 
     def best(self) -> Method:
-        has_network = self._network.lifelong_width
-        return ByKind(self._best, lambda: self._for_streams if has_network else _guided_instead)
+        return ByKind(
+            self._best, lambda: self._for_streams if self._knows_streams else _guided_instead
+        )
 
     def _policy(self) -> Method:
         play = self._player
@@ -75,7 +76,7 @@ class PathfindingMethods(LearnedMethods):
     def _for_streams(self) -> Method:
         predict = predictor(make_endpoints(self._network) | _stream_endpoints(self._network))
         method = stream_requests.by_export(self._network.get_config(), predict)
-        return runs.warmed_up(method) if self._network.lifelong_width else method
+        return runs.warmed_up(method) if self._knows_streams else method
 
 
 def _guided_instead(stream: Stream, budget: Budget) -> Json:
@@ -85,9 +86,9 @@ def _guided_instead(stream: Stream, budget: Budget) -> Json:
 
 def _stream_endpoints(network: PathfindingPolicy) -> dict[str, Endpoint]:
     endpoints = {}
-    if network.lifelong_width:
+    if hasattr(network, "lifelong"):
         endpoints[stream_requests.ON_ANY_MAP] = stream_export.on_any_map(network.lifelong)
-    if network.fixed_map:
+    if hasattr(network, "map_tables"):
         parts = network.lifelong, network.map_tables
         endpoints[stream_requests.ON_FIXED_MAP] = stream_export.on_fixed_map(*parts)
     return endpoints

@@ -46,7 +46,8 @@ class _PerKind(LazyMethod):
 
 class RoutingMethods(LearnedMethods):
     def __init__(self, network: RoutingPolicy):
-        self._network = network
+        # A network of a user's own class need not have the attribute.
+        self._network, self._knows_constraints = network, getattr(network, "constrained", False)
         self._routers = {
             kind: compile_router(network, constrained=kind, searches=False)
             for kind in (False, True)
@@ -57,7 +58,7 @@ class RoutingMethods(LearnedMethods):
 
     def export(self) -> Method:
         predict = predictor(make_endpoints(self._network))
-        export = requests.by_export(predict, self._network.constrained)
+        export = requests.by_export(predict, self._knows_constraints)
         return _PerKind(export, lambda mission: export(mission, Budget(iterations=0)))
 
     def best(self) -> Method:
@@ -78,7 +79,7 @@ class RoutingMethods(LearnedMethods):
         return _PerKind(best, warm_up)
 
     def _routes(self, mission: Mission) -> Routes:
-        requests.warn_if_untrained_for(mission, self._network.constrained)
+        requests.warn_if_untrained_for(mission, self._knows_constraints)
         return self._one_pass(mission)
 
     def _one_pass(self, mission: Mission) -> Routes:
