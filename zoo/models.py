@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from zoo.core import registry
+from zoo.core.dispatch import prepared
 from zoo.core.inputs import is_path, list_sources, read_instance
 from zoo.core.model import (
     EVALUATION_FILE,
@@ -23,7 +24,7 @@ from zoo.core.model import (
     Record,
     TrainedModel,
 )
-from zoo.core.problem import Budget, Endpoint, Method, Methods, prepared
+from zoo.core.problem import Budget, Endpoint, Method, Methods
 from zoo.core.types import Arrays, Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.exporting import layout, model_config, publish

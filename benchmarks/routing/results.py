@@ -13,7 +13,8 @@ import numpy as np
 import zoo
 from benchmarks.data import record
 from benchmarks.routing.public import SETS
-from zoo.core.problem import Budget, Method, prepared
+from zoo.core.dispatch import prepared
+from zoo.core.problem import Budget, Method
 from zoo.evaluation.statistics import estimate
 
 METHODS = [

@@ -79,25 +79,6 @@ Strings are `str` both ways. A second argument names a signature other than `ser
 """
 
 
-class LazyMethod(abc.ABC):
-    """A `Method` that compiles a separate program for each kind of instance, on first use."""
-
-    @abc.abstractmethod
-    def prepare(self, instance: Any) -> None:
-        """Compiles what this instance needs, or everything if it is None."""
-
-    @abc.abstractmethod
-    def __call__(self, instance: Any, budget: Budget) -> Json:
-        """Answers the instance."""
-
-
-def prepared(method: Method, instance: Any) -> Method:
-    """Returns the method ready for this instance, so that no clock counts its compilation."""
-    if isinstance(method, LazyMethod):
-        method.prepare(instance)
-    return method
-
-
 @dataclasses.dataclass(frozen=True)
 class Endpoint:
     """One signature of an export. Every input and output has a leading batch axis."""

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zoo import progress
+from zoo.core.dispatch import prepared
 from zoo.core.inputs import as_list, list_sources
 from zoo.core.judge import GENERATED, Judge
-from zoo.core.problem import Budget, Method, prepared
+from zoo.core.problem import Budget, Method
 from zoo.core.types import Json, PathLike
 from zoo.errors import require, require_whole
 from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict

@@ -31,7 +31,7 @@ from zoo.problems.offloading.learning.judge import GENERATED_APPS, AppsJudge
 from zoo.problems.offloading.readers import files
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import rules
-from zoo.problems.offloading.solvers.dispatch import Dispatch
+from zoo.problems.offloading.solvers.dispatch import for_any_input
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,11 +75,11 @@ class Offloading(Problem):
 
     def solvers(self, model: TrainedModel) -> Methods:
         by_rule = {name: functools.partial(_by_rule, rule) for name, rule in rules.RULES.items()}
-        return {**by_rule, "exact": lambda: Dispatch(_exact, searches=True)}
+        return {**by_rule, "exact": _exact}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         knows_dataflow = arguments.get("dataflow", False)
-        return Dispatch(lambda _: requests.by_export(predict), knows_dataflow=knows_dataflow)
+        return for_any_input(requests.by_export(predict), knows_dataflow=knows_dataflow)
 
     def summarize(self, instance: Instance | Sweep, answer: Json) -> str:
         return plot.summarize(answer)
@@ -117,10 +117,10 @@ def _from_graph(graph: TaskGraph | DataflowGraph, options: Platform) -> Instance
 
 
 def _by_rule(rule: Callable[[Instance], Plan]) -> Method:
-    return Dispatch(lambda _: lambda instance, _: describe(instance, rule(instance)))
+    return for_any_input(lambda instance, _: describe(instance, rule(instance)))
 
 
-def _exact(dataflow: bool) -> Method:
+def _exact() -> Method:
     from zoo.problems.offloading.solvers import search
 
     def exact(instance: Instance, budget: Budget) -> Json:
@@ -128,5 +128,4 @@ def _exact(dataflow: bool) -> Method:
         plan = search.improve(instance, search.rule_plans(instance), rounds, budget.seed)
         return describe(instance, plan)
 
-    search.compile_kernels(dataflow)
-    return exact
+    return for_any_input(exact, search.compile_kernels, searches=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from zoo.core.dispatch import ByKind
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
@@ -23,7 +24,6 @@ from zoo.problems.pathfinding.solution import (
     OUT_OF_TIME,
     as_visualizer_text,
 )
-from zoo.problems.pathfinding.solvers.dispatch import ByKind
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,10 +75,8 @@ class Pathfinding(Problem):
         return generate(count, seed, options)
 
     def solvers(self, model: TrainedModel) -> Methods:
-        makers = _one_shot_solver, _lifelong_solver
         return {
-            name: functools.partial(ByKind, *(functools.partial(make, name) for make in makers))
-            for name in ("pibt", "guided", *self.searches)
+            name: functools.partial(_solver, name) for name in ("pibt", "guided", *self.searches)
         }
 
     def spends_time_limit(self, method: str, instance: Scenario | Stream) -> bool:
@@ -88,7 +86,12 @@ class Pathfinding(Problem):
     def served(self, arguments: Json, predict: Predict) -> Method:
         from zoo.problems.pathfinding.learning.lifelong.requests import by_export
 
-        return ByKind(lambda: requests.by_export(predict), lambda: by_export(arguments, predict))
+        return ByKind(
+            {
+                Scenario: lambda: requests.by_export(predict),
+                Stream: lambda: by_export(arguments, predict),
+            }
+        )
 
     def judge(
         self,
@@ -125,6 +128,12 @@ def _warn_if_unsolved(answer: Json) -> Json:
     if why := _WHY_UNSOLVED.get(answer.get("status", "")):
         warn_once(f"{answer.get('input', 'The scenario')} is not solved: {why}")
     return answer
+
+
+def _solver(name: str) -> Method:
+    return ByKind(
+        {Scenario: lambda: _one_shot_solver(name), Stream: lambda: _lifelong_solver(name)}
+    )
 
 
 def _one_shot_solver(name: str) -> Method:

@@ -139,13 +139,6 @@ def with_constraints(mission: Mission, rng: np.random.Generator) -> Mission:
     return dataclasses.replace(mission, constraints=Constraints.of(tasks, vehicles, **given))
 
 
-def smallest_missions(like: Mission | None) -> list[Mission]:
-    """Returns a one-task mission of the same kind, or of both kinds, to compile solvers with."""
-    plain = depot_mission(np.eye(2), np.ones(1))
-    both = [plain, dataclasses.replace(plain, constraints=Constraints.of(1, 1, service=1))]
-    return both if like is None else [both[like.constraints is not None]]
-
-
 def flagged_mission(
     mix: MissionMix, size: tuple[int, int], options: Options, rng: np.random.Generator
 ) -> Mission:

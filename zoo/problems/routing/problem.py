@@ -21,6 +21,7 @@ from zoo.problems.routing.solution import describe
 from zoo.problems.routing.solution.judge import UnservedFirst
 from zoo.problems.routing.solution.stops import stops_table
 from zoo.problems.routing.solvers import rules
+from zoo.problems.routing.solvers.dispatch import warmed_up
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -82,4 +83,4 @@ def _by_rule(rule: Callable[[Mission], Routes]) -> Method:
 def _search() -> Method:
     from zoo.problems.routing.solvers import search
 
-    return search.Search()
+    return warmed_up(search.solve, search.compile_kernels)

@@ -1,11 +1,12 @@
 """Offloading's learned methods and its export."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 
 from zoo.core import interruptible, rollout
 from zoo.core.problem import Budget, Endpoint, Method, Methods
 from zoo.core.task import LearnedMethods, Task
-from zoo.core.types import Json, Nest
+from zoo.core.types import Arrays, Json, Nest
 from zoo.errors import require
 from zoo.problems.offloading.generator import generate_app, generate_graph
 from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform, Sweep
@@ -20,7 +21,7 @@ from zoo.problems.offloading.learning.requests import DATAFLOW_SIGNATURE, by_exp
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import search
-from zoo.problems.offloading.solvers.dispatch import Dispatch, require_rules
+from zoo.problems.offloading.solvers.dispatch import for_any_input, require_rules
 
 # A pass may take this share of the time limit, going by its usual speed on one core.
 _NETWORK_SHARE, _SECONDS_PER_TASK, _SECONDS_PER_TASK_AND_EDGE = 0.5, 1.4e-3, 5e-8
@@ -33,9 +34,7 @@ class OffloadingMethods(LearnedMethods):
         self._one_pass = decoding.compile_one_pass(network)
 
     def policy(self) -> Method:
-        return self._dispatch(
-            lambda _: lambda instance, _: describe(instance, self._plan(instance))
-        )
+        return self._warmed_up(lambda instance, _: describe(instance, self._plan(instance)))
 
     def best(self) -> Method:
         def best(instance: Instance, budget: Budget) -> Json:
@@ -48,28 +47,25 @@ class OffloadingMethods(LearnedMethods):
                 starts.insert(0, self._plan(instance))
             return describe(instance, search.improve(instance, starts, rounds, budget.seed))
 
-        def build(dataflow: bool) -> Method:
-            search.compile_kernels(dataflow)
-            return best
-
-        return self._dispatch(build, searches=True)
+        return self._warmed_up(best, searches=True)
 
     def export(self) -> Method:
-        def build(dataflow: bool) -> Method:
-            endpoint = export.make_endpoint(self._network, dataflow)
-            return by_export(lambda request, *_: endpoint.predict(request))
+        endpoint = functools.cache(functools.partial(export.make_endpoint, self._network))
 
-        return self._dispatch(build)
+        def predict(request: Arrays, signature: str = "") -> Arrays:
+            return endpoint(signature == DATAFLOW_SIGNATURE).predict(request)
 
-    def _dispatch(self, build: Callable[[bool], Method], searches: bool = False) -> Method:
-        def compiled(dataflow: bool) -> Method:
+        return self._warmed_up(by_export(predict))
+
+    def _warmed_up(self, method: Method, searches: bool = False) -> Method:
+        def warm_up(dataflow: bool) -> None:
+            if searches:
+                search.compile_kernels(dataflow)
             app, graph = generate_app(2), generate_graph(2)
             tiny = DataflowInstance(app, Platform()) if dataflow else Instance(graph, Platform())
-            method = build(dataflow)
             method(tiny, Budget(iterations=0))
-            return method
 
-        return Dispatch(compiled, searches, knows_dataflow(self._network))
+        return for_any_input(method, warm_up, searches, knows_dataflow(self._network))
 
     def _plan(self, instance: Instance) -> Plan:
         def one_pass() -> Plan:

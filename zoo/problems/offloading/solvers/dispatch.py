@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from itertools import pairwise
 
-from zoo.core.problem import Budget, LazyMethod, Method
+from zoo.core.dispatch import ByKind
+from zoo.core.problem import Budget, Method
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.problems.offloading.instances import DataflowInstance, Instance, Sweep
@@ -12,57 +14,58 @@ from zoo.problems.offloading.solution import describe, read_plan
 from zoo.problems.offloading.solvers import rules
 
 
-class Dispatch(LazyMethod):
-    """A method that is built separately, on first use, for the papers' and the dataflow rules.
+def for_any_input(
+    method: Method,
+    warm_up: Callable[[bool], object] | None = None,
+    searches: bool = False,
+    knows_dataflow: bool = True,
+) -> Method:
+    """Extends a method for one instance to sweeps, and compiles it apart for each set of rules.
 
     Args:
-        build: Returns the method for one instance. Its argument is True for the dataflow rules.
+        method: Answers one instance.
+        warm_up: Compiles the method. Its argument is True for the dataflow rules.
         searches: Whether, in a sweep, a plan found at one rate may replace that of another.
         knows_dataflow: False for a network that lacks the inputs of the dataflow rules.
     """
 
-    def __init__(
-        self, build: Callable[[bool], Method], searches: bool = False, knows_dataflow: bool = True
-    ):
-        self._build, self._searches = functools.cache(build), searches
-        self._knows_dataflow = knows_dataflow
-
-    def prepare(self, instance: Instance | Sweep | None) -> None:
-        if instance is None:
-            for is_dataflow in {False, self._knows_dataflow}:
-                self._build(is_dataflow)
-        else:
-            self._method(instance.instances[0] if isinstance(instance, Sweep) else instance)
-
-    def __call__(self, instance: Instance | Sweep, budget: Budget) -> Json:
+    def answer(instance: Instance | Sweep, budget: Budget) -> Json:
         if isinstance(instance, Sweep):
-            return {"plans": self._sweep(instance.instances, budget)}
-        return self._method(instance)(instance, budget)
+            return {"plans": _sweep(method, instance.instances, budget, searches)}
+        return method(instance, budget)
 
-    def _method(self, instance: Instance) -> Method:
-        require_rules(instance, self._knows_dataflow)
-        return self._build(isinstance(instance, DataflowInstance))
+    def build(dataflow: bool) -> Method:
+        if warm_up:
+            warm_up(dataflow)
+        return answer
 
-    def _sweep(self, instances: list[Instance], budget: Budget) -> list[Json]:
-        budget = dataclasses.replace(budget, time_limit=budget.time_limit / len(instances))
-        answers = [self(instance, budget) for instance in instances]
-        if self._searches:
-            upwards = [(index, index - 1) for index in range(1, len(answers))]
-            for index, neighbour in (*upwards, *(pair[::-1] for pair in upwards[::-1])):
-                borrowed = describe(
-                    instances[index], read_plan(instances[index], answers[neighbour])
-                )
-                if borrowed["cost"] < answers[index]["cost"] * (1 - 1e-9):
-                    answers[index] = borrowed
-        return [
-            {
-                "uplink_mbps": instance.platform.uplink_mbps,
-                "all_local_latency": describe(instance, rules.all_local(instance))["latency"],
-                "all_remote_latency": describe(instance, rules.all_remote(instance))["latency"],
-                **answer,
-            }
-            for instance, answer in zip(instances, answers, strict=True)
-        ]
+    def is_dataflow(given: Instance | Sweep) -> bool:
+        instance = given.instances[0] if isinstance(given, Sweep) else given
+        require_rules(instance, knows_dataflow)
+        return isinstance(instance, DataflowInstance)
+
+    kinds = (False, True) if knows_dataflow else (False,)
+    return ByKind({kind: functools.partial(build, kind) for kind in kinds}, is_dataflow)
+
+
+def _sweep(method: Method, instances: list[Instance], budget: Budget, searches: bool) -> list[Json]:
+    budget = dataclasses.replace(budget, time_limit=budget.time_limit / len(instances))
+    answers = [method(instance, budget) for instance in instances]
+    if searches:
+        indices = range(len(answers))
+        for lender, index in (*pairwise(indices), *pairwise(reversed(indices))):
+            borrowed = describe(instances[index], read_plan(instances[index], answers[lender]))
+            if borrowed["cost"] < answers[index]["cost"] * (1 - 1e-9):
+                answers[index] = borrowed
+    return [
+        {
+            "uplink_mbps": instance.platform.uplink_mbps,
+            "all_local_latency": describe(instance, rules.all_local(instance))["latency"],
+            "all_remote_latency": describe(instance, rules.all_remote(instance))["latency"],
+            **answer,
+        }
+        for instance, answer in zip(instances, answers, strict=True)
+    ]
 
 
 def require_rules(instance: Instance, knows_dataflow: bool) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from zoo.core import rollout
+from zoo.core.dispatch import ByKind
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
@@ -30,7 +31,6 @@ from zoo.problems.pathfinding.learning.simulator import GridSimulator
 from zoo.problems.pathfinding.learning.tensors import stack
 from zoo.problems.pathfinding.solution import describe
 from zoo.problems.pathfinding.solvers import search
-from zoo.problems.pathfinding.solvers.dispatch import ByKind
 from zoo.problems.pathfinding.solvers.lifelong import runs
 
 _TINY = Scenario(np.ones((2, 2), bool), np.array([0, 1]), np.array([1, 0]), max_steps=2)
@@ -41,15 +41,16 @@ class PathfindingMethods(LearnedMethods):
         self._network, self._knows_streams = network, hasattr(network, "lifelong")
 
     def policy(self) -> Method:
-        return ByKind(self._policy, lambda: self._for_streams)
+        return ByKind({Scenario: self._policy, Stream: lambda: self._for_streams})
 
     def export(self) -> Method:
-        return ByKind(self._export, lambda: self._for_streams)
+        return ByKind({Scenario: self._export, Stream: lambda: self._for_streams})
 
     def best(self) -> Method:
-        return ByKind(
-            self._best, lambda: self._for_streams if self._knows_streams else _guided_instead
-        )
+        return ByKind({Scenario: self._best, Stream: self._best_for_streams})
+
+    def _best_for_streams(self) -> Method:
+        return self._for_streams if self._knows_streams else _guided_instead
 
     def _policy(self) -> Method:
         play = self._player

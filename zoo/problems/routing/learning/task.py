@@ -1,15 +1,14 @@
 """Routing's learned methods and its export."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import tensorflow as tf
 
 from zoo.core import interruptible, rollout
-from zoo.core.problem import Budget, Endpoint, LazyMethod, Method, Methods, predictor
+from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
-from zoo.problems.routing.generator import smallest_missions
 from zoo.problems.routing.instances import Mission, Routes
 from zoo.problems.routing.learning import (
     data,  # noqa: F401
@@ -21,27 +20,11 @@ from zoo.problems.routing.learning.network import RoutingPolicy
 from zoo.problems.routing.learning.simulator import RoutingSimulator
 from zoo.problems.routing.learning.tensors import Given, arrange, stack
 from zoo.problems.routing.solution import describe
-from zoo.problems.routing.solvers import rules, search
+from zoo.problems.routing.solvers import search
+from zoo.problems.routing.solvers.dispatch import warmed_up
 
 _NETWORK_SHARE = 0.3
 """The share of the time limit that `best` may spend on the network's pass."""
-
-
-class _PerKind(LazyMethod):
-    """A method that is compiled apart for missions with constraints and for those without."""
-
-    def __init__(self, method: Method, warm_up: Callable[[Mission], object]):
-        self._method, self._warm_up = method, warm_up
-        self._ready: set[bool] = set()
-
-    def prepare(self, instance: Mission | None) -> None:
-        for mission in smallest_missions(instance):
-            if (kind := mission.constraints is None) not in self._ready:
-                self._warm_up(mission)
-                self._ready.add(kind)
-
-    def __call__(self, instance: Mission, budget: Budget) -> Json:
-        return self._method(instance, budget)
 
 
 class RoutingMethods(LearnedMethods):
@@ -54,18 +37,20 @@ class RoutingMethods(LearnedMethods):
         }
 
     def policy(self) -> Method:
-        return _PerKind(lambda mission, _: describe(mission, self._routes(mission)), self._one_pass)
+        return warmed_up(
+            lambda mission, _: describe(mission, self._routes(mission)), self._one_pass
+        )
 
     def export(self) -> Method:
         predict = predictor(make_endpoints(self._network))
         export = requests.by_export(predict, self._knows_constraints)
-        return _PerKind(export, lambda mission: export(mission, Budget(iterations=0)))
+        return warmed_up(export, lambda mission: export(mission, Budget(iterations=0)))
 
     def best(self) -> Method:
         def best(mission: Mission, budget: Budget) -> Json:
             is_slow = requests.pass_seconds(mission) > _NETWORK_SHARE * budget.time_limit
             if budget.iterations is None and is_slow:
-                return search.solve(mission, budget, rules.farthest) | {"start": "insertion"}
+                return search.solve(mission, budget) | {"start": "insertion"}
             return search.solve(mission, budget, self._routes) | {"start": "policy"}
 
         def warm_up(mission: Mission) -> None:
@@ -76,7 +61,7 @@ class RoutingMethods(LearnedMethods):
                 search.compile_kernels(mission)
             first_call.result()
 
-        return _PerKind(best, warm_up)
+        return warmed_up(best, warm_up)
 
     def _routes(self, mission: Mission) -> Routes:
         requests.warn_if_untrained_for(mission, self._knows_constraints)

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from zoo.core.problem import Budget, LazyMethod
+from zoo.core.problem import Budget
 from zoo.core.types import Json
 from zoo.problems.routing.distances import row_blocks
-from zoo.problems.routing.generator import smallest_missions
 from zoo.problems.routing.instances import SLACK, Mission, Routes
 from zoo.problems.routing.solution import TOLERANCE, Bounds, describe
 from zoo.problems.routing.solvers import kernels, plans, rules
@@ -35,17 +34,9 @@ _UNSERVED_LEGS, _PENALTY_GROWTH, _A_FEW = 4.0, 1e-3, 4
 _SERVING_HEAT = 1.0
 
 
-class Search(LazyMethod):
-    """The search, started from farthest insertion."""
-
-    def prepare(self, instance: Mission | None) -> None:
-        compile_kernels(instance)
-
-    def __call__(self, instance: Mission, budget: Budget) -> Json:
-        return solve(instance, budget, rules.farthest)
-
-
-def solve(mission: Mission, budget: Budget, construct: Callable[[Mission], Routes]) -> Json:
+def solve(
+    mission: Mission, budget: Budget, construct: Callable[[Mission], Routes] = rules.farthest
+) -> Json:
     """Constructs routes and improves them, both within the budget."""
     shares = budget.shares()
     # Building the tables counts against a time limit, but must not use up any iterations.
@@ -56,11 +47,10 @@ def solve(mission: Mission, budget: Budget, construct: Callable[[Mission], Route
     return describe(mission, routes, bounds)
 
 
-def compile_kernels(like: Mission | None = None) -> None:
-    """Compiles the kernels that a mission needs, or all, so that no time limit includes this."""
-    for mission in smallest_missions(like):
-        if (tables := _make_tables(mission, itertools.repeat(0.0))) is not None:
-            _Annealing(mission, tables, Bounds.of(mission), [[0]], Budget()).run(0, _COOLINGS[0][0])
+def compile_kernels(mission: Mission) -> None:
+    """Compiles the kernels on a one-task mission, so that no time limit includes this."""
+    if (tables := _make_tables(mission, itertools.repeat(0.0))) is not None:
+        _Annealing(mission, tables, Bounds.of(mission), [[0]], Budget()).run(0, _COOLINGS[0][0])
 
 
 class _Annealing:
