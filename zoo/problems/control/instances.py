@@ -8,8 +8,10 @@ import numpy as np
 
 from zoo.core.file_options import TableOptions
 from zoo.core.options import option
+from zoo.core.splits import Streams
 from zoo.errors import require, require_whole
 
+STREAMS = Streams(validation=7_030, test=7_031)
 MAX_ROWS = 1_000_000
 SEEDS = 2**31
 """The bound on seeds, since many environments pass theirs on to `numpy.random.seed`."""

@@ -14,7 +14,7 @@ from zoo.core.types import Arrays, Json
 from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.control import plot, solvers
-from zoo.problems.control.instances import Episodes, Options
+from zoo.problems.control.instances import STREAMS, Episodes, Options
 from zoo.problems.control.judge import EpisodeJudge
 from zoo.problems.control.learning import requests
 from zoo.problems.control.readers import files, named
@@ -22,9 +22,6 @@ from zoo.problems.control.spaces import Spaces
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-_TEST_STREAM = 7_031
 
 
 class Control(Problem):
@@ -49,7 +46,7 @@ class Control(Problem):
         return files.shaped(instance, Spaces.of(model.record.arguments))
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Episodes]:
-        return [Episodes.drawn(options, count, _TEST_STREAM, seed)]
+        return [Episodes.drawn(options, count, STREAMS.test, seed)]
 
     def solvers(self, model: TrainedModel) -> Methods:
         return {"random": lambda: solvers.at_random(Spaces.of(model.record.arguments))}

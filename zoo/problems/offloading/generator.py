@@ -9,6 +9,7 @@ from typing import NamedTuple
 import gin
 import numpy as np
 
+from zoo.core.splits import Streams
 from zoo.errors import require, require_choice
 from zoo.problems.offloading.instances import (
     ALL_RULES,
@@ -22,6 +23,8 @@ from zoo.problems.offloading.instances import (
     Platform,
     TaskGraph,
 )
+
+STREAMS = Streams(validation=7_001, test=7_002)
 
 
 def generate_graph(

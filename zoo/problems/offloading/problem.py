@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
@@ -15,7 +13,7 @@ from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import warn_once
 from zoo.problems.offloading import plot
-from zoo.problems.offloading.generator import AppFamily, GraphMix
+from zoo.problems.offloading.generator import STREAMS, AppFamily, GraphMix
 from zoo.problems.offloading.instances import (
     DATAFLOW,
     MODEL_FLAGS,
@@ -37,7 +35,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_TEST_STREAM = 7_002
 _GRAPHS_BESIDE_APPS = 20
 
 
@@ -66,7 +63,7 @@ class Offloading(Problem):
 
     def generate(self, count: int, seed: int, options: Platform) -> Sequence[Instance | Sweep]:
         """Draws graphs of 10 to 30 tasks: apps for the dataflow rules, or the papers' kind."""
-        rng, mix = np.random.default_rng([seed, _TEST_STREAM]), GraphMix(unusual_share=0)
+        rng, mix = STREAMS.test_rng(seed), GraphMix(unusual_share=0)
         family = AppFamily.draw if _asks_for_apps(options) else mix.family
         return [
             _from_graph(family(rng).graph(int(rng.integers(10, 31)), rng), options)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zoo.core.splits import Streams
 from zoo.problems.packing.instances import (
     MAX_PODS,
     WHOLE_GPU,
@@ -15,6 +16,7 @@ from zoo.problems.packing.instances import (
     order_events,
 )
 
+STREAMS = Streams(validation=7_080, test=7_082)
 Rng = np.random.Generator
 
 _MOST_PODS_PER_NODE, _CONSTRAINTS = 12, 16

@@ -23,7 +23,7 @@ from zoo.problems.packing.readers import files
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TEST_STREAM, _GENERATED_NODES = 7_082, 100
+_GENERATED_NODES = 100
 
 
 class _PackingJudge(Judge):
@@ -50,7 +50,7 @@ class Packing(Problem):
         return files.read_instance(content, options)
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Instance]:
-        rng = np.random.default_rng([seed, _TEST_STREAM])
+        rng = generator.STREAMS.test_rng(seed)
         populations = (generator.random_population(rng) for _ in range(count))
         return [
             generator.named(generator.draw_episode(x, _GENERATED_NODES, rng)) for x in populations

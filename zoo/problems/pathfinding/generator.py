@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from zoo.core.splits import Streams
 from zoo.errors import require
 from zoo.problems.pathfinding.instances import Options, Scenario, Stream, check_size
 from zoo.problems.pathfinding.readers.cells import stream_steps
 from zoo.problems.pathfinding.readers.files import read_map
 
-_TEST_STREAM = 7_041
+STREAMS = Streams(validation=7_040, test=7_041)
 
 
 def scattered(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
@@ -162,7 +163,7 @@ def place_robots(free: np.ndarray, robots: int, rng: np.random.Generator) -> Sce
 
 def test_scenarios(count: int, seed: int, options: Options) -> list[Scenario]:
     """Generates scenarios with `--agents` robots, or else 48, on `--map` if that is given."""
-    rng, robots = np.random.default_rng([seed, _TEST_STREAM]), options.agents or 48
+    rng, robots = STREAMS.test_rng(seed), options.agents or 48
 
     def generate() -> Scenario:
         if options.map is None:
@@ -178,7 +179,7 @@ def test_scenarios(count: int, seed: int, options: Options) -> list[Scenario]:
 
 def test_streams(count: int, seed: int, options: Options) -> list[Stream]:
     """Generates streams with `--agents` robots, or else 100, on `--map` if that is given."""
-    rng, robots = np.random.default_rng([seed, _TEST_STREAM]), options.agents or 100
+    rng, robots = STREAMS.test_rng(seed), options.agents or 100
 
     def generate() -> Stream:
         if options.map is None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import gin
 import numpy as np
 
+from zoo.core.splits import Streams
 from zoo.errors import require, warn_once
 from zoo.problems.routing.distances import EUCLIDEAN
 from zoo.problems.routing.instances import (
@@ -17,6 +18,8 @@ from zoo.problems.routing.instances import (
     from_depot,
 )
 from zoo.problems.routing.solution import RoundTrips
+
+STREAMS = Streams(validation=7_030, test=7_031)
 
 
 def depot_mission(points: np.ndarray, speeds: np.ndarray, returns: bool = True) -> Mission:

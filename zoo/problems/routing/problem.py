@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.problems.routing import plot
-from zoo.problems.routing.generator import MissionMix, flagged_mission
+from zoo.problems.routing.generator import STREAMS, MissionMix, flagged_mission
 from zoo.problems.routing.instances import Mission, Options, Routes
 from zoo.problems.routing.learning import requests
 from zoo.problems.routing.readers import files
@@ -25,9 +23,6 @@ from zoo.problems.routing.solvers.dispatch import warmed_up
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-_TEST_STREAM = 7_031
 
 
 class Routing(Problem):
@@ -48,7 +43,7 @@ class Routing(Problem):
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Mission]:
         """Draws up to 50 tasks in the unit square, for the flags' fleet or up to 7 vehicles."""
-        rng, mix = np.random.default_rng([seed, _TEST_STREAM]), MissionMix()
+        rng, mix = STREAMS.test_rng(seed), MissionMix()
         return [flagged_mission(mix, (50, 7), options, rng) for _ in range(count)]
 
     def solvers(self, model: TrainedModel) -> Methods:

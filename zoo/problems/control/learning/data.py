@@ -13,7 +13,7 @@ from zoo.core.simulator import Simulator
 from zoo.errors import require, require_counts
 from zoo.problems.control import environments
 from zoo.problems.control.environments.checking import check
-from zoo.problems.control.instances import Episodes, Options
+from zoo.problems.control.instances import STREAMS, Episodes, Options
 from zoo.problems.control.learning import export, requests
 from zoo.problems.control.learning.network import ControlPolicy
 from zoo.problems.control.learning.simulator import TASKS, ControlSimulator
@@ -21,7 +21,6 @@ from zoo.problems.control.spaces import MASK, Spaces
 
 _log = logging.getLogger(__name__)
 
-_VALIDATION_STREAM = 7_030
 _WANDERING_STEPS = 2_000
 # Rewards are scaled so that this many typical rewards sum to 1.
 _STEPS_PER_UNIT = 20
@@ -55,7 +54,7 @@ class ControlData(TrainingData):
         self.options, self.steps = make_options(Options, setup.options), steps
         self.task = TASKS.get(self.options.env) if simulate else None
         self._anywhere_share = anywhere_share
-        self._held_out = Episodes.drawn(self.options, validation_episodes, _VALIDATION_STREAM)
+        self._held_out = Episodes.drawn(self.options, validation_episodes, STREAMS.validation)
         with environments.make(self.options) as env:
             spaces = environments.spaces_of(env, self.options.env)
             may_mask = action_masks and bool(spaces.action_ranges)

@@ -12,9 +12,10 @@ import numpy as np
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.options import make_options
 from zoo.core.policy import Policy
+from zoo.core.splits import split_at_random
 from zoo.errors import require, require_counts
 from zoo.evaluation.statistics import gaps_in_percent
-from zoo.problems.offloading.generator import GraphMix
+from zoo.problems.offloading.generator import STREAMS, GraphMix
 from zoo.problems.offloading.instances import DATAFLOW, DataflowInstance, Instance, Platform
 from zoo.problems.offloading.learning import decoding
 from zoo.problems.offloading.learning.flows import to_graphs
@@ -32,7 +33,7 @@ _log = logging.getLogger(__name__)
 MAX_TRAINING_TASKS = 500
 _FEWEST_TO_SPLIT = 10
 _HELD_OUT_SHARE = 0.15
-_VALIDATION_STREAM, _TEST_STREAM = 7_001, 7_003
+_REPORT_STREAM = 7_003
 _VALIDATION_ROUNDS = 3
 
 
@@ -78,8 +79,13 @@ class OffloadingData(TrainingData):
         self._own: list[Instance] = []
         self._counts = validation_graphs, test_apps
         if instances:
-            rng = np.random.default_rng(_VALIDATION_STREAM)
-            self._own, self._held_out = self._split(instances, rng)
+            self._own, self._held_out, self.test, self.test_description = split_at_random(
+                instances,
+                STREAMS.validation_rng(),
+                _FEWEST_TO_SPLIT,
+                _HELD_OUT_SHARE,
+                _HELD_OUT_SHARE,
+            )
             self._has_flows = any(each.rules == DATAFLOW for each in instances)
         else:
             self._generate_held_out()
@@ -149,12 +155,12 @@ class OffloadingData(TrainingData):
     def _generate_held_out(self) -> None:
         """Generates the validation graphs and, under the dataflow rules, the apps to report on."""
         (validation_graphs, test_apps), sizes = self._counts, self._mix.sizes
-        rng = np.random.default_rng(_VALIDATION_STREAM)
+        rng = STREAMS.validation_rng()
         self._held_out = [
             self._generate(sizes[n % len(sizes)], rng, rng) for n in range(validation_graphs)
         ]
         self._has_flows = DATAFLOW in self._mix.rules
-        rng = np.random.default_rng(_TEST_STREAM)
+        rng = np.random.default_rng(_REPORT_STREAM)
         apps = dataclasses.replace(self._mix, rules=[DATAFLOW])
         count = test_apps if self._has_flows else 0
         self.test = [self._generate((10, 30), rng, rng, apps) for _ in range(count)]
@@ -189,23 +195,6 @@ class OffloadingData(TrainingData):
         graph = family.graph(int(rng.integers(*sizes, endpoint=True)), rng)
         kind = DataflowInstance if family.platform.rules == DATAFLOW else Instance
         return kind(graph, dataclasses.replace(family.platform, **self._options))
-
-    def _split(
-        self, instances: Sequence[Instance], rng: np.random.Generator
-    ) -> tuple[list[Instance], list[Instance]]:
-        """Stores the test graphs in `self.test`, and returns the training and validation graphs."""
-        if len(instances) < _FEWEST_TO_SPLIT:
-            _log.warning(
-                "With fewer than %d graphs none is held out, so the report says nothing about "
-                "other graphs.",
-                _FEWEST_TO_SPLIT,
-            )
-            self.test, self.test_description = instances, "the very graphs that were trained on"
-            return list(instances), list(instances)
-        shuffled = [instances[index] for index in rng.permutation(len(instances))]
-        held = round(_HELD_OUT_SHARE * len(shuffled))
-        self.test, self.test_description = shuffled[:held], "held out from the input"
-        return shuffled[2 * held :], shuffled[held : 2 * held]
 
 
 def _padded_size(instance: Instance) -> int:

@@ -8,6 +8,7 @@ import gin
 import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.splits import split_in_order
 from zoo.errors import require, require_counts
 from zoo.problems.packing import generator, workload
 from zoo.problems.packing.generator import Population
@@ -16,7 +17,7 @@ from zoo.problems.packing.learning import twin
 from zoo.problems.packing.learning.network import PackingPolicy
 from zoo.problems.packing.solvers import simulation
 
-_VALIDATION_STREAM, _TEST_STREAM = 7_080, 7_081
+_REPORT_STREAM = 7_081
 _FEWEST_PODS, _TRAINING_END = 100, 0.8
 _TEST_EPISODES, _MOST_TEST_NODES = 10, 400
 # Where GPUs are the measure, pods without any still count this much, by their CPU and memory.
@@ -49,17 +50,17 @@ class PackingData(TrainingData):
         )
         self._nodes, self._own = sorted(nodes), []
         self._threads = futures.ThreadPoolExecutor(os.cpu_count())
-        rng, later = np.random.default_rng(_TEST_STREAM), []
+        rng, later = np.random.default_rng(_REPORT_STREAM), []
         for instance in setup.instances:
             pods = _in_order_of_arrival(instance)
-            first, second = np.split(pods, [round(_TRAINING_END * len(pods))])
-            self._own.append(_population(instance, first))
-            later.append(_population(instance, second))
+            first, second = split_in_order(len(pods), _TRAINING_END)
+            self._own.append(_population(instance, pods[first]))
+            later.append(_population(instance, pods[second]))
         if later:
             drawn = (_episode(later, _MOST_TEST_NODES, rng) for _ in range(_TEST_EPISODES))
             self.test = list(map(generator.named, drawn))
             self.test_description = "drawn from the last fifth of the pods"
-        rng = np.random.default_rng(_VALIDATION_STREAM)
+        rng = generator.STREAMS.validation_rng()
         self._held_out = [
             _episode(self._own, validation_nodes, rng) for _ in range(validation_episodes)
         ]

@@ -19,7 +19,6 @@ from zoo.problems.pathfinding.learning.simulator import MOST_STEPS, GridSimulato
 from zoo.problems.pathfinding.learning.tensors import Robots, Scenes, stack
 from zoo.problems.pathfinding.solvers import search
 
-_VALIDATION_STREAM = 7_040
 _MOST_DENSITY, _ROBOTS_WORTH_XLA = 0.5, 1_000
 
 
@@ -85,7 +84,7 @@ class PathfindingData(TrainingData):
         self.levels = [level or Level()]
         if setup.instances:
             self.test, self.test_description = setup.instances, "the input"
-        self._validation_steps, rng = validation_steps, np.random.default_rng(_VALIDATION_STREAM)
+        self._validation_steps, rng = validation_steps, generator.STREAMS.validation_rng()
         self._held_out = [self._scenario(self.levels[0], rng) for _ in range(validation_scenarios)]
 
     def simulator(self) -> GridSimulator:

@@ -8,9 +8,10 @@ from zoo.core import rollout
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.options import make_options
 from zoo.core.policy import Policy
+from zoo.core.splits import split_at_random
 from zoo.core.types import Tensor
 from zoo.errors import require, require_counts
-from zoo.problems.routing.generator import MissionMix, flagged_mission, with_constraints
+from zoo.problems.routing.generator import STREAMS, MissionMix, flagged_mission, with_constraints
 from zoo.problems.routing.instances import Mission, Options
 from zoo.problems.routing.learning import plans
 from zoo.problems.routing.learning.simulator import RoutingSimulator
@@ -24,7 +25,7 @@ from zoo.problems.routing.learning.tensors import (
 from zoo.problems.routing.solution import rank
 from zoo.problems.routing.solvers import rules
 
-_VALIDATION_STREAM, _VALIDATION_BATCH = 7_030, 50
+_VALIDATION_BATCH = 50
 _HELD_OUT_SHARE, _FEWEST_TO_HOLD_OUT = 0.2, 5
 _PERCENT_PER_UNSERVED = 20
 
@@ -51,15 +52,10 @@ class RoutingData(TrainingData):
             all(len(m.tasks) for m in self._own),
             "A mission has no tasks, so it cannot be used for training.",
         )
-        if len(self._own) >= _FEWEST_TO_HOLD_OUT:
-            order = np.random.default_rng(_VALIDATION_STREAM).permutation(len(self._own))
-            held = round(_HELD_OUT_SHARE * len(order))
-            self.test, self._own = (
-                [self._own[n] for n in part] for part in np.split(order, [held])
+        if self._own:
+            self._own, _, self.test, self.test_description = split_at_random(
+                self._own, STREAMS.validation_rng(), _FEWEST_TO_HOLD_OUT, _HELD_OUT_SHARE
             )
-            self.test_description = "held out of the input"
-        elif self._own:
-            self.test, self.test_description = self._own, "the input, whose tasks were trained on"
         self._arrange = for_any_size(arrange)
 
     def simulator(self) -> RoutingSimulator:
@@ -74,7 +70,7 @@ class RoutingData(TrainingData):
 
     def validation(self, model: Policy) -> Validation:
         """Compares with `insertion`. Each more unserved task counts as 20% of that rule's time."""
-        rng, kinds = np.random.default_rng(_VALIDATION_STREAM), self._kinds()
+        rng, kinds = STREAMS.validation_rng(), self._kinds()
         count, missions = self._validation_missions, []
         batches: list[Unarranged] = []
         for first in range(0, count, _VALIDATION_BATCH):
