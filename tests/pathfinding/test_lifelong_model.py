@@ -114,7 +114,7 @@ def test_turning_the_map_turns_the_decision(model, stream):
     place = np.argsort(np.rot90(np.arange(height * width).reshape(height, width)).ravel())
     turned = Stream(np.rot90(stream.free), place[stream.starts], place[stream.tasks])
     as_before = [0, 2, 3, 4, 1]  # On the turned map, right is what was down.
-    costs = stream.guidance.costs[np.argsort(place)][:, as_before]
+    costs = Guidance.of(stream).costs[np.argsort(place)][:, as_before]
     vars(turned)["guidance"] = Guidance(turned, costs)
     one, other = (
         model.network(rollout.first_inputs(simulator, as_worlds(each)))["logits"].numpy()

@@ -9,10 +9,10 @@ import pytest
 
 import zoo
 from zoo.core.problem import Budget
-from zoo.problems.pathfinding import generator
+from zoo.problems.pathfinding import distances, generator
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import describe, is_solved
-from zoo.problems.pathfinding.solvers import flooding, joint, lacam, rules, search
+from zoo.problems.pathfinding.solvers import joint, lacam, rules, search
 
 RING = {
     "grid": ["...@", ".@.@", "...."],
@@ -77,15 +77,15 @@ def test_a_beam_that_overflows_claims_no_optimum_falsely(monkeypatch):
 
 @pytest.mark.parametrize("method", ["lns", "lacam", "prioritized"])
 def test_the_distances_count_against_the_time_limit(monkeypatch, method):
-    now, fill = [0.0], flooding._fill
+    now, fill = [0.0], distances._fill
 
     def slowly(*arguments):
         now[0] += 0.1
         fill(*arguments)
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(flooding, "_fill", slowly)
-    monkeypatch.setattr(flooding, "_CELLS_PER_ROUND", 0)
+    monkeypatch.setattr(distances, "_fill", slowly)
+    monkeypatch.setattr(distances, "_CELLS_PER_ROUND", 0)
     scenario = generator.place_robots(np.ones((12, 12), bool), 50, np.random.default_rng(0))
     answer = rules.METHODS[method](scenario, Budget(1))
     assert now[0] <= 1.2

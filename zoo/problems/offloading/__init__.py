@@ -10,7 +10,7 @@ from zoo.problems.offloading.problem import Offloading
 from zoo.problems.offloading.readers.files import write_graph
 
 if TYPE_CHECKING:
-    from zoo.problems.offloading.learning.layer_graph import Model
+    from zoo.problems.offloading.readers.keras_models.layer_graph import Model
 
 PROBLEM = Offloading()
 
@@ -32,7 +32,7 @@ def split_model(model: "Model", plan: Json) -> tuple["Model", "Model"]:
         >>> plan = zoo.load("offloading").solve(model, uplink_mbps=100)
         >>> device, server = split_model(model, plan)
     """
-    from zoo.problems.offloading.learning import layer_graph
+    from zoo.problems.offloading.readers.keras_models import layer_graph
 
     require("offloaded" in plan, "Pass one plan. With several uplink rates, choose from 'plans'.")
     return layer_graph.split(model, plan["offloaded"])

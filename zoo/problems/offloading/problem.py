@@ -12,7 +12,7 @@ from zoo.core.model import TrainedModel
 from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import warn_once
-from zoo.problems.offloading import plot
+from zoo.problems.offloading import plot, signature
 from zoo.problems.offloading.generator import STREAMS, AppFamily, GraphMix
 from zoo.problems.offloading.instances import (
     DATAFLOW,
@@ -24,8 +24,7 @@ from zoo.problems.offloading.instances import (
     TaskGraph,
     make_instance,
 )
-from zoo.problems.offloading.learning import requests
-from zoo.problems.offloading.learning.judge import GENERATED_APPS, AppsJudge
+from zoo.problems.offloading.judge import GENERATED_APPS, AppsJudge
 from zoo.problems.offloading.readers import files
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import rules
@@ -49,17 +48,17 @@ class Offloading(Problem):
     def read(self, path: Path, options: Platform) -> Instance | Sweep:
         if path.suffix.lower() != ".keras":
             return _from_graph(files.read_graph(path, options.encoding), options)
-        from zoo.problems.offloading.learning import keras_reader
+        from zoo.problems.offloading.readers.keras_models import reader
 
-        return self.parse(keras_reader.load(path), options)
+        return self.parse(reader.load(path), options)
 
     def parse(self, content: Any, options: Platform) -> Instance | Sweep:
         # Whoever holds a Keras model has imported Keras, so this check need not.
         if not isinstance(content, getattr(sys.modules.get("keras"), "Model", ())):
             return _from_graph(files.parse_graph(content), options)
-        from zoo.problems.offloading.learning import keras_reader
+        from zoo.problems.offloading.readers.keras_models import reader
 
-        return make_instance(keras_reader.read_model(content, options), options)
+        return make_instance(reader.read_model(content, options), options)
 
     def generate(self, count: int, seed: int, options: Platform) -> Sequence[Instance | Sweep]:
         """Draws graphs of 10 to 30 tasks: apps for the dataflow rules, or the papers' kind."""
@@ -76,7 +75,7 @@ class Offloading(Problem):
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         knows_dataflow = arguments.get("dataflow", False)
-        return for_any_input(requests.by_export(predict), knows_dataflow=knows_dataflow)
+        return for_any_input(signature.by_export(predict), knows_dataflow=knows_dataflow)
 
     def summarize(self, instance: Instance | Sweep, answer: Json) -> str:
         return plot.summarize(answer)

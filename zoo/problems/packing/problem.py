@@ -17,7 +17,7 @@ from zoo.kubernetes.objects import Ranker
 from zoo.problems.packing import generator, plot, solution
 from zoo.problems.packing.instances import RULES, Instance, Options
 from zoo.problems.packing.learning import requests
-from zoo.problems.packing.learning.ranking import PackingRanker
+from zoo.problems.packing.ranking import PackingRanker
 from zoo.problems.packing.readers import files
 
 if TYPE_CHECKING:

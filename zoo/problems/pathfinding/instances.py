@@ -12,8 +12,7 @@ from zoo.core.options import option
 from zoo.errors import require, require_whole
 
 if TYPE_CHECKING:
-    from zoo.problems.pathfinding.solvers.flooding import Flood
-    from zoo.problems.pathfinding.solvers.lifelong.guidance import Guidance
+    from zoo.problems.pathfinding.distances import Flood
 
 MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 """The moves wait, right, down, left and up, as (row, column) offsets."""
@@ -22,9 +21,6 @@ OPPOSITE = np.array([0, 3, 4, 1, 2])
 MAX_ROBOTS, MAX_CELLS, MAX_STEPS = 10_000, 2_000_000, 20_000
 MAX_ROBOTS_TIMES_CELLS, MAX_LIFELONG_ROBOTS_TIMES_CELLS = 300_000_000, 1_000_000_000
 MAX_TASKS, MAX_ROBOT_STEPS, LIFELONG_STEPS = 2_000_000, 20_000_000, 500
-UNREACHABLE = 32_767
-GOAL_TOLL = 3
-"""The extra steps charged for crossing another robot's goal, in the "tolled" distances."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +79,7 @@ class Scenario(Grid):
     @functools.cached_property
     def flood(self) -> "Flood":
         """The resumable computation of `distances`, for solvers that run it under a time limit."""
-        from zoo.problems.pathfinding.solvers.flooding import Flood
+        from zoo.problems.pathfinding.distances import Flood  # Numba is slow to import.
 
         return Flood(self.free, self.goals)
 
@@ -120,13 +116,6 @@ class Stream(Grid):
         """Returns each robot's goal, given how many it has reached. Tasks are dealt out in turn."""
         robots = len(self.starts)
         return self.tasks[(reached * robots + np.arange(robots)) % len(self.tasks)]
-
-    @functools.cached_property
-    def guidance(self) -> "Guidance":
-        """It knows how often each cell is a goal, but not when, nor for which robot."""
-        from zoo.problems.pathfinding.solvers.lifelong.guidance import Guidance
-
-        return Guidance.for_traffic(self, self.tasks, len(self.starts))
 
 
 def most_robots(cells: int, lifelong: bool = False) -> int:

@@ -17,9 +17,9 @@ from zoo.errors import require, require_counts
 from zoo.evaluation.statistics import gaps_in_percent
 from zoo.problems.offloading.generator import STREAMS, GraphMix
 from zoo.problems.offloading.instances import DATAFLOW, DataflowInstance, Instance, Platform
+from zoo.problems.offloading.judge import GENERATED_APPS
 from zoo.problems.offloading.learning import decoding
 from zoo.problems.offloading.learning.flows import to_graphs
-from zoo.problems.offloading.learning.judge import GENERATED_APPS
 from zoo.problems.offloading.learning.network import knows_dataflow
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
 from zoo.problems.offloading.learning.tensors import Graphs

@@ -10,7 +10,8 @@ from zoo.core import beam, loops, rollout
 from zoo.core.policy import Policy
 from zoo.core.types import Nest, Tensor
 from zoo.problems.offloading.learning import flows, local_search
-from zoo.problems.offloading.learning.simulator import OffloadingSimulator, State
+from zoo.problems.offloading.learning.simulator import OffloadingSimulator
+from zoo.problems.offloading.learning.state import State
 from zoo.problems.offloading.learning.tensors import Graphs, arrange
 
 _SIMULATOR = OffloadingSimulator()

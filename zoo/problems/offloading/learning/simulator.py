@@ -8,37 +8,12 @@ from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Nest, Tensor
 from zoo.problems.offloading.instances import DEVICE_WATTS
 from zoo.problems.offloading.learning import transfers
+from zoo.problems.offloading.learning.state import Clocks, Results, State
 from zoo.problems.offloading.learning.tensors import Graphs, at, scaled
 
 WINDOW = 6
 """The number of upcoming tasks that the observation describes."""
 FEATURES = 2 * (9 + 2 * WINDOW)
-
-
-class Clocks(NamedTuple):
-    """The time at which each resource is next free, and the latency bound and energy so far."""
-
-    device: Tensor
-    uplink: Tensor
-    server: Tensor
-    downlink: Tensor
-    bound: Tensor
-    """A lower bound on the final latency. After the last task, it equals the latency."""
-    energy: Tensor
-
-
-class State(NamedTuple):
-    position: Tensor
-    """The position of the next task to place. It is the same in all rollouts of an instance."""
-    clocks: Clocks
-    may_run: Tensor
-    """The time when each task's placed parents all have results on the device; `[B, R, N]`."""
-    may_upload: Tensor
-    """The time when each task's placed parents have all been uploaded or run; `[B, R, N]`."""
-    offloaded: Tensor
-    """The plan so far; `[B, R, N]`."""
-    results: Nest = ()
-    """Under the dataflow rules, the `Results` of the placed tasks."""
 
 
 class Observation(NamedTuple):
@@ -82,7 +57,7 @@ class OffloadingSimulator(Simulator):
             return state
         # Nothing reaches the server in less than half a round trip.
         clocks = clocks._replace(server=zero + instance.flows.delay[:, None])
-        return state._replace(clocks=clocks, results=transfers.Results(per_task, per_task > 0))
+        return state._replace(clocks=clocks, results=Results(per_task, per_task > 0))
 
     def observe(self, instance: Graphs, state: State) -> Observation:
         position = self._position(instance, state)
@@ -152,7 +127,7 @@ class OffloadingSimulator(Simulator):
             )
             end = tf.where(offload, clocks.server, clocks.device)
             shared = outcomes.arrivals.shared
-            results = transfers.Results(
+            results = Results(
                 tf.where(here, end[..., None], results.finish),
                 results.crossed | tf.where(offload[..., None], shared[:, :, 1], shared[:, :, 0]),
             )

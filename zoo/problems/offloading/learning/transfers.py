@@ -1,25 +1,16 @@
 """The part of the simulator that moves data along edges, under the dataflow rules."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from zoo.core.types import Tensor
 from zoo.problems.offloading.instances import DOWNLOAD_WATTS, UPLOAD_WATTS
 from zoo.problems.offloading.learning.cuts import CUTS
+from zoo.problems.offloading.learning.state import State
 from zoo.problems.offloading.learning.tensors import Graphs, at, scaled
 
-if TYPE_CHECKING:
-    from zoo.problems.offloading.learning.simulator import State
-
 FLOW_FEATURES = 17 + 6 * CUTS
-
-
-class Results(NamedTuple):
-    finish: Tensor
-    """When each placed task ended, on its own side; `[B, R, N]`."""
-    crossed: Tensor
-    """Whether its shared output has been sent to the other side; `[B, R, N]`."""
 
 
 class Arrivals(NamedTuple):
@@ -42,7 +33,7 @@ class FlowObservation(NamedTuple):
     """`[B, R, 2]`."""
 
 
-def fetch(graphs: Graphs, position: Tensor, state: "State", links: Tensor) -> Arrivals:
+def fetch(graphs: Graphs, position: Tensor, state: State, links: Tensor) -> Arrivals:
     """Queues the data of the task's parents on links that are free from `links` on."""
     flows, results = graphs.flows, state.results
     is_parent = tf.gather(graphs.children, position[:, 0], axis=2, batch_dims=1)[:, None]
@@ -69,7 +60,7 @@ def fetch(graphs: Graphs, position: Tensor, state: "State", links: Tensor) -> Ar
 
 
 def observe(
-    graphs: Graphs, position: Tensor, state: "State", arrivals: Arrivals, done: Tensor
+    graphs: Graphs, position: Tensor, state: State, arrivals: Arrivals, done: Tensor
 ) -> tuple[FlowObservation, Tensor]:
     """Returns what the network sees of the transfers, and the first cut's margin for offloading."""
     flows, clocks, unit = graphs.flows, state.clocks, graphs.unit[:, None, None]
@@ -104,6 +95,6 @@ def observe(
     return FlowObservation(features, tf.ensure_shape(legal, done.shape)), features[..., 0]
 
 
-def _is_far(state: "State") -> Tensor:
+def _is_far(state: State) -> Tensor:
     """Returns whether each task is on the other side from the device, and the server."""
     return tf.stack([state.offloaded, ~state.offloaded], axis=2)

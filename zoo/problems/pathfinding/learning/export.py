@@ -12,11 +12,11 @@ from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.exporting.layout import DEFAULT_SIGNATURE
 from zoo.exporting.rows import Tensors
+from zoo.problems.pathfinding.distances import UNREACHABLE
 from zoo.problems.pathfinding.instances import (
     MAX_CELLS,
     MAX_ROBOTS,
     MAX_STEPS,
-    UNREACHABLE,
     Scenario,
 )
 from zoo.problems.pathfinding.learning import decoding, requests

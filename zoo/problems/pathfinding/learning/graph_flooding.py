@@ -1,10 +1,11 @@
-"""Distances to the goals in TensorFlow, for the export. `solvers/flooding.py` uses Numba."""
+"""Distances to the goals in TensorFlow, for the export. `distances.py` uses Numba."""
 
 import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Nest, Tensor
-from zoo.problems.pathfinding.instances import GOAL_TOLL, MOVES, UNREACHABLE
+from zoo.problems.pathfinding.distances import GOAL_TOLL, UNREACHABLE
+from zoo.problems.pathfinding.instances import MOVES
 
 _WORD, _DISTANCE_BITS = 32, 15
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import kernel
-from zoo.problems.pathfinding.instances import GOAL_TOLL, Scenario
+from zoo.problems.pathfinding.distances import GOAL_TOLL
+from zoo.problems.pathfinding.instances import Scenario
 
 NONE = -1
 

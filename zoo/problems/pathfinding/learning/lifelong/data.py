@@ -234,10 +234,10 @@ def _as_ranking(grid: Grid, cells: np.ndarray, following: np.ndarray) -> np.ndar
 
 def as_worlds(stream: Stream) -> Worlds:
     """Returns a batch of one stream, in which each robot keeps its first goal."""
-    tables, reached = GoalTables(stream.guidance), np.zeros_like(stream.starts)
+    tables, reached = GoalTables(Guidance.of(stream)), np.zeros_like(stream.starts)
     goals, tasks = np.unique(stream.goals(reached), return_inverse=True)
     rows = tables.rows(goals)
-    parts = stream.guidance.costs, goals, tables.values[rows], tasks, stream.starts, reached
+    parts = tables.guidance.costs, goals, tables.values[rows], tasks, stream.starts, reached
     return Worlds(stream.free[None], *(np.asarray(part, np.int32)[None] for part in parts))
 
 

@@ -6,7 +6,7 @@ from zoo.core.network import copy_shared_weights
 from zoo.errors import require, warn_once
 from zoo.problems.pathfinding.instances import Stream
 from zoo.problems.pathfinding.learning.network import PathfindingPolicy
-from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_GOAL, GoalTables
+from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_GOAL, GoalTables, Guidance
 
 MAX_GOALS_TIMES_CELLS = 50_000_000
 
@@ -25,9 +25,9 @@ def with_fixed_map(network: PathfindingPolicy, stream: Stream) -> PathfindingPol
     size = [*stream.free.shape, len(goals)]
     fixed: PathfindingPolicy = type(network).from_config(network.get_config() | {"fixed_map": size})
     copy_shared_weights(network, fixed)
-    tables, row_of_goal = GoalTables(stream.guidance), np.zeros(stream.free.size, np.int32)
+    tables, row_of_goal = GoalTables(Guidance.of(stream)), np.zeros(stream.free.size, np.int32)
     rows, row_of_goal[goals] = tables.rows(np.r_[NO_GOAL, goals]), 1 + np.arange(len(goals))
     fixed.map_tables.to_go.assign(tables.values[rows].ravel())
     fixed.map_tables.row_of_goal.assign(row_of_goal)
-    fixed.map_tables.costs.assign(stream.guidance.costs)
+    fixed.map_tables.costs.assign(tables.guidance.costs)
     return fixed

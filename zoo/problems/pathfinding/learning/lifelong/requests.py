@@ -8,7 +8,7 @@ from zoo.errors import require
 from zoo.exporting.requests import only_row
 from zoo.problems.pathfinding.instances import MOVES, Stream
 from zoo.problems.pathfinding.solvers.lifelong import runs
-from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, GoalTables
+from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, GoalTables, Guidance
 
 ON_ANY_MAP, ON_FIXED_MAP = "guided_step", "map_step"
 RADIUS = 3
@@ -91,6 +91,6 @@ def planner(predict: Predict, tables: GoalTables, robots: int, seed: int) -> run
 def by_export(arguments: Json, predict: Predict) -> Method:
     def make_planner(stream: Stream, budget: Budget) -> runs.Planner:
         require_lifelong(arguments)
-        return planner(predict, GoalTables(stream.guidance), len(stream.starts), budget.seed)
+        return planner(predict, GoalTables(Guidance.of(stream)), len(stream.starts), budget.seed)
 
     return runs.as_method(make_planner)

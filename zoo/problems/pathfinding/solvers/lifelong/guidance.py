@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import allocating_kernel
-from zoo.problems.pathfinding.instances import OPPOSITE, Grid
+from zoo.problems.pathfinding.instances import OPPOSITE, Grid, Stream
 
 STEP_COST, WAIT_COST = 8, 16
 """What a move costs where there is no traffic, and what a wait costs anywhere."""
@@ -43,6 +43,11 @@ class Guidance:
         return cls(grid, price(grid, np.zeros(grid.moves.shape), Tolls()))
 
     @classmethod
+    def of(cls, stream: Stream) -> "Guidance":
+        """Uses how often each cell is a goal, but not when, nor for which robot."""
+        return cls.for_traffic(stream, stream.tasks, len(stream.starts))
+
+    @classmethod
     def for_traffic(
         cls, grid: Grid, tasks: np.ndarray, robots: int, tolls: Tolls | None = None
     ) -> "Guidance":
@@ -55,9 +60,8 @@ class Guidance:
             # Lanes that start in a regular pattern join up better than those that chance begins.
             nudge = max(1 - 2 * done / _ROUNDS, 0) * against_pattern
             trips = _route(grid.moves, price(grid, flow, tolls, nudge), demand, some_goals)
-            flow += (robots * trips / max(trips.sum(), 1) - flow) * max(
-                1 / (done + 2), _LEAST_UPDATE
-            )
+            update_rate = max(1 / (done + 2), _LEAST_UPDATE)
+            flow += (robots * trips / max(trips.sum(), 1) - flow) * update_rate
         return cls(grid, price(grid, flow, tolls))
 
 

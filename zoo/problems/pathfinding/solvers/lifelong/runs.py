@@ -46,7 +46,9 @@ def _pibt(stream: Stream, budget: Budget) -> Planner:
 
 
 def _guided(stream: Stream, budget: Budget) -> Planner:
-    return Pibt(GoalTables(stream.guidance), len(stream.starts), np.random.default_rng(budget.seed))
+    return Pibt(
+        GoalTables(Guidance.of(stream)), len(stream.starts), np.random.default_rng(budget.seed)
+    )
 
 
 def _lns(stream: Stream, budget: Budget) -> Planner:
@@ -60,7 +62,7 @@ def _lns(stream: Stream, budget: Budget) -> Planner:
         return dataclasses.replace(budget, time_limit=seconds).rounds()
 
     rng = np.random.default_rng(budget.seed)
-    return WindowedSearch(GoalTables(stream.guidance), len(stream.starts), rng, rounds)
+    return WindowedSearch(GoalTables(Guidance.of(stream)), len(stream.starts), rng, rounds)
 
 
 def warmed_up(method: Method) -> Method:

@@ -8,7 +8,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from zoo.core.kernels import allocating_kernel
-from zoo.problems.pathfinding.instances import GOAL_TOLL, UNREACHABLE
+
+UNREACHABLE = 32_767
+GOAL_TOLL = 3
+"""The extra steps charged for crossing another robot's goal, in the "tolled" distances."""
 
 # A round takes a few milliseconds, so that time limits are met and Ctrl-C stays responsive.
 _CELLS_PER_ROUND = 1_000_000

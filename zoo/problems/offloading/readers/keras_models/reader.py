@@ -12,10 +12,9 @@ import tensorflow as tf
 
 from zoo.errors import UserError, first_few, require, warn_once
 from zoo.problems.offloading.instances import MAX_TASKS, DataflowGraph, Platform
-from zoo.problems.offloading.learning import layer_costs, layer_graph
-from zoo.problems.offloading.learning.layer_graph import Call
-from zoo.problems.offloading.readers import layer_times
 from zoo.problems.offloading.readers.assembly import Edge, Task, assemble
+from zoo.problems.offloading.readers.keras_models import layer_costs, layer_graph, layer_times
+from zoo.problems.offloading.readers.keras_models.layer_graph import Call
 
 _USUAL_GFLOPS = 10.0
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from zoo.problems.offloading.learning.layer_graph import Call
+from zoo.problems.offloading.readers.keras_models.layer_graph import Call
 
 # The operations for each element of a layer's largest tensor, by the name of the layer's class.
 _PER_ELEMENT = {
