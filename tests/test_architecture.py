@@ -15,8 +15,8 @@ from helpers import ROOT, run_python
 PACKAGE = ROOT / "zoo"
 PROBLEMS = registry.built_in_names()
 ORDER = [
-    *("errors", "messages", "progress", "files", "kubernetes", "core", "layers", "algorithms"),
-    *("exporting", "serving", "models", "compat", "evaluation", "training", "cli", "networks"),
+    *("errors", "messages", "progress", "files", "storage", "kubernetes", "core", "layers"),
+    *("algorithms", "exporting", "serving", "models", "evaluation", "training", "cli", "networks"),
 ]
 ROLES = {"problem", "instances", "plot", "readers", "solvers", "learning"}
 
@@ -52,7 +52,7 @@ def test_shared_code_imports_only_what_comes_before_it(part):
             assert is_fine or name.split(".")[1] in allowed, (file, name)
 
 
-@pytest.mark.parametrize("part", [part for part in ORDER if part != "compat"])
+@pytest.mark.parametrize("part", [part for part in ORDER if part != "storage"])
 def test_shared_code_names_no_problem(part):
     for file in files_of(part):
         nodes = ast.walk(ast.parse(file.read_text()))
@@ -69,7 +69,7 @@ def test_a_problem_has_the_usual_parts_and_keeps_to_itself(problem):
         assert (ROOT / file).is_file()
     others = [f"zoo.problems.{name}" for name in PROBLEMS if name != problem]
     for file in files_of("problems", problem):
-        above = (*others, "zoo.training", "zoo.cli", "zoo.models", "zoo.compat")
+        above = (*others, "zoo.training", "zoo.cli", "zoo.models", "zoo.storage")
         assert not [name for name in imports(file) if name.startswith(above)], file
 
 
@@ -80,14 +80,6 @@ def test_in_a_problem_only_learning_imports_tensorflow():
     modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files]
     script = "import sys; [__import__(x) for x in sys.argv[1:]]; print('tensorflow' in sys.modules)"
     assert run_python("-c", script, "zoo.models", *modules)[0] == "False\n"
-
-
-def test_the_zoo_itself_uses_no_old_path():
-    from zoo import compat
-
-    old = tuple(f"{name}." for name in compat.moved_modules())
-    for file in files_of():
-        assert not [name for name in imports(file) if f"{name}.".startswith(old)], file
 
 
 def test_every_dependency_is_used_and_every_import_declared():

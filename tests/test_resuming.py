@@ -4,17 +4,18 @@ import dataclasses
 import json
 import shutil
 
+import gin
 import numpy as np
 import pytest
 
 import zoo
 from zoo.cli.main import main
 from zoo.core import registry
-from zoo.training import config
+from zoo.training import bindings, config
 from zoo.training.identity import Identity
 from zoo.training.stages import BuiltStage
 
-from helpers import KNAPSACK_GIN, ROOT, flat_weights
+from helpers import KNAPSACK_GIN, ROOT, flat_weights, run_python
 
 pytestmark = pytest.mark.usefixtures("no_export")
 SHORT = ["Stage.steps=6", "Stage.validate_every=2", "Run.report_instances=2"]
@@ -128,3 +129,27 @@ def test_a_run_may_be_told_how_to_read_what_its_release_guessed_at():
     old = Identity({}, [], {}, None, None, 0)
     assert not dataclasses.replace(old, options={"encoding": "cp1252"}).other_changes(old)
     assert dataclasses.replace(old, options={"decimal": ","}).other_changes(old)
+
+
+def test_an_old_gin_name_overrides_the_new_one_in_a_packaged_file():
+    params = ["Descent.epochs=7", "Ppo.trace_decay=0.5", "Reinforce.baseline=@scaled_rollouts"]
+    zoo.load("control/cartpole").problem.load_task()
+    with bindings.bound(config.read_config(["control/ppo"], params)):
+        assert gin.query_parameter("MinibatchUpdate.epochs") == 7
+        assert gin.query_parameter("PPO.gae_lambda") == 0.5
+        assert "scaled_leave_one_out" in repr(gin.query_parameter("Reinforce.baseline"))
+
+
+@pytest.mark.slow
+def test_a_users_class_keeps_a_name_that_the_zoo_has_since_taken(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import gin\n@gin.register\nclass PPO:\n  def __init__(self, own=0): ...\n"
+    )
+    script = """
+import gin, zoo
+from zoo.training import bindings, config, stages
+zoo.load("control/cartpole").problem.load_task()
+with bindings.bound(config.read_config(["control/ppo"], ["import mine", "PPO.own=3"])):
+    print(gin.query_parameter("mine.PPO.own"), gin.query_parameter("Stage.objective"))
+"""
+    assert run_python("-c", script, cwd=tmp_path)[0].split() == ["3", "@zoo.PPO"]

@@ -150,7 +150,7 @@ def test_init_must_be_of_the_same_problem(tmp_path, refuses):
 
 def test_a_later_format_is_refused(knapsack_run, tmp_path, refuses):
     record = shutil.copytree(knapsack_run / "model", tmp_path / "model") / "model.json"
-    record.write_text(record.read_text().replace('"format_version": 2', '"format_version": 99'))
+    record.write_text(record.read_text().replace('"format_version": 3', '"format_version": 99'))
     assert "Upgrade zoo" in refuses("solve", f"--model={tmp_path}", f"--input={APP}")
 
 

@@ -4,7 +4,6 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from zoo import compat
 from zoo.errors import UserError, ZooError
 
 if TYPE_CHECKING:
@@ -18,8 +17,6 @@ __all__ = ["Model", "ServedModel", "UserError", "ZooError", "evaluate", "export"
 # halves the speed of networks as small as ours, and a keras.json may name another backend.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-
-compat.install()
 
 # Imported on first use, so that `zoo --help` pays for none of them.
 _HOMES = {

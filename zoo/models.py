@@ -28,7 +28,8 @@ from zoo.core.problem import Budget, Endpoint, Method, Methods
 from zoo.core.types import Arrays, Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.exporting import layout, model_config, publish
-from zoo.files import figures, records, text
+from zoo.files import figures, text
+from zoo.storage import records
 
 if TYPE_CHECKING:
     import keras

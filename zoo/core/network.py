@@ -5,10 +5,14 @@ lines of a constructor would then swap their weights without an error.
 """
 
 import contextlib
+import copy
+import functools
+import inspect
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -16,9 +20,11 @@ import tensorflow as tf
 
 from zoo.core.types import Json, Tensor
 from zoo.errors import first_few, require
+from zoo.storage import format_1, networks
 
 PRECISIONS = {"float32": "float32", "float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 """The Keras dtype policy for each value of `Stage.precision`."""
+_STANDARD_ARGUMENTS = "name", "trainable", "dtype"
 
 
 class NamedWeightsLayer(keras.layers.Layer):
@@ -39,8 +45,8 @@ class NamedWeightsLayer(keras.layers.Layer):
 class Network(NamedWeightsLayer, keras.Model):
     """A Keras model whose layers and weights are all saved by the names of their attributes.
 
-    A subclass creates its weights in its constructor, and ends that with `finish_building()`. Its
-    `get_config` returns the constructor's arguments, so that it can be loaded without gin.
+    A subclass creates its weights in its constructor, and ends that with `finish_building()`. The
+    constructor's arguments, which must be JSON, are its config, so that it loads without gin.
 
     It takes Keras's usual `name`, `trainable` and `dtype`. The weights are always float32, and
     `dtype` may be "float32", "mixed_float16" or "mixed_bfloat16".
@@ -49,6 +55,23 @@ class Network(NamedWeightsLayer, keras.Model):
     def __init__(self, *args: Any, **kwargs: Any):
         # Inputs keep their types, since some features need float64 until their units cancel.
         super().__init__(*args, **{"autocast": False, **kwargs})
+
+    def __init_subclass__(cls, **kwargs: Any):
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls) and "get_config" not in vars(cls):
+            cls.__init__ = _noting_arguments(cls.__init__)  # type: ignore[method-assign]
+
+    def get_config(self) -> Json:
+        return super().get_config() | copy.deepcopy(vars(self).get("_arguments", {}))
+
+    @classmethod
+    def from_config(cls, config: Json, custom_objects: Any = None) -> Self:
+        record = {"network": keras.saving.get_registered_name(cls), "imports": []}
+        return cls(**networks.upgrade(record | {"arguments": config})["arguments"])
+
+    def load_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        if not format_1.load_weights(self, Path(filepath)):
+            super().load_weights(filepath, *args, **kwargs)
 
     @property
     def compute_dtype(self) -> str:
@@ -68,6 +91,9 @@ class Network(NamedWeightsLayer, keras.Model):
                 part.dtype_policy = policy if may_be_mixed else "float32"
             if not self.trainable:
                 layer.trainable = False
+        for name in networks.new_layers(self):
+            for part, _ in _parts(getattr(self, name)):
+                part.load_own_variables = functools.partial(_load_if_stored, part)
         self.built = True
 
     def __dir__(self) -> list[str]:
@@ -93,8 +119,7 @@ def as_rows(name: str, values: Tensor, size: int, dtype: Any = tf.float32) -> Te
 
 def own_arguments(network: keras.Model) -> Json:
     """Returns the network's configuration without the arguments that every Keras model has."""
-    standard = ("name", "trainable", "dtype")
-    return {key: value for key, value in network.get_config().items() if key not in standard}
+    return {key: x for key, x in network.get_config().items() if key not in _STANDARD_ARGUMENTS}
 
 
 def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
@@ -148,6 +173,29 @@ def mixed_precision(model: keras.Layer | None, precision: str) -> Iterator[None]
     finally:
         for part, policy in before:
             part.dtype_policy = policy
+
+
+def _noting_arguments(construct: Callable[..., None]) -> Callable[..., None]:
+    """Makes a constructor note its arguments, with the defaults, since those may change later."""
+    signature = inspect.signature(construct)
+    named = [p.name for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD][1:]
+
+    @functools.wraps(construct)
+    def construct_and_note(network: Network, *args: Any, **kwargs: Any) -> None:
+        construct(network, *args, **kwargs)
+        given = signature.bind(network, *args, **kwargs)
+        given.apply_defaults()
+        own = {name: given.arguments[name] for name in named if name not in _STANDARD_ARGUMENTS}
+        # Keras would wrap an attribute that is set in the usual way.
+        vars(network).setdefault("_arguments", {}).update(own)
+
+    construct_and_note.__signature__ = signature  # type: ignore[attr-defined]  # Gin reads it.
+    return construct_and_note
+
+
+def _load_if_stored(layer: keras.Layer, store: Mapping[str, Any]) -> None:
+    if len(store.keys()):
+        type(layer).load_own_variables(layer, store)
 
 
 def _parts(layer: keras.Layer, may_be_mixed: bool = False) -> Iterator[tuple[keras.Layer, bool]]:

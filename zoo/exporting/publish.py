@@ -14,7 +14,8 @@ from zoo.core.problem import Endpoint
 from zoo.errors import require, warn_once
 from zoo.exporting import deployment, layout, migration, model_config
 from zoo.exporting.requests import to_lists
-from zoo.files import atomic, records
+from zoo.files import atomic
+from zoo.storage import records
 
 _log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting.layout import RECORD_SIGNATURE
 from zoo.exporting.rows import Tensors
-from zoo.files.records import FORMAT_VERSION
+from zoo.storage.records import FORMAT_VERSION
 
 
 def signatures_of(model: TrainedModel) -> dict[str, Endpoint]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from zoo.core.types import Json, Shape, Tensor
+from zoo.core.types import Shape, Tensor
 from zoo.layers.mlp import dense, inherited
 
 UNRELATED = 0
@@ -81,10 +81,6 @@ class RelationalAttention(keras.layers.Layer):
     def compute_output_shape(self, queries_shape: Shape) -> Shape:
         return (*queries_shape[:-1], self.heads * self.head_size)
 
-    def get_config(self) -> Json:
-        names = "width", "heads", "head_size", "relations"
-        return super().get_config() | {name: getattr(self, name) for name in names}
-
     def _by_head(self, x: Tensor, heads: int) -> Tensor:
         split = tf.reshape(x, [tf.shape(x)[0], -1, heads, self.head_size])
         return tf.transpose(split, [0, 2, 1, 3])
@@ -127,7 +123,3 @@ class RelationalBlock(keras.layers.Layer):
 
     def compute_output_shape(self, items_shape: Shape) -> Shape:
         return items_shape
-
-    def get_config(self) -> Json:
-        own = {"width": self.width, "heads": self.heads, "relations": self.relations}
-        return super().get_config() | own

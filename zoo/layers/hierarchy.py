@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from zoo.core import loops, noise
 from zoo.core.policy import ILLEGAL_LOGIT
-from zoo.core.types import Json, Shape, Tensor
+from zoo.core.types import Shape, Tensor
 from zoo.layers.mlp import dense, inherited
 
 
@@ -56,10 +56,6 @@ class Level(keras.layers.Layer):
 
     def compute_output_shape(self, candidates_shape: Shape) -> Shape:
         return candidates_shape[:-1]
-
-    def get_config(self) -> Json:
-        names = "summary_size", "query_size", "width"
-        return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 @keras.saving.register_keras_serializable(package="zoo")
@@ -115,10 +111,6 @@ class PolicyStack(keras.layers.Layer):
 
     def compute_output_shape(self, best_shape: Shape) -> Shape:
         return best_shape[:-1]
-
-    def get_config(self) -> Json:
-        names = "branching", "depth", "summary_size", "query_size", "width"
-        return super().get_config() | {name: getattr(self, name) for name in names}
 
     def build_tree(self, items: Summary) -> Tree:
         """Returns the tree over items `[..., N, features]`."""

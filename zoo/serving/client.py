@@ -16,7 +16,8 @@ from zoo.exporting import layout
 from zoo.exporting.deployment import TIMEOUT_SECONDS
 from zoo.exporting.model_config import STABLE
 from zoo.exporting.requests import to_lists
-from zoo.files import records, text
+from zoo.files import text
+from zoo.storage import records
 
 # Longer than a server's own limit, so that its message arrives.
 _TIMEOUT_SECONDS = TIMEOUT_SECONDS + 30

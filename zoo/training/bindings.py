@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import gin
 
-from zoo import compat
-
 # These modules register the parts that every gin file may name.
 from zoo.algorithms import (
     actor_critic,  # noqa: F401
@@ -22,6 +20,7 @@ from zoo.algorithms import (
     sources,  # noqa: F401
 )
 from zoo.errors import UserError, either, own_frame, require, suggest
+from zoo.storage.settings import RENAMED_PARAMETERS, RENAMED_PARTS, with_todays_names
 from zoo.training.config import GIN_PARAM, Binding, Config
 
 # Text in quotes comes first, so that an @ inside it is passed over.
@@ -58,14 +57,14 @@ def require_overrides_used(config: Config) -> None:
     for key, binding in config.bindings.items():
         if not binding.origin.startswith(GIN_PARAM):
             continue
-        *scopes, spelled = compat.current_gin(key).split("/")
+        *scopes, spelled = with_todays_names(key).split("/")
         name = ".".join(spelled.split(".")[-2:])  # A module may stand before the class.
         require(
             re.search(rf"(^|[/.]){re.escape(name)} = ", operative, re.MULTILINE),
             f"{binding.origin} has no effect, because this run does not build that part from gin. "
             "Remove it. With --init, the network keeps the settings of the starting model.",
         )
-        is_used = scopes or f"{name} = {compat.current_gin(binding.value)}" in operative
+        is_used = scopes or f"{name} = {with_todays_names(binding.value)}" in operative
         scoped = [x for x in config.bindings if re.search(rf"/(.*\.)?{re.escape(name)}$", x)]
         require(
             is_used or not scoped,
@@ -78,7 +77,8 @@ def _bind(key: str, binding: Binding, imports: Sequence[str]) -> None:
     def resolve(name: str) -> str:
         """A user's class may share its name with one of ours. Each then means their own."""
         homes = [*imports, "zoo"] if binding.is_own else ["zoo"]
-        for candidate in (name, compat.gin_name(name), *(f"{home}.{name}" for home in homes)):
+        renamed = f"zoo.{RENAMED_PARTS.get(name.removeprefix('zoo.'))}"
+        for candidate in (name, renamed, *(f"{home}.{name}" for home in homes)):
             with contextlib.suppress(ValueError, KeyError):
                 gin.get_configurable(candidate)
                 return candidate
@@ -93,11 +93,11 @@ def _bind(key: str, binding: Binding, imports: Sequence[str]) -> None:
         known = _parameters(gin.get_configurable(selector := resolve(selector)))
         if parameter not in known:
             require(
-                compat.gin_parameter(parameter) in known,
+                RENAMED_PARAMETERS.get(parameter) in known,
                 f"{binding.origin}: {selector} has no parameter '{parameter}'. "
                 f"{suggest(parameter, known)}",
             )
-            parameter = compat.gin_parameter(parameter)
+            parameter = RENAMED_PARAMETERS[parameter]
         name = f"{selector}.{parameter}"
     value = _REFERENCE.sub(lambda m: m[1] + resolve(m[2]) if m[1] else m[0], binding.value)
     gin.parse_config(f"{'/'.join([*scopes, name])} = {value}")

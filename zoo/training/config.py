@@ -11,6 +11,7 @@ from gin import config_parser
 from zoo.core.types import PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.files import text
+from zoo.storage.settings import replaced
 
 GIN_PARAM = "--gin_param"
 
@@ -93,9 +94,10 @@ def add_bindings(
 
 
 def _set(config: Config, key: str, binding: Binding) -> None:
-    # Moved to the end, since zoo.Stage.steps and Stage.steps are the same and the last must win.
-    config.bindings.pop(key, None)
-    config.bindings[key] = binding
+    for name, value in replaced(key, binding.value).items():
+        # It moves to the end, since the last of zoo.Stage.steps and Stage.steps must win.
+        config.bindings.pop(name, None)
+        config.bindings[name] = dataclasses.replace(binding, value=value)
 
 
 def _is_packaged(path: Path | None) -> bool:

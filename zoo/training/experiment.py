@@ -22,8 +22,9 @@ from zoo.core.types import Arrays
 from zoo.errors import require
 from zoo.evaluation.comparison import compare
 from zoo.exporting import layout, publish
-from zoo.files import atomic, records
+from zoo.files import atomic
 from zoo.models import Model
+from zoo.storage import records
 from zoo.training import bindings
 from zoo.training.checkpoints import Checkpoints
 from zoo.training.cluster import Cluster

@@ -6,8 +6,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from zoo import compat
 from zoo.core.types import Json
+from zoo.storage.settings import comparable, with_todays_names
 from zoo.training.config import packaged_names, read_config
 
 _READING_FLAGS = "encoding", "sheet"
@@ -47,7 +47,7 @@ class Identity:
 
     def changed_bindings(self, old: "Identity") -> dict[str, str]:
         """Describes each binding that differs from the older run's, by today's name for it."""
-        return _changes(_current(old.bindings), _current(self.bindings))
+        return _changes(comparable(old.bindings), comparable(self.bindings))
 
     def other_changes(self, old: "Identity") -> list[str]:
         # A file that an earlier release guessed at may now need a flag to say how it is read.
@@ -72,21 +72,19 @@ def only_packaged_files_changed(
 ) -> bool:
     """Returns True if the user asks for what they asked before, though the bindings differ."""
     own = [*new_origin.own_bindings, *(old_origin.own_bindings if old_origin else ())]
-    if new.changed_bindings(old).keys() & set(map(compat.current_gin, own)):
+    if new.changed_bindings(old).keys() & set(map(with_todays_names, own)):
         return False
     if old_origin or not new_origin.packaged_files:
         return bool(old_origin and old_origin.packaged_files == new_origin.packaged_files)
     # Format 1 did not record the files. They were these, unless another fits the run better.
     overrides = {key: new.bindings[key] for key in new_origin.own_bindings}
     return all(
-        len(_changes(_current(old.bindings), _current(read_config([name]).values() | overrides)))
+        len(
+            _changes(comparable(old.bindings), comparable(read_config([name]).values() | overrides))
+        )
         >= len(new.changed_bindings(old))
         for name in packaged_names()
     )
-
-
-def _current(bindings: Mapping[str, str]) -> dict[str, str]:
-    return {compat.current_gin(key): compat.current_gin(value) for key, value in bindings.items()}
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:

@@ -4,12 +4,11 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from zoo import compat
 from zoo.core import registry
 from zoo.core.model import CONFIG_FILE, MODEL_FOLDER, RECORD_FILE
 from zoo.errors import first_few, require
-from zoo.files import records
 from zoo.models import Model, load
+from zoo.storage import records, settings
 from zoo.training.config import Config, add_bindings, read_config
 from zoo.training.identity import Identity, Origin, only_packaged_files_changed
 
@@ -21,6 +20,7 @@ RUN_FILE, INIT_FOLDER = "run.json", "init"
 @dataclasses.dataclass(frozen=True)
 class StoredRun:
     path: Path
+    version: int
     identity: Identity
     origin: Origin | None
     """None for a run of format 1, which did not record it."""
@@ -30,18 +30,18 @@ class StoredRun:
         if not (file := path / RUN_FILE).is_file():
             return None
         keys = [field.name for field in dataclasses.fields(Identity)]
-        has_origin = records.read_record(file, "format_version")["format_version"] > 1
-        origin = Origin(**records.read_record(file, "origin")["origin"]) if has_origin else None
-        return cls(path, Identity(**records.read_record(file, *keys)), origin)
+        version = records.read_record(file, "format_version")["format_version"]
+        origin = Origin(**records.read_record(file, "origin")["origin"]) if version > 1 else None
+        return cls(path, version, Identity(**records.read_record(file, *keys)), origin)
 
     def config(self) -> Config:
         """Returns the settings that the run started with, the defaults of that time included."""
         used = self.path / CONFIG_FILE
         config = read_config([used]) if used.is_file() else Config()
         config.imports = list(dict.fromkeys([*self.identity.imports, *config.imports]))
-        bindings = ({} if self.origin else compat.FORMAT_1_BINDINGS) | self.identity.bindings
-        own = self.origin.own_bindings if self.origin else bindings
-        add_bindings(config, bindings, own, str(self.path / RUN_FILE))
+        bindings, place = self.identity.bindings, str(self.path / RUN_FILE)
+        add_bindings(config, bindings, self.origin.own_bindings if self.origin else bindings, place)
+        add_bindings(config, settings.former_defaults(self.version, config.problem), (), place)
         return config
 
     def inputs(self) -> list[Path]:
@@ -57,7 +57,7 @@ class StoredRun:
     def init_name(self) -> str | None:
         if self.origin or self.identity.init is None:
             return self.origin.init if self.origin else None
-        return compat.FORMAT_1_SHIPPED.get(self.identity.init[:16])
+        return settings.SHIPPED_IN_FORMAT_1.get(self.identity.init[:16])
 
     def start(self) -> Model | None:
         """Returns the model that the run is fine-tuning, even if the original has changed since."""

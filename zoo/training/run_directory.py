@@ -15,8 +15,9 @@ import filelock
 from zoo.core import model
 from zoo.core.types import Json
 from zoo.errors import UserError, require
-from zoo.files import atomic, records, text
+from zoo.files import atomic, text
 from zoo.models import Model
+from zoo.storage import records
 from zoo.training.identity import Identity, Origin
 from zoo.training.resuming import INIT_FOLDER, RUN_FILE, StoredRun
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import keras
 import numpy as np
 
-from zoo import compat
 from zoo.core.learner import mean_metrics
 from zoo.core.network import get_values, named_variables, set_values
 from zoo.errors import ZooError
+from zoo.storage import format_1, networks
 from zoo.training.checkpoints import Checkpoints, Position, flatten, unflatten
 from zoo.training.cluster import Cluster
 from zoo.training.monitor import Silent
@@ -131,7 +131,12 @@ class Trainer:
             return
         self._position, arrays = unflatten(flat)
         stage = self._stages[self._position.stage] if "optimizer" in arrays else None
-        arrays = compat.name_checkpoint(arrays, self._model, stage)
+        arrays = format_1.name_checkpoint(arrays, self._model, self._variables, stage)
+        initial = dict.fromkeys(("model", "best"), get_values(self._variables))
+        if stage is not None:
+            initial["optimizer"] = get_values(stage.optimizer_variables())
+        for group, values in initial.items():
+            arrays[group] = networks.with_new_layers(arrays[group], values, self._model)
         self._best = arrays["best"]
         # A crash may have come between the checkpoint and the stored model.
         set_values(self._variables, self._best)

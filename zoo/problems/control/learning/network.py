@@ -46,9 +46,6 @@ class ControlPolicy(MemorylessPolicy):
         )
         self.finish_building()
 
-    def get_config(self) -> Json:
-        return super().get_config() | {"spaces": self.spaces.as_json(), "width": self.width}
-
     def call(self, observations: Tensor | Mapping[str, Tensor]) -> Tensor:
         """Maps raw observations `[B, ...]`, or the export's named inputs, to actions.
 

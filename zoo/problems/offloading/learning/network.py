@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from zoo.core.policy import Decision, MaskedCategorical, Policy, Scores
-from zoo.core.types import Json, Tensor
+from zoo.core.types import Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.attention import UNRELATED, Memory, RelationalAttention, RelationalBlock
 from zoo.layers.mlp import dense
@@ -99,13 +99,6 @@ class OffloadingPolicy(Policy):
             )
             self.from_flows = dense(FLOW_FEATURES, width, use_bias=False, name="from_flows")
         self.finish_building()
-
-    def get_config(self) -> Json:
-        names = "width", "encoder_width", "memory_size", "attend", "rule_prior", "dataflow"
-        return super().get_config() | {
-            "encoder_layers": len(self.blocks),
-            **{n: getattr(self, n) for n in names},
-        }
 
     def encode(self, instance: Graphs) -> Encoding:
         features = _task_features(instance)

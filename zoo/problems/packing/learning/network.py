@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from zoo.core.network import Network
 from zoo.core.policy import ILLEGAL_LOGIT
-from zoo.core.types import Json, Tensor
+from zoo.core.types import Tensor
 from zoo.errors import require_counts
 from zoo.layers.hierarchy import PolicyStack
 from zoo.layers.mlp import MLP
@@ -43,9 +43,6 @@ class PackingPolicy(Network):
         # Each level follows the best score below it, so the descent finds the best node exactly.
         self.stack = PolicyStack(16, 3, 0, 0, 0, name="stack")
         self.finish_building()
-
-    def get_config(self) -> Json:
-        return super().get_config() | {"width": self.width}
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Returns the potential of nodes from their `inputs` and `terms`, `[B, features]` each."""

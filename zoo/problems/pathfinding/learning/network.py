@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from zoo.core import loops
 from zoo.core.policy import Decision, MaskedScores, PlackettLuce, Policy, Scores
-from zoo.core.types import Json, Nest, Tensor
+from zoo.core.types import Nest, Tensor
 from zoo.errors import require, require_counts, require_whole
 from zoo.layers.mlp import MLP
 from zoo.layers.rotation import RotationDense
@@ -69,11 +69,6 @@ class PathfindingPolicy(Policy):
         if fixed_map:
             self.map_tables = FixedMap(*fixed_map, name="map_tables")
         self.finish_building()
-
-    def get_config(self) -> Json:
-        names = "width", "memory_size", "remembers", "rule_prior", "lifelong_width"
-        own = {name: getattr(self, name) for name in names}
-        return super().get_config() | own | {"fixed_map": self.fixed_map and list(self.fixed_map)}
 
     def first_memory(self, encoding: Scenes | Worlds, keys: Tensor) -> Nest:
         if isinstance(encoding, Worlds):

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from zoo.core.policy import Decision, MaskedCategorical, Policy, Scores
-from zoo.core.types import Json, Nest, Tensor
+from zoo.core.types import Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.attention import UNRELATED, RelationalBlock
 from zoo.layers.mlp import MLP
@@ -77,10 +77,6 @@ class RoutingPolicy(Policy):
             self.from_rule = MLP(1, width, name="from_rule")
             self.trust = MLP(2 * width, 1, starts_at_zero=True, name="trust")
         self.finish_building()
-
-    def get_config(self) -> Json:
-        names = "width", "encoder_width", "attends", "rule_prior", "constrained"
-        return super().get_config() | {name: getattr(self, name) for name in names}
 
     def encode(self, instance: Missions) -> Encoding:
         tasks = self.task_encoder(_task_features(instance))

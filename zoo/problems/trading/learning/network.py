@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from zoo.core.network import NamedWeightsLayer
 from zoo.core.policy import Decision, MaskedCategorical, MemorylessPolicy
-from zoo.core.types import Json, Nest, Tensor
+from zoo.core.types import Nest, Tensor
 from zoo.errors import require_counts
 from zoo.problems.trading.instances import LAG, Prices, follow
 from zoo.problems.trading.learning.simulator import FEATURE_SIZE, Days, describe_closes
@@ -61,9 +61,6 @@ class TradingPolicy(MemorylessPolicy):
             (len(periods),), lowest, trainable=False, name="kept_score"
         )
         self.finish_building()
-
-    def get_config(self) -> Json:
-        return super().get_config() | {"periods": list(self.periods), "width": self.width}
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Returns the logit of holding the asset next, `[B]`, from the newest period's network.

@@ -5,9 +5,10 @@ from typing import Any
 
 from zoo.errors import require
 from zoo.files import atomic, text
+from zoo.storage import networks
 
-FORMAT_VERSION = 2
-"""Raise it, and migrate in `zoo.compat`, when anything stored changes its meaning or layout."""
+FORMAT_VERSION = 3
+"""Raise it, and add a migration to this package, when what is stored changes."""
 
 
 def write_record(path: Path, content: dict[str, Any]) -> None:
@@ -20,7 +21,7 @@ def read_record(path: Path, *keys: str) -> dict[str, Any]:
 
 
 def parse_record(written: str, *keys: str) -> dict[str, Any]:
-    """Returns the record's values for `keys`, and refuses a record that a later release wrote."""
+    """Returns the record's values for `keys`, in today's form. A later format is refused."""
     content = text.parse_json(written)
     version = content.get("format_version") if isinstance(content, dict) else None
     require(isinstance(version, int), "this file was not written by zoo.")
@@ -30,4 +31,6 @@ def parse_record(written: str, *keys: str) -> dict[str, Any]:
     )
     missing = [key for key in keys if key not in content]
     require(not missing, f"the file is damaged: it lacks {', '.join(missing)}.")
+    if {"network", "arguments"} <= content.keys():
+        content = networks.upgrade(content, content["format_version"])
     return {key: content[key] for key in keys}

@@ -1,0 +1,62 @@
+"""How the networks that earlier releases stored become today's.
+
+A live network has no switch for its past. To remove one, add a `Change` to `CHANGES`:
+
+- If today's network can compute what the old one did, `upgrade` gives it the arguments for that,
+  and `new_layers` names the layers that old files lack. Those must start with no effect.
+- If it cannot, keep the old forward pass as a registered network in a module of this package.
+  `upgrade` then sets the record's `network` to that class, and adds the module to its `imports`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+Record = dict[str, Any]
+"""The content of a `model.json`, or at least its `network`, `arguments` and `imports`."""
+
+
+class Change(NamedTuple):
+    """A change to one network, which its stored models must follow."""
+
+    network: str
+    """The name of the class."""
+    version: int
+    """The first format that has the change."""
+    old_argument: str
+    """An argument that it removed. That reveals an old `.keras` file, which has no version."""
+    upgrade: Callable[[Record], Record]
+    new_layers: Sequence[str] = ()
+    """The attributes whose weights keep their initial values if a file or checkpoint lacks them."""
+
+
+CHANGES: list[Change] = []
+"""In the order in which they were made."""
+
+
+def upgrade(record: Record, version: int | None = None) -> Record:
+    """Returns a model's record as today's release would have written it."""
+    for change in CHANGES:
+        is_older = version is not None and version < change.version
+        if record["network"] == f"zoo>{change.network}" and (
+            is_older or change.old_argument in record["arguments"]
+        ):
+            record = change.upgrade(record)
+    return record
+
+
+def new_layers(network: object) -> list[str]:
+    """Returns the attributes of a network, or of its subclass, that old files may lack."""
+    kinds = {kind.__name__ for kind in type(network).__mro__}
+    return [name for change in CHANGES if change.network in kinds for name in change.new_layers]
+
+
+def with_new_layers(stored: Record, initial: Record, network: object) -> Record:
+    """Completes a checkpoint's arrays with the initial ones of layers that it does not have.
+
+    The keys are paths of attributes, such as `actor/kernel` or `momentum/actor/kernel`.
+    """
+    completed = dict(stored)
+    for layer in new_layers(network):
+        if not any(layer in path.split("/") for path in stored):
+            completed |= {path: x for path, x in initial.items() if layer in path.split("/")}
+    return completed
