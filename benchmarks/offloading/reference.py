@@ -20,10 +20,10 @@ from zoo.core import loops
 from zoo.core.types import Nest
 from zoo.problems.offloading import TaskGraph
 from zoo.problems.offloading.instances import RULE_SETS, Instance, Platform
-from zoo.problems.offloading.learning.requests import make_request
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
 from zoo.problems.offloading.learning.tensors import Graphs, arrange
 from zoo.problems.offloading.readers.files import read_graph
+from zoo.problems.offloading.signature import make_request
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers.rules import RULES
 

@@ -19,7 +19,7 @@ from benchmarks.offloading.reference import Case, read_reference
 from benchmarks.offloading.results import PAPER, gaps, in_set, interval
 from zoo.problems.offloading.instances import RULE_SETS
 from zoo.problems.offloading.learning.decoding import compile_one_pass
-from zoo.problems.offloading.learning.requests import make_request
+from zoo.problems.offloading.signature import make_request
 
 SHORT_REPORT = ["Run.report_instances=2", "Run.report_iterations=1"]
 

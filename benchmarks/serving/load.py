@@ -17,8 +17,8 @@ import zoo
 from benchmarks.data import offer_help
 from benchmarks.serving.clients import Server, as_body, connect, serving
 from zoo.problems.offloading import generate_graph
+from zoo.problems.offloading import signature as offloading
 from zoo.problems.offloading.instances import Instance, Platform
-from zoo.problems.offloading.learning import requests as offloading
 from zoo.problems.placement.instances import empty_cluster
 from zoo.problems.placement.learning import requests as placement
 

@@ -7,9 +7,9 @@ import numpy as np
 import zoo
 from zoo.core.types import Arrays
 from zoo.problems.offloading import generate_graph
+from zoo.problems.offloading import signature as offloading
 from zoo.problems.offloading.generator import generate_app
 from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
-from zoo.problems.offloading.learning import requests as offloading
 from zoo.problems.packing import generator as pods
 from zoo.problems.packing import workload
 from zoo.problems.packing.learning import requests as packing

@@ -12,7 +12,7 @@ from zoo.core.problem import Budget
 from zoo.exporting.servable import Servable
 from zoo.problems.offloading import PROBLEM, generate_app, write_graph
 from zoo.problems.offloading.instances import DataflowInstance, Platform
-from zoo.problems.offloading.learning.requests import make_request
+from zoo.problems.offloading.signature import make_request
 from zoo.problems.offloading.solution import Plan, describe
 
 from helpers import APP, ROOT

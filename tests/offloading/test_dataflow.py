@@ -23,8 +23,8 @@ from zoo.problems.offloading.instances import (
 from zoo.problems.offloading.learning import flows
 from zoo.problems.offloading.learning.network import OffloadingPolicy
 from zoo.problems.offloading.learning.replay import Replay
-from zoo.problems.offloading.learning.requests import make_request
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
+from zoo.problems.offloading.signature import make_request
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import rules, search
 

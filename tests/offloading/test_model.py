@@ -15,9 +15,9 @@ from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.learning import decoding
 from zoo.problems.offloading.learning.data import OffloadingData
 from zoo.problems.offloading.learning.network import OffloadingPolicy
-from zoo.problems.offloading.learning.requests import make_request
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
 from zoo.problems.offloading.learning.tensors import arrange
+from zoo.problems.offloading.signature import make_request
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import rules
 

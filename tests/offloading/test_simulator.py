@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from benchmarks.offloading.reference import read_reference, simulate, worst_errors
 from zoo.problems.offloading import generate_graph
 from zoo.problems.offloading.instances import MIB, Instance, Platform, TaskGraph
-from zoo.problems.offloading.learning.requests import make_request
 from zoo.problems.offloading.learning.tensors import arrange
+from zoo.problems.offloading.signature import make_request
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import kernels, rules, search
 

@@ -13,12 +13,13 @@ from zoo.exporting.deployment import MAX_BATCH_ROWS
 
 
 def padded(rows: Sequence[np.ndarray], dtype: type, length: int = 1) -> np.ndarray:
-    """Stacks arrays of different sizes, zero-padding each to at least `length` entries.
+    """Stacks arrays of different sizes, padding each with 0 or "" to at least `length` entries.
 
     No axis is left empty, because TF Serving cannot pad an empty tensor.
     """
     shape = np.max([np.shape(row) for row in rows], axis=0).clip(1)
-    joined: np.ndarray = np.zeros((len(rows), max(shape[0], length), *shape[1:]), dtype)
+    blank = "" if dtype is object else 0
+    joined: np.ndarray = np.full((len(rows), max(shape[0], length), *shape[1:]), blank, dtype)
     for target, row in zip(joined, rows, strict=True):
         target[tuple(map(slice, np.shape(row)))] = row
     return joined

@@ -17,7 +17,7 @@ from zoo.errors import require, warn_once
 from zoo.problems.trading import plot, readers, solution, solvers
 from zoo.problems.trading.generator import generate_prices
 from zoo.problems.trading.instances import LAG, Options, Prices, iso
-from zoo.problems.trading.learning.requests import decide_by_export
+from zoo.problems.trading.signature import decide_by_export
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,19 +13,10 @@ from zoo.problems.offloading import instances
 from zoo.problems.offloading.generator import generate_app
 from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
 from zoo.problems.offloading.learning import cuts, tensors
-from zoo.problems.offloading.learning.requests import LINK_NUMBERS, TASK_NUMBERS, make_request
 from zoo.problems.offloading.learning.tensors import Graphs
+from zoo.problems.offloading.signature import DATAFLOW, TASK_NUMBERS, make_request
 
-REQUEST_SPEC = rows.specs(
-    task_count=((), tf.int32),
-    **dict.fromkeys(TASK_NUMBERS, ((None,), tf.float64)),
-    pinned=((None,), tf.string),
-    edge_count=((), tf.int32),
-    edge_from=((None,), tf.int32),
-    edge_to=((None,), tf.int32),
-    edge_bytes=((None,), tf.float64),
-    **dict.fromkeys(LINK_NUMBERS, ((), tf.float64)),
-)
+REQUEST_SPEC = rows.input_specs(DATAFLOW)
 
 
 class Flows(NamedTuple):

@@ -17,8 +17,8 @@ from zoo.problems.offloading.learning import (
 )
 from zoo.problems.offloading.learning.flows import to_graphs
 from zoo.problems.offloading.learning.network import OffloadingPolicy, knows_dataflow
-from zoo.problems.offloading.learning.requests import DATAFLOW_SIGNATURE, by_export
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
+from zoo.problems.offloading.signature import DATAFLOW_SIGNATURE, by_export
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import search
 from zoo.problems.offloading.solvers.dispatch import for_any_input, require_rules

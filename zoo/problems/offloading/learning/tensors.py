@@ -9,19 +9,9 @@ from zoo.core.types import Nest, Tensor
 from zoo.exporting import rows
 from zoo.problems.offloading import instances
 from zoo.problems.offloading.instances import MIB
-from zoo.problems.offloading.learning.requests import PLATFORM_NUMBERS
+from zoo.problems.offloading.signature import PAPERS
 
-# Requests carry counts instead of masks, because TF Serving pads a tensor with its first element.
-REQUEST_SPEC = rows.specs(
-    task_count=((), tf.int32),
-    size=((None,), tf.float64),
-    result_size=((None,), tf.float64),
-    edge_count=((), tf.int32),
-    edge_from=((None,), tf.int32),
-    edge_to=((None,), tf.int32),
-    rules=((), tf.string),
-    **dict.fromkeys(PLATFORM_NUMBERS, ((), tf.float64)),
-)
+REQUEST_SPEC = rows.input_specs(PAPERS)
 
 
 class Graphs(NamedTuple):
