@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md."""
 
 import ast
+import graphlib
 import importlib.metadata
 import re
 import sys
@@ -80,6 +81,19 @@ def test_in_a_problem_only_learning_imports_tensorflow():
     modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files]
     script = "import sys; [__import__(x) for x in sys.argv[1:]]; print('tensorflow' in sys.modules)"
     assert run_python("-c", script, "zoo.models", *modules)[0] == "False\n"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    def name_of(file):
+        return ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+    files = {name_of(file): file for file in files_of() if file != PACKAGE / "__init__.py"}
+    graph = {
+        module: {x if x in files else x.rpartition(".")[0] for x in imports(file)} - {module}
+        for module, file in files.items()
+    }
+    # It raises a CycleError, which lists the files.
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= files.keys()
 
 
 def test_every_dependency_is_used_and_every_import_declared():

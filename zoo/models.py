@@ -20,11 +20,9 @@ from zoo.core.model import (
     RECORD_FILE,
     RECORD_KEYS,
     WEIGHTS_FILE,
-    ModelInfo,
     Record,
-    TrainedModel,
 )
-from zoo.core.problem import Budget, Endpoint, Method, Methods
+from zoo.core.problem import Budget, Endpoint, ExportableModel, Method, Methods, ProblemModel
 from zoo.core.types import Arrays, Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.exporting import layout, model_config, publish
@@ -35,7 +33,7 @@ if TYPE_CHECKING:
     import keras
 
 
-class _Solving(ModelInfo, abc.ABC):
+class _Solving(ProblemModel, abc.ABC):
     """Reads inputs and answers them, by whichever methods the subclass offers."""
 
     @abc.abstractmethod
@@ -112,7 +110,7 @@ class _Solving(ModelInfo, abc.ABC):
         return answer
 
 
-class Model(_Solving, TrainedModel):
+class Model(_Solving, ExportableModel):
     """A shipped model, or the best weights of a run. Get one from `zoo.load` or `zoo.train`."""
 
     def __init__(self, name: str, folder: Path):
@@ -188,7 +186,9 @@ class Model(_Solving, TrainedModel):
         return self.name.replace("/", "_") if shipped else folder.name
 
     def companion(self, name: str) -> Path | None:
-        places = [self.folder, *[self.folder.parent] * (self.folder.name == MODEL_FOLDER)]
+        places = [self.folder]
+        if self.folder.name == MODEL_FOLDER:
+            places.append(self.folder.parent)
         return next((place / name for place in places if (place / name).is_file()), None)
 
     def weights_digest(self) -> str:
@@ -312,15 +312,11 @@ def load(name: PathLike | Model, *, server: str | None = None) -> Model | Served
             "run. To use the shipped model, rename the run's folder.",
         )
         return Model(name, shipped[name])
-    exports = [Path(name), *filter(None, [model_config.current(Path(name))])]
-    for folder in (
-        Path(name, MODEL_FOLDER),
-        Path(name),
-        *(x / layout.EXTRA_FOLDER for x in exports),
-    ):
+    version = model_config.current(path := Path(name)) or path
+    for folder in (path / MODEL_FOLDER, path, version / layout.EXTRA_FOLDER):
         if (folder / RECORD_FILE).is_file():
             return Model(name, folder)
-    if Path(name).exists():
+    if path.exists():
         raise UserError(
             f"{name} holds no trained model. Name a run directory or an export directory."
         )

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from zoo.core.methods import Method
 from zoo.core.options import make_options, mark_stored
 from zoo.core.types import Arrays, Json
 from zoo.errors import require
 
 if TYPE_CHECKING:
     import keras
-
-    from zoo.core.problem import Method, Problem
 
 MODEL_FOLDER = "model"
 """The folder in which a run directory keeps its best weights."""
@@ -55,14 +54,16 @@ class Predictor(Protocol):
 class ModelInfo:
     """What is known of any model, whether its weights are on this machine or on a server."""
 
-    def __init__(self, name: str, record: Record, problem: "Problem"):
-        self.name, self.record, self.problem = name, record, problem
+    name: str
+    record: Record
+    _options: type[Any]
+    """The dataclass of the problem's flags."""
 
     def options(self, given: Mapping[str, Any]) -> Any:
         """Returns the problem's options: those given, then those stored, then the defaults."""
-        stored = make_options(self.problem.options, self.record.options)
-        defaults = mark_stored(self.problem.options, self.record.options)
-        options = make_options(self.problem.options, {**defaults, **given})
+        stored = make_options(self._options, self.record.options)
+        defaults = mark_stored(self._options, self.record.options)
+        options = make_options(self._options, {**defaults, **given})
         for field in dataclasses.fields(options):
             require(
                 not field.metadata["fixed"]
@@ -86,7 +87,7 @@ class TrainedModel(ModelInfo, abc.ABC):
         """Builds the same network with fresh weights. `arguments` replace the stored ones."""
 
     @abc.abstractmethod
-    def method(self, name: str, instance: Any = None) -> "Method":
+    def method(self, name: str, instance: Any = None) -> Method:
         """Returns a learned method or a classical solver, compiled for `instance` or for any."""
 
     @abc.abstractmethod

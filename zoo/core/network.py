@@ -187,7 +187,7 @@ def _noting_arguments(construct: Callable[..., None]) -> Callable[..., None]:
         given.apply_defaults()
         own = {name: given.arguments[name] for name in named if name not in _STANDARD_ARGUMENTS}
         # Keras would wrap an attribute that is set in the usual way.
-        vars(network).setdefault("_arguments", {}).update(own)
+        network.__dict__.setdefault("_arguments", {}).update(own)
 
     construct_and_note.__signature__ = signature  # type: ignore[attr-defined]  # Gin reads it.
     return construct_and_note

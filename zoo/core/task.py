@@ -4,8 +4,8 @@ import abc
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from zoo.core.methods import Endpoint, Method, Methods
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Endpoint, Method, Methods
 from zoo.core.types import Json, Nest
 from zoo.errors import UserError
 
@@ -43,7 +43,7 @@ class Task(abc.ABC):
             instances: What `--input` named, for fitting anything that depends on the flags.
         """
         raise UserError(
-            f"--{next(iter(given), 'input')} does not change an export of {model.problem.name}."
+            f"--{next(iter(given), 'input')} does not change an export of {model.record.problem}."
         )
 
     def network_inputs(self, network: "keras.Model", instance: Any) -> Nest:

@@ -9,8 +9,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE, TrainedModel
-from zoo.core.problem import Endpoint
+from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE
+from zoo.core.problem import Endpoint, ExportableModel
 from zoo.errors import require, warn_once
 from zoo.exporting import deployment, layout, migration, model_config
 from zoo.exporting.requests import to_lists
@@ -20,7 +20,7 @@ from zoo.storage import records
 _log = logging.getLogger(__name__)
 
 
-def export(model: TrainedModel, base: Path, force: bool = False, canary: bool = False) -> Path:
+def export(model: ExportableModel, base: Path, force: bool = False, canary: bool = False) -> Path:
     """Verifies and publishes the next version under `base`, and returns the version's folder."""
     require(not base.is_file(), f"{base} is a file. Name a folder to export to.")
     require(
@@ -121,7 +121,7 @@ def _announce_canary(base: Path) -> None:
         )
 
 
-def _write(model: TrainedModel, endpoints: Mapping[str, Endpoint], folder: Path) -> None:
+def _write(model: ExportableModel, endpoints: Mapping[str, Endpoint], folder: Path) -> None:
     import keras
 
     from zoo.exporting import servable
@@ -147,7 +147,7 @@ def _write(model: TrainedModel, endpoints: Mapping[str, Endpoint], folder: Path)
     (extra / layout.REQUEST_FILE).write_text(json.dumps({"instances": [row]}) + "\n")
 
 
-def _check_positions(model: TrainedModel, published: Path) -> None:
+def _check_positions(model: ExportableModel, published: Path) -> None:
     record = published / layout.EXTRA_FOLDER / RECORD_FILE
     old = records.read_record(record, "arguments")["arguments"] if record.exists() else {}
     for name in model.problem.positional:

@@ -7,15 +7,14 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.model import TrainedModel
-from zoo.core.problem import Endpoint
+from zoo.core.problem import Endpoint, ExportableModel
 from zoo.core.types import Tensor
 from zoo.exporting.layout import RECORD_SIGNATURE
 from zoo.exporting.rows import Tensors
 from zoo.storage.records import FORMAT_VERSION
 
 
-def signatures_of(model: TrainedModel) -> dict[str, Endpoint]:
+def signatures_of(model: ExportableModel) -> dict[str, Endpoint]:
     endpoints = {
         **model.problem.load_task().endpoints(model.network),
         RECORD_SIGNATURE: _describe(model),
@@ -23,7 +22,7 @@ def signatures_of(model: TrainedModel) -> dict[str, Endpoint]:
     return {name: _guarded(endpoint) for name, endpoint in endpoints.items()}
 
 
-def _describe(model: TrainedModel) -> Endpoint:
+def _describe(model: ExportableModel) -> Endpoint:
     """No server hands out `assets.extra`, and a client must know the model's apps or columns."""
     public = dataclasses.replace(model.record, imports=[], facts={})
     record = json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(public)})

@@ -14,6 +14,12 @@ from zoo.errors import UserError, ZooError, require
 from zoo.training import workers
 
 _log = logging.getLogger(__name__)
+_LOST_CONNECTION = (
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.UnavailableError,
+)
 
 
 class Cluster:
@@ -58,8 +64,8 @@ class Cluster:
         """Turns the failure of a collective op, which signals a lost worker, into a `ZooError`."""
         try:
             yield
-        except tf.errors.OpError as error:
-            if self.size == 1 or "ollective" not in error.message:
+        except _LOST_CONNECTION as error:
+            if self.size == 1:
                 raise
             raise ZooError(
                 f"Another worker stopped or cannot be reached. {workers.RERUN}"
