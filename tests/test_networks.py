@@ -142,7 +142,17 @@ def test_weights_outside_the_mixed_layers_are_read_as_float32(name, given, dtype
     model = zoo.load(name)
     mixed, inputs = model.untrained_network(dtype=dtype), model.network_inputs(given)
     mixed.set_weights(model.network.get_weights())
-    assert_close(mixed(inputs), model.network(inputs), 0.5 if "bfloat" in dtype else 0.05)
+
+    def run(network):
+        if name != "placement":
+            return network(inputs)
+        # Rounding decides which of several equal nodes is the likeliest, so one node is scored.
+        encoding = network.encode(inputs["instance"])
+        memory = network.first_memory(encoding, tf.zeros([1, 1], tf.uint64))
+        decision, _ = network.step(encoding, inputs["observation"], memory)
+        return decision.distribution.log_prob(tf.constant([[0]]))
+
+    assert_close(run(mixed), run(model.network), 0.5 if "bfloat" in dtype else 0.05)
     assert type(mixed).from_config(mixed.get_config()).dtype_policy.name == dtype
 
 
