@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 import zoo
 from benchmarks.packing import trace
+from zoo.core import host
 from zoo.core.problem import Budget
 from zoo.errors import ZooError
-from zoo.problems.packing import generator, solution, workload
+from zoo.problems.packing import generator, signature, solution, workload
 from zoo.problems.packing.instances import PENDING, RULES, Assignment, Shapes, order_events
-from zoo.problems.packing.learning import requests, twin
+from zoo.problems.packing.learning import twin
 from zoo.problems.packing.solvers import potential, simulation
 
 from helpers import ROOT
@@ -139,13 +140,13 @@ def test_a_sample_of_many_shapes_keeps_their_means():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_graph_and_its_twin_give_the_same_scores(model, seed):
-    instance, weights = episode(seed, 30), model.network.get_weights()
+    instance, weights = episode(seed, 30), host.live_weights(model.network)
     half = dataclasses.replace(instance, events=instance.events[: len(instance.events) // 2])
     free, _ = solution.replay(half, simulation.by_rule("least_allocated", half))
     net = potential.make_potential(weights, twin.known_workload(half, half.workload), 30)
     potential.refresh(net, free)
     for pod in range(5):
-        request = requests.make_request(instance, free, instance.workload, np.array(pod))
+        request = signature.make_request(instance, free, instance.workload, np.array(pod))
         reply, shape = model.predict(request, "score"), instance.shape[pod]
         short, is_allowed = solution.shortages(instance, free, shape)
         fits = is_allowed & ~short.any(axis=0)

@@ -89,7 +89,8 @@ class _OptionalCache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]):
         super().__init__(function)
         # An entry holds the code of the kernels that it calls, but Numba watches only its own file.
-        neighbours = _checksum_of_kernels(Path(inspect.getfile(function)).parent)
+        folders = Path(inspect.getfile(function)).parent, Path(__file__).parent
+        neighbours = tuple(map(_checksum_of_kernels, folders))
         self._cache_file._source_stamp = self._cache_file._source_stamp, neighbours
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -7,6 +7,7 @@ from concurrent import futures
 import gin
 import numpy as np
 
+from zoo.core import host
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.splits import split_in_order
 from zoo.errors import require, require_counts
@@ -72,7 +73,8 @@ class PackingData(TrainingData):
     def returns(self, draw: Draw, candidates: Sequence[Sequence[list[np.ndarray]]]) -> np.ndarray:
         def play_all(instance: Instance, own: Sequence[list[np.ndarray]]) -> list[float]:
             known = twin.known_workload(instance, workload.of_all_pods(instance))
-            return [_reward(instance, twin.play(weights, instance, known)) for weights in own]
+            named = (dict(zip(twin.WEIGHT_NAMES, values, strict=True)) for values in own)
+            return [_reward(instance, twin.play(weights, instance, known)) for weights in named]
 
         return np.array(list(self._threads.map(play_all, self.sample(draw), candidates)))
 
@@ -80,15 +82,15 @@ class PackingData(TrainingData):
         require(
             twin.can_play(model),
             f"{type(model).__name__} cannot be trained for packing, because episodes are played "
-            "with a compiled copy of PackingPolicy. Subclass that, and do not override call, "
-            "waste or scores.",
+            "on the host, as PackingPolicy would play them. Subclass that, and do not add weights "
+            "or change what call, waste or scores compute.",
         )
 
         def percent(instance: Instance, found: Assignment) -> float:
             return instance.placed_percent(found.node, instance.wants_gpus)
 
         def measure() -> np.ndarray:
-            weights = [variable.numpy() for variable in model.weights]
+            weights = host.live_weights(model)
             found = self._threads.map(lambda x: percent(x, twin.play(weights, x)), self._held_out)
             return np.array(list(found))
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from zoo.core import host
 from zoo.core.problem import Endpoint, Method, Methods, predictor
 from zoo.core.task import Task
 from zoo.core.types import Nest
-from zoo.problems.packing import solution, workload
+from zoo.problems.packing import signature, solution, workload
 from zoo.problems.packing.instances import Instance, Nodes, Shapes
-from zoo.problems.packing.learning import data, features, requests, twin  # noqa: F401
+from zoo.problems.packing.learning import data, features, twin  # noqa: F401
 from zoo.problems.packing.learning.export import make_endpoints
 from zoo.problems.packing.learning.network import PackingPolicy, state_after
 
@@ -22,10 +23,10 @@ class PackingTask(Task):
         def policy() -> Method:
             if not twin.can_play(network):
                 return export()
-            return solution.as_method(functools.partial(twin.play, network.get_weights()))
+            return solution.as_method(functools.partial(twin.play, host.live_weights(network)))
 
         def export() -> Method:
-            return requests.by_export(predictor(make_endpoints(network)))
+            return signature.by_export(predictor(make_endpoints(network)))
 
         return {"policy": policy, "export": export, "best": policy}
 

@@ -1,1 +1,1 @@
-"""The simulation on the host, with the classical rules and a twin of the network."""
+"""The simulation on the host, with the classical rules and the learned potential."""

@@ -1,16 +1,17 @@
-"""The network's twin on the host, which `learning/features.py` and `network.py` explain.
+"""The network's features on the host, which `learning/features.py` and `network.py` explain.
 
-Training plays hundreds of episodes a second with it. Tests hold the two to the same scores.
+Training plays hundreds of episodes a second with them. Tests hold the two to the same scores.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from zoo.core.host import HostMLP
+from zoo.core.host_kernel import weighted_output
 from zoo.core.kernels import kernel, vectorised_kernel
-from zoo.core.types import Tensor
+from zoo.core.types import Arrays, Tensor
 from zoo.problems.packing.instances import WHOLE_GPU, Nodes, Shapes
 
 INPUTS, TERMS, GAP_FEATURES = 11, 14, 7
@@ -48,10 +49,7 @@ class Potential(NamedTuple):
     """The weights, the workload, and what is worked out from them as the cluster fills."""
 
     waste: np.ndarray
-    kernel: np.ndarray
-    bias: np.ndarray
-    last_kernel: np.ndarray
-    last_bias: np.ndarray
+    term_weights: HostMLP
     needs: np.ndarray
     accepts: np.ndarray
     shares: np.ndarray
@@ -65,14 +63,19 @@ class Potential(NamedTuple):
     """Each node's potential as it is."""
 
 
-def make_potential(weights: Sequence[np.ndarray], workload: Workload, nodes: int) -> Potential:
-    """Takes the values of `PackingPolicy.trainable_variables`."""
-    gap_weights, first, bias, last, last_bias = (np.asarray(each, np.float32) for each in weights)
-    waste = workload.gaps @ (gap_weights + PRIOR_GAP_WEIGHTS)
-    layers = first.T.copy(), bias, last, last_bias + PRIOR_TERM_WEIGHTS
+def term_weights(weights: Arrays) -> HostMLP:
+    """Returns the MLP that weighs the terms, with the prior added to its output."""
+    mlp = HostMLP.of(weights, "term_weights")
+    (first, last), (bias, last_bias) = mlp
+    # `weighted_output` reads the first kernel column by column.
+    return HostMLP((np.asfortranarray(first), last), (bias, last_bias + PRIOR_TERM_WEIGHTS))
+
+
+def make_potential(weights: Arrays, workload: Workload, nodes: int) -> Potential:
+    waste = workload.gaps @ (weights["gap_weights"] + PRIOR_GAP_WEIGHTS)
     groups = len(workload.accepts)
     scratch = (np.zeros(size, np.float32) for size in (3, groups, groups, nodes))
-    return Potential(waste, *layers, *workload[:-1], *scratch)
+    return Potential(waste, term_weights(weights), *workload[:-1], *scratch)
 
 
 @kernel
@@ -183,14 +186,4 @@ def after(
         0.1 * (pressure[0] * cpus + pressure[1] * memories) * (1 - by_size),
         0.1 * math.sqrt(room),
     )
-    found = real(0)
-    for term in range(TERMS):
-        found += net.last_bias[term] * real(terms[term])
-    for unit in range(len(net.bias)):
-        hidden = net.bias[unit]
-        for index in range(INPUTS):
-            hidden += net.kernel[unit, index] * real(inputs[index])
-        if hidden > 0:
-            for term in range(TERMS):
-                found += hidden * net.last_kernel[unit, term] * real(terms[term])
-    return float(found)
+    return weighted_output(net.term_weights, inputs, terms)

@@ -1,4 +1,4 @@
-"""Playing an instance's events on the host, under a rule or the network's twin."""
+"""Playing an instance's events on the host, under a rule or the learned potential."""
 
 from collections.abc import Callable
 from typing import NamedTuple

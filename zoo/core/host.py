@@ -1,0 +1,101 @@
+"""Runs small networks on the host, where a decision takes microseconds and needs no TensorFlow.
+
+Take the weights with `stored_weights` or `live_weights`, run each `MLP` as a `HostMLP`, and check
+the whole forward pass with `agrees_with_call`. `host_kernel.py` runs a `HostMLP` inside Numba.
+"""
+
+import itertools
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import h5py
+import numpy as np
+
+from zoo.core.types import Arrays, Nest
+
+if TYPE_CHECKING:
+    import keras
+
+# Where a weights file has the kernel (0) or the bias (1) of one of an MLP's layers.
+_IN_MLP = re.compile(r"(?P<mlp>.*)/dense/dense(_(?P<layer>\d+))?/vars/(?P<part>[01])")
+
+
+class HostMLP(NamedTuple):
+    """The float32 weights of a `zoo.layers.MLP`. Calling it maps `[..., in]` to `[..., out]`."""
+
+    kernels: tuple[np.ndarray, ...]
+    biases: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, weights: Arrays, name: str) -> "HostMLP":
+        """Picks out the MLP with this path of attributes, such as `actor` or `actor/head`."""
+        kernels, biases = [], []
+        for layer in (f"{name}/dense.{index}" for index in itertools.count()):
+            if kernels and f"{layer}/kernel" not in weights:
+                break
+            kernels.append(np.asarray(weights[f"{layer}/kernel"], np.float32))
+            biases.append(np.asarray(weights[f"{layer}/bias"], np.float32))
+        return cls(tuple(kernels), tuple(biases))
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        x = np.asarray(inputs, np.float32)
+        for kernel, bias in zip(self.kernels[:-1], self.biases[:-1], strict=True):
+            x = np.maximum(x @ kernel + bias, 0)
+        return np.asarray(x @ self.kernels[-1] + self.biases[-1])
+
+
+def live_weights(network: "keras.Model") -> Arrays:
+    """Returns a copy of the weights by their paths, such as `actor/dense.0/kernel`."""
+    from zoo.core.network import get_values, named_variables
+
+    return get_values(named_variables(network))
+
+
+def stored_weights(path: Path) -> Arrays | None:
+    """Reads a network's own weights and those of its MLPs, named as by `live_weights`.
+
+    Returns None for a file that stores weights by position, as the first format did. Only the live
+    network can tell which is which.
+    """
+    found: dict[str, np.ndarray] = {}
+
+    def add(place: str, item: h5py.Dataset | h5py.Group) -> None:
+        if match := _IN_MLP.fullmatch(place):
+            part = "kernel" if match["part"] == "0" else "bias"
+            found[f"{match['mlp']}/dense.{match['layer'] or 0}/{part}"] = item[...]
+        elif isinstance(item, h5py.Dataset):
+            found[place.replace("vars/", "")] = item[...]
+
+    with h5py.File(path, "r") as file:
+        if "layers" in file or "vars/0" in file:
+            return None
+        file.visititems(add)
+    return found
+
+
+def agrees_with_call(
+    network: "keras.Model", forward: Callable[[Arrays, Nest], np.ndarray], inputs: Nest
+) -> bool:
+    """Returns whether `forward(weights, inputs)` computes what `network(inputs)` does.
+
+    Both get randomly changed weights, since a layer that starts at zero would hide a difference.
+    The network itself stays as it is.
+    """
+    import keras
+    import tensorflow as tf
+
+    from zoo.core.network import named_variables
+
+    variables, weights = named_variables(network), live_weights(network)
+    rng = np.random.default_rng(0)
+    for name, variable in variables.items():
+        if variable.trainable:
+            weights[name] += rng.normal(0, 0.1, variable.shape)
+    # A GPU multiplies float32 matrices at a lower precision.
+    with tf.device("CPU"), keras.StatelessScope([(variables[x], weights[x]) for x in variables]):
+        expected = np.asarray(network(inputs))
+    tolerance = 1e-4 if network.dtype_policy.name == "float32" else 0.05
+    error = np.abs(forward(weights, inputs) - expected).max()
+    return bool(error <= tolerance * np.abs(expected).max())
