@@ -114,10 +114,12 @@ def parse_node(item: Json) -> Node:
             for taint in spec.get("taints") or []
             if taint["effect"] != "PreferNoSchedule"
         ]
+        if spec.get("unschedulable"):
+            taints.append(_CORDON)
         labels = {key: str(value) for key, value in (item["metadata"].get("labels") or {}).items()}
         # So that a pod gets the make of GPU that it asks for.
         labels |= {key: "" for key in GPU_RESOURCES if resources[key]}
-        traits = Traits(labels, (*taints, *[_CORDON] * bool(spec.get("unschedulable"))))
+        traits = Traits(labels, tuple(taints))
         return Node(name, *_amounts(resources), resources.get("pods", math.inf), traits)
 
 

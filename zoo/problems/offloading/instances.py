@@ -35,6 +35,8 @@ SHARED = -1.0
 RATES = ("uplink_mbps", "downlink_mbps", "device_speed", "server_speed")
 
 MIB = 2.0**20
+LOCAL, UPLOAD, REMOTE, DOWNLOAD = range(4)
+"""The columns of `Instance.seconds`."""
 # The DRLTO paper's power figures. Waiting is free.
 DEVICE_WATTS, UPLOAD_WATTS, DOWNLOAD_WATTS = 6.4, 1.258, 1.181
 # A task counts for at least this share of all work when ranked, so that an empty one still

@@ -100,9 +100,8 @@ def draw_sweep(sweep: Sweep, answer: Json, figure: "Figure") -> None:
     starts = [n for n in range(len(rates)) if n == 0 or sides[n] != sides[n - 1]]
     stops = [*starts[1:], len(rates) - 1]
     for start, stop, colour in zip(starts, stops, figures.colours(len(starts)), strict=True):
-        label = (
-            f"from {'about ' * (start > 0)}{rates[start]:.3g} Mbps: {_cut(first, chosen[start])}"
-        )
+        since = "from about" if start > 0 else "from"
+        label = f"{since} {rates[start]:.3g} Mbps: {_cut(first, chosen[start])}"
         shown = slice(start, stop + 1)
         axes.plot(rates[shown], latencies[shown], color=colour, linewidth=2.5, label=label)
         axes.axvspan(rates[start], rates[stop], color=colour, alpha=0.1, linewidth=0)

@@ -56,9 +56,8 @@ def draw_episode(population: Population, nodes: int, rng: Rng) -> Instance:
     shape = rng.choice(len(shares), min(room * _LIFETIMES, MAX_PODS), p=shares).astype(np.int32)
     times = None
     if lifetimes is None:
-        shape = shape[
-            : max(1, np.searchsorted(np.cumsum(shapes[main][shape]), totals[main], "right"))
-        ]
+        fitting = np.searchsorted(np.cumsum(shapes[main][shape]), totals[main], "right")
+        shape = shape[: max(1, fitting)]
     else:
         stay = room * lifetimes[shape] / (shares @ lifetimes) * rng.exponential(size=len(shape))
         times = np.arange(len(shape))[:, None] + np.column_stack([0 * stay, stay])
@@ -125,7 +124,8 @@ def _gpu_pods(nodes: Nodes, rng: Rng) -> tuple[Shapes, np.ndarray, np.ndarray]:
         WHOLE_GPU * np.minimum(rng.choice([2, 2, 4, 8], rng.integers(2, 8)), most),
     ]
     mix = rng.random(4) * [0.4, 1, 1, 0.15] * (rng.random(4) < [0.8, 0.75, 0.85, 0.75])
-    mix[2] += not mix[1:3].any()
+    if not mix[1:3].any():  # Some pods must ask for a share of a GPU, or for a whole one.
+        mix[2] = 1
     counts = np.concatenate(
         [m * _popularity(len(r), rng) for m, r in zip(mix, requests, strict=True)]
     )

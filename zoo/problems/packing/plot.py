@@ -35,10 +35,8 @@ def draw_cluster(instance: Instance, answer: Json, figure: "Figure") -> None:
     count, shown = whole.shape[1], np.flatnonzero(whole.any(axis=1)).tolist() or [_CPU]
     is_named = count <= _MOST_NAMES
     order = np.arange(count) if is_named else np.lexsort([*left[::-1], *-whole[::-1]])
-    edges, rows = (
-        np.arange(count + 1) - 0.5,
-        figure.subplots(len(shown), sharex=True, squeeze=False),
-    )
+    edges = np.arange(count + 1) - 0.5
+    rows = figure.subplots(len(shown), sharex=True, squeeze=False)
     for axes, resource in zip(rows[:, 0], shown, strict=True):
         label, unit = list(_UNITS.items())[resource]
         tops = np.array([0 * whole, whole - left, whole - usable, whole])[:, resource, order] / unit

@@ -68,11 +68,8 @@ def caves(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
 
 def shelves(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     """Generates a block of shelves or chutes, with open floor all around it."""
-    depth, length, aisle = (
-        rng.integers(1, 4),
-        rng.choice([1, 1, 2, 3, 4, 6, 8]),
-        rng.choice([1, 1, 1, 2]),
-    )
+    depth, length = rng.integers(1, 4), rng.choice([1, 1, 2, 3, 4, 6, 8])
+    aisle = rng.choice([1, 1, 1, 2])
     top, left = (rng.integers(1, size // 5 + 2) for size in (height, width))
     y, x = np.ogrid[-top : height - top, -left : width - left]
     is_inside = (y >= 0) & (y < height - 2 * top) & (x >= 0) & (x < width - 2 * left)

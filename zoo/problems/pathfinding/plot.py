@@ -47,10 +47,8 @@ def draw_traffic(stream: Stream, answer: Json, figure: "Figure") -> None:
     from matplotlib import colormaps
 
     (height, width), paths = stream.free.shape, np.array(answer["paths"])
-    cells, (right, down) = (
-        np.ravel(paths[:, :-1] @ [1, width]),
-        np.diff(paths, axis=1).reshape(-1, 2).T,
-    )
+    cells = np.ravel(paths[:, :-1] @ [1, width])
+    right, down = np.diff(paths, axis=1).reshape(-1, 2).T
 
     def per_step(amounts: np.ndarray) -> np.ndarray:
         totals = np.bincount(cells, amounts, stream.free.size).reshape(height, width)

@@ -9,12 +9,8 @@ from zoo.core.types import Json
 from zoo.errors import ZooError
 from zoo.problems.pathfinding.instances import Scenario, Stream
 
-SOLVED, IMPOSSIBLE, OUT_OF_TIME, OUT_OF_STEPS = (
-    "solved",
-    "impossible",
-    "out_of_time",
-    "out_of_steps",
-)
+SOLVED, IMPOSSIBLE = "solved", "impossible"
+OUT_OF_TIME, OUT_OF_STEPS = "out_of_time", "out_of_steps"
 WRITING_SECONDS_PER_POSITION = 6e-7
 """The time that checking a plan and writing its answer take, which a search must leave free."""
 

@@ -26,7 +26,8 @@ class _OnlyLegal(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         result = self.env.step(self.env.nearest_legal(action, np.random.default_rng(0)))
-        self.env.note(result[0], result[4], is_over=bool(result[2] or result[3]))
+        observation, _, terminated, truncated, info = result
+        self.env.note(observation, info, is_over=bool(terminated or truncated))
         return result
 
 
@@ -39,10 +40,10 @@ def check(options: Options) -> None:
             faults = []
         except Exception as error:  # The checker asserts, and the environment may raise anything.
             faults = [str(error) or type(error).__name__]
-        returned = f"{env.observation_space}"
+        space = " ".join(str(env.observation_space).split())[:200]
     # The checker's other warnings are advice on scaling, which the network does by itself.
     findings = [text for each in caught if "()` method" in (text := str(each.message))]
     for finding in dict.fromkeys(findings + faults):
         plain = " ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", finding).split())
-        hint = f" The space is {' '.join(returned.split())[:200]}." * ("observation space" in plain)
+        hint = f" The space is {space}." if "observation space" in plain else ""
         warn_once(f"Gymnasium's checker on {options.env}: {plain}{hint}")

@@ -7,10 +7,8 @@ from zoo.errors import UserError, first_few
 from zoo.files.tables.headers import is_nameless
 
 _PLACE, _SPEED = "(position|pos|place|x)", "(velocity|vel|speed|v|xdot)"
-_ANGLE, _SPIN = (
-    "(angle|theta)",
-    "((angular|angle|ang|theta)?(velocity|vel|speed)|thetadot|omega|spin)",
-)
+_ANGLE = "(angle|theta)"
+_SPIN = "((angular|angle|ang|theta)?(velocity|vel|speed)|thetadot|omega|spin)"
 # Gymnasium's spaces name no entries. These patterns follow its documentation.
 _ENTRIES = {
     "CartPole": (f"(cart)?{_PLACE}", f"(cart)?{_SPEED}", f"(pole)?{_ANGLE}", f"(pole)?{_SPIN}"),

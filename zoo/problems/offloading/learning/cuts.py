@@ -11,7 +11,12 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from zoo.core.types import Tensor
-from zoo.problems.offloading.instances import DEVICE_WATTS, DOWNLOAD_WATTS, UPLOAD_WATTS
+from zoo.problems.offloading.instances import (
+    DEVICE_WATTS,
+    DOWNLOAD,
+    DOWNLOAD_WATTS,
+    UPLOAD_WATTS,
+)
 
 # What a second costs on the device, uplink, server and downlink, and of delay, in each cut. The
 # first is the plain sum. The others guess at which resource is the bottleneck.
@@ -61,7 +66,7 @@ def optimistic_tails(apps: Apps) -> Tensor:
     """Returns PEFT's least time from each task's end to the end of all, by its side; `[T, 2]`."""
     run = tf.where(apps.allowed, apps.seconds[:, ::2], tf.float64.max / 4)
     way = apps.edge_seconds + tf.gather(apps.delay, apps.child)[:, None]
-    home = tf.where(apps.is_last, apps.seconds[:, 3] + apps.delay, 0.0)
+    home = tf.where(apps.is_last, apps.seconds[:, DOWNLOAD] + apps.delay, 0.0)
     least = tf.stack([tf.zeros_like(home), home], axis=1)
 
     def relax(tail: Tensor) -> Tensor:

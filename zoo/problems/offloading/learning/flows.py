@@ -11,7 +11,14 @@ from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.problems.offloading import instances
 from zoo.problems.offloading.generator import generate_app
-from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
+from zoo.problems.offloading.instances import (
+    DOWNLOAD,
+    LOCAL,
+    REMOTE,
+    DataflowInstance,
+    Instance,
+    Platform,
+)
 from zoo.problems.offloading.learning import cuts, tensors
 from zoo.problems.offloading.learning.tensors import Graphs
 from zoo.problems.offloading.signature import DATAFLOW, TASK_NUMBERS, make_request
@@ -95,7 +102,7 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
         loads_left=loads_left,
         ties=_ties(parents, shares),
     )
-    pinned_work = tf.where(barred[..., 1], seconds[..., 0], 0.0)
+    pinned_work = tf.where(barred[..., 1], seconds[..., LOCAL], 0.0)
     return Graphs(
         order=order,
         real=real,
@@ -177,7 +184,9 @@ def to_graphs(batch: Sequence[Instance], tasks: int = 0, with_flows: bool = Fals
 def _rank_seconds(apps: cuts.Apps) -> tuple[Tensor, Tensor]:
     """Returns each task's and edge's time if all tasks are offloaded that may be."""
     remote = apps.allowed[:, 1]
-    own = tf.where(remote, apps.seconds[:, 2] + apps.seconds[:, 3], apps.seconds[:, 0])
+    own = tf.where(
+        remote, apps.seconds[:, REMOTE] + apps.seconds[:, DOWNLOAD], apps.seconds[:, LOCAL]
+    )
     is_upward = tf.gather(remote, apps.child)
     way = tf.where(is_upward, apps.edge_seconds[:, 1], apps.edge_seconds[:, 0])
     way += tf.gather(apps.delay, apps.child)

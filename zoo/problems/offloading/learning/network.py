@@ -11,7 +11,7 @@ from zoo.core.types import Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.attention import UNRELATED, Memory, RelationalAttention, RelationalBlock
 from zoo.layers.mlp import dense
-from zoo.problems.offloading.instances import DEVICE_WATTS
+from zoo.problems.offloading.instances import DEVICE_WATTS, DOWNLOAD, LOCAL
 from zoo.problems.offloading.learning.cuts import CUTS
 from zoo.problems.offloading.learning.simulator import FEATURES, WINDOW, Observation
 from zoo.problems.offloading.learning.tensors import Graphs, scaled
@@ -106,10 +106,8 @@ class OffloadingPolicy(Policy):
         tasks, direct = self.embed(features), 0.0
         if instance.flows:
             flows = self.embed_flows(_task_flow_features(instance))
-            tasks, direct = (
-                tasks + flows[..., : self.encoder_width],
-                flows[..., self.encoder_width :],
-            )
+            tasks += flows[..., : self.encoder_width]
+            direct = flows[..., self.encoder_width :]
         for block in self.blocks:
             tasks = block(tasks, relation)
         return Encoding(
@@ -214,7 +212,8 @@ def _task_features(graphs: Graphs) -> Tensor:
 
     # The coming tasks: their device and download times, and whether they are children or roots.
     coming = positions[:, None] + 1 + tf.range(WINDOW)
-    described = tf.stack([own[..., 0], own[..., 3], real - plain[5]], axis=-1)
+    frees_uplink = real * tf.cast(~graphs.holds_uplink, tf.float32)
+    described = tf.stack([own[..., LOCAL], own[..., DOWNLOAD], frees_uplink], axis=-1)
     described = tf.gather(tf.pad(described, [[0, 0], [0, WINDOW], [0, 0]]), coming, axis=1)
     is_child = tf.gather(
         tf.pad(children, [[0, 0], [0, 0], [0, WINDOW]]),

@@ -11,7 +11,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from zoo.core.types import Tensor
-from zoo.problems.offloading.instances import DEVICE_WATTS, DOWNLOAD_WATTS, UPLOAD_WATTS
+from zoo.problems.offloading.instances import (
+    DEVICE_WATTS,
+    DOWNLOAD,
+    DOWNLOAD_WATTS,
+    UPLOAD,
+    UPLOAD_WATTS,
+)
 from zoo.problems.offloading.learning.tensors import Graphs
 
 # The clocks that follow those of the N tasks' ends. Machines and links are each in order of side.
@@ -39,7 +45,7 @@ class Replay:
         self._run = seconds[:, ::2]
         edges, reading, last = (
             tf.cast(tf.where(x), tf.int32)
-            for x in (graph.children[0], seconds[:, 1] > 0, flows.is_last[0])
+            for x in (graph.children[0], seconds[:, UPLOAD] > 0, flows.is_last[0])
         )
         self.parent, child = edges[:, 0], edges[:, 1]
         reading, last = reading[:, 0], last[:, 0]
@@ -47,15 +53,13 @@ class Replay:
         is_shared = tf.gather_nd(flows.is_shared[0], edges[:, ::-1])
 
         # The possible transfers: along edges, of tasks' own inputs, and of final results.
-        start, home = (
-            tf.fill(tf.shape(reading), tasks + _ZERO),
-            tf.fill(tf.shape(last), tasks + _HOME),
-        )
+        start = tf.fill(tf.shape(reading), tasks + _ZERO)
+        home = tf.fill(tf.shape(last), tasks + _HOME)
         self._source = tf.concat([self.parent, start, last], 0)
         self._target = tf.concat([child, reading, home], 0)
         self._queued_by = tf.concat([child, reading, last], 0)
         self._turn = tf.concat([self.parent, start, home], 0)
-        own = [tf.gather(seconds[:, 1], reading), tf.gather(seconds[:, 3], last)]
+        own = [tf.gather(seconds[:, UPLOAD], reading), tf.gather(seconds[:, DOWNLOAD], last)]
         self._seconds = tf.concat([along, tf.tile(tf.concat(own, 0)[:, None], [1, 2])], 0)
         is_shared = tf.pad(is_shared, [[0, tf.size(reading) + tf.size(last)]])
         self._data = tf.where(is_shared, self._source, tasks + tf.range(tf.size(is_shared)))

@@ -111,8 +111,9 @@ class OffloadingSimulator(Simulator):
             barred = at(instance.flows.barred, position)
             offload = barred[..., 0] | (offload & ~barred[..., 1])
         offload &= valid
-        clocks, _, sent, done = tf.nest.map_structure(
-            lambda both: tf.where(offload, both[..., 1], both[..., 0]), outcomes[:4]
+        clocks, sent, done = tf.nest.map_structure(
+            lambda both: tf.where(offload, both[..., 1], both[..., 0]),
+            (outcomes.clocks, outcomes.sent, outcomes.done),
         )
         clocks = tf.nest.map_structure(
             lambda new, old: tf.where(valid, new, old), clocks, state.clocks

@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from zoo.problems.offloading.instances import SHARED, DataflowInstance, Instance
+from zoo.problems.offloading.instances import (
+    LOCAL,
+    SHARED,
+    UPLOAD,
+    DataflowInstance,
+    Instance,
+)
 
 # SciPy's maximum flow takes 32-bit integers. This many units stand for the cost of a known plan.
 _UNITS = 2**28
@@ -34,7 +40,9 @@ def cheapest_sides(instance: DataflowInstance) -> np.ndarray:
 
 def task_costs(instance: Instance) -> np.ndarray:
     """Returns each task's own cost on the device and on the server, `[N, 2]`."""
-    seconds = np.stack([instance.seconds[:, 0], instance.seconds[:, 1:].sum(axis=1)], axis=1)
+    seconds = np.stack(
+        [instance.seconds[:, LOCAL], instance.seconds[:, UPLOAD:].sum(axis=1)], axis=1
+    )
     return np.asarray((1 - instance.platform.energy_weight) * seconds + instance.tolls)
 
 

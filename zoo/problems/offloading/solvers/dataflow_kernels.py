@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import kernel
+from zoo.problems.offloading.instances import DOWNLOAD, UPLOAD
 from zoo.problems.offloading.solvers.kernels import TOLERANCE
 
 # The first four columns are indexed by side: each machine, and then the link that leads to it.
@@ -78,7 +79,7 @@ def fill_tails(tables: Tables, order: np.ndarray) -> None:
                         least = min(least, after + way * (other != side))
                 tables.tail[task, side] = max(tables.tail[task, side], least)
         if tables.child_starts[task] == tables.child_starts[task + 1]:
-            tables.tail[task, 1] = tables.seconds[task, 3] + tables.delay
+            tables.tail[task, 1] = tables.seconds[task, DOWNLOAD] + tables.delay
 
 
 @kernel
@@ -90,8 +91,8 @@ def place(tables: Tables, work: Work, position: int, task: int, side: int) -> No
     # Nothing reaches the server in less than half a round trip.
     start = max(rows[after, MACHINE + side], side * tables.delay)
     link, sending = rows[after, LINK + side], 0.0
-    if side == 1 and tables.seconds[task, 1] > 0:
-        link += tables.seconds[task, 1]
+    if side == 1 and tables.seconds[task, UPLOAD] > 0:
+        link += tables.seconds[task, UPLOAD]
         start = max(start, link + tables.delay)
     for slot in range(tables.parent_starts[task], tables.parent_starts[task + 1]):
         edge = work.inbox[slot]
@@ -111,13 +112,15 @@ def place(tables: Tables, work: Work, position: int, task: int, side: int) -> No
     end = start + tables.seconds[task, 2 * side]
     latest = max(rows[after, LATEST], end + tables.tail[task, side])
     rows[after, MACHINE + side], rows[after, LINK + side] = end, link
-    rows[after, USED_DOWNLINK] = tables.seconds[task, 3] if side else sending
-    if side == 1 and tables.seconds[task, 3] > 0:
-        rows[after, LINK] = max(rows[after, LINK], end) + tables.seconds[task, 3]
+    rows[after, USED_DOWNLINK] = tables.seconds[task, DOWNLOAD] if side else sending
+    if side == 1 and tables.seconds[task, DOWNLOAD] > 0:
+        rows[after, LINK] = max(rows[after, LINK], end) + tables.seconds[task, DOWNLOAD]
         latest = max(latest, rows[after, LINK] + tables.delay)
     rows[after, LATEST] = latest
     rows[after, TOLL] += tables.tolls[task, side] + tables.link_tolls[side] * sending
-    rows[after, BUSY] += tables.seconds[task, 2 * side] + side * tables.seconds[task, 1] + sending
+    rows[after, BUSY] += (
+        tables.seconds[task, 2 * side] + side * tables.seconds[task, UPLOAD] + sending
+    )
     work.finish[task], work.crossed_at[task] = end, -1
     for edge in range(tables.child_starts[task], tables.child_starts[task + 1]):
         child = tables.edges[edge, 1]
@@ -209,17 +212,18 @@ def _mark_next(tables: Tables, work: Work, task: int, step: int, mark: int) -> N
 @kernel
 def _move(tables: Tables, work: Work, dice: np.ndarray, reorders: bool) -> None:
     tasks = len(work.order)
-    kind = dice[0] if reorders else dice[0] / 2
-    first, second = int(dice[1] * tasks), int(dice[2] * tasks)
-    size = int((tasks + 1) ** (dice[3] * dice[3]))  # Mostly small, and sometimes everything.
+    kind, first_place, second_place, extent, variant = dice[0], dice[1], dice[2], dice[3], dice[4]
+    kind = kind if reorders else kind / 2
+    first, second = int(first_place * tasks), int(second_place * tasks)
+    size = int((tasks + 1) ** (extent * extent))  # Mostly small, and sometimes everything.
     if kind < 0.15 or kind > 0.85:
         _flip_region(tables, work, work.order[first], size)
     elif kind < 0.4:  # One flip unbalances the load, so trade two.
         _flip_region(tables, work, work.order[first], min(size, 1 + tasks // 8))
-        _flip_region(tables, work, work.order[second], 1 + int(dice[4] * min(size, 4)))
+        _flip_region(tables, work, work.order[second], 1 + int(variant * min(size, 4)))
     elif kind < 0.5:
         side = 1 - work.sides[work.order[first]]
-        for position in range(first, tasks if dice[4] < 0.2 else min(tasks, first + size)):
+        for position in range(first, tasks if variant < 0.2 else min(tasks, first + size)):
             if tables.allowed[work.order[position], side]:
                 work.sides[work.order[position]] = side
     if kind >= 0.5:

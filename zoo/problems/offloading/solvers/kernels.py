@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import kernel
+from zoo.problems.offloading.instances import DOWNLOAD, LOCAL, REMOTE, UPLOAD
 
 DEVICE, UPLINK, SERVER, DOWNLINK, LATEST, TOLL, SENT, DONE, BOUND = range(9)
 COLUMNS = 9
@@ -42,12 +43,14 @@ def fill_paths(
     """Fills the zeroed array `path` with `Tables.path`, assuming no resource ever has a queue."""
     for task in range(len(seconds) - 1, -1, -1):
         # At this point, the row holds the least time needed after the task's run or upload.
-        kept = seconds[task, 0] + path[task, 0]
-        offloaded = seconds[task, 1] + max(path[task, 1], seconds[task, 2] + seconds[task, 3])
+        kept = seconds[task, LOCAL] + path[task, 0]
+        offloaded = seconds[task, UPLOAD] + max(
+            path[task, 1], seconds[task, REMOTE] + seconds[task, DOWNLOAD]
+        )
         path[task, 0], path[task, 1] = kept, offloaded
         for edge in range(parent_starts[task], parent_starts[task + 1]):
             parent = parents[edge]
-            back = seconds[parent, 2] + seconds[parent, 3]
+            back = seconds[parent, REMOTE] + seconds[parent, DOWNLOAD]
             path[parent, 0] = max(path[parent, 0], min(kept, offloaded))
             path[parent, 1] = max(path[parent, 1], min(back + kept, offloaded))
 
@@ -62,14 +65,14 @@ def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
     for edge in range(tables.parent_starts[task], tables.parent_starts[after]):
         start = max(start, rows[tables.parents[edge] + 1, wait_for])
     if offload:
-        sent = start + tables.seconds[task, 1]
+        sent = start + tables.seconds[task, UPLOAD]
         if tables.holds_uplink[task]:
             uplink = sent
-        server = max(server, sent) + tables.seconds[task, 2]
+        server = max(server, sent) + tables.seconds[task, REMOTE]
         download_starts = max(downlink, server) if tables.strict else server
-        done = downlink = download_starts + tables.seconds[task, 3]
+        done = downlink = download_starts + tables.seconds[task, DOWNLOAD]
     else:
-        done = sent = device = start + tables.seconds[task, 0]
+        done = sent = device = start + tables.seconds[task, LOCAL]
     latest = max(rows[before, LATEST], done, start + tables.path[task, offload])
     toll = rows[before, TOLL] + tables.tolls[task, offload]
 

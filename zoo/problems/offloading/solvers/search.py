@@ -6,7 +6,14 @@ from typing import TypeVar
 import numpy as np
 
 from zoo.problems.offloading.generator import generate_app, generate_graph
-from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
+from zoo.problems.offloading.instances import (
+    LOCAL,
+    REMOTE,
+    UPLOAD,
+    DataflowInstance,
+    Instance,
+    Platform,
+)
 from zoo.problems.offloading.solution import Plan
 from zoo.problems.offloading.solvers import kernels, rules
 from zoo.problems.offloading.solvers.dataflow_search import DataflowSearch
@@ -34,7 +41,9 @@ class Search:
         self._stack_plan, self._tried = np.zeros((2, tasks), np.int64)
         self._depth = 0
         self._most_parents = int(np.diff(tables.parent_starts).max(initial=1))
-        self._unit = float(np.minimum(tables.seconds[:, 0], tables.seconds[:, 1:].sum(1)).mean())
+        self._unit = float(
+            np.minimum(tables.seconds[:, LOCAL], tables.seconds[:, UPLOAD:].sum(1)).mean()
+        )
         self.plan = np.array(start, np.int64)
         self.cost = kernels.score(tables, self._rows, self.plan)
 
@@ -77,10 +86,11 @@ class Search:
 def rule_plans(instance: Instance) -> list[Plan]:
     """Returns the plans of the rules that a search starts from."""
     if isinstance(instance, DataflowInstance):
-        chosen = rules.min_cut, rules.all_local, rules.all_remote
+        plans = [rule(instance) for rule in (rules.min_cut, rules.all_local, rules.all_remote)]
         # Earliest finish visits every edge in Python, which is too slow for a dense graph.
-        is_sparse = len(instance.graph.edges) <= _MOST_EDGES_FOR_EFT
-        return [rule(instance) for rule in (*chosen, *[rules.eft] * is_sparse)]
+        if len(instance.graph.edges) <= _MOST_EDGES_FOR_EFT:
+            plans.append(rules.eft(instance))
+        return plans
     return [rules.eft(instance)]
 
 
@@ -153,14 +163,14 @@ def _load_bounds(
     typical task costs the same kept and offloaded.
     """
     local = latency_weight * seconds[:, :1]
-    upload = latency_weight * (seconds[:, 1] * holds_uplink)[:, None]
+    upload = latency_weight * (seconds[:, UPLOAD] * holds_uplink)[:, None]
     queued = upload[:, 0] > 0
     even = (upload[:, 0] + tolls[:, 1] - tolls[:, 0])[queued].sum()
     total = (local + upload)[queued].sum()
     shares = np.unique([0.0, np.clip(even / total, 0, 1) if total else 1.0, 1.0])
     cheaper = np.minimum(shares * local + tolls[:, :1], (1 - shares) * upload + tolls[:, 1:])
     # The last uploaded task must still run and be downloaded, unless nothing is offloaded.
-    tail = min(seconds[:, 2:].sum(axis=1).min(), seconds[:, 0].sum())
+    tail = min(seconds[:, REMOTE:].sum(axis=1).min(), seconds[:, LOCAL].sum())
     return shares, _from_each_position(cheaper) + latency_weight * (1 - shares) * tail
 
 

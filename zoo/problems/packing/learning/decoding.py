@@ -44,9 +44,10 @@ class Scheduler:
 
         def one_period(so_far: _Progress) -> tuple[_Progress]:
             own = pods.take(slice(so_far.done, so_far.done + period))
-            following, *found = self._place_some(so_far.free, own)
-            joined = (tf.concat(pair, 0) for pair in zip(so_far[2:], found, strict=True))
-            return (_Progress(so_far.done + period, following, *joined),)
+            following, node, gpu_mask = self._place_some(so_far.free, own)
+            node = tf.concat([so_far.node, node], 0)
+            gpu_mask = tf.concat([so_far.gpu_mask, gpu_mask], 0)
+            return (_Progress(so_far.done + period, following, node, gpu_mask),)
 
         empty = (tf.ensure_shape(tf.zeros([count * 0], t), [None]) for t in (tf.int32, tf.int64))
         start = _Progress(tf.constant(0), free, *empty)

@@ -44,7 +44,8 @@ def read_pods(table: tables.Table, times: str | None, is_sample: bool) -> PodLis
                 f"Running pods such as '{unknown[0]}' share a GPU, and are assumed to be packed "
                 "tightly. To say which GPU each has, add the column gpu_index."
             )
-        columns.warn_of_unused(" To let pods depart, name their times with --times." * (not times))
+        hint = "" if times else " To let pods depart, name their times with --times."
+        columns.warn_of_unused(hint)
     return PodList(names, requests, [constraints[spec] for spec in specs], nodes, spans, masks)
 
 
@@ -122,10 +123,8 @@ class _Columns:
 
 
 def _gpu(columns: _Columns) -> np.ndarray:
-    count, share = (
-        columns.whole(*_GPU_COLUMNS, default=np.nan),
-        columns.whole("gpu_milli", default=np.nan),
-    )
+    count = columns.whole(*_GPU_COLUMNS, default=np.nan)
+    share = columns.whole("gpu_milli", default=np.nan)
     count = np.where(np.isnan(count), share > 0, count)
     share = np.where(np.isnan(share), WHOLE_GPU * (count > 0), share)
     is_sound = np.where(

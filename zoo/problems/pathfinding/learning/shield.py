@@ -11,6 +11,8 @@ from zoo.core.types import Nest, Tensor
 from zoo.problems.pathfinding.learning.floor import Floor
 
 _UNDECIDED, _NOBODY, _DONE = -1, -2, -1
+# A turn tries six cells, and the entry after them is the cell to stay on.
+_STAY = 6
 _LONGEST_CORRIDOR = 256
 # The numbers of stalled steps after which the policy starts to fade out, and the noise increases.
 _PATIENCE, _DESPAIR = 4.0, 100.0
@@ -57,7 +59,7 @@ def _inherit_priorities(floor: Floor, ranked: Tensor, partner: Tensor) -> Tensor
     places = tf.concat([floor.place(own), floor.place(following)], axis=0)
     occupants = tf.concat([floor.occupant(own), floor.occupant(following)], axis=0)
     occupants = tf.where(occupants == robots[:, None], count, occupants)
-    is_last = tf.range(7) == 6
+    is_stay = tf.range(_STAY + 1) == _STAY
 
     # Two shortcuts skip most turns. First, a robot resting at its goal needs one only if pushed.
     is_resting = floor.is_at_goal & (ranked[:, 0] == floor.here)
@@ -81,12 +83,12 @@ def _inherit_priorities(floor: Floor, ranked: Tensor, partner: Tensor) -> Tensor
     def take(turn: Tensor, targets: Tensor, is_open: Tensor, pushers: Tensor) -> Nest:
         robot, options, others = (tf.gather(x, turn) for x in (robots, places, occupants))
         theirs = tf.gather(targets, others)
-        is_allowed = tf.gather(is_open, options) & (theirs != tf.gather(options, 6))
-        choice = tf.argmax(is_allowed | is_last, output_type=tf.int32)
+        is_allowed = tf.gather(is_open, options) & (theirs != tf.gather(options, _STAY))
+        choice = tf.argmax(is_allowed | is_stay, output_type=tf.int32)
         place, other = tf.gather(options, choice), tf.gather(others, choice)
         pushes = tf.gather(theirs, choice) == _UNDECIDED
         targets, is_open = _set(targets, robot, place), _set(is_open, place, False)
-        back = tf.where(choice == 6, tf.gather(pushers, robot), _DONE)
+        back = tf.where(choice == _STAY, tf.gather(pushers, robot), _DONE)
         following = tf.where(pushes, other, tf.where(back == _DONE, next_turn(targets), back))
         return following, targets, is_open, _set(pushers, tf.where(pushes, other, count), turn)
 

@@ -15,6 +15,8 @@ from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import Plan, arrivals
 
 MOST_ROBOTS = 16
+# After the five moves comes a sixth: to park at the goal, or to stay parked.
+_WAIT, _PARK = 0, 5
 _FIRST_WIDTH, _GROWTH, _WIDEST = 256, 4, 300_000
 _MOST_STATES_KEPT = 5_000_000
 # A round takes a few milliseconds. Each move has a fixed overhead, counted in states.
@@ -95,12 +97,12 @@ class JointSearch:
         """Extends each state by every move of the robot that could lead to a cheaper plan."""
         here, distances = beam.cells[:, robot], self._scenario.distances[robot, :, 0]
         is_parked = (beam.parked >> robot & 1).astype(bool)
-        # The sixth move is to park, or to stay parked.
         targets = np.column_stack([self._scenario.moves[here], here])
         legal = (targets != here[:, None]) & ~is_parked[:, None]
-        legal[:, 0], legal[:, 5] = ~is_parked, here == self._scenario.goals[robot]
+        legal[:, _WAIT] = ~is_parked
+        legal[:, _PARK] = here == self._scenario.goals[robot]
         state, move = np.nonzero(legal)
-        here, target, parks = here[state], targets[state, move], move == 5
+        here, target, parks = here[state], targets[state, move], move == _PARK
         bound = beam.bound[state] + ~parks + distances[target] - distances[here]
         parked, parent, allowed = beam.parked[state], beam.parent[state], bound < self._cost
         for other in range(robot):

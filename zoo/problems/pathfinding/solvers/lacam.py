@@ -68,8 +68,9 @@ class Lacam:
                 break
             if tree.counts.max() + tries > len(tree.stack):
                 room = 2 * (tree.counts.max() + tries)
-                grown = (np.resize(x, (room, *x.shape[1:])) for x in tree[:4])
-                tree = self._tree = _Tree._make([*grown, *tree[4:]])
+                *by_node, buckets, counts = tree
+                grown = [np.resize(x, (room, *x.shape[1:])) for x in by_node]
+                tree = self._tree = _Tree._make([*grown, buckets, counts])
             nodes = [_search(self._world, self._step, tree, self._tie_breaks, tries)]
             while nodes[-1] != NONE:
                 nodes.append(tree.facts[nodes[-1], _PARENT])

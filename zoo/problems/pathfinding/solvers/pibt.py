@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo.core.kernels import kernel
 from zoo.problems.pathfinding.distances import GOAL_TOLL
-from zoo.problems.pathfinding.instances import Scenario
+from zoo.problems.pathfinding.instances import MOVES, Scenario
 
 NONE = -1
 
@@ -91,7 +91,7 @@ def _place(world: World, step: Step, here: np.ndarray, root: int) -> bool:
             step, here, robot, step.ranked[robot, step.tried[robot]]
         ):
             step.tried[robot] += 1
-        is_stuck = step.tried[robot] == 5
+        is_stuck = step.tried[robot] == len(MOVES)
         cell = here[robot] if is_stuck else step.ranked[robot, step.tried[robot]]
         step.target[robot], step.claimant[cell] = cell, robot
         pushed = step.occupant[cell]

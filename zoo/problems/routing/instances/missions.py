@@ -183,10 +183,8 @@ class Mission:
         legs[:, tasks : tasks + vehicles] = legs[tasks + vehicles :] = 0
         if 0 <= legs.min() <= legs.max() <= MAX_VALUE:
             return
-        ids, is_faulty = (
-            [self.places.ids[n] for n in self.nodes],
-            ~((legs >= 0) & (legs <= MAX_VALUE)),
-        )
+        ids = [self.places.ids[n] for n in self.nodes]
+        is_faulty = ~((legs >= 0) & (legs <= MAX_VALUE))
         ways_in = (~is_faulty[: tasks + vehicles, :tasks]).sum(axis=0) - 1
         for task in np.flatnonzero(ways_in == 0):
             raise UserError(f"task {ids[task]!r} cannot be reached: no distance to it is given.")

@@ -75,7 +75,8 @@ class RoutingData(TrainingData):
         batches: list[Unarranged] = []
         for first in range(0, count, _VALIDATION_BATCH):
             kind = kinds[len(batches) % len(kinds)]
-            missions += [self._mission(kind, rng) for _ in range(count)[first:][:_VALIDATION_BATCH]]
+            size = min(_VALIDATION_BATCH, count - first)
+            missions += [self._mission(kind, rng) for _ in range(size)]
             batches.append(stack(missions[first:], *kind))
         units = [(mission.legs.max() or 1) / mission.speeds.max() for mission in missions]
         origins = [mission.limits.available.min() for mission in missions]

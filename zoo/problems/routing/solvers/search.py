@@ -72,18 +72,15 @@ class _Annealing:
         Once the longest time meets the lower bound, a few more rounds shorten the other routes.
         """
         budget, tasks = self._budget, self._tasks
-        steps, rounds = (
-            _STEPS_PER_ROUND,
-            budget.iterations or budget.time_limit * _ROUNDS_PER_SECOND,
-        )
+        steps = _STEPS_PER_ROUND
+        rounds = budget.iterations or budget.time_limit * _ROUNDS_PER_SECOND
         if budget.iterations is None:
             slowdown = _CONSTRAINED_STEP_COST if self._limits else 1
-            steps, rounds = (
-                min(steps, _TASK_STEPS_PER_ROUND // tasks) // slowdown,
-                rounds / slowdown,
-            )
+            steps = min(steps, _TASK_STEPS_PER_ROUND // tasks) // slowdown
+            rounds /= slowdown
         coolings = max(1, int(rounds * _STEPS_PER_ROUND / (_STEPS_PER_TASK * max(tasks, 20))))
-        cooling, tidying_rounds, begun = -1, (10 + tasks // 4) * _STEPS_PER_ROUND // steps, 0.0
+        cooling, begun = -1, 0.0
+        tidying_rounds = (10 + tasks // 4) * _STEPS_PER_ROUND // steps
         bound = (self._bounds.longest(self._bounds.impossible) - self._origin) * (1 + TOLERANCE)
         for share in shares:
             if (unserved := self._unserved()) and share < _SERVING_SHARE:

@@ -1,6 +1,7 @@
 """Counts the arithmetic of Keras's built-in layers. A multiplication and an addition count as 2."""
 
 import math
+import re
 from typing import Any
 
 import keras
@@ -50,11 +51,7 @@ def operations(call: Call) -> float | None:
     if kind in ("Dense", "EinsumDense"):
         # Each axis of the product belongs to exactly two of the input, the kernel and the result.
         return 2 * math.sqrt(elements(source) * elements(result) * _kernel_size(layer))
-    if kind.removeprefix("Depthwise").removeprefix("Separable")[:6] in (
-        "Conv1D",
-        "Conv2D",
-        "Conv3D",
-    ):
+    if re.match("(Depthwise|Separable)?Conv[123]D", kind):
         swept = source if kind.endswith("Transpose") else result
         channels = swept.shape[-1 if layer.data_format == "channels_last" else 1]
         return float(2 * elements(swept) / channels * _kernel_size(layer))

@@ -43,14 +43,11 @@ def read_model(model: keras.Model, platform: Platform) -> DataflowGraph:
         sizes[id(inputs[0].outputs[0])] = platform.input_bytes
 
     def edges_to(name: str, tensors: list[Any]) -> Iterator[Edge]:
-        for parent in {
-            made_by[id(tensor)].name: made_by[id(tensor)] for tensor in tensors
-        }.values():
+        parents = {made_by[id(tensor)].name: made_by[id(tensor)] for tensor in tensors}
+        for parent in parents.values():
             used = set(map(id, parent.outputs)).intersection(map(id, tensors))
             is_all = len(used) == len(parent.outputs)
-            yield Edge(
-                parent.name, name, bytes=None if is_all else sum(map(sizes.__getitem__, used))
-            )
+            yield Edge(parent.name, name, bytes=None if is_all else sum(sizes[key] for key in used))
 
     times = _times(graph.calls, platform)
     tasks = [

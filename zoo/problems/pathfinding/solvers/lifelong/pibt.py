@@ -3,6 +3,7 @@
 import numpy as np
 
 from zoo.core.kernels import allocating_kernel
+from zoo.problems.pathfinding.instances import MOVES
 from zoo.problems.pathfinding.solvers.lifelong.guidance import WAIT_COST, GoalTables
 
 _PATIENCE = 20
@@ -74,7 +75,7 @@ def _push(
     for first in np.argsort(-rank):
         robot = first if following[first] < 0 else -1
         while robot >= 0:
-            if tried[robot] == 5:  # It stays, so the robot that pushed it must try another cell.
+            if tried[robot] == len(MOVES):  # It stays, so its pusher must try another cell.
                 following[robot], is_taken[cells[robot]] = cells[robot], True
                 robot = pusher[robot]
                 continue
