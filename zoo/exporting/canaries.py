@@ -24,7 +24,7 @@ def promote(base: Path, force: bool = False) -> None:
 
     verify.check_loads(canary)
     if stable and is_overtaken and not force:
-        verify.check_compatible(stable, canary)
+        publish.check_successor(stable, canary)
     layout.note_promotion(base, number)
     migration.move_stable_label(base, canary.rename(base / str(number)))
     _report(base)

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from zoo.core import registry
 from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE
 from zoo.core.problem import Endpoint, ExportableModel
 from zoo.errors import require, warn_once
@@ -45,8 +46,7 @@ def export(model: ExportableModel, base: Path, force: bool = False, canary: bool
             _write(model, endpoints, scratch)
         verify.verify(scratch, endpoints)
         if not force and (live := model_config.current(base)):
-            verify.check_compatible(live, scratch)
-            _check_positions(model, live)
+            check_successor(live, scratch)
         version = _publish(scratch, base, is_canary)
     config = model_config.beside(base)
     if config.is_file():
@@ -147,15 +147,22 @@ def _write(model: ExportableModel, endpoints: Mapping[str, Endpoint], folder: Pa
     (extra / layout.REQUEST_FILE).write_text(json.dumps({"instances": [row]}) + "\n")
 
 
-def _check_positions(model: ExportableModel, published: Path) -> None:
-    record = published / layout.EXTRA_FOLDER / RECORD_FILE
-    old = records.read_record(record, "arguments")["arguments"] if record.exists() else {}
-    for name in model.problem.positional:
-        new = model.record.arguments[name]
+def check_successor(published: Path, successor: Path) -> None:
+    """Refuses a version that would break or mislead the clients of the published one."""
+    from zoo.exporting import verify
+
+    verify.check_compatible(published, successor)
+    old, new = (folder / layout.EXTRA_FOLDER / RECORD_FILE for folder in (published, successor))
+    if not (old.exists() and new.exists()):
+        return
+    before = records.read_record(old, "arguments")["arguments"]
+    problem, imports, after = records.read_record(new, "problem", "imports", "arguments").values()
+    for name in registry.find_problem(problem, imports).positional:
         require(
-            old.get(name, new) == new,
-            f"{published} has the {name} {old.get(name)}, and this model has {new}. Its clients' "
-            "requests would silently change their meaning. Use another --export_dir, or --force.",
+            before.get(name, after[name]) == after[name],
+            f"{published} has the {name} {before.get(name)}, and this model has {after[name]}. Its "
+            "clients' requests would silently change their meaning. Use another --export_dir, or "
+            "--force.",
         )
 
 

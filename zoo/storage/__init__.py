@@ -1,1 +1,1 @@
-"""Opening what any release has stored. No other code knows of an earlier format."""
+"""Opening the models and runs that any release has stored."""
