@@ -3,10 +3,10 @@
 import numpy as np
 
 from zoo.core.host import HostMLP
-from zoo.core.kernels import vectorised_kernel
+from zoo.core.kernels import inlined_kernel
 
 
-@vectorised_kernel
+@inlined_kernel
 def weighted_output(mlp: HostMLP, inputs: tuple[float, ...], factors: tuple[float, ...]) -> float:
     """Returns `mlp(inputs) @ factors`, for an MLP with one hidden layer.
 

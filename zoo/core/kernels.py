@@ -27,9 +27,17 @@ def kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
-def vectorised_kernel(function: Function) -> Function:
+def vectorised_kernel(function: Function, inline: bool = False) -> Function:
     """Compiles a `kernel` whose sums may be reordered, so that its loops can use SIMD."""
-    return _compile(function, _nrt=False, fastmath={"reassoc", "contract"}, error_model="numpy")
+    fastmath = {"reassoc", "contract"}
+    return _compile(
+        function, _nrt=False, fastmath=fastmath, error_model="numpy", forceinline=inline
+    )
+
+
+def inlined_kernel(function: Function) -> Function:
+    """Compiles a `vectorised_kernel` into its callers, which saves passing it many arguments."""
+    return vectorised_kernel(function, inline=True)
 
 
 def allocating_kernel(function: Function) -> Function:
