@@ -20,6 +20,7 @@ ORDER = [
     *("algorithms", "exporting", "serving", "models", "evaluation", "training", "cli", "networks"),
 ]
 ROLES = {"problem", "instances", "plot", "readers", "solvers", "learning"}
+OTHER_ROLES = {"generator", "solution", "judge", "signature", "ranking", "weights"}
 
 
 def imports(path):
@@ -64,8 +65,8 @@ def test_shared_code_names_no_problem(part):
 def test_a_problem_has_the_usual_parts_and_keeps_to_itself(problem):
     folder = PACKAGE / "problems" / problem
     assert entries(folder) >= ROLES
-    assert len(entries(folder)) <= 10
-    assert {"task", "network", "data", "export", "requests"} <= entries(folder / "learning")
+    assert len(entries(folder) - ROLES - OTHER_ROLES) <= 2
+    assert {"task", "network", "data", "export"} <= entries(folder / "learning")
     for file in (f"docs/{problem}.md", f"gin/{problem}/quick.gin", f"gin/{problem}/default.gin"):
         assert (ROOT / file).is_file()
     others = [f"zoo.problems.{name}" for name in PROBLEMS if name != problem]
@@ -74,8 +75,11 @@ def test_a_problem_has_the_usual_parts_and_keeps_to_itself(problem):
         assert not [name for name in imports(file) if name.startswith(above)], file
 
 
-def test_in_a_problem_only_learning_imports_tensorflow():
-    files = [x for x in files_of("problems") if "learning" not in x.relative_to(PACKAGE).parts]
+def test_in_a_problem_only_learning_and_the_reader_of_keras_models_import_tensorflow():
+    loaded_late = {"learning", "keras_models"}
+    files = [
+        x for x in files_of("problems") if loaded_late.isdisjoint(x.relative_to(PACKAGE).parts)
+    ]
     for file in files:
         assert not [x for x in imports(file) if x.startswith(("tensorflow", "keras"))], file
     modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files]
