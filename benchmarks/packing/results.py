@@ -20,9 +20,8 @@ from zoo.core.problem import Budget, Method
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 from zoo.exporting.servable import Servable
-from zoo.problems.packing import generator
+from zoo.problems.packing import generator, signature
 from zoo.problems.packing.instances import RULES, Instance
-from zoo.problems.packing.learning import requests
 
 SEEDS = range(10)
 
@@ -116,12 +115,12 @@ def speed(model: zoo.Model) -> None:
     timed("policy", pods, nodes)
     timed("export", pods, nodes)
     instance = model.read(pods, model.options({"nodes": more(nodes, 1500), "workload": pods}))
-    request = requests.make_request(instance, instance.free, instance.workload, np.array(1))
+    request = signature.make_request(instance, instance.free, instance.workload, np.array(1))
     with tempfile.TemporaryDirectory() as folder:
         servable, times = Servable(zoo.export(model, folder)), []
         for _ in range(200):
             started = time.perf_counter()
-            servable.predict(requests.SCORE, request)
+            servable.predict(signature.SCORE, request)
             times.append(1000 * (time.perf_counter() - started))
     print(f"score, 1,500 nodes: median and 99th percentile {np.percentile(times[5:], [50, 99])} ms")
     timed("policy", more(pods, 500_000), more(nodes, 10_000))

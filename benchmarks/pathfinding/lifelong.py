@@ -23,9 +23,8 @@ from benchmarks.serving.load import serving
 from zoo.core.problem import Budget, Method
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
-from zoo.problems.pathfinding import Controller, generator
+from zoo.problems.pathfinding import Controller, generator, signature
 from zoo.problems.pathfinding.instances import Options, Stream
-from zoo.problems.pathfinding.learning.lifelong import requests
 from zoo.problems.pathfinding.readers.files import read_map, read_scenario
 from zoo.problems.pathfinding.solution import describe_run
 from zoo.problems.pathfinding.solvers.lifelong import runs
@@ -82,7 +81,7 @@ def dynamic(model: zoo.Model, folder: Path) -> None:
 
     def policy(stream: Stream, budget: Budget) -> runs.Planner:
         tables = DynamicTables(stream)
-        return tables.driving(requests.planner(model.predict, tables, len(stream.starts), 0))
+        return tables.driving(signature.planner(model.predict, tables, len(stream.starts), 0))
 
     methods = {name: model.method(name) for name in ("guided", "policy")}
     methods |= {f"dynamic {make.__name__}": runs.as_method(make) for make in (guided, policy)}
@@ -156,19 +155,19 @@ def speed(model: zoo.Model, folder: Path) -> None:
 
         served.predict = predict
         time_controller("controller over REST", served, stream)
-        state = np.zeros((len(stream.starts), requests.STATE_SIZE), int)
+        state = np.zeros((len(stream.starts), signature.STATE_SIZE), int)
 
         def map_step(positions: list, goals: list) -> list:
             row = {"robot_count": len(goals), "positions": positions, "goals": goals, "seed": 0}
             row |= {"state": state, "blocked_count": 0, "blocked": [[0, 0]]}
-            reply = predict(requests.as_request(row), requests.ON_FIXED_MAP)
+            reply = predict(signature.map_step().request([row]), signature.ON_FIXED_MAP)
             state[:] = reply["next_state"][0]
             return reply["next_positions"][0]
 
         time_steps("map_step over REST", stream, map_step)
-    for signature, request in sizes.items():
-        size = len(json.dumps({name: rows.tolist() for name, rows in request.items()}))
-        print(f"A request to {signature} has {size / 1000:.0f} kB.")
+    for name, request in sizes.items():
+        size = len(json.dumps({key: rows.tolist() for key, rows in request.items()}))
+        print(f"A request to {name} has {size / 1000:.0f} kB.")
     free, rng = read_map(folder / "maps" / "warehouse_large.map"), np.random.default_rng(0)
     for robots in (100, 1_000, 10_000):
         cells = np.flatnonzero(generator.largest_area(free))

@@ -13,14 +13,14 @@ from benchmarks.data import offer_help, peak_gigabytes
 from benchmarks.pathfinding.public import read
 from zoo.core.problem import Budget
 from zoo.exporting.servable import Servable
-from zoo.problems.pathfinding.learning import requests
+from zoo.problems.pathfinding import signature
 
 WAREHOUSE = "warehouse-10-20-10-2-1"
 
 
 def time_steps(servable: Servable, map_name: str, has_distances: bool) -> None:
     state_size = servable.signatures["step"].inputs["state"].tensor_shape.dim[-1].size
-    request = dict(requests.for_first_step([read(map_name, 1, 200)], state_size))
+    request = dict(signature.for_first_step([read(map_name, 1, 200)], state_size))
     if not has_distances:
         request |= {
             "has_distances": np.array([False]),

@@ -11,16 +11,15 @@ from zoo.problems.offloading import signature as offloading
 from zoo.problems.offloading.generator import generate_app
 from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
 from zoo.problems.packing import generator as pods
+from zoo.problems.packing import signature as packing
 from zoo.problems.packing import workload
-from zoo.problems.packing.learning import requests as packing
+from zoo.problems.pathfinding import signature as pathfinding
 from zoo.problems.pathfinding.instances import Grid, Scenario
-from zoo.problems.pathfinding.learning import requests as pathfinding
-from zoo.problems.pathfinding.learning.lifelong import requests as lifelong
 from zoo.problems.pathfinding.solvers.lifelong.guidance import GoalTables, Guidance
 from zoo.problems.placement.instances import empty_cluster
 from zoo.problems.placement.learning import requests as placement
+from zoo.problems.routing import signature as routing
 from zoo.problems.routing.generator import depot_mission, with_constraints
-from zoo.problems.routing.learning import requests as routing
 
 Requests = dict[str, tuple[str, Arrays]]
 """By signature, what the row holds and the request."""
@@ -60,10 +59,16 @@ def _routing(scale: int, rng: np.random.Generator) -> Requests:
     plain = depot_mission(rng.random((50 * scale + 1, 2)), np.ones(5))
     limited, size = with_constraints(plain, rng), f"{50 * scale} tasks, 5 vehicles"
     return {
-        "serving_default": (f"{size}, 1 sample", routing.by_points([plain])),
-        "by_matrix": (f"{size}, 1 sample", routing.by_matrix([plain])),
-        "plan": (f"{size}, constraints, effort 20", routing.plan([limited], 20)),
-        "plan_by_matrix": (f"{size}, effort 20", routing.plan([plain], 20, as_matrix=True)),
+        "serving_default": (f"{size}, 1 sample", routing.make_request("serving_default", [plain])),
+        "by_matrix": (f"{size}, 1 sample", routing.make_request("by_matrix", [plain])),
+        "plan": (
+            f"{size}, constraints, effort 20",
+            routing.make_request("plan", [limited], effort=20),
+        ),
+        "plan_by_matrix": (
+            f"{size}, effort 20",
+            routing.make_request("plan_by_matrix", [plain], effort=20),
+        ),
     }
 
 
@@ -78,12 +83,13 @@ def _pathfinding(scale: int, rng: np.random.Generator) -> Requests:
         model.problem.load_task().endpoints(model.network)["step"].inputs["state"].shape[-1]
     )
     step = pathfinding.for_first_step([scenario], state_size)
-    tables, state = GoalTables(Guidance.none(Grid(free))), np.zeros((robots, lifelong.STATE_SIZE))
+    tables = GoalTables(Guidance.none(Grid(free)))
+    state = np.zeros((robots, pathfinding.STATE_SIZE))
     return {
         "serving_default": (size, pathfinding.for_plan([scenario])),
         "step": (size, step),
         "distances": (size, pathfinding.for_distances([scenario])),
-        "guided_step": (size, lifelong.for_any_map(tables, starts, goals, state, 0)),
+        "guided_step": (size, pathfinding.for_any_map(tables, starts, goals, state, 0)),
     }
 
 

@@ -13,10 +13,9 @@ import zoo
 from zoo.core.learning import Setup
 from zoo.core.problem import Budget
 from zoo.exporting.servable import Servable
-from zoo.problems.control import environments
+from zoo.problems.control import environments, signature
 from zoo.problems.control.environments import playing
 from zoo.problems.control.instances import Episodes, Options
-from zoo.problems.control.learning import requests
 from zoo.problems.control.learning.data import ControlData
 from zoo.problems.control.learning.export import make_endpoint
 from zoo.problems.control.learning.network import ControlPolicy, _float32_above
@@ -117,7 +116,7 @@ def test_a_matrix_of_actions_stays_inside_float64_bounds():
     options = Options("own_environments:Valves-v0")
     policy = ControlPolicy(**ControlData(Setup(options=vars(options))).model_arguments)
     policy.actor.dense[-1].bias.assign([9, 0, -9, 9])
-    play = requests.by_export(make_endpoint(policy).predict, policy.spaces)
+    play = signature.by_export(make_endpoint(policy).predict, policy.spaces)
     ((first, _), (second, third)) = play(np.zeros((1, 1)), Budget())["actions"][0]
     assert 1.1 - 1e-6 < first <= 1.1
     assert 0.7 <= second < 0.7 + 1e-6
@@ -139,7 +138,7 @@ def test_taxi_gets_illegal_actions_only_if_its_mask_is_turned_off(monkeypatch, a
     data = ControlData(Setup(options={"env": "Taxi-v4"}), action_masks=action_masks)
     policy = ControlPolicy(**data.model_arguments)
     policy.actor.dense[-1].bias.assign([0, 0, 0, 0, 1, 0])  # It tries to pick up, which costs 10.
-    play = requests.by_export(make_endpoint(policy).predict, policy.spaces)
+    play = signature.by_export(make_endpoint(policy).predict, policy.spaces)
     returns = play(Episodes(Options("Taxi-v4", max_steps=20), range(5)), Budget())["returns"]
     assert (set(returns) == {-20}) == action_masks
     assert bool(warnings) != action_masks

@@ -13,9 +13,9 @@ from zoo.core.learning import Draw, Setup
 from zoo.core.network import get_values, named_variables
 from zoo.core.policy import ILLEGAL_LOGIT, PartialRanking
 from zoo.exporting.servable import Servable
-from zoo.problems.pathfinding import generator, solution
+from zoo.problems.pathfinding import generator, signature, solution
 from zoo.problems.pathfinding.instances import Grid, Stream
-from zoo.problems.pathfinding.learning.lifelong import fixing, requests, shield
+from zoo.problems.pathfinding.learning.lifelong import fixing, shield
 from zoo.problems.pathfinding.learning.lifelong.data import LifelongData, as_worlds
 from zoo.problems.pathfinding.learning.lifelong.simulator import StreamSimulator
 from zoo.problems.pathfinding.solvers.lifelong.guidance import GoalTables, Guidance
@@ -189,8 +189,8 @@ def test_a_map_that_is_too_large_is_cropped_at_the_same_density():
 def map_step(fixed, positions, goals, blocked=(), state=None):
     row = {"robot_count": len(goals), "positions": positions, "goals": goals, "seed": 0}
     row |= {"blocked_count": len(blocked), "blocked": blocked or [[0, 0]]}
-    row["state"] = np.zeros((len(goals), requests.STATE_SIZE)) if state is None else state
-    reply = fixed.predict(requests.ON_FIXED_MAP, requests.as_request(row))
+    row["state"] = np.zeros((len(goals), signature.STATE_SIZE)) if state is None else state
+    reply = fixed.predict(signature.ON_FIXED_MAP, signature.map_step().request([row]))
     return {name: rows[0] for name, rows in reply.items()}
 
 
@@ -234,10 +234,10 @@ def test_a_bad_request_is_named_and_moves_nobody(fixed, arguments, status):
 
 def test_a_client_that_reports_no_walls_cannot_drive_off_the_map(model):
     tables = GoalTables(Guidance.none(Grid(np.ones((1, 2), bool))))
-    request = requests.for_any_map(tables, np.array([1]), np.array([0]), np.zeros((1, 7)), 0)
+    request = signature.for_any_map(tables, np.array([1]), np.array([0]), np.zeros((1, 7)), 0)
     request["cost_to_go"][..., 1:] = 0
     request["cost_to_go"][..., 3] = 500
-    assert requests.send(model.predict, request)[0].tolist() in ([[0, 0]], [[1, 0]])
+    assert signature.send(model.predict, request)[0].tolist() in ([[0, 0]], [[1, 0]])
 
 
 def test_a_large_map_is_built_in_with_its_stations_alone(model, stream, monkeypatch, caplog):

@@ -9,9 +9,9 @@ from zoo.algorithms.rollout_baseline import RolloutBaseline
 from zoo.core import noise, rollout
 from zoo.core.learning import Draw, Setup
 from zoo.core.problem import Budget, predictor
-from zoo.problems.pathfinding import generator, solution
+from zoo.problems.pathfinding import generator, signature, solution
 from zoo.problems.pathfinding.instances import Scenario
-from zoo.problems.pathfinding.learning import features, requests, shield
+from zoo.problems.pathfinding.learning import features, shield
 from zoo.problems.pathfinding.learning.data import Level, PathfindingData, curriculum
 from zoo.problems.pathfinding.learning.floor import Floor
 from zoo.problems.pathfinding.learning.graph_flooding import flood, moves_of
@@ -189,10 +189,11 @@ def drive(predict, request, steps):
 
 def test_steps_make_the_whole_plan_and_follow_new_goals(model, predict):
     scenario = model.read(DATA / "store.scen", model.options({"agents": 20}))
-    plan, whole = model.answer(scenario, "policy", Budget()), predict(requests.for_plan([scenario]))
+    plan = model.answer(scenario, "policy", Budget())
+    whole = predict(signature.for_plan([scenario]))
     assert (whole["solved"][0], whole["sum_of_costs"][0]) == (True, plan["sum_of_costs"])
-    request = dict(requests.for_first_step([scenario], 7 + model.network.memory_size))
-    tables = predict(requests.for_distances([scenario]), "distances")["distances"]
+    request = dict(signature.for_first_step([scenario], 7 + model.network.memory_size))
+    tables = predict(signature.for_distances([scenario]), "distances")["distances"]
     np.testing.assert_array_equal(tables, request["distances"])
     assert drive(predict, request, plan["makespan"]).tolist() == plan["paths"]
     assert whole["positions"][0].swapaxes(0, 1).tolist() == plan["paths"]
@@ -205,8 +206,8 @@ def test_steps_make_the_whole_plan_and_follow_new_goals(model, predict):
 
 def test_robots_may_share_a_goal_in_a_step(model, predict):
     scenario = Scenario(np.ones((3, 9), bool), np.array([0, 8, 18]), np.array([4, 4, 26]))
-    request = dict(requests.for_first_step([scenario], 7 + model.network.memory_size))
-    tables = predict(requests.for_distances([scenario]), "distances")
+    request = dict(signature.for_first_step([scenario], 7 + model.network.memory_size))
+    tables = predict(signature.for_distances([scenario]), "distances")
     np.testing.assert_array_equal(tables["distances"], request["distances"])
     paths = drive(predict, request, 25)
     assert solution.find_fault(scenario.free, paths[:, 0], paths) is None
@@ -224,7 +225,7 @@ def test_the_export_names_what_is_wrong_with_a_scene(predict):
             "two robots share a cell in goals",
         ),
     ]:
-        reply = predict(requests.for_plan([dataclasses.replace(good, **change), good]))
+        reply = predict(signature.for_plan([dataclasses.replace(good, **change), good]))
         assert (reply["status"].tolist(), reply["solved"].tolist()) == (
             [status, "ok"],
             [False, True],

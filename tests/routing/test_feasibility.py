@@ -12,11 +12,10 @@ import zoo
 from zoo.core import noise, rollout
 from zoo.core.problem import Budget
 from zoo.errors import warn_once
-from zoo.problems.routing import solution
+from zoo.problems.routing import signature, solution
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import MissionMix, depot_mission, with_constraints
 from zoo.problems.routing.instances import Constraints, Places
-from zoo.problems.routing.learning import requests
 from zoo.problems.routing.learning.simulator import UNSERVED_COST, RoutingSimulator
 from zoo.problems.routing.learning.tensors import arrange, stack
 from zoo.problems.routing.solvers import rules
@@ -116,7 +115,9 @@ def test_searches_find_the_optimum_and_every_bound_holds(model):
             assert answer["lower_bound"] <= beatable * (1 + 1e-9)
             if answer["optimal"] or (method == "search" and mission.places.matrix is None):
                 assert found == pytest.approx(optimum)
-        reply = model.predict(requests.plan([mission], 0, as_matrix=True), "plan_by_matrix")
+        reply = model.predict(
+            signature.make_request("plan_by_matrix", [mission], effort=0), "plan_by_matrix"
+        )
         left_out = (reply["unserved"] >= 0).sum()
         beatable = min(time for count, time in best.items() if count <= left_out)
         assert reply["lower_bound"][0] <= beatable * (1 + 1e-9)
@@ -150,7 +151,9 @@ def test_random_rollouts_are_feasible_and_their_reward_is_the_true_cost(model):
 
 def test_the_exports_own_outputs_agree_with_the_checker(model):
     for mission in missions(9, (12, 4), seed=4):
-        reply = model.predict(requests.plan([mission], 5, as_matrix=True), "plan_by_matrix")
+        reply = model.predict(
+            signature.make_request("plan_by_matrix", [mission], effort=5), "plan_by_matrix"
+        )
         row = {key: rows[0] for key, rows in reply.items()}
         routes = np.split(row["order"], np.cumsum(row["route_sizes"]))[:-1]
         answer = solution.describe(mission, [route.tolist() for route in routes])
@@ -193,7 +196,7 @@ def test_effort_improves_the_plan_and_none_gives_the_policys(model):
 )
 def test_the_plan_signature_checks_each_row(model, change, status):
     (row,) = json.loads((DATA / "plan_request.json").read_text())["instances"]
-    kinds = requests.plan(missions(1, (2, 1), seed=0), 0)
+    kinds = signature.make_request("plan", missions(1, (2, 1), seed=0))
     request = {key: np.array([x], kinds[key].dtype) for key, x in (row | change).items()}
     assert status in model.predict(request, "plan")["status"][0]
 

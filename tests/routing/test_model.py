@@ -9,11 +9,10 @@ import tensorflow as tf
 import zoo
 from zoo.core import noise, rollout
 from zoo.core.problem import Budget, predictor
-from zoo.problems.routing import solution
+from zoo.problems.routing import signature, solution
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import MissionMix, depot_mission
 from zoo.problems.routing.instances import Places
-from zoo.problems.routing.learning import requests
 from zoo.problems.routing.learning.simulator import RoutingSimulator
 from zoo.problems.routing.learning.tensors import arrange, stack
 from zoo.problems.routing.solvers import rules, search
@@ -92,7 +91,7 @@ def test_search_finds_the_optimum_and_the_bounds_stay_below_it(predict):
         )
         assert found["longest"] == pytest.approx(best)
         assert solution.lower_bound(mission) <= best * (1 + 1e-12)
-        reply = predict(requests.by_matrix([mission]), "by_matrix")
+        reply = predict(signature.make_request("by_matrix", [mission]), "by_matrix")
         assert 0 < reply["lower_bound"][0] <= best * (1 + 1e-12)
 
 
@@ -108,12 +107,10 @@ def test_forbidden_legs_do_not_blunt_the_search():
 def test_the_exports_times_are_those_of_its_routes(model, predict):
     on_earth = model.read(DATA / "turbines.csv", model.options({"vehicles": 3}))
     for mission in [*missions(4, (12, 4), seed=2), on_earth]:
-        expected = solution.durations(mission, requests.ask(predict, mission, samples=4))
-        for name, make in (
-            ("serving_default", requests.by_points),
-            ("by_matrix", requests.by_matrix),
-        ):
-            np.testing.assert_allclose(predict(make([mission], 4), name)["times"][0], expected)
+        expected = solution.durations(mission, signature.ask(predict, mission, samples=4))
+        for name in ("serving_default", "by_matrix"):
+            request = signature.make_request(name, [mission], samples=4)
+            np.testing.assert_allclose(predict(request, name)["times"][0], expected)
 
 
 def test_no_flip_turn_shift_or_unit_changes_the_routes(model):

@@ -5,7 +5,7 @@ row gets the status of the first check that it fails.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -31,34 +31,47 @@ class _Checked(dict[str, Tensor]):
         self.padded = padded
         """The inputs as they were sent."""
         self._signature = signature
-        self._ranges: dict[str, Checks] = {}
-        self._lengths: dict[str, Checks] = {}
-        self._widths: dict[str, Checks] = {}
+        self._passes: Checks = {}
+        # The status of each input that has a check of that kind.
+        self._ranges: dict[str, str] = {}
+        self._lengths: dict[str, str] = {}
+        self._widths: dict[str, str] = {}
 
     def in_range(self, *names: str) -> Checks:
         """Returns the range checks of the named inputs, or of all."""
-        return _joined(self._ranges, names)
+        return self._select(self._ranges, names)
 
     def long_enough(self, *names: str) -> Checks:
         """Returns checks that the named lists, or all, have as many entries as their counts say."""
-        return _joined(self._lengths, names)
+        return self._select(self._lengths, names)
 
     def wide_enough(self) -> Checks:
         """Returns checks that the tables have as many columns as their counts say."""
-        return _joined(self._widths, ())
+        return self._select(self._widths, ())
 
     def declared_checks(self) -> Checks:
         return self.in_range() | self.long_enough() | self.wide_enough()
 
+    def with_declared(self, checks: Checks) -> Checks:
+        """Returns a problem's checks, followed by the declared ones that it left out."""
+        joined = dict(checks)
+        for status, passes in self.declared_checks().items():
+            _add(joined, status, passes)
+        return joined
+
+    def _select(self, statuses: Mapping[str, str], names: Sequence[str]) -> Checks:
+        return {statuses[name]: self._passes[statuses[name]] for name in names or statuses}
+
     def _check_range(self, name: str, declared: Input, passes: Tensor) -> None:
-        rule = declared.rule or "from {:g} to {:g}".format(*declared.within or ())
-        self._ranges[name] = {f"{name} must be {rule}": passes}
+        rule = declared.rule or "from {:g} to {:g}".format(*declared.within)
+        self._ranges[name] = f"{name} must be {rule}"
+        _add(self._passes, self._ranges[name], passes)
 
     def _check_length(self, name: str, declared: Input, axis: int, length: Tensor) -> None:
         count = declared.counts[axis]
-        checks, unit = (self._widths, "columns") if axis else (self._lengths, "entries")
-        status = declared.too_short or f"{name} has fewer than {count} {unit}"
-        checks[name] = {status: length >= self.padded[count]}
+        statuses, unit = (self._widths, "columns") if axis else (self._lengths, "entries")
+        statuses[name] = declared.too_short or f"{name} has fewer than {count} {unit}"
+        _add(self._passes, statuses[name], length >= self.padded[count])
 
     def _echo(self, name: str) -> Tensor:
         values = self.padded[name]
@@ -155,12 +168,9 @@ class Batch(_Checked):
             self[name] = values
 
     def reply(self, answer: Tensors, checks: Checks) -> Tensors:
-        """Adds each row's `status` to the outputs, and blanks the rows that fail a check.
-
-        An output whose `blank` is None keeps the values in `answer`.
-        """
+        """Adds each row's `status` to the outputs, and blanks the rows that fail a check."""
         status = tf.fill(tf.shape(next(iter(self.padded.values())))[:1], "ok")
-        for complaint, passes in reversed((checks | self.declared_checks()).items()):
+        for complaint, passes in reversed(self.with_declared(checks).items()):
             status = tf.where(passes, status, complaint)
         is_ok, reply = status == "ok", {"status": status, **answer}
         for name, output in self._signature.outputs.items():
@@ -174,7 +184,7 @@ class Batch(_Checked):
         inputs, count = self._signature.inputs, declared.counts[0]
         siblings = [other for other in inputs if inputs[other].counts == declared.counts]
         shortest = tf.reduce_min([tf.shape(self.padded[other])[1] for other in siblings])
-        length = tf.clip_by_value(shortest, 1, _highest(inputs[count]))
+        length = tf.clip_by_value(shortest, 1, inputs[count].within[1])
         self._check_length(name, declared, 0, tf.shape(self.padded[name])[1])
         later_axes = len(declared.shape) - 1
         values = tf.pad(self.padded[name], [[0, 0], [0, 1]] + [[0, 0]] * later_axes)[:, :length]
@@ -207,7 +217,7 @@ def one_by_one(
 
     def answer_row(padded: Tensors) -> Tensors:
         row = Row(signature, padded, shapes(padded))
-        return row.if_ok(checks(row) | row.declared_checks(), lambda: answer(row))
+        return row.if_ok(row.with_declared(checks(row)), lambda: answer(row))
 
     inputs = input_specs(signature)
     # With a closure, TensorFlow would mistake the first traces of different exports for retracing.
@@ -291,24 +301,16 @@ def _on_counts(
     return limits({**request, **counts})
 
 
-def _joined(by_input: Mapping[str, Checks], names: Iterable[str]) -> Checks:
-    """Returns the checks of the named inputs, or of all. Those with one status become one check."""
-    joined: Checks = {}
-    for checks in by_input.values():
-        for status, passes in checks.items():
-            joined[status] = joined[status] & passes if status in joined else passes
-    return {status: joined[status] for name in names or by_input for status in by_input[name]}
+def _add(checks: Checks, status: str, passes: Tensor) -> None:
+    """Adds a check. A row must pass all the checks that share a status."""
+    if checks.setdefault(status, passes) is not passes:
+        checks[status] &= passes
 
 
 def _is_valid(values: Tensor, declared: Input) -> Tensor:
-    low, high = declared.within or (-np.inf, np.inf)
+    low, high = declared.within
     is_valid = (values >= low) & (values <= high)
     return is_valid & (values == tf.round(values)) if declared.is_whole else is_valid
-
-
-def _highest(count: Input) -> int:
-    assert count.within, "A count needs a range."
-    return int(count.within[1])
 
 
 def _blank(output: Output) -> Tensor:

@@ -38,7 +38,7 @@ class Input:
     dtype: type
     shape: Axes = ()
     """Each axis is a fixed size, the name of the input that counts its entries, or None for any."""
-    within: tuple[Any, Any] | None = None
+    within: tuple[Any, ...] = ()
     """The lowest and highest value of an entry. NaN is never within them."""
     is_whole: bool = False
     """Whether floats must also be whole numbers."""
@@ -67,7 +67,10 @@ class Output:
     With None, the longest answer in the reply sets the size, and a refused row has one entry.
     """
     blank: Any = 0
-    """The value that fills a refused row, and pads an answer."""
+    """The value that fills a refused row, and pads an answer.
+
+    With `all_at_once`, None leaves a refused row as it was computed.
+    """
     echoes: str = ""
     """The input whose values are used in place of `blank`, with 0 for those that are not finite."""
 

@@ -13,10 +13,9 @@ from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Arrays, Json
 from zoo.errors import require
 from zoo.files import tables
-from zoo.problems.control import plot, solvers
+from zoo.problems.control import plot, signature, solvers
 from zoo.problems.control.instances import STREAMS, Episodes, Options
 from zoo.problems.control.judge import EpisodeJudge
-from zoo.problems.control.learning import requests
 from zoo.problems.control.readers import files, named
 from zoo.problems.control.spaces import Spaces
 
@@ -52,7 +51,7 @@ class Control(Problem):
         return {"random": lambda: solvers.at_random(Spaces.of(model.record.arguments))}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(predict, Spaces.of(arguments))
+        return signature.by_export(predict, Spaces.of(arguments))
 
     def judge(
         self,

@@ -14,9 +14,8 @@ from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.files import tables
 from zoo.kubernetes.objects import Ranker
-from zoo.problems.packing import generator, plot, solution
+from zoo.problems.packing import generator, plot, signature, solution
 from zoo.problems.packing.instances import RULES, Instance, Options
-from zoo.problems.packing.learning import requests
 from zoo.problems.packing.ranking import PackingRanker
 from zoo.problems.packing.readers import files
 
@@ -65,7 +64,7 @@ class Packing(Problem):
         return {name: functools.partial(method, name) for name in RULES}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(predict)
+        return signature.by_export(predict)
 
     def ranker(self, arguments: Json, predict: Predict, options: Options, label: str) -> Ranker:
         return PackingRanker(predict, options)

@@ -9,9 +9,8 @@ from zoo.errors import require, warn_once
 from zoo.exporting.requests import only_row
 from zoo.kubernetes.constraints import Constraint, Traits
 from zoo.kubernetes.objects import Node, Pod, Ranker, Snapshot
-from zoo.problems.packing import workload
+from zoo.problems.packing import signature, workload
 from zoo.problems.packing.instances import MAX_AMOUNT, MAX_GPUS, Options
-from zoo.problems.packing.learning import requests
 from zoo.problems.packing.readers import files, kubectl, listing
 
 # The export gives -1e9 to a node that the pod does not fit.
@@ -42,8 +41,8 @@ class PackingRanker(Ranker):
             return {}
         instance = listing.assemble(kubectl.list_pods(pods), nodes, self._workload)
         counts = workload.of_all_pods(instance)
-        request = requests.make_request(instance, instance.free, counts, np.array(0))
-        scores = only_row(self._predict(request, requests.SCORE))["score"].tolist()
+        request = signature.make_request(instance, instance.free, counts, np.array(0))
+        scores = only_row(self._predict(request, signature.SCORE))["score"].tolist()
         wanted = set(candidates)
         pairs = zip(nodes.names, scores, strict=True)
         return {name: score for name, score in pairs if name in wanted and score > _LOWEST_SCORE}

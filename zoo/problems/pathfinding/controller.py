@@ -15,8 +15,8 @@ from zoo.core.model import Predictor
 from zoo.core.problem import check_seed
 from zoo.errors import UserError, require, require_whole
 from zoo.files import plain
+from zoo.problems.pathfinding import signature
 from zoo.problems.pathfinding.instances import MOVES, Grid, check_size, most_robots
-from zoo.problems.pathfinding.learning.lifelong import requests
 from zoo.problems.pathfinding.readers import files, schema
 from zoo.problems.pathfinding.solvers.lifelong.guidance import (
     NO_GOAL,
@@ -67,7 +67,7 @@ class Controller:
             getattr(getattr(model, "record", None), "problem", None) == "pathfinding",
             'A controller needs a model for path finding, such as zoo.load("pathfinding").',
         )
-        requests.require_lifelong(model.record.arguments)
+        signature.require_lifelong(model.record.arguments)
         check_seed(seed)
         is_path = isinstance(grid, str | os.PathLike)
         self._map = Grid(files.read_map(Path(grid)) if is_path else schema.free_cells(grid))
@@ -115,11 +115,11 @@ class Controller:
         )
         for row, robot in itertools.compress(enumerate(cells), ~is_plain):
             aimed[row] = self._aim(robot, here[row], goals.get(robot), faults)
-        fresh = np.zeros(requests.STATE_SIZE, np.int32)
+        fresh = np.zeros(signature.STATE_SIZE, np.int32)
         state = np.array([self._states.get(robot, fresh) for robot in cells])
-        requests.shift_progress(state, self._refresh_tables(here, aimed))
-        request = requests.for_any_map(self._tables, here, aimed, state, self._seed, is_open)
-        points, state = requests.send(self._predict, request)
+        signature.shift_progress(state, self._refresh_tables(here, aimed))
+        request = signature.for_any_map(self._tables, here, aimed, state, self._seed, is_open)
+        points, state = signature.send(self._predict, request)
         self._states = dict(zip(cells, state, strict=True))
         sent = (points @ [1, self._map.free.shape[1]]).tolist()
         self._last_seen.update(zip(cells, zip(cells.values(), sent, strict=True), strict=True))
@@ -233,7 +233,7 @@ class Controller:
             return np.zeros(len(cells), int)
         rows, steps = self._tables.rows(goals), self._steps_from_change[cells]
         before = self._tables.values[rows, cells]
-        is_urgent = (steps <= requests.RADIUS) | (before == NO_WAY)
+        is_urgent = (steps <= signature.RADIUS) | (before == NO_WAY)
         waiting = (goal for goal in goals[np.argsort(steps)].tolist() if goal in outdated)
         due = outdated.intersection(goals[is_urgent].tolist())
         due.update(itertools.islice(waiting, 1 + _CELLS_PER_STEP // self._map.free.size))

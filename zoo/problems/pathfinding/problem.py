@@ -13,10 +13,9 @@ from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import UserError, require, warn_once
 from zoo.files import atomic
-from zoo.problems.pathfinding import plot
+from zoo.problems.pathfinding import plot, signature
 from zoo.problems.pathfinding.instances import Options, Scenario, Stream
 from zoo.problems.pathfinding.judge import PathfindingJudge, ThroughputJudge
-from zoo.problems.pathfinding.learning import requests
 from zoo.problems.pathfinding.readers import files
 from zoo.problems.pathfinding.solution import (
     IMPOSSIBLE,
@@ -84,12 +83,10 @@ class Pathfinding(Problem):
         return is_search and super().spends_time_limit(method, instance)
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        from zoo.problems.pathfinding.learning.lifelong.requests import by_export
-
         return ByKind(
             {
-                Scenario: lambda: requests.by_export(predict),
-                Stream: lambda: by_export(arguments, predict),
+                Scenario: lambda: signature.by_export(predict),
+                Stream: lambda: signature.stream_by_export(arguments, predict),
             }
         )
 

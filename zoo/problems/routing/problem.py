@@ -10,10 +10,9 @@ from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
-from zoo.problems.routing import plot
+from zoo.problems.routing import plot, signature
 from zoo.problems.routing.generator import STREAMS, MissionMix, flagged_mission
 from zoo.problems.routing.instances import Mission, Options, Routes
-from zoo.problems.routing.learning import requests
 from zoo.problems.routing.readers import files
 from zoo.problems.routing.solution import describe
 from zoo.problems.routing.solution.judge import UnservedFirst
@@ -51,7 +50,7 @@ class Routing(Problem):
         return {**by_rule, "search": _search}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(predict, arguments.get("constrained", False))
+        return signature.by_export(predict, arguments.get("constrained", False))
 
     def summarize(self, instance: Mission, answer: Json) -> str:
         return plot.summarize(instance, answer)

@@ -11,10 +11,10 @@ from zoo.core.options import make_options
 from zoo.core.problem import Budget
 from zoo.core.simulator import Simulator
 from zoo.errors import require, require_counts
-from zoo.problems.control import environments
+from zoo.problems.control import environments, signature
 from zoo.problems.control.environments.checking import check
 from zoo.problems.control.instances import STREAMS, Episodes, Options
-from zoo.problems.control.learning import export, requests
+from zoo.problems.control.learning import export
 from zoo.problems.control.learning.network import ControlPolicy
 from zoo.problems.control.learning.simulator import TASKS, ControlSimulator
 from zoo.problems.control.spaces import MASK, Spaces
@@ -100,5 +100,5 @@ class ControlData(TrainingData):
         return draw.row_keys() / 2.0**64 < self._anywhere_share
 
     def validation(self, model: ControlPolicy) -> Validation:
-        play = requests.by_export(export.make_endpoint(model).predict, model.spaces)
+        play = signature.by_export(export.make_endpoint(model).predict, model.spaces)
         return Validation("return", lambda: play(self._held_out, Budget())["returns"], True)

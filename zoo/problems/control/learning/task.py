@@ -7,8 +7,8 @@ import numpy as np
 from zoo.core.problem import Endpoint, Methods
 from zoo.core.task import Task
 from zoo.core.types import Arrays, Nest
-from zoo.problems.control import PROBLEM
-from zoo.problems.control.learning import data, requests, sources  # noqa: F401
+from zoo.problems.control import PROBLEM, signature
+from zoo.problems.control.learning import data, sources  # noqa: F401
 from zoo.problems.control.learning.export import make_endpoint
 from zoo.problems.control.learning.network import ControlPolicy
 
@@ -16,7 +16,7 @@ from zoo.problems.control.learning.network import ControlPolicy
 class ControlTask(Task):
     def methods(self, network: ControlPolicy) -> Methods:
         """All three are the same, and take the likeliest action."""
-        method = requests.by_export(make_endpoint(network).predict, network.spaces)
+        method = signature.by_export(make_endpoint(network).predict, network.spaces)
         return dict.fromkeys(PROBLEM.learned_methods, lambda: method)
 
     def endpoints(self, network: ControlPolicy) -> Mapping[str, Endpoint]:

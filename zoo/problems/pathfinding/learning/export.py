@@ -1,4 +1,4 @@
-"""The export's three signatures: a whole plan, a single step, and reusable distance tables."""
+"""The export's three endpoints: a whole plan, a single step, and reusable distance tables."""
 
 import functools
 from collections.abc import Callable
@@ -11,15 +11,11 @@ from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.exporting.layout import DEFAULT_SIGNATURE
-from zoo.exporting.rows import Tensors
+from zoo.exporting.rows import Checks, Row, Tensors
+from zoo.problems.pathfinding import signature
 from zoo.problems.pathfinding.distances import UNREACHABLE
-from zoo.problems.pathfinding.instances import (
-    MAX_CELLS,
-    MAX_ROBOTS,
-    MAX_STEPS,
-    Scenario,
-)
-from zoo.problems.pathfinding.learning import decoding, requests
+from zoo.problems.pathfinding.instances import MAX_CELLS, Scenario
+from zoo.problems.pathfinding.learning import decoding
 from zoo.problems.pathfinding.learning.graph_flooding import flood, moves_of
 from zoo.problems.pathfinding.learning.simulator import are_all_home
 from zoo.problems.pathfinding.learning.tensors import Robots, Scenes, setting_out, stack
@@ -31,13 +27,6 @@ _COUNTERS = 1 + len(Robots._fields)
 _LAST_STEP_NUMBER = 1 << 22
 _MAX_PADDING = 4_000_000
 
-_NUMBER, _POINTS = ((), tf.int32), ((None, 2), tf.int32)
-_MAP_SPEC = rows.specs(
-    height=_NUMBER, width=_NUMBER, grid=((None, None), tf.int32), robot_count=_NUMBER, goals=_POINTS
-)
-_PLAN_SPEC = _MAP_SPEC | rows.specs(starts=_POINTS, max_steps=_NUMBER, seed=_NUMBER)
-_STATUS = {"status": tf.TensorSpec([], tf.string)}
-
 
 def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
     corridor = np.array([[1, 1, 1, 1, 1], [0, 0, 1, 0, 0]], bool)
@@ -47,195 +36,208 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
     ]
     memory = decoding.Memory(policy, stack(example[:1]))
     state_size = _COUNTERS + memory.size
-    step_spec = _MAP_SPEC | rows.specs(
-        positions=_POINTS,
-        state=((None, state_size), tf.float32),
-        has_distances=((), tf.bool),
-        distances=((None, None, None, 2), tf.int16),
-        seed=_NUMBER,
-    )
-    plans = _STATUS | {
-        "solved": tf.TensorSpec([], tf.bool),
-        "steps": tf.TensorSpec([], tf.int32),
-        "sum_of_costs": tf.TensorSpec([], tf.int32),
-        "positions": tf.RaggedTensorSpec([None, None, 2], tf.int32, ragged_rank=0),
-    }
-    steps = _STATUS | {
-        "next_positions": tf.TensorSpec([None, 2], tf.int32),
-        "next_state": tf.TensorSpec([None, state_size], tf.float32),
-    }
-    tables = _STATUS | {"distances": tf.TensorSpec([None, None, None, 2], tf.int16)}
-    plan, step = functools.partial(_plan, policy), functools.partial(_step, policy, memory)
-    parts: dict[str, tuple[Callable[[Tensors], Tensors], Tensors, Tensors, Tensors]] = {
-        DEFAULT_SIGNATURE: (plan, _PLAN_SPEC, plans, requests.for_plan(example)),
-        "step": (step, step_spec, steps, requests.for_first_step(example, state_size)),
-        "distances": (_distances, _MAP_SPEC, tables, requests.for_distances(example)),
-    }
     return {
-        name: Endpoint(rows.row_by_row(answer, inputs, outputs), inputs, request, limits=_limits)
-        for name, (answer, inputs, outputs, request) in parts.items()
+        DEFAULT_SIGNATURE: rows.one_by_one(
+            signature.PLAN,
+            functools.partial(_plan, policy),
+            signature.for_plan(example),
+            _plan_checks,
+            _plan_limits,
+        ),
+        "step": rows.one_by_one(
+            signature.one_step(state_size),
+            functools.partial(_step, policy, memory),
+            signature.for_first_step(example, state_size),
+            _step_checks,
+            _work_limit,
+        ),
+        "distances": rows.one_by_one(
+            signature.DISTANCES,
+            _distances,
+            signature.for_distances(example),
+            _distance_checks,
+            _distance_limits,
+            shapes=_distance_shapes,
+        ),
     }
 
 
-def _limits(request: Tensors) -> Tensors:
-    """Bounds the work, and the padding that a small request could ask for in a huge reply."""
-    height, width = (rows.counts(request[name], MAX_CELLS) for name in ("height", "width"))
-    robots, cells = rows.counts(request["robot_count"], MAX_ROBOTS), height * width
-    steps = rows.counts(request["max_steps"], MAX_STEPS) if "max_steps" in request else 1.0
-    seconds = 5e-10 * robots * cells * (height + width) + steps * (1e-3 + 1e-5 * robots)
-    slots = tf.cast(tf.shape(request.get("starts", request["goals"]))[1], tf.float64)
-    if "max_steps" in request:
-        padded, own = slots * tf.reduce_max(steps), robots * steps
-    elif "positions" not in request:
-        padded = slots * tf.reduce_prod(tf.cast(tf.shape(request["grid"])[1:], tf.float64))
-        own = robots * cells
-    else:
-        return rows.work_limit(seconds)
-    padding = tf.reduce_sum(tf.nn.relu(padded - own))
+def _work_limit(request: Tensors) -> Checks:
+    height, width, robots = request["height"], request["width"], request["robot_count"]
+    flooding = 5e-10 * robots * (height * width) * (height + width)
+    return rows.work_limit(flooding + request.get("max_steps", 1.0) * (1e-3 + 1e-5 * robots))
+
+
+def _padding_limit(padded: Tensor, own: Tensor) -> Checks:
+    """Bounds the padding that a small request could ask for in a huge reply."""
     complaint = "the reply would be mostly padding, so trim the lists or send the rows one by one"
-    return rows.work_limit(seconds) | {complaint: padding <= _MAX_PADDING}
+    return {complaint: tf.reduce_sum(tf.nn.relu(padded - own)) <= _MAX_PADDING}
 
 
-def _plan(policy: Policy, row: Tensors) -> Tensors:
-    slots = tf.shape(row["starts"])[0]
+def _plan_limits(request: Tensors) -> Checks:
+    slots, steps = tf.cast(tf.shape(request["starts"])[1], tf.float64), request["max_steps"]
+    padded, own = slots * tf.reduce_max(steps), request["robot_count"] * steps
+    return _work_limit(request) | _padding_limit(padded, own)
 
-    def refusal(status: Tensor) -> Tensors:
-        blank = {"steps": 0, "sum_of_costs": -1, "positions": tf.fill([1, slots, 2], -1)}
-        return {"status": status, "solved": False, **blank}
 
+def _distance_limits(request: Tensors) -> Checks:
+    sizes = tf.concat([tf.shape(request["goals"])[1:2], tf.shape(request["grid"])[1:]], axis=0)
+    own = request["robot_count"] * request["height"] * request["width"]
+    return _work_limit(request) | _padding_limit(tf.reduce_prod(tf.cast(sizes, tf.float64)), own)
+
+
+def _plan(policy: Policy, row: Row) -> Tensors:
     def plan(scenes: Scenes) -> Tensors:
         start = decoding.at_start(policy, scenes)
         fleet, cells = decoding.play(policy, scenes, start, row["seed"], row["max_steps"])
-        solved, padding = are_all_home(scenes, fleet.robots)[0, 0], slots - row["robot_count"]
+        solved = are_all_home(scenes, fleet.robots)[0, 0]
         cost = tf.reduce_sum(fleet.time - tf.cast(fleet.robots.rested, tf.int32))
-        points = _points(cells, row["width"])
         return {
-            "status": tf.constant("ok"),
             "solved": solved,
             "steps": fleet.time,
             "sum_of_costs": tf.where(solved, cost, -1),
-            "positions": tf.pad(points, [[0, 0], [0, padding], [0, 0]], constant_values=-1),
+            "positions": _points(cells, row["width"]),
         }
 
-    checks = rows.range_checks(row, {"max_steps": (0, MAX_STEPS), "seed": (0, 2**31 - 1)})
-    return _with_scene(row, "starts", checks, flood, plan, refusal)
+    return _with_scene(row, "starts", flood, plan)
 
 
-def _step(policy: Policy, memory: decoding.Memory, row: Tensors) -> Tensors:
-    count, height, width = row["robot_count"], row["height"], row["width"]
-    state, given = row["state"][:count], row["distances"][:count, :height, :width]
-
-    def refusal(status: Tensor) -> Tensors:
-        kept = tf.where(tf.math.is_finite(row["state"]), row["state"], 0.0)
-        return {"status": status, "next_positions": row["positions"], "next_state": kept}
-
-    def tables(moves: Tensor, goals: Tensor) -> Tensor:
-        def if_current() -> Tensor:
-            flat = tf.reshape(given, [count, -1, 2])
-            is_current = tf.reduce_all(tf.gather(flat, goals, batch_dims=1) == 0)
-            return tf.cond(is_current, lambda: flat, lambda: flood(moves, goals))
-
-        fits = row["has_distances"] & tf.reduce_all(tf.shape(given)[:3] == [count, height, width])
-        return tf.cond(fits, if_current, lambda: flood(moves, goals))
+def _step(policy: Policy, memory: decoding.Memory, row: Row) -> Tensors:
+    count, state = row["robot_count"], row["state"]
 
     def step(scenes: Scenes) -> Tensors:
-        goal, number, last_move, *counters = tf.unstack(state[None, :, :_COUNTERS], _COUNTERS, -1)
+        goal, number, last_move, *counters = tf.unstack(state[None, :, :_COUNTERS], axis=-1)
         marked_goals = tf.cast(scenes.goals + 1, tf.float32)
         known = Robots(scenes.robots.cell, tf.cast(last_move, tf.int32), *counters)
         # A robot whose goal has changed starts again from a fresh state.
         is_known = goal == marked_goals
-        robots = (
-            tf.where(is_known, *pair)[:, None] for pair in zip(known, scenes.robots, strict=True)
+        robots = tf.nest.map_structure(
+            lambda kept, fresh: tf.where(is_known, kept, fresh)[:, None], known, scenes.robots
         )
         fresh = memory.to_rows(decoding.at_start(policy, scenes).memory, count)
         kept = memory.from_rows(tf.where(is_known[0, :, None], state[:, _COUNTERS:], fresh))
         time = tf.cast(tf.reduce_max(number), tf.int32)
-        fleet = decoding.take_step(
-            policy, scenes, decoding.Fleet(time, Robots(*robots), kept), row["seed"]
-        )
+        fleet = decoding.take_step(policy, scenes, decoding.Fleet(time, robots, kept), row["seed"])
+
         number = tf.zeros_like(number) + tf.cast(fleet.time % _LAST_STEP_NUMBER, tf.float32)
         columns = [marked_goals, number, *(tf.cast(x[:, 0], tf.float32) for x in fleet.robots[1:])]
         counters = tf.stack(columns, axis=-1)[0]
         following = tf.concat([counters, memory.to_rows(fleet.memory, count)], axis=1)
-        positions = _points(fleet.robots.cell[0, 0], width)
         return {
-            "status": tf.constant("ok"),
-            "next_positions": tf.concat([positions, row["positions"][count:]], axis=0),
-            "next_state": tf.concat([following, tf.zeros_like(row["state"][count:])], axis=0),
+            "next_positions": _points(fleet.robots.cell[0, 0], row["width"]),
+            "next_state": tf.concat([following, tf.zeros_like(row.padded["state"][count:])], 0),
         }
 
-    checks = rows.range_checks(row, {"seed": (0, 2**31 - 1)})
-    checks["state must be zeros, or an earlier reply's, for each robot"] = (
-        (tf.shape(state)[0] == count)
-        & rows.within(state[:, :_COUNTERS], 0, 2**25)
-        & rows.within(state[:, _COUNTERS:], -1e3, 1e3)
-    )
-    return _with_scene(row, "positions", checks, tables, step, refusal)
+    return _with_scene(row, "positions", functools.partial(_reuse_or_flood, row), step)
 
 
-def _distances(row: Tensors) -> Tensors:
-    shape = tf.concat([tf.shape(row["goals"])[:1], tf.shape(row["grid"]), [2]], axis=0)
-    # Each row's output is padded like the batch, so the size limit applies to the padded shape.
-    fits = tf.reduce_prod(tf.cast(shape[:3], tf.int64)) <= MAX_ROBOTS_TIMES_CELLS
-    shape = tf.where(fits, shape, [1, 1, 1, 2])
+def _reuse_or_flood(row: Row, moves: Tensor, goals: Tensor) -> Tensor:
+    """Returns the row's distance tables if they are whole and lead to `goals`, or else new ones."""
+    count, height, width = row["robot_count"], row["height"], row["width"]
+    given = row["distances"][:count, :height, :width]
 
+    def if_current() -> Tensor:
+        flat = tf.reshape(given, [count, -1, 2])
+        is_current = tf.reduce_all(tf.gather(flat, goals, batch_dims=1) == 0)
+        return tf.cond(is_current, lambda: flat, lambda: flood(moves, goals))
+
+    is_whole = row["has_distances"] & tf.reduce_all(tf.shape(given)[:3] == [count, height, width])
+    return tf.cond(is_whole, if_current, lambda: flood(moves, goals))
+
+
+def _distances(row: Row) -> Tensors:
     def tables(scenes: Scenes) -> Tensors:
-        own = tf.reshape(scenes.distances, [-1, row["height"], row["width"], 2])
-        padding = tf.stack([0 * shape, shape - tf.shape(own)], axis=1)
-        return {"status": tf.constant("ok"), "distances": tf.pad(own, padding)}
+        return {"distances": tf.reshape(scenes.distances, [-1, row["height"], row["width"], 2])}
 
-    def refusal(status: Tensor) -> Tensors:
-        return {"status": status, "distances": tf.zeros(shape, tf.int16)}
+    return _with_scene(row, "goals", flood, tables)
 
-    checks = {f"goals times the cells of grid are over {MAX_ROBOTS_TIMES_CELLS}": fits}
-    return _with_scene(row, "goals", checks, flood, tables, refusal)
+
+def _padded_tables(padded: Tensors) -> tuple[Tensor, Tensor]:
+    """Returns the shape of a row's distances, padded like the batch, and whether it is allowed."""
+    shape = tf.concat([tf.shape(padded["goals"])[:1], tf.shape(padded["grid"]), [2]], axis=0)
+    return shape, tf.reduce_prod(tf.cast(shape[:3], tf.int64)) <= MAX_ROBOTS_TIMES_CELLS
+
+
+def _distance_shapes(padded: Tensors) -> Tensors:
+    shape, fits = _padded_tables(padded)
+    return {"distances": tf.where(fits, shape, [1, 1, 1, 2])}
 
 
 def _with_scene(
-    row: Tensors,
+    row: Row,
     where: str,
-    checks: Tensors,
     tables: Callable[[Tensor, Tensor], Tensor],
     answer: Callable[[Scenes], Tensors],
-    refusal: Callable[[Tensor], Tensors],
 ) -> Tensors:
-    """Calls `answer` on the scene with robots at `row[where]`, or `refusal` if it is invalid."""
-    height, width, count = row["height"], row["width"], row["robot_count"]
-    cut, long_enough = rows.cut(row, dict.fromkeys((where, "goals"), "robot_count"))
-    free = row["grid"][:height, :width] == 0
-    size = tf.cast(tf.size(free), tf.int64)
-    limits = {"height": (1, MAX_CELLS), "width": (1, MAX_CELLS), "robot_count": (1, MAX_ROBOTS)}
-    checks = {**rows.range_checks(row, limits), **long_enough, **checks}
-    checks["grid is smaller than height and width say"] = tf.reduce_all(
-        tf.shape(free) == [height, width]
-    )
-    fits = (size <= MAX_CELLS) & (size * tf.cast(count, tf.int64) <= MAX_ROBOTS_TIMES_CELLS)
+    """Calls `answer` on the scene with robots at `row[where]`, if each can reach its goal."""
+    free = row["grid"] == 0
+    moves, cells, goals = moves_of(free), _cells(row, where), _cells(row, "goals")
+    distances = tf.ensure_shape(tables(moves, goals), [None, None, 2])
+    ways = tf.gather(distances, cells, batch_dims=1)[:, 0]
+    scene = Scenes(free, moves, goals, distances, setting_out(cells, tf.cast(ways, tf.float32)))
+    batch = tf.nest.map_structure(lambda x: x[None], scene)
+    checks = {"a goal cannot be reached": rows.within(ways, 0, UNREACHABLE - 1)}
+    return row.if_ok(checks, lambda: answer(batch))
+
+
+def _plan_checks(row: Row) -> Checks:
+    return {
+        **_map_checks(row, "starts", row.in_range("max_steps", "seed")),
+        **_on_free_cells(row, "starts"),
+        **_on_own_cells(row, "starts"),
+        **_on_free_cells(row, "goals"),
+        **_on_own_cells(row, "goals"),
+    }
+
+
+def _step_checks(row: Row) -> Checks:
+    """Robots may share a goal here, because they can take turns at it."""
+    counters, memory = row["state"][:, :_COUNTERS], row["state"][:, _COUNTERS:]
+    is_state = rows.within(counters, 0, 2**25) & rows.within(memory, -1e3, 1e3)
+    own = row.in_range("seed") | {f"state must be {signature.STATE_RULE}": is_state}
+    return {
+        **_map_checks(row, "positions", own),
+        **_on_free_cells(row, "positions"),
+        **_on_own_cells(row, "positions"),
+        **_on_free_cells(row, "goals"),
+    }
+
+
+def _distance_checks(row: Row) -> Checks:
+    _, fits = _padded_tables(row.padded)
+    own = {f"goals times the cells of grid are over {MAX_ROBOTS_TIMES_CELLS}": fits}
+    return _map_checks(row, "goals", own) | _on_free_cells(row, "goals")
+
+
+def _map_checks(row: Row, where: str, own: Checks) -> Checks:
+    """Returns the checks on sizes that all three signatures have, around their `own`."""
+    cells, robots = tf.size(row["grid"], tf.int64), tf.cast(row["robot_count"], tf.int64)
     too_large = f"the map is over {MAX_CELLS} cells, or times robots over {MAX_ROBOTS_TIMES_CELLS}"
-    checks[too_large] = fits
-    # Robots may take turns at a goal, but a whole plan must end with each on its own.
-    distinct = ("starts", "goals") if where == "starts" else ("positions",)
-    cells, is_free = {}, tf.pad(tf.reshape(free, [-1]), [[0, 1]])
-    for name in (where, "goals"):
-        x, y = tf.unstack(cut[name], axis=1)
-        cells[name], is_inside = y * width + x, (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        stands = tf.gather(is_free, tf.clip_by_value(cells[name], 0, tf.size(free)))
-        checks[f"{name} must be free cells, as x and y"] = tf.reduce_all(is_inside & stands)
-        if name in distinct:
-            checks[f"two robots share a cell in {name}"] = (
-                tf.size(tf.unique(cells[name]).y) == count
-            )
+    return {
+        **row.in_range("height", "width", "robot_count"),
+        **row.long_enough(where, "goals"),
+        **own,
+        **row.long_enough("grid"),
+        too_large: (cells <= MAX_CELLS) & (cells * robots <= MAX_ROBOTS_TIMES_CELLS),
+    }
 
-    def if_reachable() -> Tensors:
-        moves = moves_of(free)
-        distances = tf.ensure_shape(tables(moves, cells["goals"]), [None, None, 2])
-        ways = tf.gather(distances, cells[where], batch_dims=1)[:, 0]
-        robots = setting_out(cells[where], tf.cast(ways, tf.float32))
-        scene = Scenes(free, moves, cells["goals"], distances, robots)
-        checks = {"a goal cannot be reached": rows.within(ways, 0, UNREACHABLE - 1)}
-        batch = tf.nest.map_structure(lambda x: x[None], scene)
-        return rows.if_ok(checks, lambda: answer(batch), refusal)
 
-    return rows.if_ok(checks, if_reachable, refusal)
+def _on_free_cells(row: Row, name: str) -> Checks:
+    x, y = tf.unstack(row[name], axis=1)
+    is_inside = (x >= 0) & (x < row["width"]) & (y >= 0) & (y < row["height"])
+    is_free = tf.pad(tf.reshape(row["grid"] == 0, [-1]), [[0, 1]])
+    stands = tf.gather(is_free, tf.clip_by_value(_cells(row, name), 0, tf.size(row["grid"])))
+    return {f"{name} must be free cells, as x and y": tf.reduce_all(is_inside & stands)}
+
+
+def _on_own_cells(row: Row, name: str) -> Checks:
+    distinct = tf.size(tf.unique(_cells(row, name)).y)
+    return {f"two robots share a cell in {name}": distinct == row["robot_count"]}
+
+
+def _cells(row: Row, name: str) -> Tensor:
+    x, y = tf.unstack(row[name], axis=1)
+    return y * row["width"] + x
 
 
 def _points(cells: Tensor, width: Tensor) -> Tensor:

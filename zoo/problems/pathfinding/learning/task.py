@@ -14,15 +14,12 @@ from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
 from zoo.errors import UserError, warn_once
 from zoo.exporting.layout import DEFAULT_SIGNATURE
+from zoo.problems.pathfinding import signature
 from zoo.problems.pathfinding.instances import Scenario, Stream
-from zoo.problems.pathfinding.learning import (
-    data,  # noqa: F401
-    requests,
-)
+from zoo.problems.pathfinding.learning import data  # noqa: F401
 from zoo.problems.pathfinding.learning.decoding import Player
 from zoo.problems.pathfinding.learning.export import make_endpoints
 from zoo.problems.pathfinding.learning.lifelong import export as stream_export
-from zoo.problems.pathfinding.learning.lifelong import requests as stream_requests
 from zoo.problems.pathfinding.learning.lifelong.data import as_worlds
 from zoo.problems.pathfinding.learning.lifelong.fixing import with_fixed_map
 from zoo.problems.pathfinding.learning.lifelong.simulator import StreamSimulator
@@ -59,7 +56,7 @@ class PathfindingMethods(LearnedMethods):
         )
 
     def _export(self) -> Method:
-        export = requests.by_export(make_endpoints(self._network)[DEFAULT_SIGNATURE].predict)
+        export = signature.by_export(make_endpoints(self._network)[DEFAULT_SIGNATURE].predict)
         export(_TINY, Budget())
         return export
 
@@ -76,7 +73,7 @@ class PathfindingMethods(LearnedMethods):
     @functools.cached_property
     def _for_streams(self) -> Method:
         predict = predictor(make_endpoints(self._network) | _stream_endpoints(self._network))
-        method = stream_requests.by_export(self._network.get_config(), predict)
+        method = signature.stream_by_export(self._network.get_config(), predict)
         return runs.warmed_up(method) if self._knows_streams else method
 
 
@@ -88,10 +85,10 @@ def _guided_instead(stream: Stream, budget: Budget) -> Json:
 def _stream_endpoints(network: PathfindingPolicy) -> dict[str, Endpoint]:
     endpoints = {}
     if hasattr(network, "lifelong"):
-        endpoints[stream_requests.ON_ANY_MAP] = stream_export.on_any_map(network.lifelong)
+        endpoints[signature.ON_ANY_MAP] = stream_export.on_any_map(network.lifelong)
     if hasattr(network, "map_tables"):
         parts = network.lifelong, network.map_tables
-        endpoints[stream_requests.ON_FIXED_MAP] = stream_export.on_fixed_map(*parts)
+        endpoints[signature.ON_FIXED_MAP] = stream_export.on_fixed_map(*parts)
     return endpoints
 
 
@@ -112,12 +109,12 @@ class PathfindingTask(Task):
                 "To build a map into the export, give one --input with a stream of goals. Nothing "
                 "else changes an export of pathfinding."
             )
-        stream_requests.require_lifelong(model.record.arguments)
+        signature.require_lifelong(model.record.arguments)
         return with_fixed_map(model.network, stream), {}
 
     def network_inputs(self, network: PathfindingPolicy, instance: Scenario | Stream) -> Nest:
         if isinstance(instance, Stream):
-            stream_requests.require_lifelong(network.get_config())
+            signature.require_lifelong(network.get_config())
             return rollout.first_inputs(StreamSimulator(), as_worlds(instance))
         return rollout.first_inputs(GridSimulator(), stack([instance]))
 

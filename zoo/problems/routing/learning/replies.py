@@ -18,7 +18,8 @@ def describe(given: Given, tour: Tour, is_metric: bool) -> Tensors:
     times, is_task = _start_times(given, nodes, owner), nodes < tasks
     order, by_stop = tf.boolean_mask(nodes, is_task), tf.boolean_mask(owner, is_task)
     finishes = tf.boolean_mask(times, nodes >= tasks + vehicles)
-    longest, unserved = tf.reduce_max(finishes), tf.sort(tf.boolean_mask(tour.nodes, ~is_routed))
+    longest = tf.reduce_max(finishes)
+    unserved = tf.sort(tf.boolean_mask(tour.nodes, ~is_routed))
     return {
         "order": order,
         "route_sizes": tf.math.unsorted_segment_sum(tf.ones_like(order), by_stop, vehicles),
@@ -33,10 +34,8 @@ def describe(given: Given, tour: Tour, is_metric: bool) -> Tensors:
 
 def _start_times(given: Given, nodes: Tensor, owner: Tensor) -> Tensor:
     """Returns when the vehicle leaves each start, begins each task and reaches each end."""
-    before, never = (
-        tf.roll(nodes, 1, axis=0),
-        tf.fill(tf.shape(given.speed[0]), np.float64(-np.inf)),
-    )
+    before = tf.roll(nodes, 1, axis=0)
+    never = tf.fill(tf.shape(given.speed[0]), np.float64(-np.inf))
     drive = tf.gather_nd(given.legs[0], tf.stack([before, nodes], axis=1))
     service = tf.concat([given.service[0], tf.zeros_like(never), never], axis=0)
     steps = tf.gather(service, before) + drive / tf.gather(given.speed[0], owner)
@@ -50,12 +49,15 @@ def _bound(given: Given, unserved: Tensor, is_metric: bool) -> Tensor:
     there, back = direct_ways(given.legs, tf.size(given.speed))
     if not is_metric:  # A path through other tasks may be shorter than the direct leg.
         between = given.legs[0, :tasks, :tasks]
-        there, back = _at_least(there[0], between), _at_least(back[0], tf.transpose(between))
+        there, back = (
+            _shortest_ways(there[0], between),
+            _shortest_ways(back[0], tf.transpose(between)),
+        )
     hardest_first = tf.sort(soonest_finish(given, there, back)[0], direction="DESCENDING")
     return tf.pad(hardest_first, [[0, 1]])[unserved]
 
 
-def _at_least(first_legs: Tensor, between: Tensor) -> Tensor:
+def _shortest_ways(first_legs: Tensor, between: Tensor) -> Tensor:
     """Returns each task's shortest-path distance from the nearest vehicle, by Bellman-Ford."""
 
     def relax(ways: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,11 +9,9 @@ from zoo.core import interruptible, rollout
 from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
+from zoo.problems.routing import signature
 from zoo.problems.routing.instances import Mission, Routes
-from zoo.problems.routing.learning import (
-    data,  # noqa: F401
-    requests,
-)
+from zoo.problems.routing.learning import data  # noqa: F401
 from zoo.problems.routing.learning.decoding import Query, compile_router
 from zoo.problems.routing.learning.export import make_endpoints
 from zoo.problems.routing.learning.network import RoutingPolicy
@@ -43,12 +41,12 @@ class RoutingMethods(LearnedMethods):
 
     def export(self) -> Method:
         predict = predictor(make_endpoints(self._network))
-        export = requests.by_export(predict, self._knows_constraints)
+        export = signature.by_export(predict, self._knows_constraints)
         return warmed_up(export, lambda mission: export(mission, Budget(iterations=0)))
 
     def best(self) -> Method:
         def best(mission: Mission, budget: Budget) -> Json:
-            is_slow = requests.pass_seconds(mission) > _NETWORK_SHARE * budget.time_limit
+            is_slow = signature.pass_seconds(mission) > _NETWORK_SHARE * budget.time_limit
             if budget.iterations is None and is_slow:
                 return search.solve(mission, budget) | {"start": "insertion"}
             return search.solve(mission, budget, self._routes) | {"start": "policy"}
@@ -64,7 +62,7 @@ class RoutingMethods(LearnedMethods):
         return warmed_up(best, warm_up)
 
     def _routes(self, mission: Mission) -> Routes:
-        requests.warn_if_untrained_for(mission, self._knows_constraints)
+        signature.warn_if_untrained_for(mission, self._knows_constraints)
         return self._one_pass(mission)
 
     def _one_pass(self, mission: Mission) -> Routes:

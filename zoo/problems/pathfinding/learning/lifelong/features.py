@@ -8,7 +8,7 @@ import tensorflow as tf
 from zoo.core.types import Tensor
 from zoo.problems.pathfinding.learning.lifelong import shield
 from zoo.problems.pathfinding.learning.lifelong.fleet import Fleet, of_robots, pick
-from zoo.problems.pathfinding.learning.lifelong.requests import OFFSETS
+from zoo.problems.pathfinding.signature import OFFSETS
 from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, STEP_COST
 
 OTHER_CELLS, CLOSE_CELLS = len(OFFSETS) - 1, 12

@@ -7,7 +7,7 @@ import tensorflow as tf
 from zoo.core import noise
 from zoo.core.types import Tensor
 from zoo.problems.pathfinding.instances import OPPOSITE
-from zoo.problems.pathfinding.learning.lifelong.requests import OFFSETS
+from zoo.problems.pathfinding.signature import OFFSETS
 from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, WAIT_COST
 from zoo.problems.pathfinding.solvers.lifelong.pibt import KNOCKING, LONGEST_WALK
 

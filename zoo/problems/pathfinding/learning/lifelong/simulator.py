@@ -23,7 +23,7 @@ from zoo.problems.pathfinding.learning.lifelong.fleet import (
     of_robots,
     pick,
 )
-from zoo.problems.pathfinding.learning.lifelong.requests import OFFSETS
+from zoo.problems.pathfinding.signature import OFFSETS
 from zoo.problems.pathfinding.solvers.lifelong.guidance import WAIT_COST
 
 
