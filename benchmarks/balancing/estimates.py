@@ -1,6 +1,6 @@
 """The shipped model against the best rule, as the estimates of the sizes get worse.
 
-python -m benchmarks.balancing.estimates [SETTING ...] [azure] [surges]
+python -m benchmarks.balancing.estimates [SETTING ...] [azure] [surges] [bursts]
 """
 
 import dataclasses
@@ -10,17 +10,18 @@ from collections.abc import Sequence
 import numpy as np
 
 import zoo
-from benchmarks.balancing.public import AZURE, traces_of
-from benchmarks.data import chosen, public_data, record
+from benchmarks.balancing.public import traces_of
+from benchmarks.data import chosen, record
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
-from zoo.problems.balancing import PROBLEM, solution
+from zoo.problems.balancing import solution
 from zoo.problems.balancing.generator import with_noise, without_estimates
-from zoo.problems.balancing.instances import SETTINGS, Options, Trace
+from zoo.problems.balancing.instances import SETTINGS, Trace
 from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.solvers import rules
 
 NOISES = (0, 0.25, 0.5, 1, 2)
+HEADLINE_NOISE = 0.5
 
 
 def blend(weight: float, trace: Trace) -> np.ndarray:
@@ -44,7 +45,7 @@ def networks() -> dict[str, Replayer]:
 def show(label: str, traces: Sequence[Trace]) -> float:
     """Returns the shipped model's lead in percent.
 
-    Intervals are over the traces, or over 20 runs of jobs if there is only one.
+    Intervals are over the traces, or over 20 runs of jobs if there are fewer.
     """
 
     def times(choices: Sequence[np.ndarray]) -> np.ndarray:
@@ -62,27 +63,33 @@ def show(label: str, traces: Sequence[Trace]) -> float:
     return 100 * (1 - by_network["shipped"].mean() / best.mean())
 
 
-def show_levels(name: str, traces: Sequence[Trace]) -> float:
-    """Returns the lead without estimates."""
+def show_levels(name: str, traces: Sequence[Trace]) -> dict[float, float]:
+    """Returns the lead at each level of noise."""
+    leads = {}
     for noise in NOISES:
         rng = np.random.default_rng(0)
-        show(f"{name}, {noise}", [with_noise(trace, noise, rng) for trace in traces])
-    return show(f"{name}, none", list(map(without_estimates, traces)))
+        leads[noise] = show(f"{name}, {noise}", [with_noise(trace, noise, rng) for trace in traces])
+    show(f"{name}, none", list(map(without_estimates, traces)))
+    return leads
 
 
 def show_azure() -> None:
-    """The whole trace, which no shipped weight has seen."""
-    file = public_data() / "balancing" / "azure_llm_conv.csv"
-    (whole,) = traces_of("ten_x4", file.name)
-    prompted = PROBLEM.read(file, Options(**AZURE, estimate="context_tokens"))
-    show("azure, the prompt alone", [prompted])
-    # Rules need estimates of the right scale, so this adds the mean size of the replies.
-    reply = (prompted.size - prompted.estimate).mean()
-    lead = show(
-        "azure, prompt and mean reply",
-        [dataclasses.replace(prompted, estimate=prompted.estimate + reply)],
-    )
-    record("balancing", prompt=lead, none=show_levels("azure", [whole]))
+    """Real arrivals and sizes, which no shipped weight has seen, on simulated workers."""
+    show_levels("azure", traces_of("ten_x4", "azure_llm_conv.csv"))
+
+
+def show_bursts() -> None:
+    """`ten_uniform` joined into 10 traces, where 2,500 jobs at a time come ten times as fast."""
+    episodes, traces = traces_of("ten_uniform"), []
+    for first in range(0, 100, 10):
+        joined = episodes[first : first + 10]
+        size = np.concatenate([episode.size for episode in joined])
+        gaps = np.concatenate([episode.gaps for episode in joined]) / 10
+        gaps[2_500::2_500] += 0.9 * 2_500 * SETTINGS["ten_uniform"].mean_gap
+        traces.append(
+            dataclasses.replace(joined[0], arrival=gaps.cumsum(), size=size, estimate=size)
+        )
+    show_levels("bursts", traces)
 
 
 def show_surges() -> None:
@@ -96,11 +103,13 @@ def show_surges() -> None:
 
 def main(names: list[str]) -> None:
     for name in names:
-        if name in SETTINGS:
-            show_levels(name, traces_of(name))
-        else:
-            {"azure": show_azure, "surges": show_surges}[name]()
+        if name not in SETTINGS:
+            {"azure": show_azure, "surges": show_surges, "bursts": show_bursts}[name]()
+            continue
+        leads = show_levels(name, traces_of(name))
+        if name.startswith("ten_"):
+            record("balancing", **{name: leads[HEADLINE_NOISE]})
 
 
 if __name__ == "__main__":
-    main(chosen([*SETTINGS, "azure", "surges"]))
+    main(chosen([*SETTINGS, "azure", "surges", "bursts"]))

@@ -7,9 +7,9 @@ import pytest
 import zoo
 from zoo.core.learning import Draw, Setup
 from zoo.core.problem import Budget
-from zoo.problems.balancing import PROBLEM
+from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.generator import TraceMix, with_noise
-from zoo.problems.balancing.instances import Options
+from zoo.problems.balancing.instances import Options, Trace
 from zoo.problems.balancing.learning.data import BalancingData
 from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.learning.network import BalancingPolicy
@@ -61,6 +61,13 @@ def test_units_do_not_matter(dispatch):
         rates=RATES * 2**30,
     )
     np.testing.assert_array_equal(dispatch(scaled), dispatch(TRACE))
+
+
+def test_the_shipped_model_is_not_behind_the_rules_in_deep_overload(dispatch):
+    size = np.random.default_rng(1).uniform(0.6, 1, 1000)
+    burst = Trace(np.arange(1000) / 1000, size, size, RATES)
+    own, ect = (solution.completion_times(burst, f(burst)) for f in (dispatch, rules.RULES["ect"]))
+    assert own.mean() < ect.mean()
 
 
 def test_the_export_job_by_job_decides_as_the_policy_does(shipped):

@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import re
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,7 @@ def _log_format(path: Path) -> str | None:
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             line = file.readline(4_096)
-    except (OSError, EOFError):
+    except (OSError, EOFError, zlib.error):
         return None
     return next((kind for kind, entry in _LOG_FORMATS.items() if re.search(entry, line)), None)
 
