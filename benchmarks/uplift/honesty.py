@@ -91,7 +91,8 @@ def observational(seeds: int = 3) -> dict[str, Counter[str]]:
     found = defaultdict(Counter)
     for kind, seed in itertools.product(OBSERVATIONAL, range(100, 100 + seeds)):
         case = make_case(kind, seed)
-        lift = report_on(case.table, estimate_propensity=True)["experiment"]["arms"][1]["lift"]
+        report = report_on(case.table, estimate_propensity=True, extrapolate=True)
+        lift = report["experiment"]["arms"][1]["lift"]
         error = abs(lift["mean"] - case.table_effects.mean())
         if lift["margin"] is None:
             found[kind]["no interval"] += 1

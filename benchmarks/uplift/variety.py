@@ -35,6 +35,7 @@ def by_export(params: list[str], case: Case) -> tuple[np.ndarray, np.ndarray]:
             run_dir=Path(folder),
             control=0,
             estimate_propensity=not case.randomised,
+            extrapolate=not case.randomised,
             cost={1: case.effects.mean()},
         )
         answer = model.solve(case.new_rows, method="export")

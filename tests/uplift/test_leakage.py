@@ -1,5 +1,7 @@
 """Columns that give the outcome away are left out or named, and honest ones are kept."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -17,9 +19,9 @@ class Shop:
         self.bought = self.rng.random(rows) < rate * (1 + 0.2 * self.arm)
         self.spend = self.bought * self.rng.lognormal(3, 1, rows).round(2)
 
-    def screened(self, outcome, features=None, **others):
+    def screened(self, outcome, features=None, known_before=None, **others):
         table = {"treatment": self.arm, "outcome": 1.0 * outcome, "age": self.age, **others}
-        options = Options(control="0", features=features)
+        options = Options(control="0", features=features, known_before=known_before)
         trial = read_trial(tables.read_whole([tables.from_python(table)]), options)
         return screen(trial, options, np.arange(self.rows))
 
@@ -59,22 +61,30 @@ def test_an_amount_is_given_away_by_its_event_or_by_another_amount():
     assert len(shop.screened(bill, with_tax=1.2 * bill).features) == 1
 
 
-def test_a_leak_that_is_asked_for_is_used_with_a_warning():
+def test_a_leak_that_is_asked_for_is_a_fault_unless_it_was_known_before():
     shop = Shop(2_000, 0.2)
-    found = shop.screened(shop.bought, "age,spend", spend=shop.spend)
-    assert len(found.features) == 2
-    assert "as --features asks" in found.warnings[0]
+    (fault,) = shop.screened(shop.bought, "age,spend", spend=shop.spend).faults
+    assert re.match("'spend' follows the outcome.*--known_before", fault)
+    found = shop.screened(shop.bought, known_before="spend", spend=shop.spend)
+    assert (len(found.features), found.faults, found.warnings) == (2, [], [])
 
 
-def test_what_the_table_cannot_prove_is_kept_and_named():
+def test_what_the_table_cannot_prove_is_a_fault_until_a_flag_settles_it():
     shop = Shop(2_000, 0.2)
     bill, before = shop.rng.lognormal(3, 1, shop.rows), shop.rng.uniform(0, 5_000, shop.rows)
     profit = bill * shop.rng.lognormal(0, 0.3, shop.rows)
     for suspects in ({"profit": profit}, {"gold": bill > 30}, {"a": before, "b": before + bill}):
-        found = shop.screened(bill, **suspects)
-        (warning,) = found.warnings
-        assert len(found.features) == 1 + len(suspects)
-        assert warning.startswith(", ".join(map(repr, suspects)))
+        (fault,) = shop.screened(bill, **suspects).faults
+        assert fault.startswith(", ".join(map(repr, suspects)))
+        found = shop.screened(bill, known_before=list(suspects), **suspects)
+        assert (len(found.features), found.faults) == (1 + len(suspects), [])
+
+
+def test_a_close_forerunner_of_the_outcome_is_cleared_by_an_effect_that_shows_beside_it():
+    shop = Shop(2_000, 0.2)
+    weight = shop.rng.normal(80, 15, shop.rows)
+    found = shop.screened(weight - 2 * shop.arm + shop.rng.normal(0, 4, shop.rows), before=weight)
+    assert (len(found.features), found.faults) == (2, [])
 
 
 @pytest.mark.parametrize("rows", [100, 2_000, 20_000])
@@ -90,4 +100,4 @@ def test_strong_honest_features_are_kept_without_a_word(rows):
         score + shop.rng.normal(0, 0.8, rows) + 0.3 * shop.arm,
     ):
         found = shop.screened(outcome, **honest)
-        assert (len(found.features), found.warnings) == (5, [])
+        assert (len(found.features), found.warnings, found.faults) == (5, [], [])

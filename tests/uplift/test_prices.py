@@ -215,15 +215,15 @@ def test_training_with_prices_that_vary_by_row(people, tmp_path, capfd):
         zoo.train("uplift/quick", input=amounts, run_dir=tmp_path / "sums", **FLAGS, **money)
 
 
-def test_what_other_prices_undo_is_warned_of(shop, people, tmp_path, no_export, caplog):
-    flags = {"init": shop, "cost": {"coupon": 1}, "gin_param": ["Stage.steps=5"]}
-    zoo.train("uplift/quick", input=EXPERIMENT, run_dir=tmp_path / "tuned", **flags)
-    assert "'call' had a --cost" in caplog.text
-    flags = {"require_significance": True, "gin_param": ["Stage.steps=5"], **FLAGS}
-    strict = zoo.train("uplift/quick", input=EXPERIMENT, run_dir=tmp_path / "strict", **flags)
-    assert "tests targeting only" not in caplog.text
-    strict.solve(people, cost={"call": 0.1})
-    assert "tests targeting only" in caplog.text
+def test_fine_tuning_does_not_drop_a_cost(shop, tmp_path):
+    with pytest.raises(zoo.UserError, match=r"also pass --cost=call=4"):
+        zoo.train("uplift/quick", input=EXPERIMENT, run_dir=tmp_path, init=shop, cost={"coupon": 1})
+
+
+def test_categories_that_were_renamed_are_refused(shop, young):
+    with pytest.raises(zoo.UserError, match=r"such as 's'.*--extrapolate"):
+        shop.solve(young.assign(region="S"))
+    assert set(shop.solve(young.assign(region="S"), extrapolate=True)["arm"]) == {"coupon"}
 
 
 def test_evaluate_scores_every_method_at_new_prices(shop):

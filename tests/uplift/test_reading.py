@@ -75,6 +75,7 @@ def test_rows_without_an_arm_or_an_outcome_are_counted(frame):
         ({}, {"cost": ["Mail=0,5"]}, "write ARM=X"),
         ({}, {"cost": ["no mail=1"]}, "control costs nothing"),
         ({}, {"budget_per_row": 1}, "needs costs"),
+        ({}, {"cost": ["Mail=1e308"]}, "a number from 0 to 1e+30"),
         ({}, {"outcome_value": 0}, "other than 0"),
         ({}, {"outcome_value": "2,5"}, "or a column, not '2,5'"),
         ({}, {"cost": ["Mail=price"]}, "It should hold each row's cost"),
@@ -145,8 +146,9 @@ def test_each_column_is_read_as_its_kind_and_suspects_are_named(frame):
     assert read["postage"] == "not used: gives the treatment away"
     warned = {warning.split("'")[1]: warning for warning in facts["warnings"]}
     assert set(warned) == {"income", "customer_id", "email", "postage", "clicks"}
-    assert "measured after the treatment" in warned["clicks"]
-    assert data_of(frame, features="x,postage").facts["readings"]["postage"] == "number"
+    assert "moves no lift" in warned["clicks"]
+    with pytest.raises(UserError, match="'postage' differs between the arms"):
+        data_of(frame, features="x,postage")
 
 
 def test_features_of_whole_groups_are_no_suspects(frame):
@@ -154,7 +156,8 @@ def test_features_of_whole_groups_are_no_suspects(frame):
     arms = rng.choice(["Mail", "no mail"], 60)[shop]
     frame = frame.assign(shop=shop, treatment=arms, size=rng.normal(size=60)[shop])
     assert data_of(frame, group="shop").facts["warnings"] == []
-    assert "--group" in data_of(frame).facts["warnings"][0]
+    with pytest.raises(UserError, match=r"'shop' share an arm.*--group"):
+        data_of(frame)
 
 
 def test_a_propensity_may_be_of_the_arm_given_or_of_treatment(frame):
@@ -168,7 +171,8 @@ def test_a_propensity_may_be_of_the_arm_given_or_of_treatment(frame):
         trial = trial_of(frame.assign(p=given), propensity="p")
         np.testing.assert_allclose(trial.propensity, own)
         assert len(trial.notes) == notes
-    assert "does not fit" in trial_of(frame.assign(p=0.5), propensity="p").notes[0]
+    with pytest.raises(UserError, match="'p' does not fit"):
+        data_of(frame.assign(p=0.5), propensity="p")
     estimated = data_of(frame, estimate_propensity=True).test[0].whole
     assert np.abs(estimated.propensity - own).mean() < 0.06
 
@@ -271,16 +275,18 @@ def test_a_model_that_took_na_for_a_gap_still_does():
     assert columns.read_values(cells, column).tolist() == [1, 0]
 
 
-def test_codes_survive_other_programs_and_unseen_ones_are_named(caplog):
+def test_codes_survive_other_programs_and_many_unseen_ones_are_refused():
     column = columns.Column("shop", columns.CATEGORY, vocabulary=["1", "20"], shares=[0.5, 0.5])
 
     def read(*texts):
-        return columns.read_values(tables.read_whole([tables.from_python({"shop": texts})]), column)
+        cells = tables.read_whole([tables.from_python({"shop": texts})])
+        columns.require_familiar(cells, [column])
+        return columns.read_values(cells, column)
 
     assert read("1.0", "020", "20,0", "").tolist() == [0, 1, 1, -1]
-    assert not caplog.text
     assert read("one", "20").tolist() == [-1, 1]
-    assert "did not see, such as 'one'" in caplog.text
+    with pytest.raises(UserError, match=r"did not see, such as 'one'.*--extrapolate"):
+        read(*["one", "20"] * 10)
 
 
 def test_the_export_and_the_reader_agree_on_accents_and_spaces():

@@ -95,8 +95,8 @@ def test_a_guardrail_is_reported_and_is_never_a_feature(model, table):
     found, treated = report["guardrails"]["unsubscribed"], report["rows"][0]["details"]["treated"]
     assert found["policy"]["mean"] == pytest.approx(0.2 * treated, abs=found["policy"]["margin"])
     assert report["verdict"][0].startswith("The policy raises the guardrail 'unsubscribed': +")
-    constant = zoo.evaluate(model, input=table.replace({"unsubscribed": {"no": ""}}))
-    assert "If an empty cell means no, write no" in constant["warnings"][-1]
+    with pytest.raises(zoo.UserError, match="If an empty cell means no, write no"):
+        zoo.evaluate(model, input=table.replace({"unsubscribed": {"no": ""}}))
     assert [column.name for column in model.network.columns] == ["age", "member", "visits"]
     with pytest.raises(zoo.UserError, match="'Visits' is both a guardrail and a feature"):
         zoo.evaluate(model, input=table, guardrail="Visits")
@@ -124,14 +124,17 @@ def test_advice_not_to_target_says_how_solve_differs(model):
     assert len(verdict.recommendation(report, shares[1], shares[1], tested=True)) == 2
 
 
-def test_poor_overlap_gets_a_sentence_instead_of_intervals(tmp_path, no_export):
+def test_extrapolating_beyond_the_overlap_gets_a_sentence_instead_of_intervals(tmp_path, no_export):
     rng, rows = np.random.default_rng(0), 4000
     x = rng.normal(size=(2, rows))
     treated = (rng.random(rows) < 0.5) & (x[0] < 0.5)
     outcome = x[0] + treated * x[1] + rng.normal(size=rows)
     table = {"a": x[0], "b": x[1], "treatment": 1 * treated, "outcome": outcome}
-    flags = {"control": 0, "estimate_propensity": True}
-    report = report_of(zoo.train("uplift/quick", input=table, run_dir=tmp_path, **flags))
+    flags = {"input": table, "estimate_propensity": True, "extrapolate": True}
+    model = zoo.train("uplift/quick", run_dir=tmp_path, control=0, **flags)
+    report = report_of(model)
+    with pytest.raises(zoo.UserError, match="too little for these rows to compare two models"):
+        zoo.evaluate([model, model], **flags)
     assert report["uncovered"] == {"1": pytest.approx(0.31, abs=0.06)}
     assert not report["targeting_wins"]
     page = (tmp_path / "report.html").read_text()

@@ -101,7 +101,7 @@ def test_another_locales_table_trains_the_same_model(shop, tmp_path):
     saved = table.to_csv(
         sep=";", decimal=",", date_format="%d.%m.%Y", index=False, lineterminator="\r\n"
     )
-    path.write_bytes(("Kampagne;;;;;;\r\n\r\n" + saved).encode("cp1252"))
+    path.write_bytes(("Kampagne;;;;;;\r\n\r\n" + saved).encode("utf-16"))
     model = train(tmp_path / "run", path, cost=COSTS, outcome_value=20, **FLAGS)
     assert model.solve(CUSTOMERS).equals(shop.solve(CUSTOMERS))
 
@@ -151,11 +151,22 @@ def test_evaluate_leaves_out_the_rows_that_were_trained_on(shop, tmp_path):
     table, stored = pd.read_csv(EXPERIMENT), report_of(shop)
     again = zoo.evaluate(shop, input=table)
     assert again["rows"][0]["score"] == pytest.approx(stored["rows"][0]["score"])
-    grown = zoo.evaluate(shop, input=[EXPERIMENT, table[:500].assign(age=table["age"] + 1)])
+    week = pd.read_csv(EXPERIMENT.with_name("week2.csv"))
+    grown = zoo.evaluate(shop, input=[EXPERIMENT, week[:500]])
     assert (grown["instances"], grown["targeting_wins"]) == (stored["instances"] + 500, True)
-    shuffled = zoo.evaluate(shop, input=table.sample(frac=0.7, random_state=0))
-    assert "seems to have trained on them" in shuffled["description"]
-    assert not shuffled["targeting_wins"]
+
+
+def test_evaluate_refuses_rows_that_it_cannot_judge_by(shop, tmp_path, refuses):
+    def refusal(table):
+        table.to_csv(path := tmp_path / "rows.csv", index=False)
+        models = [f"--model={shop.name}"] * 2
+        return refuses("evaluate", *models, f"--input={path}", "--fail_if_worse")
+
+    shuffled = pd.read_csv(EXPERIMENT).sample(frac=0.7, random_state=0)
+    assert "seem to be ones that a model was trained on" in refusal(shuffled)
+    week = shop.solve(pd.read_csv(EXPERIMENT.with_name("week2.csv")))
+    log = week.query("arm == offer").filter(items=shuffled.columns)
+    assert "no overlap" in refusal(log)
 
 
 def test_fine_tuning_keeps_the_columns_and_takes_a_new_budget(shop, tmp_path):
@@ -208,8 +219,17 @@ def test_the_significance_fallback_keeps_the_budget_and_text_stays_text(tmp_path
     assert 0.45 < (answer["arm"] == label).mean() <= 0.5
     assert (answer[f"gain_{label}"] < answer["gain_z"]).all()
     unshrunk = model.solve(table, method="targeted")["gain_z"]
-    assert answer["gain_z"].corr(unshrunk) > 0.99 or unshrunk.std() < 1e-3
+    assert 0 < answer["gain_z"].std() <= 1.001 * unshrunk.std()
+    assert answer["gain_z"].corr(unshrunk) > 0.99
     assert answer["arm"].equals(model.solve(table, method="export")["arm"])
+
+    winners = table[answer["arm"] == label][:100]
+    assert model.solve(winners)["arm"].value_counts().to_dict() == {"a": 50, label: 50}
+    for flags in ({"cost": {"z": 0.1}}, {"top": 5}):
+        with pytest.raises(zoo.UserError, match="--method=targeted to target without proof"):
+            model.solve(table, **flags)
+    with pytest.raises(zoo.UserError, match="Train again with the new ones"):
+        zoo.export(model, tmp_path / "served", budget_per_row=0.15)
 
 
 def test_equal_rows_share_the_budget_and_many_arms_work(tmp_path):
@@ -236,6 +256,10 @@ def test_offers_is_learned_when_there_is_no_input(tmp_path, gin_file, least):
     choice = np.array(model.solve(new.table)["arm"].to_pylist(), int)
     assert estimators.of_choice(new.effects - generator.COSTS, choice).mean() > least
     assert zoo.evaluate(model, instances=3000)["targeting_wins"]
+    if gin_file == "uplift/rlift":
+        with pytest.raises(zoo.UserError, match=r"too rough for others.*--extrapolate"):
+            model.solve(new.table, outcome_value=2)
+        assert len(model.solve(new.table, outcome_value=2, extrapolate=True)) == 5000
 
 
 def tiny(network, stacked=False, **arguments):

@@ -24,6 +24,7 @@ TEST = -1
 Price = float | str
 """An amount of money, or the name of the column that holds it for each row."""
 
+_LARGEST_PRICE = 1e30
 _TEST_ONE_IN = 5
 _SPLIT_STREAM = 7_003
 
@@ -46,6 +47,13 @@ class Options(DatedTableOptions):
     ignore: Any = option(None, "Columns not to decide by, as A,B.", str, fixed=True)
     categorical: Any = option(
         None, "Columns whose numbers are codes rather than quantities, as A,B.", str, fixed=True
+    )
+    known_before: Any = option(
+        None,
+        "Columns that were known before the offer, though they seem to give the outcome away, as "
+        "A,B.",
+        str,
+        fixed=True,
     )
     cost: Any = option(
         (), "The cost of giving an arm to one row, as ARM=X, where X is a number or a column.", list
@@ -84,6 +92,17 @@ class Options(DatedTableOptions):
     estimate_propensity: bool = option(
         False, "Estimate each row's probability of getting its arm from the features."
     )
+    strata: str | None = option(
+        None,
+        "The column within whose values all rows had the same chances, such as the week if the "
+        "split was changed.",
+        str,
+    )
+    extrapolate: bool = option(
+        False,
+        "Accept gains that the experiment cannot support, such as those of unseen categories.",
+        stored=False,
+    )
     group: str | None = option(
         None,
         "The column of the unit that was randomised, such as a school, if it is not the row.",
@@ -92,7 +111,7 @@ class Options(DatedTableOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("features", "ignore", "categorical"):
+        for name in ("features", "ignore", "categorical", "known_before"):
             object.__setattr__(self, name, _names(getattr(self, name)))
         for name in ("guardrail", "segment"):
             given = getattr(self, name)
@@ -105,8 +124,8 @@ class Options(DatedTableOptions):
             object.__setattr__(self, "control", str(self.control))
         require(not (self.features and self.ignore), "Pass --features or --ignore, not both.")
         require(
-            not (self.propensity and self.estimate_propensity),
-            "Pass --propensity or --estimate_propensity, not both.",
+            sum(map(bool, (self.propensity, self.estimate_propensity, self.strata))) < 2,
+            "Pass only one of --propensity, --estimate_propensity and --strata.",
         )
         value = _price(self.outcome_value)
         require(
@@ -179,6 +198,10 @@ class Trial:
     expected: np.ndarray | None = None
     """Each row's outcome under each arm, `[N, K]`, once the nuisance models have predicted it."""
     estimated_chances: np.ndarray | None = None
+    faults: Sequence[str] = ()
+    """Reasons why these rows would give a wrong answer, each with what settles it."""
+    splits_groups: bool = False
+    """True if the groups count only for the intervals, and the folds are drawn by row."""
 
     def __len__(self) -> int:
         return len(self.arm)
@@ -191,6 +214,11 @@ class Trial:
     def weights(self) -> np.ndarray:
         """Stabilised inverse propensity weights. They are all 1 under simple randomisation."""
         return self.shares[self.arm] / self.propensity
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every row had the same chances, so that the arms' means can be compared."""
+        return bool(np.allclose(self.weights, 1, rtol=0.01))
 
     @property
     def is_binary(self) -> bool:
@@ -211,6 +239,22 @@ class Trial:
         per_row = {n: getattr(self, n)[rows] for n in names if getattr(self, n) is not None}
         return dataclasses.replace(self, cells=self.cells.take(rows), **per_row)
 
+    def renumbered(self) -> "Trial":
+        """Closes the gaps that `take` leaves in the groups' numbers, as `folds` needs."""
+        if self.group is None:
+            return self
+        return dataclasses.replace(self, group=np.unique(self.group, return_inverse=True)[1])
+
+    def one_row_per_group(self) -> np.ndarray:
+        """Returns the index of each group's first row, or of every row if there are no groups."""
+        if self.group is None:
+            return np.arange(len(self))
+        return np.sort(np.unique(self.group, return_index=True)[1])
+
+    def refuse_faults(self) -> None:
+        if self.faults:
+            raise UserError(f"{self.cells.source}: {self.faults[0]}")
+
     def digest(self, rows: int) -> str:
         """Hashes the arms, outcomes and folds of the first rows, whatever the file format."""
         parts = self.arm[:rows], self.outcome[:rows], self.folds()[:rows]
@@ -222,7 +266,7 @@ class Trial:
         A unit is a group, or a row if there are no groups. Its fold depends only on the units
         before it, so appending rows to a table does not change the folds of the old ones.
         """
-        unit = np.arange(len(self)) if self.group is None else self.group
+        unit = np.arange(len(self)) if self.group is None or self.splits_groups else self.group
         unit_arm = self.arm[np.unique(unit, return_index=True)[1]]
         fold = np.empty(len(unit_arm), np.int32)
         for arm in range(len(self.labels)):
@@ -250,13 +294,13 @@ def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _price(given: object) -> Price | None:
-    """Returns a finite number or the name of a column, or None for what is neither."""
+    """Returns a number that is safe to add up, or a column's name, or None if it is neither."""
     try:
         number = float(str(given))
     except ValueError:
         # Something like 0,5 or $2 is a mistyped number.
         return given.strip() if isinstance(given, str) and re.search(r"[^\W\d]", given) else None
-    return number if math.isfinite(number) else None
+    return number if abs(number) <= _LARGEST_PRICE else None
 
 
 def _by_arm(flag: str, given: str | Sequence[str] | Mapping[Any, Any]) -> dict[str, str]:
@@ -280,7 +324,7 @@ def _costs(flag: str, given: Any) -> dict[str, Price]:
         if cost is None or (isinstance(cost, float) and cost < 0):
             raise UserError(
                 f"--{flag}={label}{'=' * bool(text)}{text}: write ARM=X, where X is a column or a "
-                f"number of 0 or more, as in --{flag}=mail=0.5."
+                f"number from 0 to {_LARGEST_PRICE:g}, as in --{flag}=mail=0.5."
             )
         costs[label] = cost
     return costs

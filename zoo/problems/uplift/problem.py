@@ -20,7 +20,7 @@ from zoo.problems.uplift.generator import generate_offers
 from zoo.problems.uplift.instances import Customers, HeldOutRows, Options, is_for_report, options_of
 from zoo.problems.uplift.learning import requests
 from zoo.problems.uplift.solution import Decided, Decisions, joined_rows
-from zoo.problems.uplift.terms import asked_terms, warn_of_untested_terms
+from zoo.problems.uplift.terms import asked_terms, require_supported_terms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,8 +75,8 @@ class Uplift(Problem):
         return Customers.of(options.table_from(content), options)
 
     def bind(self, instance: tables.Table, model: ModelInfo) -> tables.Table:
-        terms = asked_terms(model.record.arguments, options_of(instance))
-        warn_of_untested_terms(model.record, terms)
+        if options := options_of(instance):
+            require_supported_terms(model.record, options)
         return instance
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[tables.Table]:

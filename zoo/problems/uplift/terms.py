@@ -8,16 +8,10 @@ import numpy as np
 
 from zoo.core.model import Record
 from zoo.core.types import Json, Tensor
-from zoo.errors import UserError, require, warn_once
+from zoo.errors import UserError, require
 from zoo.files.tables.cells import Cells
 from zoo.problems.uplift.instances import Options, Price, Trial
 from zoo.problems.uplift.readers.files import find_arm
-
-UNTESTED_SIGNIFICANCE = (
-    "--require_significance tests targeting only at the mean prices and the budget of training. At "
-    "any others, and at prices that vary by row, each row gets the arm that is expected to gain "
-    "most, whether or not that is proven. --method=best_arm does not target."
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,18 +166,14 @@ def asked_terms(arguments: Json, options: Options | None) -> Terms:
     return own.changed_by(options, arguments["arms"], has_binary_outcome(experiment))
 
 
-def warn_of_untested_terms(record: Record, terms: Terms) -> None:
-    """Warns of what holds only at the mean prices and the budget that a model was trained with."""
-    experiment = record.arguments["experiment"]
-    if "terms" not in experiment and terms == Terms.of(experiment):
-        return
-    if record.options.get("require_significance"):
-        warn_once(UNTESTED_SIGNIFICANCE)
-    if record.network.endswith("RLiftNetwork"):
-        warn_once(
-            "RLift learns preferences at the mean costs and value that it was trained with. Its "
-            "gains are rough as amounts, so its decisions at other prices are rough too."
-        )
+def require_supported_terms(record: Record, options: Options) -> None:
+    """Refuses other prices for a network whose gains hold only at those of its training."""
+    is_changed = asked_terms(record.arguments, options) != asked_terms(record.arguments, None)
+    require(
+        options.extrapolate or not (is_changed and record.network.endswith("RLiftNetwork")),
+        "RLift learns preferences at the prices and the budget that it was trained with, and its "
+        "gains are too rough for others. Train again with them, or pass --extrapolate.",
+    )
 
 
 def _per_arm(

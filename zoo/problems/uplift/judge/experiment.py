@@ -12,15 +12,8 @@ from zoo.problems.uplift.judge import estimators, explanation
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.files import read_outcome
 
-# Beyond this share of rows without counterparts, intervals on simulated truth begin to miss.
-_MOST_UNCOVERED = 0.1
 _FEWEST_ROWS_PER_ARM = 5
 _NUMERIC_SEGMENTS, _CATEGORY_SEGMENTS = 4, 8
-
-
-def is_plain(trial: Trial) -> bool:
-    """Returns True if every row had the same chances, so that the arms' means can be compared."""
-    return bool(np.allclose(trial.weights, 1, rtol=0.01))
 
 
 def outcome_scores(trial: Trial) -> np.ndarray:
@@ -32,7 +25,7 @@ def outcome_scores(trial: Trial) -> np.ndarray:
 def arm_results(trial: Trial) -> list[Json]:
     """Returns each arm's mean outcome and its lift over the control, with their intervals."""
     counts = np.bincount(trial.arm)
-    if is_plain(trial):
+    if trial.is_plain:
         means = np.tile(np.bincount(trial.arm, trial.outcome) / counts, (len(trial), 1))
         scores = estimators.doubly_robust_outcomes(estimators.observed(trial), means)
     else:
@@ -48,24 +41,6 @@ def arm_results(trial: Trial) -> list[Json]:
             result["relative_lift"] = estimate(terms, trial.group)
         results.append(result)
     return results
-
-
-def uncovered_shares(trial: Trial) -> dict[str, float]:
-    """Returns the arms that a notable share of the rows could hardly have got, with that share.
-
-    Weighted by inverse propensity, an arm's rows should stand for the whole table. What they fall
-    short of it is made of rows unlike any in that arm. Their gains rest on the outcome model
-    alone, whose error no interval includes.
-    """
-    found = {
-        label: estimate(1 - (trial.arm == arm) / trial.propensity, trial.group)
-        for arm, label in enumerate(trial.labels)
-    }
-    return {
-        label: share["mean"]
-        for label, share in found.items()
-        if share["mean"] > max(_MOST_UNCOVERED, share["margin"] or 0)
-    }
 
 
 def by_decile(trial: Trial, gains: np.ndarray) -> dict[str, list[Json]]:

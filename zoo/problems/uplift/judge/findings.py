@@ -13,7 +13,7 @@ from zoo.evaluation.statistics import estimate
 from zoo.problems.uplift.instances import Customers, HeldOutRows, Options
 from zoo.problems.uplift.judge import curves, estimators, experiment, explanation, overlap, verdict
 from zoo.problems.uplift.judge.estimators import Money
-from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.readers import audit, columns
 from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers import policy_tree
 from zoo.problems.uplift.solvers.allocation import Rule
@@ -47,14 +47,15 @@ class Findings:
         self._encoded = columns.encode(self._trial.cells, self._policy.columns)
         self._predict = in_passes(self._policy.target)
         self._estimates: Decided = self._predict(self._encoded)
-        targets = self._policy.targets.numpy()
-        self._shown = self._estimates if targets else in_passes(self._policy.shown)(self._encoded)
+        self._shown = self._estimates
+        if self._policy.falls_back:
+            self._shown = in_passes(self._policy.shown)(self._encoded)
 
     def of(self, report: Json) -> Json:
         policy, trial, facts = self._policy, self._trial, self._model.record.facts
         choice, single = self._choice("policy"), self._choice("best_arm")
         lead, margin = policy.evidence.numpy().tolist()
-        may_target = bool(policy.targets.numpy()) or self._repriced
+        may_target = not policy.falls_back or self._repriced
         found = {
             "arms": list(trial.labels),
             "costs": self._measured.costs.mean(axis=0).tolist(),
@@ -74,7 +75,7 @@ class Findings:
                 name: experiment.guardrail(trial, name, {"policy": choice, "best_arm": single})
                 for name in self._options.guardrail
             },
-            "uncovered": experiment.uncovered_shares(self._whole),
+            "uncovered": audit.uncovered_shares(self._whole),
             **self._effects(),
             **self._curves(),
         }
@@ -134,7 +135,7 @@ class Findings:
                 "rows": len(whole),
                 "outcome": whole.cells.find(options.outcome),
                 "binary": whole.is_binary,
-                "plain": experiment.is_plain(whole),
+                "plain": whole.is_plain,
                 "arms": experiment.arm_results(whole),
             },
             "deciles": experiment.by_decile(self._trial, self._estimates.gains),

@@ -1,6 +1,5 @@
 """Scoring decisions on an experiment's rows."""
 
-import dataclasses
 import functools
 import logging
 from collections.abc import Mapping, Sequence
@@ -10,12 +9,14 @@ import numpy as np
 from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
 from zoo.core.types import Json
+from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.uplift.instances import TEST, Customers, HeldOutRows, Options
 from zoo.problems.uplift.judge import estimators, experiment, overlap
 from zoo.problems.uplift.judge.findings import Findings
 from zoo.problems.uplift.judge.page import render_page
 from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.readers.audit import audit, uncovered_shares
 from zoo.problems.uplift.readers.files import find_arm, read_trial
 from zoo.problems.uplift.readers.screening import refuse_guardrail_features
 from zoo.problems.uplift.solvers.nuisance import with_nuisance
@@ -103,15 +104,24 @@ def unseen_rows(
     asked_terms(models[0].record.arguments, options).read_trial(trial)
     encoded = columns.encode(trial.cells, network.columns)
     trial = with_nuisance(trial, encoded, network.columns, options.estimate_propensity)
+    trial = audit(trial, options, network.columns)
+    trial.refuse_faults()
+    require(
+        len(models) == 1 or not uncovered_shares(trial),
+        "The arms overlap too little for these rows to compare two models, even with "
+        "--extrapolate. Judge them on a randomised experiment.",
+    )
     trained_on = [model.record.facts["table"] for model in models]
     seen = max((t["rows"] for t in trained_on if t["digest"] == trial.digest(t["rows"])), default=0)
     rows = np.flatnonzero((trial.folds() == TEST) | (np.arange(len(trial)) >= seen))
     description, unseen = "given, less those trained on" if seen else description, trial.take(rows)
     for model in models:
         hashes = overlap.row_hashes(columns.encode(unseen.cells, model.network.columns), unseen)
-        if overlap.is_likely(model.record.facts["sketch"], hashes):
-            trial = dataclasses.replace(trial, notes=[*trial.notes, overlap.WARNING])
-            description = f"given, but {model.name} seems to have trained on them"
+        require(
+            not overlap.is_likely(model.record.facts["sketch"], hashes),
+            f"{trial.cells.source} cannot judge {model.name}. {overlap.WARNING} Give --input the "
+            "same files as in training, in the same order, with any new ones last.",
+        )
     for note in dict.fromkeys(trial.notes):
         _log.warning("%s", note)
     return HeldOutRows(trial, rows, before_refit=bool(seen)), description

@@ -24,12 +24,13 @@ from zoo.problems.uplift.learning.policy import Batch, UpliftPolicy
 from zoo.problems.uplift.learning.requests import gain_outputs
 from zoo.problems.uplift.learning.stacking.fitting import Stacking
 from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.readers.audit import audit
 from zoo.problems.uplift.readers.files import find_arm, read_trial
 from zoo.problems.uplift.readers.screening import inherit, role_readings, screen
 from zoo.problems.uplift.solvers import allocation
 from zoo.problems.uplift.solvers.boosting import TLearner
 from zoo.problems.uplift.solvers.nuisance import with_nuisance
-from zoo.problems.uplift.terms import UNTESTED_SIGNIFICANCE, Terms
+from zoo.problems.uplift.terms import Terms
 
 _log = logging.getLogger(__name__)
 
@@ -84,8 +85,21 @@ class UpliftData(TrainingData):
         )
         encoded = columns.encode(trial.cells, screening.features)
         trial = with_nuisance(trial, encoded, screening.features, options.estimate_propensity)
+        faults = [*trial.faults, *_on_prices(terms, options, start)]
+        trial = audit(
+            dataclasses.replace(trial, faults=faults),
+            options,
+            screening.features,
+            screening.deciding,
+        )
+        trial = dataclasses.replace(trial, faults=[*trial.faults, *screening.faults])
         readings = role_readings(trial, options) | screening.readings
-        warnings = [*trial.notes, *screening.warnings, *_on_prices(terms, options, start)]
+        warnings = [*trial.notes, *screening.warnings]
+        # A run that began before a check existed must still finish, and its report says so.
+        if getattr(setup, "resumes", False):
+            warnings += trial.faults
+        else:
+            trial.refuse_faults()
         _tell(trial, readings, warnings)
         hashes = overlap.row_hashes(encoded, trial)
         self._set_test_rows(trial, np.flatnonzero(fold == TEST), hashes, start)
@@ -247,19 +261,25 @@ def _require_every_arm(trial: Trial, fold: np.ndarray) -> None:
 
 
 def _on_prices(terms: Terms, options: Options, start: TrainedModel | None) -> list[str]:
-    warnings = [UNTESTED_SIGNIFICANCE] if options.require_significance and terms.vary_by_row else []
+    """Returns the faults in the prices that a run is given."""
+    faults = []
+    if options.require_significance and terms.vary_by_row:
+        faults.append(
+            "--require_significance can test targeting only at prices that are the same for every "
+            "row. Give numbers to --cost and --outcome_value, and no --conversion_cost."
+        )
     if start is None:
-        return warnings
+        return faults
     arms, before = start.record.arguments["arms"], start.network.terms
     for flag, field in (("cost", "costs"), ("conversion_cost", "conversion_costs")):
         named = {find_arm(label, arms, flag) for label in getattr(options, flag)}
-        warnings += [
-            f"'{arms[arm]}' had a --{flag} in {start.name}, and now has none. With --init, that "
-            "flag replaces those of all arms."
+        faults += [
+            f"'{arms[arm]}' had a --{flag} in {start.name}. With --init, that flag replaces those "
+            f"of all arms, so also pass --{flag}={arms[arm]}={cost}, or 0 if it is now free."
             for arm, cost in enumerate(getattr(before, field))
             if cost and arm not in named
         ]
-    return warnings
+    return faults
 
 
 def _tell(trial: Trial, readings: dict[str, str], warnings: list[str]) -> None:

@@ -14,7 +14,7 @@ from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers.allocation import Rule
-from zoo.problems.uplift.terms import Terms, asked_terms, warn_of_untested_terms
+from zoo.problems.uplift.terms import Terms, asked_terms, require_supported_terms
 
 _FEWEST_CUSTOMERS = 200
 _MONEY_FLAGS = ("cost", "conversion_cost", "outcome_value", "budget_per_row")
@@ -31,7 +31,7 @@ def reprice(
     )
     for name in given:
         require(
-            name in (*_MONEY_FLAGS, *_READING_FLAGS),
+            name in (*_MONEY_FLAGS, *_READING_FLAGS, "extrapolate"),
             f"--{name} does not change an export. These do: --{', --'.join(_MONEY_FLAGS)}.",
         )
     terms, trained = asked_terms(model.record.arguments, options), model.network
@@ -41,7 +41,12 @@ def reprice(
         terms.budget_per_row is not None or not customers,
         "--input is used only to fit a budget's threshold. Pass --budget_per_row, or leave it out.",
     )
-    warn_of_untested_terms(model.record, terms)
+    require_supported_terms(model.record, options)
+    require(
+        terms == trained.terms or not options.require_significance,
+        "--require_significance tested targeting only at the prices and the budget of training. "
+        "Train again with the new ones.",
+    )
     network = model.untrained_network(
         experiment=trained.experiment | {"terms": dataclasses.asdict(terms)}
     )

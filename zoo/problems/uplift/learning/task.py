@@ -28,7 +28,7 @@ def by_policy(policy: UpliftPolicy) -> Method:
     def decide(cells: Cells, prices: np.ndarray) -> Decided:
         return Decided(*run(*_inputs(policy, cells), prices))
 
-    return lambda table, _: pricing.answer(table, arguments, decide, falls_back=policy.falls_back)
+    return lambda table, _: pricing.policy_answer(table, arguments, decide, policy.falls_back)
 
 
 def by_export(policy: UpliftPolicy) -> Method:

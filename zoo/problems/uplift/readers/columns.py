@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.errors import first_few, warn_once
+from zoo.errors import UserError, first_few
 from zoo.files.tables import dates
 from zoo.files.tables.cells import GAPS, Categories, Cells, Parsed
 
@@ -31,7 +31,8 @@ RAREST_CATEGORY = 10
 # A column is numbers or dates if no more than this share of its cells are something else.
 _STRAY_SHARE = 0.1
 _SAMPLE_ROWS = 5_000
-_UNSEEN_SHARE = 0.25
+# A table may hold this share of unseen categories beyond the usual one, and a few rows more.
+_UNSEEN_SHARE, _FEW_UNSEEN = 0.25, 2
 _DATE_LIKE = re.compile(r"(?i)\d[-/., ]+\w+[-/., ]+\d|\d, \d|\d[a-z]{3}\d{4}")
 _VERSION = re.compile(r"[1-9]?\d\.[1-9]?\d\.(\d|[1-9]\d\d?)(?![\d ])")
 _MOST_MAJOR_VERSIONS = 12
@@ -158,23 +159,27 @@ def fit_column(reading: Reading, rows: np.ndarray, most: int = MAX_CATEGORIES) -
 def read_values(cells: Cells, column: Column) -> np.ndarray:
     """Reads a number or date column as float32, or a category column as vocabulary indices."""
     if column.kind == CATEGORY:
-        texts, codes = _tidy(cells.categories(column.name), column.gaps)
-        place = column.spellings
-        found = np.array([place.get(with_plain_spaces(x), -1) for x in texts], np.int32)[codes]
-        unseen = codes[(found < 0) & np.array([bool(text) for text in texts], bool)[codes]]
-        usual_share = 1 - sum(column.shares)
-        if cells.first_row == 1 and len(unseen) > (usual_share + _UNSEEN_SHARE) * len(codes):
-            commonest = texts[np.bincount(unseen).argmax()]
-            warn_once(
-                f"{cells.source}: '{column.name}' often holds values that training did not see, "
-                f"such as {commonest[:40]!r}. They count as the average; it was {describe(column)}."
-            )
-        return found
+        places, _, codes = _places(cells, column)
+        return places[codes]
     is_date = column.kind == DATE
     parsed = (
         cells.days(column.name, column.date_order)[0] if is_date else cells.numbers(column.name)
     )
     return cells.strictly(column.name, parsed, column.kind, column.stray_words).astype(np.float32)
+
+
+def require_familiar(cells: Cells, columns: Sequence[Column]) -> None:
+    """Refuses rows whose categories training often did not see, as happens if they are renamed."""
+    for column in split_by_kind(columns)[1]:
+        places, texts, codes = _places(cells, column)
+        unseen = codes[((places < 0) & np.array([bool(text) for text in texts], bool))[codes]]
+        usual_share = 1 - sum(column.shares)
+        if len(unseen) > _FEW_UNSEEN + (usual_share + _UNSEEN_SHARE) * len(codes):
+            raise UserError(
+                f"{cells.source}: '{column.name}' often holds values that training did not see, "
+                f"such as {texts[np.bincount(unseen).argmax()][:40]!r}. It was {describe(column)}. "
+                "Spell them as in training, or pass --extrapolate to count them as the average."
+            )
 
 
 def encode(cells: Cells, columns: Sequence[Column]) -> Encoded:
@@ -219,6 +224,13 @@ def describe(column: Column) -> str:
     elif column.date_order:
         kind += f", {_FIRST_PART[column.date_order]} first"
     return f"{kind}, {column.gap_share:.1%} missing" if column.gap_share else kind
+
+
+def _places(cells: Cells, column: Column) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """Returns each distinct text's place in the vocabulary or -1, those texts, and each cell's."""
+    texts, codes = _tidy(cells.categories(column.name), column.gaps)
+    places = [column.spellings.get(with_plain_spaces(text), -1) for text in texts]
+    return np.array(places, np.int32), texts, codes
 
 
 def _gap_words(labels: Collection[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Reading an experiment's table: each row's arm, outcome, propensity and group."""
 
+import dataclasses
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ _YES = ("yes", "y", "true", "t", "wahr", "vrai", "verdadero", "vero", "waar")
 _NO = ("no", "n", "false", "f", "falsch", "faux", "falso", "onwaar")
 _YES_NO = dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
 _CLEAR_MISFIT = 10.0
+# A share of the rows, and a z-score.
+_MANY_GAPS, _CLEAR_ATTRITION = 0.3, 4.0
 _BLANK = "(blank)"
 
 
@@ -50,13 +53,13 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
     labels, arm = _read_arms(cells, options, labels)
     outcome = read_outcome(cells, options.outcome)
     usable = (arm >= 0) & ~np.isnan(outcome)
-    notes = []
+    notes, faults = [], []
     for name in options.guardrail:
-        values = read_outcome(cells, name)
-        if len(np.unique(values[~np.isnan(values)])) < 2:
-            notes.append(
-                f"The guardrail '{name}' is the same in every row that has one, so it shows no "
-                "effect. If an empty cell means no, write no."
+        values = read_outcome(cells, name)[usable]
+        if np.isnan(values).any() and len(np.unique(values[~np.isnan(values)])) < 2:
+            faults.append(
+                f"The guardrail '{name}' is the same in every row that has one, so it would show "
+                "no effect. If an empty cell means no, write no, or else leave out --guardrail."
             )
     for name in options.segment:
         require(
@@ -81,17 +84,27 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
         np.ptp(outcome[usable]) > 0,
         f"{cells.source}: '{options.outcome}' is the same in every row that has one.{hint}",
     )
-    propensity = (counts / counts.sum())[arm[usable]]
+    if _are_gaps_telling(arm[arm >= 0], outcome[arm >= 0]):
+        faults.append(
+            f"'{options.outcome}' is empty in {((arm >= 0) & ~usable).sum():,} rows, and leaving "
+            "them out could change the result. If an empty cell means 0, write 0. If those "
+            "outcomes were lost by chance, remove the rows."
+        )
+    propensity, chances = (counts / counts.sum())[arm[usable]], None
     if options.propensity:
         propensity = _read_propensity(cells, options.propensity, arm, usable, labels, notes)
+    if options.strata:
+        chances = _shares_by_stratum(cells.categories(options.strata).codes[usable], arm[usable])
+        propensity = chances[np.arange(len(chances)), arm[usable]]
     group = _read_groups(cells, options.group, arm, usable, labels) if options.group else None
     kept = cells if usable.all() else cells.take(np.flatnonzero(usable))
-    return Trial(kept, labels, arm[usable], outcome[usable], propensity, group, notes)
+    trial = Trial(kept, labels, arm[usable], outcome[usable], propensity, group, notes)
+    return dataclasses.replace(trial, estimated_chances=chances, faults=faults)
 
 
 def special_columns(options: Options) -> list[str]:
     """Returns the names of the columns that have a role, and so are never features."""
-    names = options.treatment, options.outcome, options.propensity, options.group
+    names = options.treatment, options.outcome, options.propensity, options.strata, options.group
     return [name for name in (*names, *options.guardrail) if name]
 
 
@@ -148,6 +161,27 @@ def read_outcome(cells: Cells, name: str) -> np.ndarray:
     return cells.strictly(name, parsed, "number, yes or no")
 
 
+def _are_gaps_telling(arm: np.ndarray, outcome: np.ndarray) -> bool:
+    """Returns True if empty outcomes may stand for 0, or their loss may have made a lift."""
+    is_gap, counts = np.isnan(outcome), np.bincount(arm)
+    known = outcome[~is_gap]
+    if is_gap.mean() > _MANY_GAPS and (known > 0).all():
+        return True
+    lost = np.bincount(arm, is_gap) / counts
+    means = np.bincount(arm[~is_gap], known) / np.bincount(arm[~is_gap])
+    apart = np.abs(lost - lost[0])
+    is_clear = apart > _CLEAR_ATTRITION * is_gap.std() * np.sqrt(1 / counts + 1 / counts[0])
+    # The lost outcomes may lie a few standard deviations from the others.
+    return bool((is_clear & (apart * 4 * known.std() > np.abs(means - means[0]))).any())
+
+
+def _shares_by_stratum(stratum: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    """Returns each arm's share of the rows in each row's stratum, `[N, K]`."""
+    counts = np.zeros((stratum.max() + 1, arm.max() + 1))
+    np.add.at(counts, (stratum, arm), 1)
+    return np.asarray(np.maximum(counts, 1e-6)[stratum] / counts.sum(axis=1)[stratum, None])
+
+
 def _read_propensity(
     cells: Cells,
     name: str,
@@ -166,12 +200,6 @@ def _read_propensity(
         if _misfit(given, arm) + _CLEAR_MISFIT < _misfit(flipped, arm):
             notes.append(f"'{name}' is read as the probability of '{labels[1]}', in every row.")
             given = flipped
-    # With correct propensities, each arm's inverse weights sum to about the number of rows.
-    if np.abs(np.log(np.bincount(arm, 1 / given) / len(arm))).max() > np.log(1.25):
-        notes.append(
-            f"'{name}' does not fit how often the arms occur, so the gains may be biased. It "
-            "should hold the probability of the arm that each row got."
-        )
     return given
 
 

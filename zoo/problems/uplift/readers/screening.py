@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,23 +10,30 @@ import numpy as np
 from zoo.core.model import TrainedModel
 from zoo.core.options import make_options
 from zoo.errors import first_few, require
-from zoo.evaluation.statistics import standard_error
 from zoo.files.tables.cells import column_key
 from zoo.problems.uplift.instances import Options, Trial
 from zoo.problems.uplift.readers import columns, leakage
+from zoo.problems.uplift.readers.balance import Balance
 from zoo.problems.uplift.readers.columns import CATEGORY, NUMBER, Column, Reading
-from zoo.problems.uplift.readers.files import find_arm, special_columns
+from zoo.problems.uplift.readers.files import find_arm, label_key, special_columns
+from zoo.problems.uplift.readers.units import ID_NAME
 
 MAX_FEATURES = 500
 
 _SAMPLE_ROWS = 200_000
-# The z-score that counts as an imbalance. About one comparison in 150,000 reaches it by chance.
-_IMBALANCE = 4.5
-# Few columns explain this share of the outcome, so a lower z-score makes those suspect.
-_PREDICTIVE, _IMBALANCE_IF_PREDICTIVE = 0.3, 3.0
+_CLEAR_EFFECT = 3.0
 _NOTABLE_LOSS = 0.1
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d)|I[dD]$")
+_OFFER_NAME = re.compile(
+    r"(?i)treat|control|holdout|(^|[\W_])(arm|ab|test|sent)($|[\W_])|variant|variation|bucket|"
+    r"experiment|campaign|offer|promo|coupon|voucher|discount|incentive|assign|expos"
+)
 _TIME_NAME = re.compile(r"(?i)time|date|_at$")
+
+_REVEALS_ARM, _REVEALS_OUTCOME = "gives the treatment away", "gives the outcome away"
+_SETTLE_LEAK = (
+    "A column that was measured after the offer hides the gains, so leave it out with --ignore or "
+    "--features. Name one that was known before the offer in --known_before."
+)
 
 
 class Screening(NamedTuple):
@@ -34,6 +41,10 @@ class Screening(NamedTuple):
     readings: dict[str, str]
     """How each column of the table was read."""
     warnings: list[str]
+    faults: Sequence[str] = ()
+    """Features that may have been measured after the offer, each with what settles it."""
+    deciding: Sequence[str] = ()
+    """The columns that give the arm away, and may have decided it."""
 
 
 def screen(
@@ -42,11 +53,12 @@ def screen(
     fitting_rows: np.ndarray,
     most_categories: int = columns.MAX_CATEGORIES,
 ) -> Screening:
-    """Selects the features, dropping ids and leaks of the arm or outcome unless in `--features`."""
+    """Selects the features, without ids and leaks of the arm or outcome that no flag names."""
     cells = trial.cells
     asked = set(map(cells.find, options.features))
     ignored = set(map(cells.find, options.ignore))
     categorical = set(map(cells.find, options.categorical))
+    vouched = set(map(cells.find, options.known_before))
     refuse_guardrail_features(options, options.features)
     special = set(map(cells.find, special_columns(options)))
     require(
@@ -63,7 +75,7 @@ def screen(
         "Choose some with --features.",
     )
     features, readings, warnings = [], {n: prices.get(n, "not used") for n in names}, []
-    sample, amounts = _Sample(trial), {}
+    sample, amounts, faults, deciding = _Sample(trial), {}, [], []
     for name in wanted:
         reading = columns.read_column(cells, name, name in categorical)
         column = columns.fit_column(reading, fitting_rows, most_categories)
@@ -71,15 +83,18 @@ def screen(
         if is_constant and column.gap_share in (0, 1):
             readings[name] = "not used: the same in every row"
             continue
-        if flaw := _flaw(reading, sample):
-            outcome = "It is used, as --features asks." if name in asked else "It is left out."
-            warnings.append(f"'{name}' {flaw}. {outcome}")
-            if name not in asked:
-                readings[name] = f"not used: {flaw.partition(';')[0]}"
-                continue
-        elif doubt := _doubt(reading, sample, options):
-            warnings.append(f"'{name}' {doubt}.")
-        if column.kind == NUMBER:
+        flaw = _flaw(reading, sample, name in vouched)
+        if flaw and name not in asked:
+            warnings.append(f"'{name}' {flaw}. It is left out.")
+            readings[name] = f"not used: {flaw}"
+            if flaw == _REVEALS_ARM and not sample.records_offer(reading):
+                deciding.append(name)
+            continue
+        if flaw == _REVEALS_OUTCOME or (
+            name not in vouched and _is_doubtful(reading, sample, options)
+        ):
+            faults.append(f"'{name}' follows the outcome unusually closely. {_SETTLE_LEAK}")
+        if column.kind == NUMBER and name not in vouched:
             amounts[f"'{name}'"] = reading.values[sample.rows]
         if column.stray_words:
             words = ", ".join(repr(word[:20]) for word in column.stray_words[:3])
@@ -92,18 +107,19 @@ def screen(
             )
         features.append(column)
         readings[name] = columns.describe(column)
+    hint = (
+        ["If it decided the arm, the arms have no overlap and show no effect."] if deciding else []
+    )
     require(
         any(column.kind != CATEGORY or column.vocabulary for column in features),
-        f"{cells.source}: no column is left to decide by. {' '.join(warnings)}".strip(),
+        f"{cells.source}: no column is left to decide by. {' '.join([*warnings, *hint])}".strip(),
     )
     if summands := sample.outcome.summands(list(amounts.values())):
-        warnings.append(
-            f"{first_few([list(amounts)[n] for n in summands], 5)} together give the outcome away, "
-            "which makes every gain look like 0. Add what was measured afterwards to --ignore."
-        )
+        listed = first_few([list(amounts)[n] for n in summands], 5)
+        faults.append(f"{listed} together give the outcome away. {_SETTLE_LEAK}")
     keys = columns.tensor_names(column.name for column in features)
     named = [dataclasses.replace(c, key=key) for c, key in zip(features, keys, strict=True)]
-    return Screening(named, readings, warnings)
+    return Screening(named, readings, warnings, faults, deciding)
 
 
 def inherit(start: TrainedModel, options: Options) -> Screening:
@@ -152,42 +168,33 @@ def role_readings(trial: Trial, options: Options) -> dict[str, str]:
         options.treatment: f"the arm: {arms}",
         options.outcome: f"the outcome: {kind}, mean {trial.outcome.mean():.4g}",
         options.propensity: "the propensity",
+        options.strata: "the strata",
         options.group: f"the group: {groups:,} of them",
         **dict.fromkeys(options.guardrail, "a guardrail"),
     }
     return {trial.cells.find(name): reading for name, reading in roles.items() if name}
 
 
-def _flaw(reading: Reading, sample: "_Sample") -> str:
+def _flaw(reading: Reading, sample: "_Sample", is_vouched_for: bool) -> str:
     if _is_id(reading, sample):
         return "looks like an id"
     if sample.reveals_arm(reading):
-        return "gives the treatment away; if it is the unit that was randomised, pass it as --group"
-    if sample.outcome.is_given_away(reading.values[sample.rows]):
-        return "gives the outcome away; it was probably measured after the treatment"
+        return _REVEALS_ARM
+    if not is_vouched_for and sample.outcome.is_given_away(reading.values[sample.rows]):
+        return _REVEALS_OUTCOME
     return ""
 
 
-def _doubt(reading: Reading, sample: "_Sample", options: Options) -> str:
-    """Returns a warning if the column may have been measured after the treatment, or else ""."""
+def _is_doubtful(reading: Reading, sample: "_Sample", options: Options) -> bool:
+    """Returns True if the column follows the outcome so closely that it may be part of it."""
     values = reading.values[sample.rows]
-    explained = sample.outcome.explained(values)
-    limit = _IMBALANCE_IF_PREDICTIVE if explained > _PREDICTIVE else _IMBALANCE
-    if sample.imbalance(reading) > limit:
-        remedy = "the estimated propensities allow for it"
-        if not options.estimate_propensity:
-            remedy = "pass --propensity or --estimate_propensity"
-        return (
-            "differs between the arms far more than chance allows, so it was probably measured "
-            "after the treatment. If so, add it to --ignore. If it decided who got which arm, "
-            f"{remedy}"
-        )
-    if explained > leakage.SUSPICIOUS or sample.outcome.determines(values):
-        return (
-            "follows the outcome unusually closely. If it was measured after the treatment, it "
-            "hides the gains, so add it to --ignore"
-        )
-    return ""
+    if sample.outcome.explained(values) <= leakage.SUSPICIOUS and not sample.outcome.determines(
+        values
+    ):
+        return False
+    # Such a column would carry the offer's effect. If the effect shows beside it, the column is
+    # either innocent, or differs so much between the arms that the audit finds it.
+    return options.estimate_propensity or not sample.leaves_an_effect(values)
 
 
 def _is_id(reading: Reading, sample: "_Sample") -> bool:
@@ -204,7 +211,7 @@ def _is_id(reading: Reading, sample: "_Sample") -> bool:
         low >= 1e6 and len(f"{low:.0f}") == len(f"{high:.0f}") and not _TIME_NAME.search(name)
     )
     distinct = len(np.unique(values)) > 0.98 * len(values)
-    return bool(distinct and (dense or fixed_length or _ID_NAME.search(name)))
+    return bool(distinct and (dense or fixed_length or ID_NAME.search(name)))
 
 
 class _Sample:
@@ -214,9 +221,8 @@ class _Sample:
         rng = np.random.default_rng(0)
         self.rows = np.sort(rng.permutation(len(trial))[:_SAMPLE_ROWS])
         self._arm, self._arms = trial.arm[self.rows], len(trial.labels)
-        self._weights = 1 / trial.propensity[self.rows]
-        self._group = None if trial.group is None else trial.group[self.rows]
-        unit = self.rows if self._group is None else self._group
+        self._trial = trial
+        unit = self.rows if trial.group is None else trial.group[self.rows]
         self._half = (rng.random(unit.max() + 1) < 0.5)[unit]
         self.outcome = leakage.OutcomeProbe(trial.outcome[self.rows], self._half)
 
@@ -231,18 +237,23 @@ class _Sample:
                     return True
         return False
 
-    def imbalance(self, reading: Reading) -> float:
-        """Returns the column's largest difference between an arm and the control, as a z-score."""
-        values = reading.values[self.rows]
-        if reading.column.kind == CATEGORY:
-            signals = [values == code for code in np.argsort(-np.bincount(values))[:10]]
-        else:
-            signals = [leakage.ranks(values), np.isnan(values)]
-        largest = 0.0
-        for signal in (signal - signal.mean() for signal in signals if np.ptp(signal * 1.0)):
-            for arm in range(1, self._arms):
-                sign = 1.0 * (self._arm == arm) - (self._arm == 0)
-                contrast = sign * self._weights * signal
-                error, _ = standard_error(contrast, self._group)
-                largest = max(largest, abs(contrast.mean()) / error if error else 0.0)
-        return largest
+    def records_offer(self, reading: Reading) -> bool:
+        """Returns True if the column plainly describes the offer, as its name or its price does."""
+        column, values = reading.column, reading.values[self.rows]
+        if _OFFER_NAME.search(column.name):
+            return True
+        control = values[self._arm == 0]
+        if column.kind == CATEGORY:
+            nothing = {"", "none", label_key(self._trial.labels[0])}
+            return all(label_key(reading.texts[code]) in nothing for code in np.unique(control))
+        # A flag such as `member` may have decided the arm.
+        is_flag = np.isin(values, (0, 1)).all()
+        return not is_flag and not np.nan_to_num(control).any()
+
+    def leaves_an_effect(self, values: np.ndarray) -> bool:
+        """Returns True if an arm clearly changes the outcome among rows with similar values."""
+        trial = self._trial.take(self.rows)
+        bins = leakage.binnings(values, max(2, min(200, len(values) // 20)))[1]
+        rank = leakage.ranks(trial.outcome)
+        left = rank - np.bincount(bins, rank)[bins] / np.bincount(bins)[bins]
+        return bool(np.abs(Balance(trial).difference(left[:, None]).z).max() > _CLEAR_EFFECT)

@@ -43,6 +43,15 @@ def with_nuisance(
     )
 
 
+def rough_predictions(
+    trial: Trial, encoded: Encoded, columns: Sequence[Column]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a linear guess at each row's untreated outcome, and its chance of each arm."""
+    models = _CrossFit(trial, encoded, columns)
+    outcomes = models.everywhere(models.linear_outcome_model())
+    return outcomes[:, 0], models.everywhere(models.propensity_model())
+
+
 class _CrossFit:
     def __init__(self, trial: Trial, encoded: Encoded, columns: Sequence[Column]):
         self._everyone, self._columns, self._arms = encoded, columns, len(trial.labels)
@@ -59,7 +68,7 @@ class _CrossFit:
 
     def outcome_model(self) -> _Predict:
         """Blends boosted trees with a ridge regression that other trees correct."""
-        linear = self._linear_outcomes()
+        linear = self.linear_outcome_model()
         start = self._own(linear)
         matrix = np.column_stack([boosting.matrix(self._encoded), self._arm])
         mean = self._outcome.mean()
@@ -101,7 +110,7 @@ class _CrossFit:
             fold, np.hstack([boosting.matrix(encoded), linear(fold, encoded)])
         )
 
-    def _linear_outcomes(self) -> _Predict:
+    def linear_outcome_model(self) -> _Predict:
         """Fits slopes that all arms share, and then each arm's departures from them."""
         design, given = self._design(self._encoded), np.eye(self._arms)[self._arm]
         pooled = design._replace(

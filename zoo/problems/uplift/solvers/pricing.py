@@ -12,6 +12,7 @@ from zoo.errors import require, warn_once
 from zoo.files.tables import Table
 from zoo.files.tables.cells import Cells
 from zoo.problems.uplift.instances import Options, is_for_report, options_of
+from zoo.problems.uplift.readers.columns import Column, require_familiar
 from zoo.problems.uplift.readers.files import find_arm
 from zoo.problems.uplift.solution import Decided, Decisions
 from zoo.problems.uplift.solvers import allocation, limits
@@ -25,13 +26,7 @@ DecideAt = Callable[[Cells, np.ndarray], Decided]
 _Choose = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-def answer(
-    table: Table,
-    arguments: Json,
-    decide: DecideAt,
-    keeps_terms: bool = True,
-    falls_back: bool = False,
-) -> Json:
+def answer(table: Table, arguments: Json, decide: DecideAt, keeps_terms: bool) -> Json:
     """Answers with the arms of `decide` where they hold, and else chooses anew from its gains.
 
     Args:
@@ -39,22 +34,36 @@ def answer(
         arguments: The stored arguments of the network.
         decide: The method.
         keeps_terms: False if the method's arms do not follow even the model's own terms.
-        falls_back: True if the method gives one arm by lot, so that its gains must not rank rows.
     """
     pricing = _Pricing(table, arguments, decide)
-    if not keeps_terms or pricing.differs:
-        return pricing.anew()
-    if pricing.terms.budget_per_row is None:
-        return pricing.row_by_row()
-    return pricing.within_own_budget(by_lot=falls_back or pricing.options.require_significance)
+    return pricing.as_decided() if keeps_terms and not pricing.differs else pricing.anew()
 
 
-def served_answer(table: Table, arguments: Json, decide: DecideAt, falls_back: bool) -> Json:
-    """Answers as `answer` does, except that a report sees what a server would really spend."""
+def policy_answer(
+    table: Table, arguments: Json, decide: DecideAt, falls_back: bool, is_served: bool = False
+) -> Json:
+    """Answers as `answer` does, for the policy, which may be allowed to target only on proof.
+
+    Args:
+        table: The rows, with the flags of the command if it is a `Customers`.
+        arguments: The stored arguments of the network.
+        decide: The policy.
+        falls_back: True if it gives one arm by lot, so that its gains must not rank the rows.
+        is_served: True for the export, of which a report shows what a server would really spend.
+    """
     pricing = _Pricing(table, arguments, decide)
-    if is_for_report(table) and not pricing.differs:
+    needs_proof = pricing.options.require_significance
+    if pricing.differs:
+        require(
+            is_for_report(table) or not needs_proof,
+            "--require_significance tested targeting only at the prices and the budget of "
+            "training, with no other limit. Train again with the new ones, or pass "
+            "--method=best_arm to give one arm, or --method=targeted to target without proof.",
+        )
+        return pricing.anew()
+    if is_served and is_for_report(table):
         return pricing.row_by_row()
-    return answer(table, arguments, decide, falls_back=falls_back)
+    return pricing.as_decided(by_lot=falls_back or needs_proof)
 
 
 def best_single_arm(table: Table, arguments: Json, decide: DecideAt, keeps_terms: bool) -> Json:
@@ -62,7 +71,7 @@ def best_single_arm(table: Table, arguments: Json, decide: DecideAt, keeps_terms
     pricing = _Pricing(table, arguments, decide, shows_gains=False)
     budget = pricing.terms.budget_per_row
     if keeps_terms and not pricing.differs:
-        return pricing.row_by_row() if budget is None else pricing.within_own_budget(by_lot=True)
+        return pricing.as_decided(by_lot=True)
 
     def choose(_: np.ndarray, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
         arm = allocation.best_single_arm(net.mean(axis=0), costs.mean(axis=0), budget)
@@ -87,18 +96,20 @@ class _Pricing:
         self._own, self._shows_gains = Terms.of(arguments["experiment"]), shows_gains
         self.options = options_of(table) or Options()
         self.terms = asked_terms(arguments, options_of(table))
+        self._columns = [Column(**fields) for fields in arguments["columns"]]
         self.differs = self.terms != self._own or bool(self.options.limit_flags)
 
     def row_by_row(self) -> Json:
         """Answers with the method's own arms."""
         return self._answer(lambda cells: self._decide(cells, self.terms.read(cells)))
 
-    def within_own_budget(self, by_lot: bool) -> Json:
+    def as_decided(self, by_lot: bool = False) -> Json:
         """Keeps the method's own arms, unless these customers take more than the budget.
 
         Its threshold was fitted on the experiment's customers, who may have gained less.
         """
-        per_row = self.terms.budget_per_row
+        if (per_row := self.terms.budget_per_row) is None:
+            return self.row_by_row()
 
         def choose(own: np.ndarray, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
             if by_lot:
@@ -138,6 +149,10 @@ class _Pricing:
 
     def _answer(self, decide: Callable[[Cells], Decided]) -> Json:
         def shown(cells: Cells) -> Decided:
+            if cells.first_row == 1 and not (
+                self.options.extrapolate or is_for_report(self._table)
+            ):
+                require_familiar(cells, self._columns)
             found = decide(cells)
             return found if self._shows_gains else Decided(found.arm)
 
