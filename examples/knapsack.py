@@ -15,14 +15,19 @@ from zoo.core import registry, rollout
 from zoo.core.learning import TrainingData, Validation
 from zoo.core.options import option
 from zoo.core.policy import Decision, MaskedCategorical, Policy
-from zoo.core.problem import Endpoint, Problem
+from zoo.core.problem import Problem
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.task import Task
 from zoo.errors import require
+from zoo.exporting import rows
+from zoo.exporting.schema import Input, Signature
 from zoo.files import figures, text
 
 ITEMS, FEATURES = 10, 4
 VALIDATION_SEED, TEST_STREAM = 1, 2
+PER_ITEM = Input(np.float32, (None,))
+SIGNATURE = Signature({"weight": PER_ITEM, "value": PER_ITEM, "capacity": Input(np.float32)})
+stack = SIGNATURE.request  # Joins instances into one batch, which is also a request to the export.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +44,6 @@ def generate(rngs, options):
         weight, value = rng.uniform(0.1, 1, (2, ITEMS)).astype(np.float32)
         instances.append({"weight": weight, "value": value, "capacity": options.capacity})
     return instances
-
-
-def stack(instances):
-    """Joins instances into one batch of arrays, each with a leading axis B."""
-    return {name: np.float32([each[name] for each in instances]) for name in instances[0]}
 
 
 class Packing(Simulator):
@@ -99,9 +99,6 @@ class Packer(Policy):
         self.head.build((None, width))
         self.finish_building()
 
-    def get_config(self):
-        return super().get_config() | {"width": self.hidden.units}
-
     def step(self, encoding, observation, memory):
         features, legal = observation
         outputs = self.head(self.hidden(features))
@@ -109,18 +106,16 @@ class Packer(Policy):
 
 
 def make_endpoint(policy):
-    """Builds the export's signature, which plays one greedy episode inside the graph."""
-    example = stack(generate(np.random.default_rng(0).spawn(2), Options()))
-    spec = {name: tf.TensorSpec([None] * x.ndim, name=name) for name, x in example.items()}
+    """Builds the export's endpoint, which plays one greedy episode inside the graph."""
 
-    @tf.function(input_signature=[spec], autograph=False)
-    def pack(request):
+    def pack(batch):
         # One rollout for each instance. Greedy play draws nothing, so any keys will do.
-        keys = tf.zeros_like(request["capacity"], tf.uint64)[:, None]
-        _, steps = rollout.play_greedily(policy, Packing(), request, keys)
+        keys = tf.zeros_like(batch["capacity"], tf.uint64)[:, None]
+        _, steps = rollout.play_greedily(policy, Packing(), dict(batch), keys)
         return {"packed": steps.executed[:, 0], "total": tf.reduce_sum(steps.reward, [1, 2])}
 
-    return Endpoint(pack, spec, example)
+    example = stack(generate(np.random.default_rng(0).spawn(2), Options()))
+    return rows.all_at_once(SIGNATURE, pack, example)
 
 
 def ask_export(predict):
@@ -128,7 +123,7 @@ def ask_export(predict):
 
     def method(instance, budget):
         reply = predict(stack([instance]))
-        return {name: rows[0].tolist() for name, rows in reply.items()}
+        return {name: values[0].tolist() for name, values in reply.items()}
 
     return method
 

@@ -23,7 +23,7 @@ class _Checked(dict[str, Tensor]):
     """Inputs by name, with the checks that their declaration implies.
 
     A problem puts these checks among its own to decide their precedence. They all apply anyway, and
-    any that it leaves out come last.
+    any that it leaves out come last. `tf.nest` cannot copy this class, so give it a `dict` of it.
     """
 
     def __init__(self, signature: Signature, padded: Tensors):

@@ -91,7 +91,7 @@ class Signature:
         Lists are padded to the longest one, or to the length that `at_least` gives for their count.
         """
         counted = [{**self._counts(row), **row} for row in rows]
-        request = {}
+        request: dict[str, np.ndarray] = {}
         for name, declared in self.inputs.items():
             values = [row[name] for row in counted]
             if declared.is_fixed:
