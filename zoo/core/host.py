@@ -4,7 +4,6 @@ Take the weights with `stored_weights` or `live_weights`, run each `MLP` as a `H
 the whole forward pass with `agrees_with_call`. `host_kernel.py` runs a `HostMLP` inside Numba.
 """
 
-import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -31,12 +30,12 @@ class HostMLP(NamedTuple):
     @classmethod
     def of(cls, weights: Arrays, name: str) -> "HostMLP":
         """Picks out the MLP with this path of attributes, such as `actor` or `actor/head`."""
-        kernels, biases = [], []
-        for layer in (f"{name}/dense.{index}" for index in itertools.count()):
-            if kernels and f"{layer}/kernel" not in weights:
-                break
-            kernels.append(np.asarray(weights[f"{layer}/kernel"], np.float32))
-            biases.append(np.asarray(weights[f"{layer}/bias"], np.float32))
+        depth = 1
+        while f"{name}/dense.{depth}/kernel" in weights:
+            depth += 1
+        layers = [f"{name}/dense.{index}" for index in range(depth)]
+        kernels = (np.asarray(weights[f"{layer}/kernel"], np.float32) for layer in layers)
+        biases = (np.asarray(weights[f"{layer}/bias"], np.float32) for layer in layers)
         return cls(tuple(kernels), tuple(biases))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
