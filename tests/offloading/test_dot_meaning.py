@@ -68,14 +68,18 @@ def test_repeated_edges(read, kind, edges, result):
         (SIZED % "a -> b [style=invis] b -> c [dir=back]", "a -> b, b -> c"),
         (SIZED % "uplink_mbps=20; a", "Pass --uplink_mbps"),
         ({"tasks": [TASK | {"expect_size": 5}], "edges": []}, "expect_size of 5"),
-        ({"tasks": [TASK], "nodes": [TASK | {"size": 2}], "edges": []}, "'nodes' is ignored"),
-        ({"tasks": [TASK], "edges": [], "links": [["a", "b"]]}, "'links' is ignored"),
     ],
-    ids=range(11),
+    ids=range(9),
 )
 def test_what_is_lost_is_named(read, caplog, content, named):
     read(content)
     assert named in caplog.text
+
+
+@pytest.mark.parametrize("other", [{"nodes": [TASK | {"size": 2}]}, {"links": [["a", "b"]]}])
+def test_two_keys_that_mean_the_same_must_agree(read, other):
+    with pytest.raises(UserError, match="mean the same but differ"):
+        read({"tasks": [TASK], "edges": [], **other})
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_what_cannot_be_answered_is_an_error_that_the_scheduler_ignores(packing)
 
 
 def test_placement_takes_the_app_from_a_label(caplog):
-    rank = ranker("placement", max_replicas=1)
+    rank = ranker("placement", max_replicas=1, ignore="enforcement")
     others = [pod(f"other-{n}", 0, 0, node="a", app="nginx") for n in range(8)]
     view = view_of(
         [(name, 8, 8192) for name in "abc"], [*others, pod("r", 0, 0, node="b", app="Redis")]

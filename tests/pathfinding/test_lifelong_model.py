@@ -109,13 +109,14 @@ def test_replay_gives_the_sampled_probabilities(model, data):
     assert 1 < consulted[batch.valid].mean() < 2
 
 
-def test_turning_the_map_turns_the_decision(model, stream):
+def test_turning_the_map_turns_the_decision(model, stream, monkeypatch):
     simulator, (height, width) = StreamSimulator(), stream.free.shape
     place = np.argsort(np.rot90(np.arange(height * width).reshape(height, width)).ravel())
     turned = Stream(np.rot90(stream.free), place[stream.starts], place[stream.tasks])
     as_before = [0, 2, 3, 4, 1]  # On the turned map, right is what was down.
-    costs = Guidance.of(stream).costs[np.argsort(place)][:, as_before]
-    vars(turned)["guidance"] = Guidance(turned, costs)
+    guidance = {stream: Guidance.of(stream)}
+    guidance[turned] = Guidance(turned, guidance[stream].costs[np.argsort(place)][:, as_before])
+    monkeypatch.setattr(Guidance, "of", lambda each, of=Guidance.of: guidance.get(each) or of(each))
     one, other = (
         model.network(rollout.first_inputs(simulator, as_worlds(each)))["logits"].numpy()
         for each in (stream, turned)
