@@ -7,7 +7,7 @@ import numpy as np
 from zoo.core.judge import Judge
 from zoo.core.model import TrainedModel
 from zoo.core.types import Json
-from zoo.errors import require
+from zoo.errors import first_few, require
 from zoo.problems.placement.instances import Cluster
 from zoo.problems.placement.solution import counts_of, describe, mean_throughput
 
@@ -68,6 +68,9 @@ class PlacementJudge(Judge):
             f"Throughput is as {self._referee.name} predicts it.",
             *map(_accuracy, self._models),
         ]
+        unprofiled = [cluster.unprofiled for cluster in self.instances if cluster.unprofiled]
+        if ignored := sorted({app for each in unprofiled for app in each.apps}):
+            notes.append(f"No figure accounts for the unprofiled apps {first_few(ignored, 10)}.")
         return {_ERROR: self._referee.record.facts.get(_ERROR), "further_notes": notes}
 
 
