@@ -58,7 +58,7 @@ def test_the_same_mistake_gets_the_same_message(name, refuses, tmp_path):
     bad.touch()
     assert refuses(*given) == f"error: {bad}: the file is empty.\n"
     bad.write_bytes(bytes(range(256)))
-    assert refuses(*given).startswith(f"error: {bad}: this is not a text file.")
+    assert refuses(*given).startswith(f"error: {bad}: the file is not utf-8 text.")
     given = sample.solve(f"--input={good}")
     assert f"Did you mean '{sample.rule}'?" in refuses(*given, f"--method={sample.rule}x")
     assert "must end in .png, .svg" in refuses(*given, "--plot=plan.jpg")

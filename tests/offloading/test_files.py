@@ -103,7 +103,7 @@ TASK = {"id": "a", "size": 1, "result_size": 1}
     ("content", "named"),
     [
         (" \n", "the file is empty"),
-        (b"\x89PNG\0\0", "not a text file"),
+        (b"\x89PNG\0\0", "not utf-8 text"),
         ("digraph {}", "no tasks"),
         ("graph { a -- b }", "undirected"),
         ("task,size\na,1", "line 1: expected 'digraph'"),
