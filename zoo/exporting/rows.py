@@ -361,16 +361,6 @@ def _map_rows(
     }
 
 
-def cut(row: Tensors, counted_by: Mapping[str, str]) -> tuple[Tensors, dict[str, Tensor]]:
-    """Trims each list in a row to its count. Also returns `if_ok` checks that none is too short."""
-    lists = {name: row[name][: row[count]] for name, count in counted_by.items()}
-    checks = {
-        f"{name} has fewer than {count} entries": tf.shape(row[name])[0] >= row[count]
-        for name, count in counted_by.items()
-    }
-    return {**row, **lists}, checks
-
-
 def range_checks(row: Tensors, limits: Mapping[str, tuple[float, float]]) -> dict[str, Tensor]:
     """Returns `if_ok` checks that every entry of each named input is within limits and not NaN."""
     return {

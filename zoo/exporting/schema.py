@@ -69,7 +69,7 @@ class Output:
     blank: Any = 0
     """The value that fills a refused row, and pads an answer.
 
-    With `all_at_once`, None leaves a refused row as it was computed.
+    `all_at_once` pads nothing, and with None it leaves a refused row as it was computed.
     """
     echoes: str = ""
     """The input whose values are used in place of `blank`, with 0 for those that are not finite."""
