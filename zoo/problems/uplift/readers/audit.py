@@ -1,7 +1,7 @@
 """Checking that a table is an experiment from which the arms' effects can be told.
 
 A check finds a fault only if chance cannot explain what it sees, and that could change the answer.
-Together they refuse under one clean table in a hundred (`benchmarks.uplift.screening`).
+Together they aim to refuse under one clean table in 100 (`benchmarks.uplift.screening`).
 """
 
 import dataclasses
