@@ -178,7 +178,8 @@ def mixed_precision(model: keras.Layer | None, precision: str) -> Iterator[None]
 def _noting_arguments(construct: Callable[..., None]) -> Callable[..., None]:
     """Makes a constructor note its arguments, with the defaults, since those may change later."""
     signature = inspect.signature(construct)
-    named = [p.name for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD][1:]
+    _, *parameters = signature.parameters.values()
+    named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
     @functools.wraps(construct)
     def construct_and_note(network: Network, *args: Any, **kwargs: Any) -> None:
