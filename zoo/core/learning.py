@@ -80,6 +80,8 @@ class Setup:
     seed: int = 0
     start: "TrainedModel | None" = None
     """The model to fine-tune, or None when training from scratch."""
+    resumes: bool = False
+    """True if the run has begun. Checks that its release did not have must not stop it then."""
 
 
 class TrainingData(abc.ABC):

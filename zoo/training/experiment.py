@@ -79,13 +79,14 @@ def run_experiment(
     registry.import_modules(identity.imports)
     with cluster.naming_lost_workers():
         cluster.require_same(vars(identity))
-        is_new = cluster.from_chief({"is_new": np.array(bool(directory and directory.is_new))})
-        if not is_new["is_new"]:
+        seen_here = {"is_new": np.array(bool(directory and directory.is_new))}
+        is_new = bool(cluster.from_chief(seen_here)["is_new"])
+        if not is_new:
             _log.info("The run resumes with the settings that it started with.")
             config = _config_of_chief(stored, cluster)
         with bindings.bound(config), cluster.scope():
-            parts = build(Setup(instances, identity.options, identity.seed, start))
-            for stage in parts.stages if is_new["is_new"] else []:
+            parts = build(Setup(instances, identity.options, identity.seed, start, not is_new))
+            for stage in parts.stages if is_new else []:
                 stage.rehearse()
             bindings.require_overrides_used(config)
             operative_config = gin.operative_config_str()

@@ -96,7 +96,7 @@ class UpliftData(TrainingData):
         readings = role_readings(trial, options) | screening.readings
         warnings = [*trial.notes, *screening.warnings]
         # A run that began before a check existed must still finish, and its report says so.
-        if getattr(setup, "resumes", False):
+        if setup.resumes:
             warnings += trial.faults
         else:
             trial.refuse_faults()
