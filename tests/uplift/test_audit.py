@@ -1,7 +1,5 @@
 """Tables that would give a wrong answer are refused, and the flag that is named settles them."""
 
-import types
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -180,6 +178,22 @@ def test_columns_that_only_record_the_offer_are_left_out(rng):
     assert_lift(run(rng, table, treated, 0.2 + 0.1 * treated), 0.1)
 
 
+@pytest.mark.parametrize(
+    "name", ["visits_next_week", "orders_30_day", "session_time", "return_date"]
+)
+def test_a_later_measurement_is_not_taken_for_the_period_of_the_offer(rng, name):
+    treated = coin(rng)
+    table = run(rng, people(rng), treated, 0.2 + 0.1 * treated)
+    table[name] = rng.poisson(1 + treated + 2 * table["outcome"])
+    assert_lift(table, 0.1, ignore=name)
+
+
+def test_arms_that_were_drawn_by_hash_bucket_are_harmless(rng):
+    bucket = rng.integers(100, size=ROWS)
+    table = run(rng, people(rng).assign(bucket=bucket), bucket >= 50, 0.2 + 0.1 * (bucket >= 50))
+    assert_lift(table, 0.1)
+
+
 def test_empty_outcomes_that_could_change_the_result(rng):
     treated = coin(rng)
     table = run(rng, people(rng), treated, 0.3)
@@ -196,6 +210,5 @@ def test_proof_cannot_be_required_at_prices_that_vary(rng):
 
 
 def test_a_run_that_has_begun_goes_on_and_its_report_names_the_fault(ramped):
-    setup = Setup([tables.from_python(ramped)], {"control": "0"})
-    data = UpliftData(types.SimpleNamespace(**vars(setup) | {"resumes": True}))
+    data = UpliftData(Setup([tables.from_python(ramped)], {"control": "0"}, resumes=True))
     assert data.facts["warnings"][-1].startswith("'week' differs between the arms")

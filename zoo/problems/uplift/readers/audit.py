@@ -36,7 +36,11 @@ _PERIOD_NAME = re.compile(
     r"(?i)(^|[\W_])(hour|day|week|month|quarter|year|date|time|timestamp|ts|wave|phase|period|"
     r"batch|cohort|round)([\W_]?(id|no|nr|num|number))?$"
 )
-_LATER_NAME = re.compile(r"(?i)last|latest|updated|modified")
+# These mark what was measured afterwards, as in last_seen_date, visits_next_week or orders_30_day.
+_LATER_NAME = re.compile(
+    r"(?i)last|latest|updated|modified|next|after|follow|return|cancel|churn|session_?time|"
+    r"spent|watch|dwell|(^|[\W_])(post|per|in|within|\d+)[\W_]+(hour|day|week|month|year)"
+)
 
 _NO_OVERLAP = (
     "The log of a policy that always gives such customers the same arm has no overlap, and cannot "

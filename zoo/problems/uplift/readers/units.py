@@ -17,7 +17,7 @@ from zoo.problems.uplift.readers.files import MIN_ARM_GROUPS
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)$|^unnamed|^column \d)|I[dD]$")
 
-_CLUSTER_NAME = re.compile(r"(?i)school|class|household|village|cluster")
+_CLUSTER_NAME = re.compile(r"(?i)school|class|household|village|cluster|bucket")
 # Chance reaches this log-likelihood ratio less than once in a million.
 _EVIDENCE = 14.0
 # If fewer rows are repeats, the intervals are at most a few percent too narrow.
