@@ -7,10 +7,12 @@ steps. The others were stopped just before their end, with their exports removed
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import zoo
+from zoo.problems.uplift.readers.columns import Encoded
 from zoo.training import experiment
 from zoo.training.run_directory import _agrees
 
@@ -69,7 +71,12 @@ def answer(model):
     if model.problem.name == "trading":
         return model.solve(FLAGS["trading"]["input"])["position"].to_pylist()[-60:]
     rows = model.solve(UPLIFT / "customers.csv")
-    return [*rows["gain_call"].to_pylist(), *(len(arm) for arm in rows["arm"].to_pylist())]
+    arms = rows["arm"].to_pylist()
+    if Path(model.name).name == "uplift_stacked":
+        # Its own arms exceed its budget on this table, so `solve` now withdraws some of them.
+        encoded = Encoded(**model.network_inputs(UPLIFT / "customers.csv"))
+        arms = [model.network.arms[arm] for arm in model.network.decide(encoded).arm]
+    return [*rows["gain_call"].to_pylist(), *map(len, arms)]
 
 
 @pytest.mark.slow
