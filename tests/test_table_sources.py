@@ -77,11 +77,13 @@ def test_a_parquet_file_of_string_views_can_be_filtered(tmp_path):
     assert read(tmp_path / "a.parquet").take([1]).strings("a").to_pylist() == ["y"]
 
 
-@pytest.mark.parametrize("units", [",-,-", "[id],(years),EUR", "Unit,min,km/h", ",%,\u2013"])
-def test_a_row_of_units_is_left_out(tmp_path, caplog, units):
+@pytest.mark.parametrize("units", ["[id],(years),EUR", "Unit,s,ms", ",%,\u2013", "s,m,m"])
+def test_a_row_of_units_is_refused_and_one_of_dashes_is_left_out(tmp_path, units):
     (path := tmp_path / "a.csv").write_text(f"id,age,spend\n{units}\nc1,-,-\n", "utf-8")
+    with pytest.raises(zoo.UserError, match="holds units, which would not be applied"):
+        read(path)
+    path.write_text("id,age,spend\n,-,-\nc1,-,-\n")
     assert read(path).strings("id").to_pylist() == ["c1"]
-    assert "holds only units" in caplog.text
 
 
 JOBS = pa.table({"arrival": [0, 1, 2, 3], "size": [4, 4, 1, 1], "site": ["a b", "a b", "c", None]})

@@ -94,10 +94,11 @@ def test_parquet_workbooks_and_frames(read):
     assert read(book.getvalue()) == EXPECTED
 
 
-def test_a_workbook_with_two_tables_needs_its_sheet_named(tmp_path):
+@pytest.mark.parametrize(("new", "old"), [({"x": [1, 2]}, "y"), ({"x": [1]}, "xy")])
+def test_a_workbook_with_two_tables_needs_its_sheet_named(tmp_path, new, old):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as writer:
-        pd.DataFrame({"x": [1, 2]}).to_excel(writer, sheet_name="this year", index=False)
-        pd.DataFrame({"y": [3, 4, 5]}).to_excel(writer, sheet_name="last year", index=False)
+        pd.DataFrame(new).to_excel(writer, sheet_name="this year", index=False)
+        pd.DataFrame(3, range(3), list(old)).to_excel(writer, sheet_name="last year", index=False)
     with pytest.raises(UserError, match=r"this year, last year all hold tables.*--sheet"):
         tables.open_table(path)
     assert tables.open_table(path, sheet="this year").columns == ["x"]
@@ -111,6 +112,8 @@ def test_a_workbook_with_two_tables_needs_its_sheet_named(tmp_path):
         "name,amount,day\na,1,\nb,3,\nTotal,4,\nAverage,2,\n",
         "name,amount,day\na,1,\nb,3,\nSubtotal,4,\nc,2,\n",
         "name,amount,day\nTotal,4,\na,1,\nb,3,\n",
+        "name,amount,day\na,1,\nb,3,\nTotal Result,4,\n",
+        "name,amount,day\na,1,\nb,3,\nEast Total,4,\nc,2,\n",
     ],
 )
 def test_a_summary_that_cannot_be_left_out_safely_is_refused(read, table):
@@ -119,6 +122,7 @@ def test_a_summary_that_cannot_be_left_out_safely_is_refused(read, table):
 
 
 def test_a_name_is_no_summary(read):
+    assert read("name,amount,day\nBP,1,\nEsso,3,\nTotal Wine,9,\n")[1] == [1, 3, 9]
     assert read("name,amount,day\nBP,1,\nEsso,3,\nTotal,9,\nAral,2,\n")[1] == [1, 3, 9, 2]
     assert read("name,amount,day\nAverage,1,\nGood,3,\nAverage,9,\n")[1] == [1, 3, 9]
 
@@ -126,6 +130,12 @@ def test_a_name_is_no_summary(read):
 def test_two_stray_quotes_do_not_swallow_the_rows_between_them(read):
     with pytest.raises(UserError, match="takes in the rows below"):
         read('amount,day,name\n1,,"big\n2,,plain\n3,,screen 5"\n4,,last\n')
+    with pytest.raises(UserError, match="takes in the rows below"):
+        read('amount,name,day\n1,"big,\n2,plain,\n3,screen 5",\n4,last,\n')
+
+
+def test_a_symbol_between_digits_is_not_dropped():
+    assert column("12€50", "5%5", "1 $ 2").numbers("x").unreadable.all()
 
 
 def test_arrow_calls_no_python_after_a_refusal(tmp_path, monkeypatch):

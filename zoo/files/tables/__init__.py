@@ -22,7 +22,7 @@ from zoo.files.tables.fillers import data_rows
 from zoo.files.tables.workbook import Worksheet
 
 SUFFIXES = datasets.SUFFIXES
-MAX_COLUMNS, MAX_CELLS_IN_MEMORY = headers.MAX_COLUMNS, 400_000_000
+MAX_CELLS_IN_MEMORY = 400_000_000
 
 _CHUNK_ROWS, _CHUNK_CELLS = typed.CHUNK_ROWS, 1 << 24
 
@@ -147,13 +147,9 @@ def from_python(content: Any, locale: Locale = Locale(), name: str = "the table"
     return Table(name, headers.name_columns(rows.column_names), locale, read)
 
 
-def to_arrow(content: Any) -> pa.Table:
-    return typed.convert(content)[0]
-
-
 def digest(content: Any) -> bytes:
     """Serialises an in-memory table to bytes, from which a change of content can be detected."""
-    rows = to_arrow(content).combine_chunks()
+    rows = typed.convert(content)[0].combine_chunks()
     return b"".join([rows.schema.serialize(), *(b.serialize() for b in rows.to_batches())])
 
 

@@ -36,6 +36,7 @@ _TIDYING = (
     (_ODD_SPACE, " "),
     (r"\x{2019}", "'"),
     (r"^[\x{2212}\x{2013}]", "-"),
+    (r"\d ?[$€£¥₹%] ?\d", "?"),  # Without its symbol, 12€50 would be read as 1250.
     (r"^'| ?[$€£¥₹%] ?|^(usd|eur|gbp|chf) ?| ?(usd|eur|gbp|chf)$", ""),
     (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
 )

@@ -35,7 +35,7 @@ class DelimitedFile:
 
     def __init__(self, path: Path, encoding: str | None = None):
         self._path = path
-        with self._open() as file:
+        with open_unpacked(self._path) as file:
             start, self._is_gzip = file.read(_BLOCK_BYTES), isinstance(file, gzip.GzipFile)
         self._new_decoder = functools.partial(Decoder, path.name.removesuffix(".gz"), encoding)
         sample = self._new_decoder().decode(start)
@@ -117,25 +117,27 @@ class DelimitedFile:
         )
 
     def _require_closed_quotes(self, batch: pa.RecordBatch) -> None:
-        """Checks the last column for a stray quote, which swallows rows with no parse error."""
-        mark = f"[{self.separator}]"
-        cell = rf"[^{self.separator}\r\n]*"
-        row = cell + (mark + cell) * (self._width - 1)
-        swallowing = re.compile(rf"[^\r\n]*[\r\n]+({row}[\r\n]+)+({row})?")
-        has_lines = pc.match_substring_regex(batch.columns[-1], r"[\r\n]")
-        for own in batch.filter(has_lines).to_pylist() if self._width > 1 else []:
-            *cells, quoted = own.values()
-            if not swallowing.fullmatch(quoted):
-                continue
-            # The lines of an address may look like rows, but have no numbers where rows do.
-            inner = re.split(r"[\r\n]+", quoted)[1].split(self.separator)
-            pairs = zip(cells, inner, strict=False)
-            is_like_row = all(are_numbers([a]) == are_numbers([b]) for a, b in pairs)
-            require(
-                self._quotes_pair_up and not is_like_row,
-                f"the quote before {quoted[:60]!r} is never closed in its row, and takes in the "
-                "rows below. Close it or remove it. If that is one cell, save the table as xlsx.",
-            )
+        """Refuses a stray quote, which can swallow rows with no parse error."""
+        for index, column in enumerate(batch.columns if self._width > 1 else []):
+            text = bytes(column.buffers()[-1] or b"")  # Searching cell by cell is much slower.
+            if b"\n" in text or b"\r" in text:
+                for row in batch.filter(pc.match_substring_regex(column, r"[\r\n]")).to_pylist():
+                    self._require_one_cell(list(row.values()), index)
+
+    def _require_one_cell(self, cells: list[str], index: int) -> None:
+        quoted = cells[index]
+        unquoted = self.separator * index + quoted + self.separator * (len(cells) - index - 1)
+        _, *below = (line.split(self.separator) for line in re.split(r"[\r\n]+", unquoted))
+        if len(below) < 2 or any(len(row) != len(cells) for row in below if row != [""]):
+            return
+        # The lines of an address may look like rows, but have no numbers where rows do.
+        pairs = (pair for n, pair in enumerate(zip(cells, below[0], strict=True)) if n != index)
+        is_like_row = all(are_numbers([a]) == are_numbers([b]) for a, b in pairs)
+        require(
+            self._quotes_pair_up and not is_like_row,
+            f"the quote before {quoted[:60]!r} is never closed in its row, and takes in the "
+            "rows below. Close it or remove it. If that is one cell, save the table as xlsx.",
+        )
 
     @functools.cached_property
     def _quotes_pair_up(self) -> bool:
@@ -143,17 +145,19 @@ class DelimitedFile:
         return sum(block.count('"') for block in blocks) % 2 == 0
 
     def _blocks(self) -> Iterator[bytes]:
-        with self._open() as file:
+        with open_unpacked(self._path) as file:
             yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
 
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[BinaryIO]:
-        try:
-            with self._path.open("rb") as file:
-                is_gzip = file.peek(2)[:2] == b"\x1f\x8b"
-                yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise UserError(f"the gzip file is damaged or cut short ({error}).") from None
+
+@contextlib.contextmanager
+def open_unpacked(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file for reading its bytes, and unpacks it if it is gzipped."""
+    try:
+        with path.open("rb") as file:
+            is_gzip = file.peek(2)[:2] == b"\x1f\x8b"
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"the gzip file is damaged or cut short ({error}).") from None
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Dropping rows that are not data: blank rows, units, repeated headers and a final total."""
+"""Dropping rows that are not data: blank rows, dashes, repeated headers and a final total."""
 
 import functools
 import re
@@ -11,11 +11,14 @@ import pyarrow.compute as pc
 from zoo.errors import UserError, require, warn_once
 from zoo.files.tables.cells import Cells, Locale, guess_decimal
 
-_TOTAL = r"(?i)^\s*(grand |sub[- ]?)?(totals?|totale|totaal|sum|summe|gesamt\w*|ergebnis):?\s*$"
+_TOTAL_WORDS = "totals?|totale|totaal|sum|summe|somme|gesamt[a-z]*|ergebnis|итого|合计|合計"
+_TOTAL = rf"(?i)(grand |sub[- ]?)?({_TOTAL_WORDS}):?"
+_MAY_BE_TOTAL = rf"(?i)(^|\s|sub-?)({_TOTAL_WORDS})($|[\s:(])"
 _AVERAGE = r"(?i)^\s*(average|avg|mean|median|mittelwert|durchschnitt):?\s*$"
 _REMOVE = "Remove that row, or if it is data, rename it."
+_DASHES = "-\u2013\u2014="
 _UNIT = re.compile(
-    r"[-\u2013\u2014=]*|[(\[][^\d]{1,20}[)\]]|[%#$€£¥]|°[CF]?|(?i:units?|einheit):?"
+    rf"[{_DASHES}]*|[(\[][^\d]{{1,20}}[)\]]|[%#$€£¥]|°[CF]?|(?i:units?|einheit):?"
     r"|(?i:eur|usd|gbp|chf|(second|minute|hour|day|year|byte)s|deg|degrees)"
     r"|([kcmµu]?m|[mµun]?s|sec|min|h|k?g|rad|[kKMG]B|k?Wh?)(/[sh])?"
 )
@@ -41,12 +44,17 @@ def data_rows(chunks: Iterator[pa.Table], header: Sequence[str], name: str) -> I
 
 
 def _without_units(rows: pa.Table, name: str) -> pa.Table:
-    """Leaves out a first row such as `,years,[EUR],-`, which holds nothing but units and dashes."""
+    """Leaves out a first row of dashes, and refuses one of units, such as `,ms,[%],-`."""
     cells = [column[0].as_py().strip() for column in rows.columns] if len(rows) else []
     # A dash alone in the first column may be the corner of a triangular matrix.
     if not any(cells[1:]) or not all(map(_UNIT.fullmatch, cells)):
         return rows
-    warn_once(f"{name}: the row {','.join(cells)[:60]!r} holds only units, and is left out.")
+    require(
+        not "".join(cells).strip(_DASHES),
+        f"the row {','.join(cells)[:60]!r} holds units, which would not be applied. Check that "
+        "they are those on the model's page, and remove the row. If it is data, move it down.",
+    )
+    warn_once(f"{name}: the first row holds only dashes, and is left out.")
     return rows.slice(1)
 
 
@@ -57,7 +65,7 @@ def _without_total(rows: pa.Table, is_whole: bool, name: str) -> pa.Table:
     """
     labels = next((cells for cells in rows.columns if cells[-1].as_py().strip()), rows.column(0))
     label, last = labels[-1].as_py().strip(), len(rows) - 1
-    totals = np.flatnonzero(pc.match_substring_regex(labels, _TOTAL))
+    totals = np.flatnonzero(pc.match_substring_regex(labels, _MAY_BE_TOTAL))
     # "Average" is also a common category, but then other rows have it too.
     if re.match(_AVERAGE, label) and label not in labels[:last].to_pylist() and last > 0:
         raise UserError(f"the last row, {label!r}, looks like a summary. {_REMOVE}")
@@ -65,11 +73,13 @@ def _without_total(rows: pa.Table, is_whole: bool, name: str) -> pa.Table:
         return rows
     cells = Cells(rows, "", Locale(guess_decimal(rows) or "."))
     values = np.array([cells.numbers(column).values for column in rows.column_names])
-    if (first := totals[0]) < last:
+    first, ends_in_total = totals[0], re.fullmatch(_TOTAL, label)
+    # "Total Result" or "East Total" may also be a name, so only its numbers can show what it is.
+    if first < last or not ends_in_total:
         others = [values[:, :first], np.delete(values, first, axis=1)]
         if any(each.shape[1] > 1 and _is_sum(values[:, first], each) for each in others):
             raise UserError(f"the row {labels[first].as_py()!r} is a sum of other rows. {_REMOVE}")
-    if totals[-1] < last:
+    if not ends_in_total:
         return rows
     require(
         _is_sum(values[:, last], values[:, :last], or_more=not is_whole),

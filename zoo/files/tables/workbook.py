@@ -92,7 +92,7 @@ def _may_be_meant(rows: list[list[str]], fullest: list[list[str]]) -> bool:
     header, *below = rows[find_header(rows) :]
     named = ([cell for name, cell in zip(header, row, strict=False) if name] for row in below)
     rows_with_numbers = sum(any(are_numbers([cell]) for cell in row) for row in named)
-    return header == fullest[find_header(fullest)] or rows_with_numbers > 1
+    return rows_with_numbers > 1 or any(set(header) & set(fullest[find_header(fullest)]))
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:
