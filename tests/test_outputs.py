@@ -45,6 +45,11 @@ def test_no_input_is_written_over(command, tmp_path, refuses):
     assert snapshot(tmp_path) == before
 
 
+def test_an_output_that_is_a_link_is_checked_where_it_leads(refuses):
+    os.symlink("gone/plan.json", "link.json")
+    assert "gone does not exist" in refuses(*PACK.split(), "--output=link.json")
+
+
 def test_two_outputs_cannot_share_a_file(refuses):
     assert "would both write" in refuses(*PACK.split(), "--plot=a.png", "--output=./a.png")
 
@@ -53,6 +58,7 @@ def test_two_outputs_cannot_share_a_file(refuses):
     "command",
     [
         f"{PACK} --output=plan.CSV",
+        f"{PACK} --output=plan.json.zst",
         f"{ROUTE} --input=routing/fleet.json --output=plan.xls",
         "solve --model=runs/uplift --input=uplift/customers.csv --output=plan.json",
         "evaluate --model=routing --output=plan.csv",

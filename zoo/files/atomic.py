@@ -50,7 +50,7 @@ def replacing(path: Path) -> Iterator[Path]:
         if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
             yield path
             return
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         with scratch_folder(target.parent, mode=0o700) as folder:
             yield (scratch := folder / path.name)
             with scratch.open("rb+") as written:

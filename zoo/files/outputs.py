@@ -12,7 +12,8 @@ _FORMATS = {
     "JSON": r"\.(json|jsonl|ndjson)",
     "a table": r"\.([ct]sv(\.gz)?|parquet|xlsx)",
     "a page": r"\.html?",
-    "another format": r"\.(xls|ods|xml|gz|zip|feather|arrow|np[yz]|pkl|h5|png|svg|pdf|gif)",
+    "another format": r"\.(xls[mb]?|ods|docx|xml|feather|arrow|avro|orc|db|sqlite|np[yz]|pkl|h5"
+    r"|gz|bz2|xz|zst|zip|png|jpe?g|svg|pdf|gif)",
 }
 _claimed: dict[Path, str] = {}
 
@@ -20,9 +21,11 @@ _claimed: dict[Path, str] = {}
 def check_writable(path: Path) -> None:
     """Raises `UserError` unless `path` can be written."""
     require(not path.is_dir(), f"{path} is a folder. Name a file to write.")
-    require(path.parent.is_dir(), f"{path}: the folder {path.parent} does not exist. Create it.")
-    writable = os.access(path if path.exists() else path.parent, os.W_OK)
-    require(writable, f"{path}: no permission to write there.")
+    require(not path.exists() or os.access(path, os.W_OK), f"{path}: no permission to write it.")
+    if path.is_file() or not path.exists():  # Its replacement is made beside it, unlike a device's.
+        folder = Path(os.path.realpath(path)).parent
+        require(folder.is_dir(), f"{path}: the folder {folder} does not exist. Create it.")
+        require(os.access(folder, os.W_OK), f"{path}: no permission to write in {folder}.")
 
 
 def format_named_by(path: Path) -> str | None:
@@ -67,6 +70,6 @@ def _claimant(path: Path) -> str | None:
     def is_same(output: Path) -> bool:
         if output.exists() and path.exists():
             return output.is_file() and output.samefile(path)  # A device may be used twice.
-        return output.resolve() == path.resolve()
+        return os.path.realpath(output) == os.path.realpath(path)
 
     return next((flag for output, flag in _claimed.items() if is_same(output)), None)
