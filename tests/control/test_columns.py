@@ -40,6 +40,20 @@ def test_columns_that_do_not_fit_are_refused(table, message):
         zoo.load("control/cartpole").solve(table, method="random")
 
 
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("a,b,c,d\n0,0,0.1,0.3\n", {"columns": "a,A,c,d"}, "a column twice"),
+        ("0,,,0.3\n0,0,0.1,0.3\n", {}, "first row has too few values"),
+        ("id,s0,s1,s2,s3\nx,0,0,0.1,0.3\n", {}, "'id' holds no numbers.*--columns"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused(tmp_path, content, options, message):
+    (path := tmp_path / "rows.csv").write_text(content)
+    with pytest.raises(zoo.UserError, match=message):
+        zoo.load("control/cartpole").solve(path, method="random", **options)
+
+
 def test_a_row_without_its_mask_is_refused():
     model = zoo.load(ROOT / "testdata" / "runs" / "format_2" / "control_masked")
     with pytest.raises(zoo.UserError, match="Add the columns action_mask_0 to"):
@@ -50,6 +64,7 @@ def test_a_row_without_its_mask_is_refused():
     "given",
     [
         {"level": [0.5], **{f"action_mask_{n}": [x] for n, x in enumerate(MASK)}},
+        {"level": [0.5], **{f"action_mask_{n}": [bool(x)] for n, x in enumerate(MASK)}},
         [{"level": [0.5], "action_mask": (np.array(MASK[:2]), np.array(MASK[2:]))}],
     ],
 )

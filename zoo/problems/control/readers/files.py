@@ -9,10 +9,12 @@ from zoo.core.types import Arrays
 from zoo.errors import UserError, require
 from zoo.files import tables
 from zoo.files.tables import headers
-from zoo.files.tables.cells import Cells, column_key
+from zoo.files.tables.cells import Cells, are_numbers, column_key
 from zoo.problems.control.instances import MAX_ROWS, Options
 from zoo.problems.control.readers.named import Columns
 from zoo.problems.control.spaces import MASK, Spaces
+
+_BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
 def read_observations(table: tables.Table, options: Options) -> Columns:
@@ -20,9 +22,16 @@ def read_observations(table: tables.Table, options: Options) -> Columns:
     cells = tables.read_whole([table], max_rows=MAX_ROWS)
     require(len(cells) > 0, "the table has no rows.")
     listed = [cells.find(name, "columns") for name in _split(options.columns)]
+    require(len(set(listed)) == len(listed), "--columns names a column twice.")
+    # A row that is at least half empty is taken for a title.
+    require(
+        not all(map(headers.is_nameless, table.columns))
+        or not any(are_numbers(title.split()) for title in table.titles),
+        "the first row has too few values. Complete it, or remove it.",
+    )
     masks = [name for name in table.columns if column_key(name).startswith(MASK)]
     names = [*listed, *masks] if listed else _value_columns(cells)
-    values = {name: cells.complete(name, cells.numbers(name).values, "a number") for name in names}
+    values = {name: _numbers(cells, name) for name in names}
     # A row that counts the columns is a header, unless the rows below are whole numbers too.
     if table.header_in_doubt and not listed:
         require(
@@ -31,6 +40,19 @@ def read_observations(table: tables.Table, options: Options) -> Columns:
             f"if it is one, pass --columns={','.join(names[:8])}.",
         )
     return Columns(values, options.env, listed)
+
+
+def _numbers(cells: Cells, name: str) -> np.ndarray:
+    """Also reads True and False, as pandas writes a mask."""
+    values, unreadable = cells.numbers(name)
+    if unreadable.all():
+        texts, codes = cells.categories(name)
+        values = np.array([_BOOLEANS.get(text.lower(), np.nan) for text in texts])[codes]
+        require(
+            not np.isnan(values).all(),
+            f"the column '{name}' holds no numbers. List the observation's columns with --columns.",
+        )
+    return cells.complete(name, values, "a number")
 
 
 def _split(columns: str | Sequence[str] | None) -> Sequence[str]:
