@@ -142,6 +142,13 @@ def test_the_first_canary_is_stable_and_a_failed_one_changes_nothing(base, monke
     check(base, 1, None, ())
 
 
+@pytest.mark.parametrize("folder", ["shop/canary", "shop/withdrawn", "shop-canary"])
+def test_a_plain_export_cannot_take_the_canarys_place(base, folder):
+    assert [export(base, "plain"), export(base, "canary")] == [0, 0]
+    assert export(base.parent / folder, "plain") == 2
+    check(base, 1, 2, [])
+
+
 def test_no_canary_is_listed_for_the_production_server(base):
     export(base, "plain"), export(base, "canary")
     services = yaml.safe_load(base.with_name("compose.yaml").read_text())["services"]

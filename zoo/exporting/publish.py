@@ -23,11 +23,7 @@ _log = logging.getLogger(__name__)
 
 def export(model: ExportableModel, base: Path, force: bool = False, canary: bool = False) -> Path:
     """Verifies and publishes the next version under `base`, and returns the version's folder."""
-    require(not base.is_file(), f"{base} is a file. Name a folder to export to.")
-    require(
-        not (base / layout.GRAPH_FILE).exists(),
-        f"{base} is one version of an export. Name the folder above it.",
-    )
+    _check_place(base)
     prepare(base)
     if canary:
         _check_canary(base)
@@ -85,6 +81,24 @@ def check_policy(base: Path, number: int) -> None:
         not policy.HasField("specific") or number in policy.specific.versions,
         f"{model_config.beside(base)} names the versions of {base} to serve, so version {number} "
         f"would never be served. Add 'versions: {number}' to its model_version_policy.",
+    )
+
+
+def _check_place(base: Path) -> None:
+    require(not base.is_file(), f"{base} is a file. Name a folder to export to.")
+    require(
+        not (base / layout.GRAPH_FILE).exists(),
+        f"{base} is one version of an export. Name the folder above it.",
+    )
+    name, parent = layout.name_of(base), base.resolve().parent
+    require(
+        not (name in (layout.CANARY, layout.WITHDRAWN) and layout.versions(parent)),
+        f"{base} is part of an export. Name the folder above it, with --canary for a canary.",
+    )
+    owner = parent / name.removesuffix(layout.canary_name(""))
+    require(
+        owner.name == name or not layout.canary(owner),
+        f"The canary of {owner} is served as '{name}'. Choose another --export_dir.",
     )
 
 
