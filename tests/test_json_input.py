@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zoo import UserError
-from zoo.files import tables, text
+from zoo.files import text
 
 from helpers import run_python
 
@@ -139,4 +139,3 @@ def test_the_reading_helpers_for_a_users_own_problem():
     assert text.fields({"Size": None, "note": ""}, "a job", ["size"], ["cost"]) == {"size": None}
     with pytest.raises(UserError, match="a job has no 'size'"):
         text.fields({}, "a job", ["size"])
-    assert (text.is_list((1, 2)), text.is_list("12"), tables.MAX_COLUMNS) == (True, False, 5_000)

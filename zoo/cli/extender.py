@@ -6,7 +6,6 @@ from aiohttp import web
 
 from zoo.cli.common import MODEL_HELP
 from zoo.cli.flags import CommandLine
-from zoo.core.types import Json
 from zoo.kubernetes import cluster, extender
 from zoo.models import Model, ServedModel, load
 from zoo.serving.listening import address, free_port
@@ -38,17 +37,14 @@ def define_flags(line: CommandLine) -> None:
 def run(line: CommandLine) -> int:
     given = line.parse_own("model")
     model: Model | ServedModel = load(given["model"], server=given["server"])
-    run_extender(model, line.parse_options(model.problem), given)
-    return 0
-
-
-def run_extender(model: Model | ServedModel, options: Json, flags: Json) -> None:
-    settings = model.record.arguments, model.predict, model.options(options), flags["app_label"]
-    rank, host = model.problem.ranker(*settings), flags["host"]
-    port = free_port(host, flags["port"])
-    view = cluster.follow(flags["kubeconfig"])
+    options = model.options(line.parse_options(model.problem))
+    settings = model.record.arguments, model.predict, options, given["app_label"]
+    rank, host = model.problem.ranker(*settings), given["host"]
+    port = free_port(host, given["port"])
+    view = cluster.follow(given["kubeconfig"])
     # Until this ends nothing listens, so the scheduler does not wait for it.
     rank.warm_up()
     ready = f"The extender for {model.name} listens at http://{address(host, port)}"
     app = extender.make_app(rank, view)
     web.run_app(app, host=host, port=port, access_log=None, print=lambda _: _log.info("%s", ready))
+    return 0

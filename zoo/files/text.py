@@ -125,7 +125,7 @@ def _json_fix(error: json.JSONDecodeError) -> str:
     return next(found, f"{default.removesuffix(' at')}, at {rest.splitlines()[0][:20]!r}.")
 
 
-fields, is_list = plain.fields, plain.is_list
+fields = plain.fields
 
 
 def to_json(content: Any) -> str:
