@@ -28,7 +28,8 @@ SETTLING, MEASURED = 20, 20
 def gradient_variances(model: Model) -> dict[str, float]:
     """Of the actor's gradient at these weights, with every baseline on the same batches."""
     policy = model.network
-    source = FixedRollouts(policy, BalancingData(Setup(options=FLAGS), validation_traces=1), 10, 4)
+    data = BalancingData(Setup(options=FLAGS), validation_traces=1).with_exact_sizes()
+    source = FixedRollouts(policy, data, 10, 4)
     collect = tf.function(source.collect, jit_compile=True, autograph=False)
     baselines: dict[str, Baseline] = {
         "critic": lambda _, advantage: advantage,

@@ -19,8 +19,8 @@ from benchmarks.serving.clients import Server, as_body, connect, serving
 from zoo.problems.offloading import generate_graph
 from zoo.problems.offloading import signature as offloading
 from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.placement import signature as placement
 from zoo.problems.placement.instances import empty_cluster
-from zoo.problems.placement.learning import requests as placement
 
 CLIENTS, SOAK_SECONDS = 16, 60
 

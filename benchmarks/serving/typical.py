@@ -16,8 +16,8 @@ from zoo.problems.packing import workload
 from zoo.problems.pathfinding import signature as pathfinding
 from zoo.problems.pathfinding.instances import Grid, Scenario
 from zoo.problems.pathfinding.solvers.lifelong.guidance import GoalTables, Guidance
+from zoo.problems.placement import signature as placement
 from zoo.problems.placement.instances import empty_cluster
-from zoo.problems.placement.learning import requests as placement
 from zoo.problems.routing import signature as routing
 from zoo.problems.routing.generator import depot_mission, with_constraints
 

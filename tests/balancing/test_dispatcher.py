@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import zoo
-from zoo.problems.balancing.learning.dispatcher import Proxy
+from zoo.problems.balancing.dispatcher import Proxy
 
 
 class ShortestQueue:

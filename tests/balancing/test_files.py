@@ -55,7 +55,16 @@ def test_a_job_without_an_estimate_gets_the_usual_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["estimated_size", "Size estimate", "estSize", "predicted", "Estimates", "size (est.)"]
+    "name",
+    [
+        "estimated_size",
+        "Size estimate",
+        "estSize",
+        "predicted",
+        "Estimates",
+        "size (est.)",
+        "planned_size",
+    ],
 )
 def test_estimates_under_another_name_are_used(tmp_path, name):
     trace = read(tmp_path, f"arrival,size,{name}\n0,100,1\n0,1,100\n0,1,1\n", rates="1,1")
@@ -95,7 +104,7 @@ def refused_unless_waived(folder, text, name):
     """Returns the trace as it is read under `--ignore=name`."""
     with pytest.raises(zoo.UserError, match=f"pass --ignore={name}"):
         read(folder, text)
-    trace = read(folder, text, ignore=name)
+    trace = read(folder, text, ignore=f"other, {name.upper()}")
     assert lwl(trace)["ignored"] == [name]
     return trace
 

@@ -15,12 +15,14 @@ from zoo.problems.balancing import PROBLEM, Dispatcher, solution
 from zoo.problems.balancing.generator import TraceMix, with_noise, without_estimates
 from zoo.problems.balancing.instances import Trace
 from zoo.problems.balancing.learning import calibration, decoding
-from zoo.problems.balancing.learning.simulator import BalancingSimulator, stack
+from zoo.problems.balancing.learning.network import BalancingPolicy
+from zoo.problems.balancing.learning.simulator import InFlightSimulator
 from zoo.problems.balancing.solvers import rules
 
 from helpers import ROOT, read_metrics
 
 RATES, FILE = np.array([1.0, 1.0, 2.5, 4.0]), ROOT / "testdata" / "balancing" / "trace.csv"
+OLD = ROOT / "testdata" / "runs" / "balancing"  # It has no corrector.
 RNG = np.random.default_rng(0)
 EXACT = TraceMix(load=(0.9, 0.9), noisy_share=0).trace((4, 4), RATES, 500, RNG)
 MOSTLY_ZERO = dataclasses.replace(EXACT, estimate=EXACT.size * (RNG.random(500) < 0.1))
@@ -58,10 +60,10 @@ def test_exact_estimates_are_kept_and_equal_ones_are_ignored():
 
 @tf.function(autograph=False)
 def queues_under(traces, servers):
-    simulator = BalancingSimulator(in_flight=True)
+    simulator = InFlightSimulator()
 
     def advance(state, job):
-        seen = state.queues.jobs, state.queues.finished[..., 0]
+        seen = state.known.jobs, state.known.finished[..., 0]
         return simulator.step(traces, state, servers[None, None, job], None)[0], seen
 
     return loops.scan(advance, simulator.reset(traces, tf.zeros([1, 1], tf.uint64)), 40)[1]
@@ -76,7 +78,7 @@ def test_the_simulator_shows_the_jobs_that_the_independent_queues_hold(seed):
     )
     servers = rng.integers(3, size=40, dtype=np.int32)
     jobs, finished = tf.nest.map_structure(
-        lambda x: x.numpy()[0, 0], queues_under(stack([trace], 40, 3), servers)
+        lambda x: x.numpy()[0, 0], queues_under(InFlightSimulator().stack([trace], 40, 3), servers)
     )
     finish = trace.arrival + solution.completion_times(trace, servers)
     start = finish - trace.durations(trace.size, servers)
@@ -166,23 +168,41 @@ def test_the_rules_convert_estimates_that_are_in_another_unit(rule):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_export")
-@pytest.mark.parametrize(
-    ("in_flight", "stages"), [(True, ["actor", "corrector"]), (False, ["actor"])]
-)
-def test_the_default_recipe_trains_a_corrector_if_there_is_one(tmp_path, in_flight, stages):
+@pytest.mark.parametrize(("init", "stages"), [(None, ["actor", "corrector"]), (OLD, ["actor"])])
+def test_the_default_recipe_trains_a_corrector_if_there_is_one(tmp_path, init, stages):
     bindings = ["Stage.steps=1", "Stage.jit_compile=False", "BalancingData.jobs=30"]
-    bindings += ["Run.report_instances=2", f"BalancingPolicy.in_flight={in_flight}"]
-    zoo.train("balancing/default", gin_param=bindings, input=FILE, rates=RATES, run_dir=tmp_path)
+    bindings += ["Run.report_instances=2"]
+    flags = {"input": FILE, "rates": RATES, "init": init}
+    zoo.train("balancing/default", gin_param=bindings, run_dir=tmp_path, **flags)
     rows = read_metrics(tmp_path)
     assert [row["stage"] for row in rows[::2]] == stages
     assert all(float(row["gradient_norm"]) > 0 for row in rows[1::2])
 
 
 def test_a_model_that_needs_estimates_says_so(refuses):
-    old = ROOT / "testdata" / "runs" / "balancing"
-    flags = f"--model={old}", "--rates=1,1,2.5,4", "--estimate=none"
+    flags = f"--model={OLD}", "--rates=1,1,2.5,4", "--estimate=none"
     assert "cannot work without estimates" in refuses("solve", *flags, f"--input={FILE}")
     assert "cannot work without estimates" in refuses("evaluate", *flags)
     assert "does not go with" in refuses("evaluate", *flags, "--noise=1")
     with pytest.raises(zoo.UserError, match="cannot follow jobs in flight"):
-        Dispatcher(zoo.load(old), [1, 2])
+        Dispatcher(zoo.load(OLD), [1, 2])
+
+
+@pytest.mark.slow
+def test_a_stored_model_without_a_corrector_takes_estimates_as_its_release_did():
+    model = zoo.load(OLD)
+    jobs = {"arrival": range(20), "size": [1, 9, 4, 6] * 5, "estimate": [3, 2, 8, 0, 5] * 4}
+    released = [1, 1, 1, 2, 2, 1, 2, 1, 2, 2, 0, 1, 2, 1, 2, 1, 2, 2, 1, 1]
+    assert model.solve(jobs, rates="1,2,2")["servers"] == released
+    trace = model.read(jobs, model.options({"rates": "1,2,2"}))
+    served = PROBLEM.served(model.record.arguments, model.predict)
+    assert served(trace, Budget())["servers"] == released
+
+
+@pytest.mark.parametrize(
+    ("stored", "has_corrector"),
+    [({}, False), ({"in_flight": False}, False), ({"in_flight": True}, True)],
+)
+def test_an_old_keras_file_gets_the_network_that_it_had(stored, has_corrector):
+    network = BalancingPolicy.from_config({"width": 4, **stored})
+    assert (network.corrector is not None) == has_corrector

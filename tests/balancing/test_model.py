@@ -13,6 +13,7 @@ from zoo.problems.balancing.instances import Options, Trace
 from zoo.problems.balancing.learning.data import BalancingData
 from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.learning.network import BalancingPolicy
+from zoo.problems.balancing.signature import BACKLOGS
 from zoo.problems.balancing.solvers import rules
 
 from helpers import ROOT, read_metrics
@@ -36,7 +37,7 @@ def dispatch(shipped):
 
 
 def test_an_untrained_policy_is_least_work_left():
-    (servers,) = Replayer(BalancingPolicy())([TRACE])
+    (servers,) = Replayer(BalancingPolicy(), BACKLOGS)([TRACE])
     np.testing.assert_array_equal(servers, rules.RULES["lwl"](TRACE))
 
 
@@ -73,7 +74,7 @@ def test_the_shipped_model_is_not_behind_the_rules_in_deep_overload(dispatch):
 def test_the_export_job_by_job_decides_as_the_policy_does(shipped):
     endpoint = PROBLEM.load_task().endpoints(shipped.network)["serving_default"]
     answer = PROBLEM.served({}, endpoint.predict)(TRACE, Budget())
-    assert answer["servers"] == Replayer(shipped.network, False)([TRACE])[0].tolist()
+    assert answer["servers"] == Replayer(shipped.network, BACKLOGS)([TRACE])[0].tolist()
 
 
 def test_odd_traces(shipped, tmp_path):

@@ -11,7 +11,7 @@ from zoo.problems.balancing import solution
 from zoo.problems.balancing.generator import TraceMix, with_noise
 from zoo.problems.balancing.instances import Trace
 from zoo.problems.balancing.learning.network import BalancingPolicy
-from zoo.problems.balancing.learning.simulator import BalancingSimulator, stack
+from zoo.problems.balancing.learning.simulator import BacklogSimulator
 from zoo.problems.balancing.solvers import kernels, rules
 
 SIZES = np.array([4.0, 6.0, 1.0, 3.0])
@@ -69,10 +69,10 @@ def test_a_server_that_overruns_its_estimate_does_not_pass_for_idle():
 
 @tf.function(autograph=False)
 def play(traces, keys):
-    return rollout.play_sampled(POLICY, BalancingSimulator(tail_weight=0.5), traces, keys)
+    return rollout.play_sampled(POLICY, SIMULATOR, traces, keys)
 
 
-POLICY = BalancingPolicy(width=4)
+POLICY, SIMULATOR = BalancingPolicy(width=4), BacklogSimulator(tail_weight=0.5)
 
 
 @settings(max_examples=25)
@@ -84,7 +84,7 @@ def test_the_recurrence_equals_the_queues(seed, floors):
         trace, size=trace.size * 9, arrival=trace.arrival * 9, floors=floors
     )
     trace = with_noise(trace, 0.5, rng)
-    played = play(stack([trace], 40, 5), noise.split(np.uint64([seed]), 2))
+    played = play(SIMULATOR.stack([trace], 40, 5), noise.split(np.uint64([seed]), 2))
     valid = played.valid[0, 1]
     servers = played.action[0, 1][valid].numpy()
     times = solution.completion_times(trace, servers) / trace.typical_duration

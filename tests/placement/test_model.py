@@ -14,9 +14,9 @@ from zoo.problems.placement.instances import empty_cluster
 from zoo.problems.placement.learning import decoding, export
 from zoo.problems.placement.learning.fitting import ProfileData
 from zoo.problems.placement.learning.network import PlacementPolicy
-from zoo.problems.placement.learning.requests import make_request
 from zoo.problems.placement.learning.simulator import UNPLACED_REWARD, PlacementSimulator
 from zoo.problems.placement.learning.tensors import arrange
+from zoo.problems.placement.signature import make_request
 from zoo.problems.placement.solvers import mixes, rules
 from zoo.training.config import read_config
 

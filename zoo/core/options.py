@@ -1,13 +1,15 @@
 """Declaring a problem's command-line flags as the fields of a frozen dataclass."""
 
+import csv
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from zoo.errors import UserError, require, suggest
+from zoo.files.tables.cells import column_key
 
 Options = TypeVar("Options")
 
@@ -56,6 +58,30 @@ def option(
     return dataclasses.field(default=default, metadata=metadata | {"marked": marked})
 
 
+def ignore_option() -> Any:
+    """Declares `--ignore`, whose value a reader gives to `Waivers`."""
+    meaning = "Doubts about an input to waive, as A,B. A refusal gives the name."
+    return option(None, meaning, str, stored=False)
+
+
+class Waivers:
+    """The doubts that `--ignore` waives by name. Any other doubt stops the command."""
+
+    def __init__(self, ignore: Any = None):
+        self._keys = set(map(column_key, split_names(ignore)))
+        self.used: list[str] = []
+        """The names that `require` has let pass, which the answer lists."""
+
+    def __contains__(self, name: str) -> bool:
+        return column_key(name) in self._keys
+
+    def require(self, name: str, doubt: str, condition: str) -> None:
+        """Raises `UserError` with the doubt, unless the user has waived `name`."""
+        require(name in self, f"{doubt} If {condition}, pass --ignore={name}.")
+        if name not in self.used:
+            self.used.append(name)
+
+
 def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
     """Builds the options dataclass `kind` from the flags in `given`.
 
@@ -88,6 +114,15 @@ def mark_stored(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:
         name: StoredText(value) if name in marked and isinstance(value, str) else value
         for name, value in stored.items()
     }
+
+
+def split_names(listed: Any) -> tuple[str, ...]:
+    """Parses a flag that lists names. A name with a comma goes in double quotes, as in CSV."""
+    if listed is None:
+        return ()
+    if isinstance(listed, str) or not isinstance(listed, Iterable):
+        listed = next(csv.reader(str(listed).splitlines(), skipinitialspace=True), [])
+    return tuple(filter(None, (str(name).strip() for name in listed)))
 
 
 def split_numbers(name: str, listed: Any) -> np.ndarray:

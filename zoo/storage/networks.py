@@ -27,9 +27,26 @@ class Change(NamedTuple):
     upgrade: Callable[[Record], Record]
     new_layers: Sequence[str] = ()
     """The attributes whose weights keep their initial values if a file or checkpoint lacks them."""
+    new_argument: str = ""
+    """An argument that it added. Its absence reveals a file that predates `old_argument` too."""
+
+    def is_needed_by(self, arguments: Record) -> bool:
+        lacks_new_argument = bool(self.new_argument) and self.new_argument not in arguments
+        return lacks_new_argument or self.old_argument in arguments
 
 
-CHANGES: list[Change] = []
+def _list_balancing_signatures(record: Record) -> Record:
+    """A policy without `in_flight` has no corrector, and was trained on backlogs alone."""
+    arguments = dict(record["arguments"])
+    first = ["in_flight"] if arguments.pop("in_flight", False) else []
+    return record | {"arguments": arguments | {"signatures": [*first, "serving_default"]}}
+
+
+CHANGES = [
+    Change(
+        "BalancingPolicy", 3, "in_flight", _list_balancing_signatures, new_argument="signatures"
+    ),
+]
 """In the order in which they were made."""
 
 
@@ -38,7 +55,7 @@ def upgrade(record: Record, version: int | None = None) -> Record:
     for change in CHANGES:
         is_older = version is not None and version < change.version
         if record["network"] == f"zoo>{change.network}" and (
-            is_older or change.old_argument in record["arguments"]
+            is_older or change.is_needed_by(record["arguments"])
         ):
             record = change.upgrade(record)
     return record

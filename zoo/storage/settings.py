@@ -22,8 +22,13 @@ RENAMED_PARAMETERS = {
     "product_type": "precision",
     "trace_decay": "gae_lambda",
 }
-REPLACED: dict[tuple[str, str], dict[str, str]] = {}
+_BACKLOGS_ONLY = {"BalancingPolicy.signatures": "['serving_default']"}
+REPLACED: dict[tuple[str, str], dict[str, str]] = {
+    ("BalancingPolicy.in_flight", "False"): _BACKLOGS_ONLY,
+    ("BalancingPolicy.in_flight", "True"): {},
+}
 """For the key and value of a binding that no longer exists, the bindings that do the same."""
+_DEFAULTS_IN_FORMAT_1 = {"balancing": _BACKLOGS_ONLY}
 SHIPPED_IN_FORMAT_1 = {
     "7c672be545cce2b5": "balancing",
     "0d8491c88a51b194": "control/acrobot",
@@ -40,7 +45,9 @@ SHIPPED_IN_FORMAT_1 = {
 
 def former_defaults(version: int, problem: str) -> dict[str, str]:
     """Returns what a run of that format did without saying so, where today's default differs."""
-    return {"zoo.MinibatchUpdate.shuffle": "False"} if version == 1 else {}
+    if version > 1:
+        return {}
+    return {"zoo.MinibatchUpdate.shuffle": "False", **_DEFAULTS_IN_FORMAT_1.get(problem, {})}
 
 
 def replaced(key: str, value: str) -> dict[str, str]:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import gin
 import numpy as np
 
+from zoo.core.splits import Streams
 from zoo.errors import require
 from zoo.problems.balancing.instances import MAX_SERVERS, SETTINGS, Options, Setting, Trace
 
 PUBLISHED_JOBS = 1_000
+STREAMS = Streams(validation=7_020, test=7_021)
 _NOISE_STREAM = 7_022
 
 
@@ -58,11 +60,12 @@ class EstimateMix:
         require(0 < self.noise[0] <= self.noise[1], "EstimateMix.noise must rise from above 0.")
 
     def applied(self, trace: Trace, rng: np.random.Generator) -> Trace:
-        limits = np.cumsum([self.exact_share, self.none_share, self.partial_share])
-        kind = np.searchsorted(limits, rng.random(), side="right")
-        if kind < 2:
-            return without_estimates(trace) if kind else trace
-        if kind == 2:
+        draw = rng.random()
+        if draw < self.exact_share:
+            return trace
+        if draw < self.exact_share + self.none_share:
+            return without_estimates(trace)
+        if draw < self.exact_share + self.none_share + self.partial_share:
             hidden = rng.uniform(0.1, 0.8)
             size = (1 - hidden) * trace.size + hidden * rng.permutation(trace.size)
             return dataclasses.replace(trace, size=size, estimate=(1 - hidden) * trace.size)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo.core.file_options import DatedTableOptions
-from zoo.core.options import option, split_numbers
-from zoo.core.types import Json
+from zoo.core.options import ignore_option, option, split_numbers
 from zoo.errors import require, require_choice, require_number
 
 MAX_SERVERS, MAX_JOBS = 256, 5_000_000
@@ -20,8 +19,6 @@ STATE_SIZE = 6
 """The number of running statistics that the policy keeps about earlier jobs."""
 IN_FLIGHT_STATE_SIZE = STATE_SIZE + 7
 """Those, and the statistics about how far the estimates of finished jobs were off."""
-IN_FLIGHT = "in_flight"
-"""The name of the signature that takes the jobs in flight."""
 NO_ESTIMATES, MAX_NOISE = "none", 5
 OVERDUE = 1e-3
 """The backlog shown for a server that is busy beyond its estimates, as a share of the new job."""
@@ -75,14 +72,10 @@ class Options(DatedTableOptions):
         "Adds random errors to the estimates. It is the standard deviation of their logarithm.",
         stored=False,
     )
-    ignore: Any = option(
-        None, "Doubts about a trace to waive, as A,B. A refusal gives the name.", str, stored=False
-    )
+    ignore: Any = ignore_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        names = self.ignore.split(",") if isinstance(self.ignore, str) else self.ignore or ()
-        object.__setattr__(self, "ignore", tuple(map(str, names)))
         require_choice("rules", self.rules, ALL_RULES)
         if self.setting is not None:
             require_choice("setting", self.setting, list(SETTINGS))
@@ -165,8 +158,3 @@ class Trace:
         """Returns the jobs from `start` to `stop` as a trace that begins with empty servers."""
         cut = {name: getattr(self, name)[start:stop] for name in ("arrival", "size", "estimate")}
         return dataclasses.replace(self, rows=None, left_out=0, **cut)
-
-
-def sees_in_flight(arguments: Json) -> bool:
-    """Returns whether a network with these stored arguments follows the jobs in flight."""
-    return bool(arguments.get("in_flight"))

@@ -1,5 +1,6 @@
 """Scoring dispatchers job by job."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -25,7 +26,7 @@ class BalancingJudge(Judge):
 
     def __init__(self, traces: Sequence[Trace], description: str):
         super().__init__("JCT", traces, description)
-        runs = -(-_FEWEST_CLUSTERS // len(traces))
+        runs = math.ceil(_FEWEST_CLUSTERS / len(traces))
         self.clusters = np.concatenate(
             [
                 n * runs + np.arange(len(trace)) * runs // len(trace)

@@ -6,32 +6,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from zoo.core.formats import JsonLines
 from zoo.core.judge import GENERATED, Judge
 from zoo.core.model import ModelInfo, TrainedModel
 from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
-from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.balancing import plot, solution
-from zoo.problems.balancing.generator import PUBLISHED_JOBS, TraceMix, flagged_trace
-from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace, sees_in_flight
+from zoo.problems.balancing.generator import PUBLISHED_JOBS, STREAMS, TraceMix, flagged_trace
+from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace
 from zoo.problems.balancing.judge import BalancingJudge
-from zoo.problems.balancing.learning import requests
 from zoo.problems.balancing.readers.files import read_file, read_trace
-from zoo.problems.balancing.solvers import rules
+from zoo.problems.balancing.signature import require_in_flight, signatures_of
+from zoo.problems.balancing.solvers import clients, rules
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_TEST_STREAM = 7_021
-_NEEDS_ESTIMATES = (
-    "This model cannot work without estimates of the sizes. Use the shipped model, or train one "
-    "with gin/balancing/default.gin."
-)
+_NEEDS_ESTIMATES = "cannot work without estimates of the sizes"
 
 
 class Balancing(Problem):
@@ -48,12 +41,13 @@ class Balancing(Problem):
         return read_trace(options.table_from(content, "the trace"), options)
 
     def bind(self, instance: Trace, model: ModelInfo) -> Trace:
-        require(instance.has_estimates or sees_in_flight(model.record.arguments), _NEEDS_ESTIMATES)
+        if not instance.has_estimates:
+            require_in_flight(model.record.arguments, _NEEDS_ESTIMATES)
         return instance
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Trace]:
         """Draws from `--setting`, or varied workloads for `--rates`, or else from `ten_uniform`."""
-        rng, mix = np.random.default_rng([seed, _TEST_STREAM]), TraceMix()
+        rng, mix = STREAMS.test_rng(seed), TraceMix()
         options = _with_a_fleet(options)
         fleet = (1, MAX_SERVERS)  # The flags have settled it.
         return [flagged_trace(mix, fleet, PUBLISHED_JOBS, options, rng) for _ in range(count)]
@@ -64,7 +58,8 @@ class Balancing(Problem):
         }
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return (requests.by_proxy if sees_in_flight(arguments) else requests.by_export)(predict)
+        client = clients.CLIENTS[signatures_of(arguments)[0]]
+        return solution.as_method(functools.partial(client, predict))
 
     def judge(
         self,
@@ -74,7 +69,8 @@ class Balancing(Problem):
         options: Options,
     ) -> Judge:
         if options.has_no_estimates:
-            require(all(sees_in_flight(m.record.arguments) for m in models), _NEEDS_ESTIMATES)
+            for model in models:
+                require_in_flight(model.record.arguments, _NEEDS_ESTIMATES)
         if description == GENERATED and (setting := _with_a_fleet(options).setting):
             description += f", {setting}"
         if options.sets_estimates:

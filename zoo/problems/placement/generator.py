@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import gin
 import numpy as np
 
+from zoo.core.splits import Streams
 from zoo.errors import require, require_counts
 from zoo.problems.placement.instances import MAX_APPS, MAX_SLOTS, Cluster, empty_cluster
 
+STREAMS = Streams(validation=7_011, test=7_012)
 _RESOURCES = 4
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo.core.file_options import TableOptions
-from zoo.core.options import option
+from zoo.core.options import Waivers, ignore_option, option
 from zoo.errors import UserError, require, require_number, require_whole, suggest
 from zoo.files.tables.cells import column_key
 
@@ -28,17 +28,10 @@ class Options(TableOptions):
         "alone.",
     )
     partial: bool = option(False, "If a batch does not fit, place as much of it as does.")
-    ignore: Any = option(
-        None,
-        "Doubts to waive, as A,B, such as apps that were not profiled. A refusal gives the name.",
-        str,
-        stored=False,
-    )
+    ignore: Any = ignore_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        names = self.ignore.split(",") if isinstance(self.ignore, str) else self.ignore or ()
-        object.__setattr__(self, "ignore", tuple(str(name).strip() for name in names))
         if self.max_replicas is not None:
             require_whole("max_replicas", self.max_replicas)
         require_number("min_throughput", self.min_throughput)
@@ -65,7 +58,7 @@ class Batch:
     min_throughput: float
     source: str | None = None
     partial: bool = False
-    ignore: Sequence[str] = ()
+    waivers: Waivers = dataclasses.field(default_factory=Waivers)
 
 
 class Unprofiled(NamedTuple):

@@ -17,10 +17,10 @@ from zoo.errors import require
 from zoo.files import tables, text
 from zoo.files.tables.cells import column_key
 from zoo.kubernetes.objects import Ranker
-from zoo.problems.placement import plot
+from zoo.problems.placement import plot, signature
+from zoo.problems.placement.generator import STREAMS
 from zoo.problems.placement.instances import Batch, Cluster, Options
-from zoo.problems.placement.learning import requests
-from zoo.problems.placement.learning.ranking import PlacementRanker
+from zoo.problems.placement.ranking import PlacementRanker
 from zoo.problems.placement.readers import files
 from zoo.problems.placement.solvers import rules
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_TEST_STREAM = 7_012
 _GENERATED = "A generated batch (give your own with --input)"
 
 
@@ -36,12 +35,13 @@ _GENERATED = "A generated batch (give your own with --input)"
 class _RandomBatch:
     """A test instance that can be drawn only once the model's apps are known."""
 
-    stream: tuple[int, ...]
+    seed: int
+    number: int
     options: Options
 
     def draw(self, apps: Sequence[str], slots: int) -> Batch:
         """Draws even shares of the apps that fill 20 to 80% of 27 to 81 empty nodes."""
-        rng = np.random.default_rng(self.stream)
+        rng = STREAMS.test_rng(self.seed, self.number)
         nodes = int(rng.integers(27, 82))
         size = round(nodes * slots * rng.uniform(0.2, 0.8))
         counts = rng.multinomial(size, np.full(len(apps), 1 / len(apps)))
@@ -89,7 +89,7 @@ class Placement(Problem):
         return binding.bind(batch, apps, slots)
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[_RandomBatch]:
-        return [_RandomBatch((seed, _TEST_STREAM, n), options) for n in range(count)]
+        return [_RandomBatch(seed, number, options) for number in range(count)]
 
     def solvers(self, model: TrainedModel) -> Methods:
         rates = functools.cache(lambda: model.network.throughput.on_host())
@@ -111,7 +111,7 @@ class Placement(Problem):
         return {name: functools.partial(method, name) for name in names}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_server(predict)
+        return signature.by_server(predict)
 
     def ranker(self, arguments: Json, predict: Predict, options: Options, label: str) -> Ranker:
         return PlacementRanker(arguments, predict, options, label)

@@ -10,10 +10,12 @@ import numpy as np
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.options import make_options
 from zoo.core.policy import Policy
+from zoo.core.splits import split_in_order
 from zoo.errors import require, require_counts
 from zoo.problems.balancing import solution
 from zoo.problems.balancing.generator import (
     PUBLISHED_JOBS,
+    STREAMS,
     EstimateMix,
     TraceMix,
     flagged_trace,
@@ -21,14 +23,14 @@ from zoo.problems.balancing.generator import (
 )
 from zoo.problems.balancing.instances import Options, Trace
 from zoo.problems.balancing.learning.decoding import Replayer
-from zoo.problems.balancing.learning.network import has_corrector
-from zoo.problems.balancing.learning.simulator import BalancingSimulator, Traces
+from zoo.problems.balancing.learning.simulator import SIMULATORS, BacklogSimulator, Traces
+from zoo.problems.balancing.signature import BACKLOGS, IN_FLIGHT, require_in_flight, signatures_of
 from zoo.problems.balancing.solvers import rules
 
 Estimator = Callable[[Trace, np.random.Generator], Trace]
 
-_VALIDATION_STREAM, _ESTIMATES_STREAM = 7_020, 7_024
-_FEWEST_JOBS = 200
+_ESTIMATES_STREAM = 7_024
+_FEWEST_JOBS, _MOST_VALIDATION_EPISODES = 200, 200
 # Each trace is split by arrival time into training, validation and test, at these fractions.
 _TRAINING_END, _VALIDATION_END = 0.55, 0.7
 
@@ -64,13 +66,13 @@ class BalancingData(TrainingData):
         )
         self._options, self._mix = make_options(Options, setup.options), mix or TraceMix()
         self._jobs, self._tail_weight, self._stretch = jobs, tail_weight, stretch
-        self._in_flight = False
+        self._signature = IN_FLIGHT
         self._estimated: Estimator = lambda trace, _: trace
         self._own: list[Trace] = []
         if setup.instances:
             self._split([with_seeded_noise(trace, setup.seed) for trace in setup.instances])
         else:
-            rng, fleets = np.random.default_rng(_VALIDATION_STREAM), self._fleets()
+            rng, fleets = STREAMS.validation_rng(), self._fleets()
             self._held_out = [
                 self._generate(fleets[n % len(fleets)], PUBLISHED_JOBS, rng)
                 for n in range(validation_traces)
@@ -78,20 +80,19 @@ class BalancingData(TrainingData):
 
     def initialize(self, model: Policy, start: Policy | None) -> None:
         super().initialize(model, start)
-        self._in_flight = has_corrector(model)
-        require(
-            self._in_flight or all(trace.has_estimates for trace in self._held_out),
-            "Jobs without estimates need a model with BalancingPolicy.in_flight = True.",
-        )
+        self._signature = signatures_of(model.get_config())[0]
+        if not all(trace.has_estimates for trace in self._held_out):
+            require_in_flight(model.get_config(), "cannot train on jobs without estimates")
 
     def with_exact_sizes(self) -> "BalancingData":
         """Returns the same data for a policy that is told each size and each backlog."""
+        if self._signature == BACKLOGS:  # No corrector follows, so the actor keeps the estimates.
+            return self
         data = copy.copy(self)
-        if self._in_flight:
-            data._in_flight = False
-            data._estimated = lambda trace, _: dataclasses.replace(
-                trace, estimate=trace.size, has_estimates=True
-            )
+        data._signature = BACKLOGS
+        data._estimated = lambda trace, _: dataclasses.replace(
+            trace, estimate=trace.size, has_estimates=True
+        )
         return data
 
     def with_estimates(self, mix: EstimateMix) -> "BalancingData":
@@ -102,8 +103,8 @@ class BalancingData(TrainingData):
             data._estimated = mix.applied
         return data
 
-    def simulator(self) -> BalancingSimulator:
-        return BalancingSimulator(self._tail_weight, self._in_flight)
+    def simulator(self) -> BacklogSimulator:
+        return SIMULATORS[self._signature](self._tail_weight)
 
     def sample(self, draw: Draw) -> Traces:
         fleets = self._fleets()
@@ -117,7 +118,7 @@ class BalancingData(TrainingData):
         return self.simulator().stack(traces, self._jobs, fleet[1])
 
     def validation(self, model: Policy) -> Validation:
-        dispatch, rng = Replayer(model, self._in_flight), np.random.default_rng(_ESTIMATES_STREAM)
+        dispatch, rng = Replayer(model, self._signature), np.random.default_rng(_ESTIMATES_STREAM)
         traces = [self._estimated(trace, rng) for trace in self._held_out]
 
         def costs(choices: Sequence[np.ndarray]) -> np.ndarray:
@@ -162,13 +163,13 @@ class BalancingData(TrainingData):
                 f"A trace of {len(trace)} jobs is too short to train on and be judged on. Give at "
                 f"least {_FEWEST_JOBS}, and many thousands if you can; or use the shipped model.",
             )
-            first, second = (
-                round(share * len(trace)) for share in (_TRAINING_END, _VALIDATION_END)
-            )
-            self._own.append(trace.part(0, first))
-            starts = range(first, second, max(PUBLISHED_JOBS, (second - first) // 200))[:200]
-            self._held_out += [trace.part(n, min(n + PUBLISHED_JOBS, second)) for n in starts]
-            later.append(trace.part(second, len(trace)))
+            train, validation, test = split_in_order(len(trace), _TRAINING_END, _VALIDATION_END)
+            self._own.append(trace.part(train.start, train.stop))
+            stride = max(PUBLISHED_JOBS, len(validation) // _MOST_VALIDATION_EPISODES)
+            for start in validation[::stride][:_MOST_VALIDATION_EPISODES]:
+                stop = min(start + PUBLISHED_JOBS, validation.stop)
+                self._held_out.append(trace.part(start, stop))
+            later.append(trace.part(test.start, test.stop))
         self.test, self.test_description = later, "the last 30% of the input"
 
 

@@ -9,8 +9,8 @@ from zoo.core import loops
 from zoo.core.policy import Decision, Policy
 from zoo.core.types import Nest, Tensor
 from zoo.problems.balancing.instances import Trace
-from zoo.problems.balancing.learning.network import has_corrector
-from zoo.problems.balancing.learning.simulator import BalancingSimulator, State, Traces
+from zoo.problems.balancing.learning.simulator import SIMULATORS, State, Traces
+from zoo.problems.balancing.signature import signatures_of
 
 # A trace is played in pieces, between which the user can interrupt.
 _SHORTEST, _MOST_PIECES = 1_024, 256
@@ -28,12 +28,12 @@ class Replayer:
 
     Args:
         policy: The network.
-        in_flight: Whether it sees the jobs in flight. By default it does, if it can.
+        signature: The signature whose inputs it sees. The default is the network's first.
     """
 
-    def __init__(self, policy: Policy, in_flight: bool | None = None):
-        in_flight = has_corrector(policy) if in_flight is None else in_flight
-        self._policy, self._simulator = policy, BalancingSimulator(in_flight=in_flight)
+    def __init__(self, policy: Policy, signature: str | None = None):
+        self._policy = policy
+        self._simulator = SIMULATORS[signature or signatures_of(policy.get_config())[0]]()
         self._piece = tf.function(self._play, jit_compile=True, autograph=False)
 
     def __call__(self, traces: Sequence[Trace]) -> list[np.ndarray]:

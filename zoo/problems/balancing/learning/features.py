@@ -30,13 +30,18 @@ class View(NamedTuple):
     """The policy's float32 observation of K servers. The shapes below omit leading axes."""
 
     servers: Tensor
-    """`[K, SERVER_SIZE]`. Feature 0 is the backlog above the smallest, which `lwl` minimises."""
+    """`[K, SERVER_SIZE]`."""
     shared: Tensor
     """`[SHARED_SIZE]`."""
     real: Tensor
     """`[K]`; False for padding, whose rate is 0."""
     doubt: Nest = ()
     """A `Doubt`, or nothing if sizes and backlogs are taken as they are given."""
+
+    @property
+    def excess_backlog(self) -> Tensor:
+        """The feature of each server's backlog above the smallest, which `lwl` minimises."""
+        return self.servers[..., 0]
 
 
 class _History(NamedTuple):

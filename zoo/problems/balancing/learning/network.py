@@ -1,6 +1,6 @@
 """The dispatcher: one small network scores every server, so it serves any fleet."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gin
@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from zoo.core.policy import Decision, MaskedCategorical, MemorylessPolicy
-from zoo.core.types import Json, Nest, Tensor
+from zoo.core.types import Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.mlp import MLP
 from zoo.problems.balancing.learning.features import (
@@ -18,6 +18,7 @@ from zoo.problems.balancing.learning.features import (
     View,
     observe,
 )
+from zoo.problems.balancing.signature import BACKLOGS, IN_FLIGHT
 
 _LOGIT_SCALE, _VALUE_SCALE = 6.0, 20.0
 # The actor's score counts half when the log of a size is uncertain by this much.
@@ -47,15 +48,18 @@ class ServerScorer(keras.layers.Layer):
 @gin.register(module="zoo.balancing")
 @keras.saving.register_keras_serializable(package="zoo")
 class BalancingPolicy(MemorylessPolicy):
-    """Picks a server for each job. It has an actor, and a critic that shares no weights with it.
+    """Picks a server for each job. Its actor, corrector and critic share no weights.
+
+    The actor takes sizes and backlogs as given. The corrector also sees the jobs in flight, and
+    the worse the estimates have been, the more it takes over.
 
     Args:
         width: The size of the actor's two hidden layers.
         critic_width: The size of the critic's hidden layers, or 0 for no critic.
         pools: Whether a server's score also sees the mean of all servers' hidden features.
         rule_prior: The weight of least work left. With 1, the untrained policy is that rule.
-        in_flight: Adds a second scorer, the corrector, which also sees the jobs in flight. The
-            worse the estimates have been, the more it takes over from the actor.
+        signatures: Those that it answers. It is trained and replayed on the first. A stored model
+            that was trained on backlogs alone lists only that signature, and has no corrector.
     """
 
     def __init__(
@@ -64,24 +68,19 @@ class BalancingPolicy(MemorylessPolicy):
         critic_width: int = 16,
         pools: bool = True,
         rule_prior: float = 1.0,
-        in_flight: bool = False,
+        signatures: Sequence[str] = (IN_FLIGHT, BACKLOGS),
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
         require_counts("BalancingPolicy", width=width)
         require(critic_width >= 0, "BalancingPolicy.critic_width must be 0 or more.")
-        self.width, self.critic_width = width, critic_width
-        self.pools, self.rule_prior, self.in_flight = pools, rule_prior, in_flight
+        self.rule_prior = rule_prior
         self.actor = ServerScorer(width, pools, name="actor")
         self.critic = ServerScorer(critic_width, True, name="critic") if critic_width else None
-        self.corrector = (
-            ServerScorer(width, pools, DOUBT_SIZE, name="corrector") if in_flight else None
-        )
+        self.corrector = None
+        if IN_FLIGHT in signatures:
+            self.corrector = ServerScorer(width, pools, DOUBT_SIZE, name="corrector")
         self.finish_building()
-
-    def get_config(self) -> Json:
-        names = "width", "critic_width", "pools", "rule_prior", "in_flight"
-        return super().get_config() | {name: getattr(self, name) for name in names}
 
     def call(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Scores the servers for one job in each row.
@@ -98,7 +97,7 @@ class BalancingPolicy(MemorylessPolicy):
         return {"logits": self.step((), view, ())[0].distribution.logits, "next_state": state}
 
     def step(self, encoding: Nest, observation: View, memory: Nest) -> tuple[Decision, Nest]:
-        logits = self._learned_scores(observation) - self.rule_prior * observation.servers[..., 0]
+        logits = self._learned_scores(observation) - self.rule_prior * observation.excess_backlog
         value = tf.zeros_like(logits[..., 0])
         if self.critic is not None:
             by_server = self.critic(observation)[..., None]
@@ -114,11 +113,6 @@ class BalancingPolicy(MemorylessPolicy):
         )
         ratio = deviation / _HALF_TRUST
         return self.actor(view) / (1 + ratio**2) + tf.tanh(2 * ratio) * self.corrector(wider)
-
-
-def has_corrector(policy: keras.Model) -> bool:
-    """Returns whether a policy, which may be of a user's own class, sees the jobs in flight."""
-    return bool(getattr(policy, "in_flight", False))
 
 
 def _mean_over_servers(values: Tensor, real: Tensor) -> Tensor:

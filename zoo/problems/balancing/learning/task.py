@@ -8,11 +8,12 @@ from zoo.core.problem import Endpoint, Methods
 from zoo.core.task import Task
 from zoo.core.types import Arrays
 from zoo.problems.balancing import PROBLEM, solution
-from zoo.problems.balancing.instances import IN_FLIGHT, STATE_SIZE, Trace
+from zoo.problems.balancing.instances import STATE_SIZE, Trace
 from zoo.problems.balancing.learning import data  # noqa: F401
 from zoo.problems.balancing.learning.decoding import Replayer
-from zoo.problems.balancing.learning.export import make_endpoint, make_in_flight_endpoint
-from zoo.problems.balancing.learning.network import BalancingPolicy, has_corrector
+from zoo.problems.balancing.learning.export import make_endpoint
+from zoo.problems.balancing.learning.network import BalancingPolicy
+from zoo.problems.balancing.signature import signatures_of
 
 
 class BalancingTask(Task):
@@ -23,8 +24,7 @@ class BalancingTask(Task):
         return dict.fromkeys(PROBLEM.learned_methods, lambda: method)
 
     def endpoints(self, network: BalancingPolicy) -> Mapping[str, Endpoint]:
-        further = {IN_FLIGHT: make_in_flight_endpoint(network)} if has_corrector(network) else {}
-        return {"serving_default": make_endpoint(network), **further}
+        return {name: make_endpoint(network, name) for name in signatures_of(network.get_config())}
 
     def network_inputs(self, network: BalancingPolicy, instance: Trace) -> Arrays:
         """Returns the trace's first job, which finds every server idle."""

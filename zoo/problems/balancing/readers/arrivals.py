@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from zoo.core.options import Waivers
 from zoo.errors import first_few, require
 from zoo.files.tables import dates
 from zoo.files.tables.cells import Cells, column_key
 from zoo.problems.balancing.instances import Trace
-from zoo.problems.balancing.readers.waivers import Waivers
 
 _WANTED = "a number or a timestamp such as 2025-03-04 09:59:59"
 # Matches timestamps such as 202503041000, which as a number is 41 after 202503040959.
@@ -156,9 +156,9 @@ def _skips_like_a_clock(numbers: np.ndarray) -> bool:
     is_valid = (hours >= 0) & (hours < 24) & (minutes < 60) & (seconds < 60)
     if not is_valid.all() or numbers.max() < 1_000:
         return False
-    day = 24 * _HOUR
     steps = np.abs(np.diff(_HOUR * hours + 60 * minutes + seconds))
-    return bool((np.abs(np.diff(numbers)) > 10 * np.minimum(steps, day - steps)).any())
+    as_times = np.minimum(steps, 24 * _HOUR - steps)  # The log may cross midnight.
+    return bool((np.abs(np.diff(numbers)) > 10 * as_times).any())
 
 
 def _refuse_overlaid_periods(
@@ -166,15 +166,17 @@ def _refuse_overlaid_periods(
 ) -> None:
     """Refuses arrivals that restart with each day or run, since sorting would interleave those."""
     for name in cells.rows.column_names:
-        if name == column or not (match := re.fullmatch(f"(.*_)?{_PERIOD}", column_key(name))):
+        match = re.fullmatch(f"(?P<prefix>.*_)?{_PERIOD}", column_key(name))
+        if name == column or not match:
             continue
         periods, codes = cells.categories(name)
-        in_table = np.count_nonzero(np.diff(codes))
-        in_time = np.count_nonzero(np.diff(codes[np.lexsort((codes, arrival))]))
+        changes_in_table = np.count_nonzero(np.diff(codes))
+        changes_in_time = np.count_nonzero(np.diff(codes[np.lexsort((codes, arrival))]))
         # A row that was logged late adds two changes. A name with a prefix, such as due_date, may
         # be about something else, so it counts only if the table is grouped by it.
-        is_mixed = in_time > in_table or (not match[1] and in_time > len(cells) / 4)
-        if is_mixed and in_time > 2 * (len(periods) - 1):
+        changes_often = not match["prefix"] and changes_in_time > len(cells) / 4
+        is_mixed = changes_in_time > changes_in_table or changes_often
+        if is_mixed and changes_in_time > 2 * (len(periods) - 1):
             doubt = (
                 f"'{column}' seems to start anew with each '{name}', which would lay them over "
                 "each other. Give arrivals as whole timestamps, or count them from one start."

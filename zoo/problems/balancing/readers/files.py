@@ -1,28 +1,27 @@
 """Reading job traces from tables."""
 
 import dataclasses
-import gzip
 import re
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
+from zoo.core.options import Waivers
 from zoo.errors import UserError, first_few, require, warn_once
 from zoo.files import tables
 from zoo.files.tables import headers
 from zoo.files.tables.cells import Cells, column_key
+from zoo.files.tables.delimited import open_unpacked
 from zoo.problems.balancing.estimates import with_every_estimate
 from zoo.problems.balancing.generator import without_estimates
 from zoo.problems.balancing.instances import MAX_JOBS, SETTINGS, Options, Trace
 from zoo.problems.balancing.readers.arrivals import read_arrivals, refuse_rounded
-from zoo.problems.balancing.readers.waivers import Waivers
 
 # With fewer jobs, a load above 1 is just a burst.
 _FEWEST_FOR_LOAD = 20
 _ESTIMATE_WORD = re.compile(
-    r"estim[a-z]*|predict[a-z]*|expected|forecast[a-z]*|guess[a-z]*|approx[a-z]*|[a-zä]*schätz[a-z]*"
+    r"(estim|predict|forecast|guess|approx|[a-zä]*schätz)[a-z]*|expected|planned|projected"
     r"|(?<![a-z])(est|pred|hint)(?![a-z])"
 )
 _LOG_FORMATS = {
@@ -85,11 +84,10 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
 
 def _log_format(path: Path) -> str | None:
     """Says which program's raw log the file is, if its first line is an entry and not a header."""
-    try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            line = file.readline(4_096)
-    except (OSError, EOFError, zlib.error):
+    if not path.is_file():
         return None
+    with open_unpacked(path) as file:
+        line = file.readline(4_096)
     return next((kind for kind, entry in _LOG_FORMATS.items() if re.search(entry, line)), None)
 
 
@@ -100,7 +98,8 @@ def _true_sizes(cells: Cells, column: str, waivers: Waivers) -> np.ndarray:
     require(not is_missing.all(), f"the column '{column}' holds no size. Name another with --size.")
     # A log has a dash for a request that never reached a server. Any other job did take time.
     has_dash = pc.match_substring_regex(cells.strings(column), r"^\s*-\s*$").to_numpy()
-    if (unknown := np.flatnonzero(is_missing & ~has_dash)).size:
+    unknown = np.flatnonzero(is_missing & ~has_dash)
+    if unknown.size:
         doubt = cells.fault(column, unknown[0], "is not a size. Correct it")
         waivers.require("missing_sizes", str(doubt), "such rows are to be left out")
     if count := np.count_nonzero(is_missing):
@@ -114,11 +113,11 @@ def _true_sizes(cells: Cells, column: str, waivers: Waivers) -> np.ndarray:
 def _amounts(cells: Cells, column: str) -> np.ndarray:
     """Returns a column of sizes or estimates, with NaN for an empty cell or -1 for unknown."""
     parsed = cells.numbers(column)
-    if (unreadable := np.flatnonzero(parsed.unreadable)).size:
-        raise cells.fault(column, unreadable[0], "is not a number. Correct it")
+    if parsed.unreadable.any():
+        raise cells.fault(column, int(parsed.unreadable.argmax()), "is not a number. Correct it")
     amounts = np.where(parsed.values == -1, np.nan, parsed.values)
-    if (negative := np.flatnonzero(amounts < 0)).size:
-        raise cells.fault(column, negative[0], "is negative. A size is 0 or more")
+    if (amounts < 0).any():
+        raise cells.fault(column, int(np.argmax(amounts < 0)), "is negative. A size is 0 or more")
     return amounts
 
 

@@ -11,17 +11,17 @@ import tensorflow as tf
 from zoo.core.learning import Draw, TrainingData, Validation
 from zoo.errors import require_counts
 from zoo.problems.placement import solution
-from zoo.problems.placement.generator import BatchMix
+from zoo.problems.placement.generator import STREAMS, BatchMix
 from zoo.problems.placement.instances import Cluster
 from zoo.problems.placement.learning import decoding
 from zoo.problems.placement.learning.network import PlacementPolicy
-from zoo.problems.placement.learning.requests import make_request
 from zoo.problems.placement.learning.simulator import UNPLACED_REWARD, PlacementSimulator
 from zoo.problems.placement.learning.tensors import Clusters, arrange
+from zoo.problems.placement.signature import make_request
 from zoo.problems.placement.solvers import expert, rules
 from zoo.problems.placement.solvers.rates import Rates
 
-_VALIDATION_STREAM, _EXPERT_STREAM = 7_011, 7_013
+_EXPERT_STREAM = 7_013
 
 
 @gin.register(module="zoo.placement")
@@ -56,7 +56,7 @@ class Batches(TrainingData):
         self._model, self._mix = model, mix or BatchMix()
         self._solved_batches, self._against_round_robin = solved_batches, against_round_robin
         self._solved: dict[tuple[int, int], tuple[Cluster, np.ndarray]] = {}
-        rng = np.random.default_rng(_VALIDATION_STREAM)
+        rng = STREAMS.validation_rng()
         self._held_out = [
             (validation_mix or self._mix).cluster(model.apps, model.slots, rng)
             for _ in range(validation_batches)

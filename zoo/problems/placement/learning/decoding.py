@@ -6,9 +6,11 @@ import tensorflow as tf
 
 from zoo.core import loops, rollout
 from zoo.core.types import Tensor
+from zoo.exporting.rows import input_specs
 from zoo.problems.placement.learning.network import PlacementPolicy
 from zoo.problems.placement.learning.simulator import PlacementSimulator
-from zoo.problems.placement.learning.tensors import arrange, request_spec
+from zoo.problems.placement.learning.tensors import arrange
+from zoo.problems.placement.signature import declare
 
 
 def one_pass(policy: PlacementPolicy, request: Mapping[str, Tensor]) -> Tensor:
@@ -27,7 +29,7 @@ def compile_one_pass(
     """Compiles `one_pass` for a fixed number of `rows`, which saves many ops at each step."""
     compiled: Callable[[Mapping[str, Tensor]], Tensor] = tf.function(
         lambda request: one_pass(policy, request),
-        input_signature=[request_spec(len(policy.apps), rows)],
+        input_signature=[input_specs(declare(policy.apps), rows)],
         autograph=False,
     )
     return compiled

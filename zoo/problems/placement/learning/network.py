@@ -78,8 +78,6 @@ class PlacementPolicy(Policy):
             "phases": phases,
             "rule_prior": rule_prior,
         }
-        profile = {"apps": list(apps), "slots": slots, "folds": folds}
-        self._config = {**profile, "throughput_width": throughput_width, **settings}
         self.throughput = (
             FittedThroughput(len(apps), slots, folds, throughput_width, name="throughput")
             if folds
@@ -92,9 +90,6 @@ class PlacementPolicy(Policy):
     def top_level(self) -> keras.Layer | None:
         """The level that deals containers to the groups below it, for `Stage.trains`."""
         return next(iter(self.scheduler.stack.levels), None)
-
-    def get_config(self) -> Json:
-        return super().get_config() | {**self._config, "apps": list(self.apps)}
 
     def encode(self, instance: Clusters) -> Encoding:
         return Encoding(self.scheduler.plan_turns(instance), view_all(self.throughput, instance))

@@ -13,9 +13,9 @@ from zoo.core.types import Nest
 from zoo.problems.placement.instances import Cluster, empty_cluster
 from zoo.problems.placement.learning import data, decoding, export, fitting  # noqa: F401
 from zoo.problems.placement.learning.network import PlacementPolicy
-from zoo.problems.placement.learning.requests import ask, make_request
 from zoo.problems.placement.learning.simulator import PlacementSimulator
 from zoo.problems.placement.learning.tensors import arrange
+from zoo.problems.placement.signature import ask, make_request
 from zoo.problems.placement.solvers import search
 
 _COMPILING_SECONDS = 3.0

@@ -1,4 +1,4 @@
-"""The export's input spec, and the conversion of requests to the simulator's tensors."""
+"""The simulator's tensors, and the conversion of requests to them."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -24,21 +24,6 @@ class Clusters(NamedTuple):
     """Each container's app in the order of placement, and `NO_APP` for padding; `[B, T]`."""
     reference: Tensor
     """The baseline that is subtracted from each step's reward; `[B, T]`."""
-
-
-def request_spec(apps: int, rows: int | None = None) -> dict[str, tf.TensorSpec]:
-    shapes: dict[str, tuple[list[int | None], tf.DType]] = {
-        "node_count": ([], tf.int32),
-        "slots": ([None], tf.int32),
-        "running": ([None, apps], tf.int32),
-        "allowed": ([None, apps], tf.bool),
-        "containers": ([apps], tf.int32),
-        "max_replicas": ([apps], tf.int32),
-        "min_throughput": ([], tf.float32),
-    }
-    return {
-        key: tf.TensorSpec([rows, *shape], dtype, key) for key, (shape, dtype) in shapes.items()
-    }
 
 
 def arrange(request: Mapping[str, Tensor], slots: int, length: int | None = None) -> Clusters:

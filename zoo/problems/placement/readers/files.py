@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from zoo.core.options import Waivers
 from zoo.errors import UserError, first_few, require
 from zoo.files import plain, text
 from zoo.problems.placement.instances import MAX_CONTAINERS, Batch, Node, Options
@@ -27,17 +28,17 @@ def parse_batch(content: Any, options: Options) -> Batch:
         f"the batch is over the limit of {MAX_CONTAINERS:,} containers.",
     )
     nodes, replicas = _nodes(given), given.max_replicas
-    of_any = options.max_replicas, replicas if isinstance(replicas, int) else None
+    own_limit = replicas if isinstance(replicas, int) else MAX_CONTAINERS
     floor = plain.number(options.min_throughput, "min_throughput", *schema.THROUGHPUT_RANGE)
     return Batch(
         nodes,
         given.containers,
-        min(filter(None, of_any), default=MAX_CONTAINERS),
+        min(own_limit, options.max_replicas or MAX_CONTAINERS),
         replicas if isinstance(replicas, dict) else {},
         _allowed_nodes(given.allowed_nodes or {}, nodes),
         max(floor, given.min_throughput or 0.0),
         partial=options.partial,
-        ignore=options.ignore,
+        waivers=Waivers(options.ignore),
     )
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from zoo.core.options import Waivers
 from zoo.errors import require
 from zoo.files import tables
 from zoo.files.tables.cells import Cells, column_key
@@ -45,7 +47,7 @@ class Profile:
         return has_all_mixes and not np.isnan(self.rates[self.mixes > 0]).any()
 
 
-def read_profile(given: Sequence[tables.Table], ignore: Sequence[str] = ()) -> Profile:
+def read_profile(given: Sequence[tables.Table], ignore: Any = None) -> Profile:
     """Joins the tables. Repeated measurements of a mix are averaged."""
     columns = _columns_by_app(given[0])
     cells = tables.read_whole([table.only(_is_read) for table in given], max_rows=MAX_ROWS)
@@ -53,9 +55,10 @@ def read_profile(given: Sequence[tables.Table], ignore: Sequence[str] = ()) -> P
     counts = np.column_stack([_counts(cells, name) for name, _ in columns.values()])
     rates = np.column_stack([_rates(cells, name) for _, name in columns.values()])
     _check(cells, list(columns), counts, rates)
-    if "fullest_mix" not in ignore:
+    waivers = Waivers(ignore)
+    if "fullest_mix" not in waivers:
         _refuse_an_outsized_mix(cells, counts.sum(axis=1))
-    if "stray_throughputs" not in ignore:
+    if "stray_throughputs" not in waivers:
         for (_, name), count, rate in zip(columns.values(), counts.T, rates.T, strict=True):
             _refuse_stray_throughputs(cells, name, count, rate)
     measured = (counts > 0) & ~np.isnan(rates)
@@ -106,7 +109,7 @@ def _columns_by_app(table: tables.Table) -> dict[str, tuple[str, str]]:
             found[match[1].lower()][column_key(match[2])] = match[2], column
     listed = ", ".join(table.columns[:20])
     require(bool(found["n"]), f"{table.name}: {_LAYOUT} Its columns are: {listed}.")
-    for kind, other in ("nt", "tn"):
+    for kind, other in [("n", "t"), ("t", "n")]:
         for key, (app, column) in found[kind].items():
             require(
                 key in found[other],
@@ -155,9 +158,11 @@ def _check(cells: Cells, apps: Sequence[str], counts: np.ndarray, rates: np.ndar
 
 def _refuse_an_outsized_mix(cells: Cells, sizes: np.ndarray) -> None:
     """The fullest mix sets every node's slots, so one mistyped count would overfill them all."""
-    next_fullest = np.sort(sizes)[-2:][0]
+    if len(sizes) < _FEWEST_MIXES:
+        return
+    next_fullest = np.sort(sizes)[-2]
     require(
-        len(sizes) < _FEWEST_MIXES or sizes.max() <= 1.5 * next_fullest + 1,
+        sizes.max() <= 1.5 * next_fullest + 1,
         f"{cells.source}: data row {sizes.argmax() + 1} has {sizes.max()} containers, and no other "
         f"has over {next_fullest}. Every node would get {sizes.max()} slots. Correct the row, or "
         "pass --ignore=fullest_mix if it is right.",

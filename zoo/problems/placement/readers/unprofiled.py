@@ -19,13 +19,14 @@ def find_unprofiled(batch: Batch, apps: Sequence[str]) -> list[str]:
     counts = Counter(batch.containers)
     for node in batch.nodes:
         counts.update(node.running)
-    profiled, waived = set(map(column_key, apps)), set(map(column_key, batch.ignore))
+    profiled = set(map(column_key, apps))
     others = {column_key(app): app for app in counts if column_key(app) not in profiled}
     require(
         len(others) <= _MOST_UNPROFILED,
         f"the batch is over the limit of {_MOST_UNPROFILED} apps that were not profiled.",
     )
-    doubtful = [app for app in +counts if column_key(app) not in profiled | waived]
+    present = [app for app, count in counts.items() if count and column_key(app) not in profiled]
+    doubtful = [app for app in present if app not in batch.waivers]
     for app in doubtful:
         if meant := near_miss(app, apps):
             raise UserError(

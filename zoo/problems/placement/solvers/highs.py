@@ -2,6 +2,7 @@
 
 HiGHS cannot be interrupted, and on a large integer program it overruns its own time limit by many
 seconds. So only short runs happen in this process, and the others in a child that can be ended.
+The callbacks of `highspy` are no way out, since such a program goes for 10 s without calling one.
 """
 
 import pickle

@@ -5,22 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from zoo.core.options import Waivers
 from zoo.core.problem import Predict
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files.tables.cells import column_key
 from zoo.kubernetes.objects import Pod, Ranker, Snapshot
 from zoo.problems.placement.instances import Cluster, Options, empty_cluster
-from zoo.problems.placement.learning import requests
 from zoo.problems.placement.readers.unprofiled import near_miss
+from zoo.problems.placement.signature import ask
 
 
 class PlacementRanker(Ranker):
     """Each pod with the label takes a slot. The others, such as daemons, are not counted."""
 
     def __init__(self, arguments: Json, predict: Predict, options: Options, label: str):
+        has_limits = options.max_replicas or options.min_throughput
         require(
-            "enforcement" in options.ignore or not (options.max_replicas or options.min_throughput),
+            not has_limits or "enforcement" in Waivers(options.ignore),
             "The extender only ranks nodes, so it cannot enforce --max_replicas or "
             "--min_throughput: if no node meets them, the scheduler still places the pod. To use "
             "them as preferences, pass --ignore=enforcement.",
@@ -47,11 +49,11 @@ class PlacementRanker(Ranker):
             running=running[nodes, :-1],
             min_throughput=self._options.min_throughput,
         )
-        placed = requests.ask(self._predict, batch)[0] - batch.running
+        placed = ask(self._predict, batch)[0] - batch.running
         return {candidates[node]: 1.0 for node in nodes[placed.any(axis=1)]}
 
     def warm_up(self) -> None:
-        requests.ask(self._predict, self._one_pod(0, 1))
+        ask(self._predict, self._one_pod(0, 1))
 
     def _one_pod(self, app: int, nodes: int) -> Cluster:
         return empty_cluster(

@@ -15,14 +15,8 @@ from zoo.core.types import Arrays
 from zoo.errors import UserError, require, require_number, require_whole
 from zoo.exporting.requests import only_row
 from zoo.problems.balancing.estimates import RecentEstimates
-from zoo.problems.balancing.instances import (
-    IN_FLIGHT,
-    IN_FLIGHT_STATE_SIZE,
-    MAX_FINISHED,
-    MAX_VALUE,
-    Options,
-    sees_in_flight,
-)
+from zoo.problems.balancing.instances import IN_FLIGHT_STATE_SIZE, MAX_FINISHED, MAX_VALUE, Options
+from zoo.problems.balancing.signature import IN_FLIGHT, SIGNATURES, require_in_flight
 
 # A server rests once it has this many failures more than the soundest one. Each further failure
 # doubles its rest, until the count reaches its upper limit.
@@ -157,7 +151,8 @@ class Proxy:
         server.failures = min(server.failures + 1, _MOST_FAILURES)
         # If all servers fail alike, as in an overload, resting some would only burden the others.
         fewest = min(each.failures for each in self._servers if each.is_enabled or each is server)
-        if (excess := server.failures - fewest - _FAILURES_TO_REST) >= 0:
+        excess = server.failures - fewest - _FAILURES_TO_REST
+        if excess >= 0:
             server.rest = 2 * len(self._servers) * 2**excess
 
     def _candidates(self) -> list[int]:
@@ -182,21 +177,18 @@ class Proxy:
 
     def _ask(self, candidates: list[int], estimate: float, now: float) -> Arrays:
         servers = [self._servers[index] for index in candidates]
-        finished = np.array([*self._finished] or [(0.0, 0.0)])
         row = {
-            "server_count": np.int32(len(servers)),
             "rates": self._rates[candidates],
-            "in_flight": np.array([len(server.estimates) for server in servers], np.int32),
+            "in_flight": [len(server.estimates) for server in servers],
             "running_estimate": [server.running for server in servers],
-            "running_age": [float(now - s.since) if s.estimates else 0.0 for s in servers],
+            "running_age": [now - server.since if server.estimates else 0 for server in servers],
             "waiting_estimate": [server.waiting for server in servers],
             "estimate": estimate,
-            "finished_count": np.int32(len(self._finished)),
-            "finished_estimate": finished[:, 0],
-            "finished_size": finished[:, 1],
+            "finished_estimate": [stated for stated, _ in self._finished],
+            "finished_size": [size for _, size in self._finished],
             "state": self._state,
         }
-        return only_row(self._predict({name: np.array([x]) for name, x in row.items()}, IN_FLIGHT))
+        return only_row(self._predict(SIGNATURES[IN_FLIGHT].request([row]), IN_FLIGHT))
 
 
 class Dispatcher(Proxy):
@@ -222,9 +214,5 @@ class Dispatcher(Proxy):
             getattr(getattr(model, "record", None), "problem", None) == "balancing",
             'A dispatcher needs a model for load balancing, such as zoo.load("balancing").',
         )
-        require(
-            sees_in_flight(model.record.arguments),
-            "This model cannot follow jobs in flight. Use the shipped model, or train one with "
-            "gin/balancing/default.gin.",
-        )
+        require_in_flight(model.record.arguments, "cannot follow jobs in flight")
         super().__init__(model.predict, rates)
