@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from zoo.errors import UserError, require, suggest
-from zoo.files.tables.cells import column_key
 
 Options = TypeVar("Options")
 
@@ -68,12 +67,12 @@ class Waivers:
     """The doubts that `--ignore` waives by name. Any other doubt stops the command."""
 
     def __init__(self, ignore: Any = None):
-        self._keys = set(map(column_key, split_names(ignore)))
+        self._names = {name.casefold() for name in split_names(ignore)}
         self.used: list[str] = []
         """The names that `require` has let pass, which the answer lists."""
 
     def __contains__(self, name: str) -> bool:
-        return column_key(name) in self._keys
+        return name.casefold() in self._names
 
     def require(self, name: str, doubt: str, condition: str) -> None:
         """Raises `UserError` with the doubt, unless the user has waived `name`."""
