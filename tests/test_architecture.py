@@ -47,7 +47,8 @@ def test_the_order_covers_all_shared_code():
 @pytest.mark.parametrize("part", ORDER)
 def test_shared_code_imports_only_what_comes_before_it(part):
     allowed = ORDER[: ORDER.index(part) + 1]
-    for file in files_of(part):
+    # A retired network is built on its problem, and is imported only by name, when it is needed.
+    for file in set(files_of(part)) - set(files_of("storage", "retired")):
         for name in imports(file):
             # The command line is a user of the public names, and the registry lists the problems.
             is_fine = name in ("zoo", "zoo.problems") or not name.startswith("zoo.")

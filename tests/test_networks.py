@@ -23,7 +23,7 @@ RNG = np.random.default_rng(0)
 NETWORKS = {
     "BalancingPolicy": ("balancing", DATA / "balancing/trace.csv", {"rates": "1,2,4,8"}),
     "ControlPolicy": ("control/cartpole", DATA / "control/observations.csv", {}),
-    "EffectNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
+    "EffectNetwork": (DATA / "runs/format_2/uplift_stacked", DATA / "uplift/customers.csv", {}),
     "OffloadingPolicy": ("offloading", APP, {}),
     "PackingPolicy": ("packing", DATA / "packing/cluster.json", {}),
     "PathfindingPolicy": ("pathfinding", DATA / "pathfinding/passing.json", {}),
@@ -31,6 +31,7 @@ NETWORKS = {
     "RLiftNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
     "RoutingPolicy": ("routing", DATA / "routing/fleet.json", {}),
     "TradingPolicy": (DATA / "runs/trading", DATA / "trading/prices.csv", {}),
+    "UnstackedNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
 }
 
 

@@ -8,6 +8,8 @@ Example:
 
 from zoo import layers  # noqa: F401
 from zoo.core import registry
+from zoo.storage.networks import RETIRED
 
 for _name in registry.built_in_names():
     registry.find_problem(_name).load_task()
+registry.import_modules(retired.module for retired in RETIRED.values())

@@ -262,9 +262,8 @@ def test_offers_is_learned_when_there_is_no_input(tmp_path, gin_file, least):
         assert len(model.solve(new.table, outcome_value=2, extrapolate=True)) == 5000
 
 
-def tiny(network, stacked=False, **arguments):
+def tiny(network, **arguments):
     experiment = {
-        "stacked": stacked,
         "costs": [0, 1],
         "shares": [0.5, 0.5],
         "outcome_value": 1.0,
@@ -284,20 +283,16 @@ def tiny(network, stacked=False, **arguments):
     return model, Batch(encoded, *rows)
 
 
-def test_a_member_never_learns_from_its_own_fold():
+def test_a_row_is_validated_by_the_member_that_left_out_its_fold():
     model, batch = tiny(EffectNetwork)
-    objective = SparseRegression(model)
-    with tf.GradientTape() as tape:
-        loss, _ = objective.loss(objective.prepare(batch)[0], 0.0)
-    moved = np.abs(tape.gradient(loss, model.towers.last_bias)).sum(axis=(1, 2))
-    assert (moved > 0).tolist() == [True, True, False, True, True]
-    model.towers.last_bias.assign(np.arange(10.0).reshape(5, 2, 1))
-    assert model.held_out(batch.encoded, batch.fold)[1][0].numpy().tolist() == [0, 5]
+    model.towers.last_bias.assign(np.arange(7.0).reshape(7, 1, 1))
+    model.stack.path_weights.assign([[0], [0], [1]])
+    assert model.held_out(batch.encoded, batch.fold)[1][0].numpy().tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(("fold", "learners"), [(2, [0, 1, 3, 4, 5, 6]), (TEST, [5, 6])])
-def test_only_the_served_members_of_a_stack_learn_from_every_row(fold, learners):
-    model, batch = tiny(EffectNetwork, stacked=True)
+def test_only_the_served_members_learn_from_every_row(fold, learners):
+    model, batch = tiny(EffectNetwork)
     ones = np.ones((4, 1), np.float32)
     batch = batch._replace(fold=np.int32([fold] * 4), residual=ones, contrast=ones)
     objective = SparseRegression(model)
@@ -333,7 +328,7 @@ def test_hundreds_of_categories_are_learned_and_exported(tmp_path):
 def test_a_model_without_a_stack_gains_one_when_it_is_fine_tuned(tmp_path, no_export):
     old = zoo.load(ROOT / "testdata/runs/uplift")
     tuned = train(tmp_path, EXPERIMENT, init=old, gin_param="Stage.steps=1")
-    assert (old.network.stack, report_of(tuned)["refitted"]) == (None, True)
+    assert (type(tuned.network), report_of(tuned)["refitted"]) == (EffectNetwork, True)
     gains = [model.solve(CUSTOMERS)["gain_coupon"] for model in (old, tuned)]
     assert np.corrcoef(gains)[0, 1] > 0.8
 

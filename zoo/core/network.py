@@ -7,6 +7,7 @@ lines of a constructor would then swap their weights without an error.
 import contextlib
 import copy
 import functools
+import importlib
 import inspect
 import re
 from collections import Counter
@@ -66,8 +67,13 @@ class Network(NamedWeightsLayer, keras.Model):
 
     @classmethod
     def from_config(cls, config: Json, custom_objects: Any = None) -> Self:
-        record = {"network": keras.saving.get_registered_name(cls), "imports": []}
-        return cls(**networks.upgrade(record | {"arguments": config})["arguments"])
+        name = keras.saving.get_registered_name(cls)
+        record = networks.upgrade({"network": name, "arguments": config})
+        kind = cls
+        if record["network"] != name:
+            importlib.import_module(networks.RETIRED[record["network"]].module)
+            kind = keras.saving.get_registered_object(record["network"])
+        return kind(**record["arguments"])
 
     def load_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
         if not format_1.load_weights(self, Path(filepath)):
@@ -185,10 +191,15 @@ def _noting_arguments(construct: Callable[..., None]) -> Callable[..., None]:
     def construct_and_note(network: Network, *args: Any, **kwargs: Any) -> None:
         construct(network, *args, **kwargs)
         given = signature.bind(network, *args, **kwargs)
+        # What a subclass chooses for its parent follows from its own arguments, and is left out.
+        chosen = network.__dict__.get("_passed", set()) - kwargs.keys()
+        inherited = network.__dict__.get("_arguments", {})
+        passed = {*given.arguments, *kwargs}
         given.apply_defaults()
-        own = {name: given.arguments[name] for name in named if name not in _STANDARD_ARGUMENTS}
-        # Keras would wrap an attribute that is set in the usual way.
-        network.__dict__.setdefault("_arguments", {}).update(own)
+        arguments = {name: x for name, x in inherited.items() if name not in chosen}
+        arguments |= {x: given.arguments[x] for x in named if x not in _STANDARD_ARGUMENTS}
+        # Keras would wrap attributes that are set in the usual way.
+        network.__dict__.update(_arguments=arguments, _passed=passed)
 
     construct_and_note.__signature__ = signature  # type: ignore[attr-defined]  # Gin reads it.
     return construct_and_note

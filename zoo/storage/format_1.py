@@ -24,7 +24,6 @@ _TOWERS = (
 _ORDER = {
     "BalancingPolicy": ("actor", "critic"),
     "ControlPolicy": ("log_deviation", "centre", "spread", "actor", "critic"),
-    "EffectNetwork": (*(f"towers.{name}" for name in _TOWERS), *_CALIBRATION),
     "OffloadingPolicy": (
         "embed", "blocks", "from_task", "from_clocks", "summarize", "recurrence", "to_items",
         "attention", "hidden", "deeper", "head",
@@ -42,6 +41,7 @@ _ORDER = {
     "TradingPolicy": (
         "learning.hidden", "learning.logit", "kept.hidden", "kept.logit", "kept_score",
     ),
+    "UnstackedNetwork": (*(f"towers.{name}" for name in _TOWERS), *_CALIBRATION),
 }
 """Today's attributes for each network's weights and layers, in the order of that time."""
 # fmt: on

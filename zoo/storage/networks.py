@@ -4,15 +4,15 @@ A live network has no switch for its past. To remove one, add a `Change` to `CHA
 
 - If today's network can compute what the old one did, `upgrade` gives it the arguments for that,
   and `new_layers` names the layers that old files lack. Those must start with no effect.
-- If it cannot, keep the old forward pass as a registered network in a module of this package.
-  `upgrade` then sets the record's `network` to that class, and adds the module to its `imports`.
+- If it cannot, keep the old network under another name in `retired/`, with whatever only its
+  training needs. List it in `RETIRED`, and let `upgrade` set the record's `network` to it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Record = dict[str, Any]
-"""The content of a `model.json`, or at least its `network`, `arguments` and `imports`."""
+"""The content of a `model.json`, or at least its `network` and `arguments`."""
 
 
 class Change(NamedTuple):
@@ -35,6 +35,39 @@ class Change(NamedTuple):
         return lacks_new_argument or self.old_argument in arguments
 
 
+class Retired(NamedTuple):
+    module: str
+    parts: Mapping[str, str]
+    """Maps gin names in a stored run of that network to the parts that it resumes with."""
+
+
+RETIRED = {
+    "zoo>UnstackedNetwork": Retired(
+        "zoo.storage.retired.uplift",
+        {
+            "EffectNetwork": "UnstackedNetwork",
+            "SparseRegression": "UnstackedRegression",
+            "UpliftData": "UnstackedData",
+        },
+    ),
+}
+
+
+def _without_stacked(record: Record) -> Record:
+    experiment = {
+        key: x for key, x in record["arguments"]["experiment"].items() if key != "stacked"
+    }
+    return record | {"arguments": record["arguments"] | {"experiment": experiment}}
+
+
+def _retire_unless_stacked(record: Record) -> Record:
+    arguments = record["arguments"]
+    if arguments["experiment"].get("stacked"):
+        return _without_stacked(record | {"arguments": arguments | {"refitted": True}})
+    arguments = arguments | {"experiment": arguments["experiment"] | {"stacked": False}}
+    return record | {"network": "zoo>UnstackedNetwork", "arguments": arguments}
+
+
 def _list_balancing_signatures(record: Record) -> Record:
     """A policy without `in_flight` has no corrector, and was trained on backlogs alone."""
     arguments = dict(record["arguments"])
@@ -46,6 +79,8 @@ CHANGES = [
     Change(
         "BalancingPolicy", 3, "in_flight", _list_balancing_signatures, new_argument="signatures"
     ),
+    Change("EffectNetwork", 3, "stacked", _retire_unless_stacked, new_argument="refitted"),
+    Change("RLiftNetwork", 3, "stacked", _without_stacked),
 ]
 """In the order in which they were made."""
 
@@ -58,6 +93,8 @@ def upgrade(record: Record, version: int | None = None) -> Record:
             is_older or change.is_needed_by(record["arguments"])
         ):
             record = change.upgrade(record)
+    if retired := RETIRED.get(record["network"]):
+        return record | {"imports": [retired.module]}
     return record
 
 

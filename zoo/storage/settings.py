@@ -26,6 +26,8 @@ _BACKLOGS_ONLY = {"BalancingPolicy.signatures": "['serving_default']"}
 REPLACED: dict[tuple[str, str], dict[str, str]] = {
     ("BalancingPolicy.in_flight", "False"): _BACKLOGS_ONLY,
     ("BalancingPolicy.in_flight", "True"): {},
+    ("UpliftData.stacked", "False"): {},
+    ("UpliftData.stacked", "True"): {},
 }
 """For the key and value of a binding that no longer exists, the bindings that do the same."""
 _DEFAULTS_IN_FORMAT_1 = {"balancing": _BACKLOGS_ONLY}
@@ -61,8 +63,11 @@ def replaced(key: str, value: str) -> dict[str, str]:
 
 def with_todays_names(text: str) -> str:
     """Rewrites a binding's key or value. Text in quotes stays as it is."""
-    renamed = RENAMED_PARTS | RENAMED_PARAMETERS
-    return re.sub(r"'[^']*'|\w+", lambda word: renamed.get(word[0], word[0]), text)
+    return renamed(text, RENAMED_PARTS | RENAMED_PARAMETERS)
+
+
+def renamed(text: str, names: Mapping[str, str]) -> str:
+    return re.sub(r"'[^']*'|\w+", lambda word: names.get(word[0], word[0]), text)
 
 
 def comparable(bindings: Mapping[str, str]) -> dict[str, str]:

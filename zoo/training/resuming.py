@@ -8,7 +8,7 @@ from zoo.core import registry
 from zoo.core.model import CONFIG_FILE, MODEL_FOLDER, RECORD_FILE
 from zoo.errors import first_few, require
 from zoo.models import Model, load
-from zoo.storage import records, settings
+from zoo.storage import networks, records, settings
 from zoo.training.config import Config, add_bindings, read_config
 from zoo.training.identity import Identity, Origin, only_packaged_files_changed
 
@@ -42,7 +42,21 @@ class StoredRun:
         bindings, place = self.identity.bindings, str(self.path / RUN_FILE)
         add_bindings(config, bindings, self.origin.own_bindings if self.origin else bindings, place)
         add_bindings(config, settings.former_defaults(self.version, config.problem), (), place)
+        if retired := self._retired():
+            config.imports.append(retired.module)
+            config.bindings = {
+                settings.renamed(key, retired.parts): dataclasses.replace(
+                    binding, value=settings.renamed(binding.value, retired.parts)
+                )
+                for key, binding in config.bindings.items()
+            }
         return config
+
+    def _retired(self) -> networks.Retired | None:
+        """Returns the run's network if it is retired. A run without a model starts afresh."""
+        if not (file := self.path / MODEL_FOLDER / RECORD_FILE).is_file():
+            return None
+        return networks.RETIRED.get(records.read_record(file, "network")["network"])
 
     def inputs(self) -> list[Path]:
         """Returns the files that the run reads, if they are still where they were."""

@@ -17,7 +17,7 @@ class Offers(NamedTuple):
     """The true gain of each arm for each row, before costs; `[N, 4]`."""
 
 
-def generate_offers(rows: int, seed: int | list[int] = 0) -> Offers:
+def generate_offers(rows: int, seed: int | list[int] | np.random.Generator = 0) -> Offers:
     rng = np.random.default_rng(seed)
     features, draw, noise = (
         rng.uniform(-1, 1, (rows, 10)),

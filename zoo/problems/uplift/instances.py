@@ -13,6 +13,7 @@ import numpy as np
 
 from zoo.core.file_options import DatedTableOptions
 from zoo.core.options import NumberOrText, option
+from zoo.core.splits import Streams
 from zoo.errors import UserError, require, require_number, require_whole
 from zoo.files.tables import Table
 from zoo.files.tables.cells import Cells
@@ -24,9 +25,10 @@ TEST = -1
 Price = float | str
 """An amount of money, or the name of the column that holds it for each row."""
 
+STREAMS = Streams(validation=7_003, test=7_004)
+
 _LARGEST_PRICE = 1e30
 _TEST_ONE_IN = 5
-_SPLIT_STREAM = 7_003
 
 
 @dataclasses.dataclass(frozen=True)
@@ -251,6 +253,9 @@ class Trial:
             return np.arange(len(self))
         return np.sort(np.unique(self.group, return_index=True)[1])
 
+    def with_faults(self, faults: Sequence[str]) -> "Trial":
+        return dataclasses.replace(self, faults=[*self.faults, *faults])
+
     def refuse_faults(self) -> None:
         if self.faults:
             raise UserError(f"{self.cells.source}: {self.faults[0]}")
@@ -272,7 +277,7 @@ class Trial:
         for arm in range(len(self.labels)):
             members = np.flatnonzero(unit_arm == arm)
             block, place = np.divmod(np.arange(len(members)), _TEST_ONE_IN)
-            picks = np.random.default_rng([_SPLIT_STREAM, arm]).random(len(members))[block]
+            picks = STREAMS.validation_rng(arm).random(len(members))[block]
             is_test = place == (picks * _TEST_ONE_IN).astype(int)
             fold[members] = np.where(is_test, TEST, np.cumsum(~is_test) % FOLDS)
         return fold[unit]

@@ -15,18 +15,21 @@ from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
-from zoo.problems.uplift import plot
+from zoo.problems.uplift import plot, signature
 from zoo.problems.uplift.generator import generate_offers
-from zoo.problems.uplift.instances import Customers, HeldOutRows, Options, is_for_report, options_of
-from zoo.problems.uplift.learning import requests
+from zoo.problems.uplift.instances import (
+    STREAMS,
+    Customers,
+    HeldOutRows,
+    Options,
+    is_for_report,
+    options_of,
+)
 from zoo.problems.uplift.solution import Decided, Decisions, joined_rows
 from zoo.problems.uplift.terms import asked_terms, require_supported_terms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-_TEST_STREAM = 7_004
 
 
 class _DecidedRows(TableFormat):
@@ -80,9 +83,8 @@ class Uplift(Problem):
         return instance
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[tables.Table]:
-        return [
-            tables.from_python(generate_offers(count, [seed, _TEST_STREAM]).table, name="Offers")
-        ]
+        offers = generate_offers(count, STREAMS.test_rng(seed))
+        return [tables.from_python(offers.table, name="Offers")]
 
     def solvers(self, model: TrainedModel) -> Methods:
         arms = model.record.arguments["arms"]
@@ -117,7 +119,7 @@ class Uplift(Problem):
         }
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return requests.by_export(arguments, predict)
+        return signature.by_export(arguments, predict)
 
     def judge(
         self,

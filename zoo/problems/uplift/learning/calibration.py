@@ -27,10 +27,10 @@ class HeldOut(NamedTuple):
 
     encoded: Encoded
     group: np.ndarray | None
+    control: np.ndarray
     gains: np.ndarray
     observed: np.ndarray
     """Doubly robust gains, `[N, K]`."""
-    squared_error: np.ndarray
 
 
 def in_passes(function: Callable[..., Nest]) -> Callable[..., Nest]:

@@ -1,20 +1,13 @@
 """The export's signature, which maps raw columns to the chosen arm and each arm's gain."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import tensorflow as tf
 
 from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting import rows
+from zoo.problems.uplift import signature
 from zoo.problems.uplift.learning.policy import UpliftPolicy
-from zoo.problems.uplift.learning.requests import (
-    CONTROL_OUTPUT,
-    gain_outputs,
-    iso_dates,
-    price_inputs,
-)
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.columns import (
     CATEGORY,
@@ -32,58 +25,35 @@ _ISO_DATE = r"(?s)[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([t ].*)?"
 
 
 def make_endpoint(policy: UpliftPolicy, with_ticket: bool = False) -> Endpoint:
-    """Builds the signature. A ticket is the client's random draw, which splits identical rows."""
     numeric, categorical = columns.split_by_kind(policy.columns)
-    spec = {
-        c.key: tf.TensorSpec([None], tf.float32 if c.kind == NUMBER else tf.string, c.key)
-        for c in policy.columns
-    }
-    example = {column.key: _example(column) for column in policy.columns}
-    terms, priced = policy.terms, price_inputs(policy.columns, policy.terms)
-    for key in priced:
-        spec[key], example[key] = tf.TensorSpec([None], tf.float32, key), np.ones(3, np.float32)
-    is_new = policy.experiment.get("stacked") or policy.has_own_terms
-    gives_control = is_new and has_binary_outcome(policy.experiment)
-    if with_ticket:
-        spec[TICKET] = tf.TensorSpec([None], tf.float64, TICKET)
-        example[TICKET] = np.array([0.1, 0.5, 0.9])
+    priced = signature.price_inputs(policy.columns, policy.terms)
+    needs_control = policy.estimates_control or policy.has_own_terms
+    gives_control = needs_control and has_binary_outcome(policy.experiment)
 
-    @tf.function(input_signature=[spec], autograph=False)
-    def decide(request: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        count = tf.size(request[policy.columns[0].key])
+    def decide(batch: rows.Batch) -> rows.Tensors:
+        count = tf.size(batch[policy.columns[0].key])
         checks, numbers = {}, []
         for column in numeric:
-            values, is_valid = _values(column, request[column.key])
+            values, is_valid = _values(column, batch.padded[column.key])
             checks[f"{column.key} must be {_VALID[column.kind]}"] = is_valid
             numbers.append(values)
-        codes = [_codes(column, request[column.key]) for column in categorical]
-        for name, key in zip(terms.columns, priced, strict=True):
-            least, rule = (
-                (0, "a cost of 0 or more") if terms.is_cost(name) else (-np.inf, "a value")
-            )
-            checks[f"{key} must be {rule}"] = tf.math.is_finite(request[key]) & (
-                request[key] >= least
-            )
-        if (ticket := request.get(TICKET)) is not None:
-            checks["ticket must be from 0 to 1"] = (ticket >= 0) & (ticket <= 1)
-        status = tf.broadcast_to(rows.statuses(checks), [count])
-        sides = _side_by_side(numbers, count, tf.float32), _side_by_side(codes, count, tf.int32)
-        prices = tf.cast(
-            _side_by_side([request[key] for key in priced], count, tf.float32), tf.float64
+        codes = [_codes(column, batch[column.key]) for column in categorical]
+        encoded = Encoded(
+            _side_by_side(numbers, count, tf.float32), _side_by_side(codes, count, tf.int32)
         )
-        prices = tf.where(tf.math.is_finite(prices), prices, 0)
-        arm, gains, control = policy.decide(Encoded(*sides), ticket, prices)
-        # An invalid row gets the control, so that it does not fail the whole batch.
-        is_ok = status == "ok"
-        gains = tf.unstack(tf.where(is_ok[:, None], gains, 0.0), len(policy.arms), axis=1)
-        return {
-            "status": status,
-            "arm": tf.gather(policy.arms, tf.where(is_ok, arm, 0)),
-            **dict(zip(gain_outputs(policy.arms), gains, strict=True)),
-            **({CONTROL_OUTPUT: tf.where(is_ok, control, 0.0)} if gives_control else {}),
-        }
+        prices = _side_by_side([batch[key] for key in priced], count, tf.float32)
+        arm, gains, control = policy.decide(encoded, batch.get(TICKET), tf.cast(prices, tf.float64))
+        per_arm = tf.unstack(gains, len(policy.arms), axis=1)
+        answer = dict(zip(signature.gain_outputs(policy.arms), per_arm, strict=True))
+        answer["arm"] = tf.gather(policy.arms, arm)
+        if gives_control:
+            answer[signature.CONTROL_OUTPUT] = control
+        return batch.reply(answer, checks | batch.in_range(*priced))
 
-    return Endpoint(decide, spec, example, max_rows=100_000)
+    example = {column.key: _example(column) for column in policy.columns}
+    example |= dict.fromkeys(priced, np.ones(3)) | {TICKET: np.array([0.1, 0.5, 0.9])}
+    declared = signature.signature_of(policy.get_config(), gives_control, with_ticket)
+    return rows.all_at_once(declared, decide, declared.cast(example), max_rows=100_000)
 
 
 def _values(column: Column, given: Tensor) -> tuple[Tensor, Tensor]:
@@ -134,4 +104,4 @@ def _example(column: Column) -> np.ndarray:
     if column.kind == CATEGORY:
         return np.array([[*column.vocabulary, ""][0], "never seen", ""], object)
     values = np.array([column.centre, column.centre + column.spread, np.nan], np.float32)
-    return iso_dates(values) if column.kind == DATE else values
+    return signature.iso_dates(values) if column.kind == DATE else values

@@ -11,7 +11,7 @@ import tensorflow as tf
 from zoo.core import replicas
 from zoo.core.learning import Objective
 from zoo.core.network import NamedWeightsLayer
-from zoo.core.types import Json, Metrics, Nest, Tensor
+from zoo.core.types import Metrics, Nest, Tensor
 from zoo.errors import require_counts
 from zoo.problems.uplift.instances import FOLDS, TEST
 from zoo.problems.uplift.learning.policy import Batch, UpliftPolicy
@@ -62,15 +62,14 @@ class Towers(NamedWeightsLayer):
         return curved + tf.einsum("bf,mkf->mkb", x, of(self.linear))
 
 
-@gin.register(module="zoo.uplift")
+@gin.register(module="zoo.uplift", denylist=["refitted"])
 @keras.saving.register_keras_serializable(package="zoo")
 class EffectNetwork(UpliftPolicy):
     """An ensemble whose members each have a tower for each arm's gain.
 
     Member m never trains on fold m or on the test rows, so every training row is also a validation
-    row. If `UpliftData.stacked` is set, a `Stack` adds linear paths to the towers, and two more
-    members learn from all rows. Those two are served, and the report scores the others. Without
-    a stack, one more tower predicts the control's outcome.
+    row. Two more members learn from all rows. Those two are served, and the report scores the
+    others. A `Stack` adds linear paths to the towers.
 
     A tower is a linear term plus a two-layer network. Beside the features, that network sees
     soft steps in each graded one, whose places and steepness are learned: offers often work past
@@ -79,32 +78,27 @@ class EffectNetwork(UpliftPolicy):
     Args:
         width: The size of a tower's hidden layers.
         steps: Soft steps per graded feature and tower; 0 for none.
+        refitted: If False, the members that left out the test rows answer, as for the report.
     """
 
-    def __init__(self, width: int = 24, steps: int = 4, **kwargs: Any):
+    estimates_control = True
+
+    def __init__(self, width: int = 24, steps: int = 4, refitted: bool = True, **kwargs: Any):
         super().__init__(**kwargs)
         require_counts("EffectNetwork", width=width)
-        self.width, self.steps = width, steps
-        size, graded = self.features.size, self.features.graded
-        arms, stacked = len(self.arms), self.experiment.get("stacked")
-        members, towers = (MEMBERS, arms - 1) if stacked else (FOLDS, arms)
-        self.towers = Towers(members, towers, size, graded, width, steps, name="towers")
-        levels = [len(column.vocabulary) for column in split_by_kind(self.columns)[1]]
-        rows = self.experiment["rows"]
-        self.stack = Stack(self.features, levels, arms, rows, name="stack") if stacked else None
-        self._refitted = bool(stacked)
+        self.refitted = refitted
+        size, graded, arms = self.features.size, self.features.graded, len(self.arms)
+        self.towers = Towers(MEMBERS, arms - 1, size, graded, width, steps, name="towers")
+        self.stack = Stack(self.features, self.levels, arms, self.experiment["rows"], name="stack")
         self.finish_building()
 
-    def get_config(self) -> Json:
-        return super().get_config() | {"width": self.width, "steps": self.steps}
-
-    def members(self, encoded: Encoded) -> Tensor:
-        """Returns the standardised outputs of every member's towers, `[members, K, B]`."""
-        return self.towers(self.features(encoded))
+    @property
+    def levels(self) -> list[int]:
+        """The number of categories in each column that has them."""
+        return [len(column.vocabulary) for column in split_by_kind(self.columns)[1]]
 
     def paths(self, encoded: Encoded, members: Tensor) -> tuple[Tensor, Tensor]:
         """Returns what the `Stack` does, for the members with these indices."""
-        assert self.stack is not None
         x, members = self.features(encoded), tf.convert_to_tensor(members)
         return self.stack(x, encoded.codes, self.towers(x, members), members)
 
@@ -112,24 +106,19 @@ class EffectNetwork(UpliftPolicy):
         return self.estimates(encoded)[1]
 
     def estimates(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
-        members = np.arange(FOLDS, MEMBERS) if self._refitted else np.arange(FOLDS)
+        members = np.arange(FOLDS, MEMBERS) if self.refitted else np.arange(FOLDS)
         return self._average(encoded, members, 1 / len(members))
 
     def held_out(self, encoded: Encoded, fold: Tensor) -> tuple[Tensor, Tensor]:
         return self._average(encoded, np.arange(FOLDS), tf.one_hot(fold, FOLDS, axis=0))
 
     def before_refit(self) -> UpliftPolicy:
-        if self.stack is None:
-            return self
-        copy = self.from_config(self.get_config())
+        copy = self.from_config(self.get_config() | {"refitted": False})
         copy.set_weights(self.get_weights())
         copy.targeting_rule.assign(self.stack.rule_before_refit)
-        copy._refitted = False
         return copy
 
     def path_weights(self) -> dict[str, dict[str, float]]:
-        if self.stack is None:
-            return {}
         per_arm = zip(self.arms[1:], self.stack.path_weights.numpy().T.tolist(), strict=True)
         return {arm: dict(zip(PATHS, weights, strict=True)) for arm, weights in per_arm}
 
@@ -138,26 +127,20 @@ class EffectNetwork(UpliftPolicy):
     ) -> tuple[Tensor, Tensor]:
         """Returns the control's outcome and the gains, for weights that broadcast to `[M, B]`."""
         weights, unit = tf.ones([len(members), 1]) * weights, self.experiment["outcome_deviation"]
-        if self.stack is None:
-            towers = tf.reduce_sum(weights[:, None] * self.members(encoded), axis=0)
-            control, gains = towers[0] * unit + self.experiment["outcome_mean"], towers[1:]
-        else:
-            risk, paths = self.paths(encoded, members)
-            control = risk * unit
-            paths = tf.reduce_sum(weights[:, None, None] * paths, axis=0)
-            gains = self.stack.mix(paths, refitted=bool(members[0]))
-        return control, tf.pad(tf.transpose(gains) * unit, [[0, 0], [1, 0]])
+        risk, paths = self.paths(encoded, members)
+        mean_paths = tf.reduce_sum(weights[:, None, None] * paths, axis=0)
+        gains = self.stack.mix(mean_paths, refitted=members[0] >= FOLDS)
+        return risk * unit, tf.pad(tf.transpose(gains) * unit, [[0, 0], [1, 0]])
 
 
 @gin.register(module="zoo.uplift")
 @dataclasses.dataclass
 class SparseRegression(Objective):
-    """Squared error for the towers, with penalties that switch features off.
+    """The R-loss for the towers, with penalties that switch features off.
 
-    The error is the R-loss for a stacked network, and otherwise that of the outcome under the arm
-    that was given. A tower's penalties are scaled by the size of the noise in its gradient, so the
-    same settings hold for any table. They fade in over the first `warmup` of the stage, which
-    gives a pure interaction time to be found.
+    A tower's penalties are scaled by the size of the noise in its gradient, so the same settings
+    hold for any table. They fade in over the first `warmup` of the stage, which gives a pure
+    interaction time to be found.
 
     Attributes:
         linear: The lasso on the linear term. 6 ignores what is within about three standard errors
@@ -181,34 +164,27 @@ class SparseRegression(Objective):
 
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
         batch, weights = prepared
-        errors = self._outcome_errors(batch) if self.model.stack is None else self._r_errors(batch)
+        errors = self._errors(batch)
         members = errors.shape[0]
         error = replicas.weighted_sum(errors, weights)
         penalty = self._penalty() * tf.reduce_sum(weights)
         fade = tf.minimum(progress / self.warmup, 1.0) if self.warmup else 1.0
         return error + fade * penalty, {"error": error / members, "penalty": penalty / members}
 
-    def _r_errors(self, batch: Batch) -> Tensor:
-        towers = self.model.paths(batch.encoded, np.arange(MEMBERS))[1][:, -1]
+    def _errors(self, batch: Batch) -> Tensor:
+        """Returns each member's loss on each row, `[members, B]`, or 0 if it leaves the row out."""
+        _, paths = self.model.paths(batch.encoded, np.arange(MEMBERS))
+        towers = paths[:, PATHS.index("towers")]
         errors = (tf.transpose(batch.residual) - tf.transpose(batch.contrast) * towers) ** 2
-        known = tf.cast(batch.fold != TEST, tf.float32) * (
-            1 - tf.one_hot(batch.fold, FOLDS, axis=0)
-        )
+        in_other_fold = 1 - tf.one_hot(batch.fold, FOLDS, axis=0)
+        known = tf.cast(batch.fold != TEST, tf.float32) * in_other_fold
         # A fifth of the rows are test rows, and a member leaves out a fifth of the others.
         trains = tf.pad(known / 0.8**2, [[0, MEMBERS - FOLDS], [0, 0]], constant_values=1)
         return trains * tf.reduce_sum(errors, axis=1)
 
-    def _outcome_errors(self, batch: Batch) -> Tensor:
-        experiment = self.model.experiment
-        towers = self.model.members(batch.encoded)
-        given = tf.one_hot(batch.arm, len(self.model.arms), axis=0)[1:]
-        predicted = towers[:, 0] + tf.reduce_sum(given * towers[:, 1:], axis=1)
-        target = (batch.outcome - experiment["outcome_mean"]) / experiment["outcome_deviation"]
-
-        # Weighted as if plainly randomised, so that a rough control tower does not bias the gains.
-        balance = tf.gather(tf.constant(experiment["shares"]), batch.arm) / batch.propensity
-        trains = (1 - tf.one_hot(batch.fold, FOLDS, axis=0)) * FOLDS / (FOLDS - 1)
-        return trains * balance * (predicted - target) ** 2
+    def _noise_and_information(self) -> tuple[Tensor, Tensor]:
+        """Returns the noise in each tower's loss, and what one row tells about that tower."""
+        return self.model.stack.noise.value, self.model.stack.information.value
 
     def _penalty(self) -> Tensor:
         model, towers = self.model, self.model.towers
@@ -219,9 +195,7 @@ class SparseRegression(Objective):
         def lasso(squares: Tensor, relaxation: Tensor = self.relaxation) -> Tensor:
             return total(relaxation * tf.math.log1p(tf.sqrt(squares + 1e-8) / relaxation))
 
-        noise, information = 1.0, np.array([1.0, *model.experiment["shares"][1:]], np.float32)
-        if model.stack is not None:
-            noise, information = model.stack.noise.value, model.stack.information.value
+        noise, information = self._noise_and_information()
         rows = np.float32(model.experiment["rows"])
         standard_error = (noise / tf.sqrt(rows * information) + 1e-12)[:, None]
         plain = tf.reduce_sum(tf.square(towers.from_features), axis=-1)

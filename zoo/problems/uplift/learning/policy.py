@@ -1,5 +1,6 @@
 """What all uplift networks share: the columns, the arms, and the step from gains to an arm."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +27,16 @@ class Batch(NamedTuple):
     fold: Tensor
     residual: Tensor = ()
     contrast: Tensor = ()
-    """The two sides of each arm's R-loss, `[B, K - 1]`, for a stacked network."""
+    """The two sides of each arm's R-loss, `[B, K - 1]`, for an `EffectNetwork`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Given:
+    """Holds plain lists and dicts, which Keras would wrap if they were a network's attributes."""
+
+    columns: list[Column]
+    arms: list[str]
+    experiment: Json
 
 
 class UpliftPolicy(Network):
@@ -40,12 +50,14 @@ class UpliftPolicy(Network):
             by row or were changed after training, `terms` holds those by which it decides.
     """
 
+    estimates_control = False
+    """Whether its estimate of each row's outcome without treatment is good enough to serve."""
+
     def __init__(
         self, columns: Sequence[Json], arms: Sequence[str], experiment: Json, **kwargs: Any
     ):
         super().__init__(**kwargs)
-        self._config = _Untracked({"columns": columns, "arms": arms, "experiment": experiment})
-        self._columns = _Untracked([Column(**fields) for fields in columns])
+        self._given = _Given([Column(**fields) for fields in columns], list(arms), dict(experiment))
         self.features = features.Features(self.columns)
 
         def stored(name: str, shape: tuple[int, ...], value: float) -> keras.Variable:
@@ -65,15 +77,15 @@ class UpliftPolicy(Network):
 
     @property
     def columns(self) -> list[Column]:
-        return list(self._columns.value)
+        return self._given.columns
 
     @property
     def arms(self) -> list[str]:
-        return list(self._config.value["arms"])
+        return self._given.arms
 
     @property
     def experiment(self) -> Json:
-        return dict(self._config.value["experiment"])
+        return self._given.experiment
 
     @property
     def costs(self) -> np.ndarray:
@@ -92,9 +104,6 @@ class UpliftPolicy(Network):
     def falls_back(self) -> bool:
         """Whether it gives the best single arm, because targeting was not proven to gain more."""
         return not self.targets.numpy()
-
-    def get_config(self) -> Json:
-        return super().get_config() | dict(self._config.value)
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Returns each arm's estimated gain over the control, `[B, arms]`, before any fallback.
@@ -119,6 +128,10 @@ class UpliftPolicy(Network):
 
     def before_refit(self) -> "UpliftPolicy":
         """Returns the policy as far as it was fitted without the test rows."""
+        return self
+
+    def for_fine_tuning(self) -> "UpliftPolicy":
+        """Returns the network whose weights a run with `--init` starts from."""
         return self
 
     def path_weights(self) -> dict[str, dict[str, float]]:
@@ -204,10 +217,3 @@ class UpliftPolicy(Network):
         best = tf.where(single > 0, best, 0.0)
         net = tf.where(arms == single, best, tf.minimum(net, best - step))
         return tf.cast(tf.where(arms > 0, (net + self.costs) / value, 0.0), tf.float32)
-
-
-class _Untracked:
-    """Keeps Keras and TensorFlow from wrapping plain lists and dicts in their own."""
-
-    def __init__(self, value: Any):
-        self.value = value

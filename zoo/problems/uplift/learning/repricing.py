@@ -10,6 +10,7 @@ from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.uplift.learning import calibration, features
+from zoo.problems.uplift.learning.network import EffectNetwork
 from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.solution import Decided
@@ -55,8 +56,8 @@ def reprice(
     if terms.budget_per_row is not None:
         rule = calibration.fit_to_terms(terms, *_estimates(trained, terms, customers))
     network.targeting_rule.assign(rule)
-    if stack := getattr(network, "stack", None):
-        stack.rule_before_refit.assign(rule)
+    if isinstance(network, EffectNetwork):
+        network.stack.rule_before_refit.assign(rule)
     return network, terms.as_options(network.arms)
 
 
@@ -74,13 +75,12 @@ def _estimates(
         encoded = columns.encode(cells, network.columns)
         tickets = calibration.in_passes(features.tickets)(encoded)
         return calibration.in_passes(network.shown)(encoded), terms.read(cells), tickets
-    stack = getattr(network, "stack", None)
     reason = f"the column '{terms.columns[0]}'" if terms.columns else "its training rows' gains"
     require(
-        stack is not None and not terms.columns,
+        isinstance(network, EffectNetwork) and not terms.columns,
         f"The budget's threshold must be fitted again, and this model does not hold {reason}. "
         "Pass --input with a table of typical customers; the training table will do.",
     )
-    sample = network.stack.sample.numpy()
-    gains = np.pad(sample[:, 2:], [(0, 0), (1, 0)])
-    return Decided(None, gains, sample[:, 1]), np.zeros((len(sample), 0)), sample[:, 0]
+    tickets, control, *gains = network.stack.sample.numpy().T
+    found = Decided(None, np.column_stack([np.zeros_like(control), *gains]), control)
+    return found, np.zeros((len(tickets), 0)), tickets

@@ -13,10 +13,11 @@ from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core import noise, replicas
 from zoo.core.learning import Draw, Objective, Source, Validation
 from zoo.core.policy import ILLEGAL_LOGIT
-from zoo.core.types import Json, Metrics, Nest, Tensor
+from zoo.core.types import Metrics, Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.problems.uplift.judge import estimators
 from zoo.problems.uplift.learning.data import UpliftData
+from zoo.problems.uplift.learning.fitting import in_parts
 from zoo.problems.uplift.learning.policy import Batch, UpliftPolicy
 from zoo.problems.uplift.readers.columns import Encoded
 
@@ -37,16 +38,13 @@ class RLiftNetwork(UpliftPolicy):
     def __init__(self, width: int = 512, control_allowed: bool = True, **kwargs: Any):
         super().__init__(**kwargs)
         require_counts("RLiftNetwork", width=width)
-        self.width, self.control_allowed = width, control_allowed
+        self.control_allowed = control_allowed
         self.hidden = keras.layers.Dense(width, "relu", name="hidden")
         self.head = keras.layers.Dense(len(self.arms), kernel_initializer="zeros", name="head")
         self.hidden.build((None, self.features.size))
         self.head.build((None, width))
         self.gain_per_logit = self.add_weight((), "ones", trainable=False, name="gain_per_logit")
         self.finish_building()
-
-    def get_config(self) -> Json:
-        return super().get_config() | {"width": self.width, "control_allowed": self.control_allowed}
 
     def logits(self, encoded: Encoded) -> Tensor:
         """Returns the logit of each arm, `[B, K]`."""
@@ -180,12 +178,11 @@ class RLift(Objective):
 @gin.register(module="zoo.uplift")
 def policy_gain(model: UpliftPolicy, data: UpliftData) -> Validation:
     """The doubly robust net gain of the likeliest arms on the validation rows."""
-    held_out = data.held_out(model)
 
     def measure() -> np.ndarray:
-        found = held_out()
+        found = data.fitting.held_out()
         choice = np.argmax(model.net(found.gains), axis=1)
-        return data.in_parts(estimators.of_choice(model.net(found.observed).numpy(), choice))
+        return in_parts(estimators.of_choice(model.net(found.observed).numpy(), choice))
 
     return Validation("net gain", measure, higher_is_better=True)
 

@@ -11,8 +11,9 @@ from zoo.core.task import Task
 from zoo.core.types import Json, Nest
 from zoo.files import tables
 from zoo.files.tables.cells import Cells
+from zoo.problems.uplift import signature
 from zoo.problems.uplift.instances import Customers
-from zoo.problems.uplift.learning import repricing, requests, rlift  # noqa: F401
+from zoo.problems.uplift.learning import repricing, rlift  # noqa: F401
 from zoo.problems.uplift.learning.calibration import in_passes
 from zoo.problems.uplift.learning.export import make_endpoint
 from zoo.problems.uplift.learning.policy import UpliftPolicy
@@ -32,7 +33,9 @@ def by_policy(policy: UpliftPolicy) -> Method:
 
 
 def by_export(policy: UpliftPolicy) -> Method:
-    return requests.by_export(policy.get_config(), make_endpoint(policy).predict, policy.falls_back)
+    return signature.by_export(
+        policy.get_config(), make_endpoint(policy).predict, policy.falls_back
+    )
 
 
 def targeted(policy: UpliftPolicy) -> Method:

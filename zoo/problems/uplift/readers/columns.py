@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zoo.core.types import Json
 from zoo.errors import UserError, first_few
 from zoo.files.tables import dates
 from zoo.files.tables.cells import GAPS, Categories, Cells, Parsed
@@ -191,6 +192,11 @@ def encode(cells: Cells, columns: Sequence[Column]) -> Encoded:
 
     numeric, categorical = split_by_kind(columns)
     return Encoded(block(numeric, np.float32), block(categorical, np.int32))
+
+
+def columns_of(arguments: Json) -> list[Column]:
+    """Returns the columns in a stored network's arguments."""
+    return [Column(**fields) for fields in arguments["columns"]]
 
 
 def split_by_kind(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:

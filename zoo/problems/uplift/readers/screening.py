@@ -137,7 +137,7 @@ def inherit(start: TrainedModel, options: Options) -> Screening:
         f"--init keeps the columns and arms of {start.name}, so --{' and --'.join(changed)} cannot "
         "change. Leave out --init.",
     )
-    kept = [Column(**fields) for fields in start.record.arguments["columns"]]
+    kept = columns.columns_of(start.record.arguments)
     refuse_guardrail_features(options, [column.name for column in kept])
     readings = {column.name: f"{column.kind}, as in {start.name}" for column in kept}
     about_kept = tuple(f"'{column.name}'" for column in kept)

@@ -12,7 +12,7 @@ from zoo.errors import require, warn_once
 from zoo.files.tables import Table
 from zoo.files.tables.cells import Cells
 from zoo.problems.uplift.instances import Options, is_for_report, options_of
-from zoo.problems.uplift.readers.columns import Column, require_familiar
+from zoo.problems.uplift.readers.columns import columns_of, require_familiar
 from zoo.problems.uplift.readers.files import find_arm
 from zoo.problems.uplift.solution import Decided, Decisions
 from zoo.problems.uplift.solvers import allocation, limits
@@ -96,7 +96,7 @@ class _Pricing:
         self._own, self._shows_gains = Terms.of(arguments["experiment"]), shows_gains
         self.options = options_of(table) or Options()
         self.terms = asked_terms(arguments, options_of(table))
-        self._columns = [Column(**fields) for fields in arguments["columns"]]
+        self._columns = columns_of(arguments)
         self.differs = self.terms != self._own or bool(self.options.limit_flags)
 
     def row_by_row(self) -> Json:

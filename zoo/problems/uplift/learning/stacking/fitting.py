@@ -7,7 +7,6 @@ is 1 - p for a treated row and -p for a control. The gain is then the function t
 """
 
 import itertools
-from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -15,12 +14,15 @@ from scipy import optimize
 
 from zoo.core.learning import Validation
 from zoo.core.types import Tensor
-from zoo.problems.uplift.instances import FOLDS, TEST, Trial
+from zoo.problems.uplift.instances import FOLDS, TEST
+from zoo.problems.uplift.learning import features
 from zoo.problems.uplift.learning.calibration import in_passes
+from zoo.problems.uplift.learning.fitting import Fitting, in_parts
 from zoo.problems.uplift.learning.network import EffectNetwork
-from zoo.problems.uplift.learning.stacking.layer import LOG_RISK_RANGE, MEMBERS, PATHS, Stack
-from zoo.problems.uplift.readers.columns import Encoded, split_by_kind
-from zoo.problems.uplift.solution import Decided
+from zoo.problems.uplift.learning.policy import UpliftPolicy
+from zoo.problems.uplift.learning.stacking.layer import LOG_RISK_RANGE, MEMBERS, PATHS
+from zoo.problems.uplift.readers.columns import Encoded
+from zoo.problems.uplift.readers.preparation import Prepared
 from zoo.problems.uplift.solvers import ridge
 
 # The rows that are fitted on, times the width of what is held for each.
@@ -35,18 +37,18 @@ _FLAT = 0.02
 _VARIANCE_POWER = {True: 1.0, False: 1.4}
 
 
-class Stacking:
-    """Fits the `Stack` of one network to one trial, which has its nuisance predictions."""
+class Stacking(Fitting):
+    """Also fits the `Stack` of an `EffectNetwork`, and lets its served members see every row."""
 
-    def __init__(self, model: EffectNetwork, stack: Stack, trial: Trial, encoded: Encoded):
-        self._model, self._stack, self._trial, self._encoded = model, stack, trial, encoded
-        self._unit, self._fold = model.experiment["outcome_deviation"], trial.folds()
-        self._order = _arms_first(trial.arm, self._fold)
-        self._own_paths = in_passes(lambda rows, fold: _by_row(model.paths(rows, fold[:1])[1][0]))
-        self._mean_paths = [
-            in_passes(lambda rows, m=members: _by_row(tf.reduce_mean(model.paths(rows, m)[1], 0)))
-            for members in np.split(np.arange(MEMBERS), [FOLDS])
-        ]
+    _model: EffectNetwork
+
+    def __init__(self, model: EffectNetwork, prepared: Prepared):
+        super().__init__(model, prepared)
+        self._stack, self._trial, self._encoded = model.stack, prepared.trial, prepared.encoded
+        self._unit, self._fold = model.experiment["outcome_deviation"], prepared.fold
+        self.rows = np.arange(len(self._trial))
+        self._needs_proof = prepared.options.require_significance
+        self._order = _arms_first(self._trial.arm, self._fold)
 
     def targets(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns each arm's residual, in deviations of the outcome, and contrast; `[N, K - 1]`.
@@ -65,20 +67,24 @@ class Stacking:
         residual, contrast = counts * (trial.outcome[rows, None] - mixed), counts * (given - chance)
         return (residual[:, 1:] / self._unit).astype(np.float32), contrast[:, 1:].astype(np.float32)
 
-    def initialize(self, start: EffectNetwork | None) -> None:
-        """Fits the linear paths. If `start` has them too, only their change is fitted."""
+    def initialize(self, start: UpliftPolicy | None) -> None:
+        """Fits the linear paths, or only their change from those of `start`."""
         model, stack, arms = self._model, self._stack, len(self._trial.labels)
+        if start is not None:
+            start = start.for_fine_tuning()
+            model.towers.set_weights(start.towers.get_weights())
+            stack.linear.assign(start.stack.linear)
         rows = self._rows(_MOST_CELLS // (len(stack.groups) + 4 * arms))
         encoded, fold = self._encoded.take(rows), self._fold[rows]
         basis = in_passes(lambda part: stack.basis(model.features(part)))(encoded)
-        levels = [len(column.vocabulary) for column in split_by_kind(model.columns)[1]]
-        design = ridge.Design(basis, stack.groups, encoded.codes, levels)
+        design = ridge.Design(basis, stack.groups, encoded.codes, model.levels)
         residual, contrast = self.targets(rows)
 
         risk = self._fit_risk(design, rows)
-        linear = (start.stack if start and start.stack else stack).linear.numpy()
+        linear = stack.linear.numpy()
         power = _VARIANCE_POWER[self._trial.is_binary]
-        paths = [(1.0, 1.0), *([(risk, risk**power)] if risk.any() else [])]
+        # What multiplies each linear path, and the variance of a row's noise under that path.
+        paths = [(1.0, 1.0), (risk, risk**power)] if risk.any() else [(1.0, 1.0)]
         for (path, (factor, variance)), arm in itertools.product(enumerate(paths), range(arms - 1)):
             slope = contrast[:, arm] * factor
             target = np.divide(residual[:, arm], slope, out=0 * slope, where=slope != 0)
@@ -95,10 +101,13 @@ class Stacking:
         squares = ((residual - contrast * additive) ** 2).sum(axis=0)
         stack.noise.assign(np.sqrt(squares / np.count_nonzero(contrast, axis=0)) + 1e-6)
         stack.information.assign(np.mean(contrast**2, axis=0))
-        self._start_towers(start, _mean_gain(residual, contrast))
+        if start is None:
+            mean_gains = _mean_gain(residual, contrast)
+            model.towers.last_bias.assign(np.tile(mean_gains[:, None], (MEMBERS, 1, 1)))
 
-    def validation(self, rows: np.ndarray, in_parts: Callable[..., np.ndarray]) -> Validation:
+    def validation(self) -> Validation:
         """Scores the paths on rows that they left out, at the weights that they would then get."""
+        rows = self._prepared.validation
         residual, contrast = self.targets(rows)
         fold, left = self._fold[rows], residual - contrast * _mean_gain(residual, contrast)
         unexplained = (left**2).sum(axis=1)
@@ -111,7 +120,22 @@ class Stacking:
 
         return Validation("% of residual variance explained", measure, higher_is_better=True)
 
-    def weigh_paths(self) -> None:
+    def calibrate(self) -> None:
+        self._weigh_paths()
+        super().calibrate()
+        model = self._model
+        self._remember_estimates()
+        if model.terms.budget_per_row is not None:
+            # The rule must fit the gains that it will be applied to, as `decide` does.
+            view = model.before_refit()
+            estimate = in_passes(view.shown if model.has_own_terms else view.target)
+            self._stack.rule_before_refit.assign(self._fit_to_terms(estimate(self._held_out)))
+
+    def _expected(self, control: np.ndarray) -> np.ndarray:
+        assert self._trial.expected is not None
+        return np.asarray(self._trial.expected[self._prepared.validation])
+
+    def _weigh_paths(self) -> None:
         """Weighs each arm's paths by how well they predicted rows that they had not seen.
 
         The weights need not add up to 1. Where the paths found only noise, they are small, every
@@ -127,16 +151,19 @@ class Stacking:
         stack.path_weights.assign(weights)
 
         intercepts = []
-        for mean_paths, seen in zip(self._mean_paths, (known, known | True), strict=True):
+        everyone = np.ones_like(known)
+        for paths, seen in ((self._reported_paths, known), (self._served_paths, everyone)):
             overall = _mean_gain(residual[seen], contrast[seen])
             few = np.flatnonzero(seen)[:: 1 + seen.sum() // _CENTRING_ROWS]
-            mixed = (mean_paths(self._encoded.take(rows[few])) * weights).sum(axis=1)
+            encoded = self._encoded.take(rows[few])
+            mixed = (self._compiled(paths)(encoded) * weights).sum(axis=1)
             intercepts.append(overall - _mean_gain(contrast[few] * mixed, contrast[few]))
         stack.intercepts.assign(np.array(intercepts))
 
-    def remember(self, shown: Decided, tickets: np.ndarray) -> None:
+    def _remember_estimates(self) -> None:
         """Stores the estimates of some rows, so that `export` can fit another budget to them."""
-        sample = self._stack.sample
+        sample, shown = self._stack.sample, self._compiled(self._model.shown)(self._held_out)
+        tickets = features.tickets(self._held_out).numpy()
         picks = np.linspace(0, len(tickets) - 1, sample.shape[0]).astype(int)
         sample.assign(np.column_stack([tickets, shown.control, shown.gains[:, 1:]])[picks])
 
@@ -154,14 +181,19 @@ class Stacking:
         bounded = design.predict(log_risk).clip(-LOG_RISK_RANGE, LOG_RISK_RANGE)
         return np.asarray(expected.mean() * np.exp(bounded))
 
-    def _start_towers(self, start: EffectNetwork | None, mean_gains: np.ndarray) -> None:
-        towers = self._model.towers
-        if start is None:
-            towers.last_bias.assign(np.tile(mean_gains[:, None], (MEMBERS, 1, 1)))
-            return
-        # A network without a stack has a tower for the control, and no members for all rows.
-        for own, theirs in zip(towers.weights, start.towers.weights, strict=True):
-            own.assign(np.resize(theirs.numpy()[:, -len(mean_gains) :], own.shape))
+    def _reported_paths(self, encoded: Encoded) -> Tensor:
+        return self._mean_paths(encoded, np.arange(FOLDS))
+
+    def _served_paths(self, encoded: Encoded) -> Tensor:
+        return self._mean_paths(encoded, np.arange(FOLDS, MEMBERS))
+
+    def _paths_of_fold(self, encoded: Encoded, fold: Tensor) -> Tensor:
+        return self._mean_paths(encoded, fold[:1])
+
+    def _mean_paths(self, encoded: Encoded, members: Tensor) -> Tensor:
+        """Returns the paths' gains on average over these members, `[N, paths, K - 1]`."""
+        _, paths = self._model.paths(encoded, members)
+        return tf.transpose(tf.reduce_mean(paths, axis=0), [2, 0, 1])
 
     def _rows(self, most: int) -> np.ndarray:
         return np.sort(self._order[:most])
@@ -169,10 +201,10 @@ class Stacking:
     def _out_of_fold(self, rows: np.ndarray) -> np.ndarray:
         """Returns the paths of the member that left out each row, `[N, paths, K - 1]`."""
         found = np.empty((len(rows), len(PATHS), len(self._trial.labels) - 1), np.float32)
-        fold = self._fold[rows]
+        fold, paths = self._fold[rows], self._compiled(self._paths_of_fold)
         for member in np.unique(fold):
             own = fold == member
-            found[own] = self._own_paths(self._encoded.take(rows[own]), fold[own])
+            found[own] = paths(self._encoded.take(rows[own]), fold[own])
         return found
 
 
@@ -186,10 +218,6 @@ def _arms_first(arm: np.ndarray, fold: np.ndarray) -> np.ndarray:
 
 def _trains(member: int, fold: np.ndarray) -> np.ndarray:
     return (member >= FOLDS) | ((fold != member) & (fold != TEST))
-
-
-def _by_row(paths: Tensor) -> Tensor:
-    return tf.transpose(paths, [2, 0, 1])
 
 
 def _mean_gain(residual: np.ndarray, contrast: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Turning table rows into export requests, and replies into decisions. This needs no TensorFlow."""
+"""The export's signature, and a client that decides a table through it."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,10 @@ from zoo.core.problem import Method, Predict
 from zoo.core.types import Json
 from zoo.exporting.deployment import MAX_BATCH_ROWS
 from zoo.exporting.requests import predict_table
+from zoo.exporting.schema import TEXT, Input, Output, Signature
 from zoo.files.tables.cells import Cells, column_key
 from zoo.problems.uplift.readers import columns
-from zoo.problems.uplift.readers.columns import CATEGORY, DATE, NUMBER, Column
+from zoo.problems.uplift.readers.columns import CATEGORY, DATE, NUMBER, TICKET, Column
 from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers import pricing
 from zoo.problems.uplift.terms import Terms
@@ -18,6 +19,29 @@ from zoo.problems.uplift.terms import Terms
 CONTROL_OUTPUT = "control_outcome"
 
 _CELLS_PER_REQUEST = 100_000
+_LARGEST = np.finfo(np.float32).max
+_COST = Input(np.float32, within=(0, _LARGEST), rule="a cost of 0 or more")
+_VALUE = Input(np.float32, within=(-_LARGEST, _LARGEST), rule="a value")
+
+
+def signature_of(
+    arguments: Json, gives_control: bool = False, with_ticket: bool = False
+) -> Signature:
+    """Declares a network's signature. A ticket is the client's draw, which splits equal rows."""
+    arms, features = arguments["arms"], columns.columns_of(arguments)
+    terms = Terms.of(arguments["experiment"])
+    # A feature may be missing, which no range allows, so the export checks features itself.
+    inputs = {c.key: Input(np.float32 if c.kind == NUMBER else TEXT) for c in features}
+    for name, key in zip(terms.columns, price_inputs(features, terms), strict=True):
+        inputs[key] = _COST if terms.is_cost(name) else _VALUE
+    if with_ticket:
+        inputs[TICKET] = Input(np.float64, within=(0, 1))
+    # An invalid row gets the control, so that it does not fail the whole batch.
+    outputs = {"arm": Output(TEXT, blank=arms[0])}
+    outputs |= dict.fromkeys(gain_outputs(arms), Output(np.float32))
+    if gives_control:
+        outputs[CONTROL_OUTPUT] = Output(np.float32)
+    return Signature(inputs, outputs)
 
 
 def gain_outputs(arms: Sequence[str]) -> list[str]:
@@ -49,18 +73,17 @@ def iso_dates(days: np.ndarray) -> np.ndarray:
 
 
 def by_export(arguments: Json, predict: Predict, falls_back: bool = False) -> Method:
-    arms, features = arguments["arms"], [Column(**fields) for fields in arguments["columns"]]
-    number, outputs = {label: index for index, label in enumerate(arms)}, gain_outputs(arms)
+    arms, features = arguments["arms"], columns.columns_of(arguments)
+    signature, outputs = signature_of(arguments), gain_outputs(arms)
+    number = {label: index for index, label in enumerate(arms)}
     size = min(MAX_BATCH_ROWS, _CELLS_PER_REQUEST // len(features))
     priced = price_inputs(features, Terms.of(arguments["experiment"]))
 
     def decide(cells: Cells, prices: np.ndarray) -> Decided:
         if not len(cells):
             return Decided(np.zeros(0, np.int32), np.zeros((0, len(arms)), np.float32), np.zeros(0))
-        request = make_request(features, cells)
-        for key, values in zip(priced, prices.astype(np.float32).T, strict=True):
-            request.setdefault(key, values)
-        reply = predict_table(predict, request, size, cells.first_row)
+        request = dict(zip(priced, prices.T, strict=True)) | make_request(features, cells)
+        reply = predict_table(predict, signature.cast(request), size, cells.first_row)
         arm = np.array([number[label] for label in reply["arm"]], np.int32)
         gains = np.column_stack([reply[key] for key in outputs]).astype(np.float32)
         return Decided(arm, gains, reply.get(CONTROL_OUTPUT))

@@ -1,0 +1,1 @@
+"""Networks that today's cannot express, kept only for the models and runs that have them."""
