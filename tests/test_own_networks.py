@@ -64,3 +64,16 @@ def test_a_built_in_network_imports_nothing_that_its_record_lists(tmp_path, monk
     (folder / "model.json").write_text(json.dumps(record | {"imports": ["needless"]}))
     assert zoo.load(folder).solve([[0, 0, -0.15, 0.3]])["actions"] == [0]
     assert "needless" not in sys.modules
+
+
+def test_a_subclass_that_works_out_its_parents_arguments_can_be_rebuilt():
+    from zoo.core.network import own_arguments
+    from zoo.problems.routing.learning.network import RoutingPolicy
+
+    class Scaled(RoutingPolicy):
+        def __init__(self, scale=2, **kwargs):
+            super().__init__(width=4 * scale, **kwargs)
+
+    arguments = own_arguments(Scaled(attends=False))
+    assert (arguments["scale"], arguments["attends"], "width" in arguments) == (2, False, False)
+    assert own_arguments(Scaled.from_config(arguments)) == arguments

@@ -77,8 +77,8 @@ def test_a_parquet_file_of_string_views_can_be_filtered(tmp_path):
     assert read(tmp_path / "a.parquet").take([1]).strings("a").to_pylist() == ["y"]
 
 
-@pytest.mark.parametrize("units", ["[id],(years),EUR", "Unit,s,ms", ",%,\u2013", "s,m,m"])
-def test_a_row_of_units_is_refused_and_one_of_dashes_is_left_out(tmp_path, units):
+@pytest.mark.parametrize("units", ["[id],(weeks),EUR", "Unit,s,ms", ",%,\u2013", "s,m,m"])
+def test_a_row_of_units_is_refused_if_they_might_need_converting(tmp_path, units):
     (path := tmp_path / "a.csv").write_text(f"id,age,spend\n{units}\nc1,-,-\n", "utf-8")
     with pytest.raises(zoo.UserError, match="holds units, which would not be applied"):
         read(path)
@@ -190,3 +190,8 @@ def test_routing_reads_a_dataset_and_names_a_constraint_in_a_title(tmp_path):
     assert solve(tmp_path / "stops")["longest"] == 10
     (tmp_path / "a.csv").write_text("Round 7\nVan capacity,20\nid,x,y\na,0,0\nb,3,4\nc,0,4\n")
     assert solve(tmp_path / "a.csv")["ignored"] == ["Van capacity 20"]
+
+
+def test_a_row_of_harmless_units_is_left_out(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,age,spend\n[id],(years),EUR\nc1,30,5\n")
+    assert read(path).strings("id").to_pylist() == ["c1"]

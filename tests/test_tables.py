@@ -112,6 +112,7 @@ def test_a_workbook_with_two_tables_needs_its_sheet_named(tmp_path, new, old):
         "name,amount,day\na,1,\nb,3,\nTotal,4,\nAverage,2,\n",
         "name,amount,day\na,1,\nb,3,\nSubtotal,4,\nc,2,\n",
         "name,amount,day\nTotal,4,\na,1,\nb,3,\n",
+        "name,amount,day\na,1,\nb,3,\nAll,4,\n",
         "name,amount,day\na,1,\nb,3,\nTotal Result,4,\n",
         "name,amount,day\na,1,\nb,3,\nEast Total,4,\nc,2,\n",
     ],

@@ -47,7 +47,7 @@ def run(line: CommandLine) -> int:
     budget = Budget(given["time_limit"], given["iterations"], given["seed"])
     model.check_method(given["method"])
     files = list_sources(model.problem, given["input"])
-    output = Path(given["output"]) if given["output"] else None
+    output = None if given["output"] in (None, "", "-") else Path(given["output"])
     plots = _plot_paths(given["plot"], len(files), model.problem.animates)
     with outputs.claiming([("--output", output), *(("--plot", plot) for plot in plots)]):
         protect_model(model)

@@ -1,4 +1,4 @@
-"""Dropping rows that are not data: blank rows, dashes, repeated headers and a final total."""
+"""Dropping rows that are not data: blank rows, units, repeated headers and a final total."""
 
 import functools
 import re
@@ -13,13 +13,15 @@ from zoo.files.tables.cells import Cells, Locale, guess_decimal
 
 _TOTAL_WORDS = "totals?|totale|totaal|sum|summe|somme|gesamt[a-z]*|ergebnis|итого|合计|合計"
 _TOTAL = rf"(?i)(grand |sub[- ]?)?({_TOTAL_WORDS}):?"
-_MAY_BE_TOTAL = rf"(?i)(^|\s|sub-?)({_TOTAL_WORDS})($|[\s:(])"
+_MAY_BE_TOTAL = rf"(?i)(^|\s|sub-?)({_TOTAL_WORDS}|all$)($|[\s:(])"
 _AVERAGE = r"(?i)^\s*(average|avg|mean|median|mittelwert|durchschnitt):?\s*$"
 _REMOVE = "Remove that row, or if it is data, rename it."
-_DASHES = "-\u2013\u2014="
+# No reader expects another unit in place of these, so they need no converting.
+_HARMLESS_UNIT = re.compile(
+    r"(?i)[(\[]?([-\u2013\u2014=]*|[#$€£¥]|id|eur|usd|gbp|chf|years|units?:?|einheit:?)[)\]]?"
+)
 _UNIT = re.compile(
-    rf"[{_DASHES}]*|[(\[][^\d]{{1,20}}[)\]]|[%#$€£¥]|°[CF]?|(?i:units?|einheit):?"
-    r"|(?i:eur|usd|gbp|chf|(second|minute|hour|day|year|byte)s|deg|degrees)"
+    r"[(\[][^\d]{1,20}[)\]]|%|°[CF]?|(?i:(second|minute|hour|day|byte)s|deg|degrees)"
     r"|([kcmµu]?m|[mµun]?s|sec|min|h|k?g|rad|[kKMG]B|k?Wh?)(/[sh])?"
 )
 
@@ -44,17 +46,18 @@ def data_rows(chunks: Iterator[pa.Table], header: Sequence[str], name: str) -> I
 
 
 def _without_units(rows: pa.Table, name: str) -> pa.Table:
-    """Leaves out a first row of dashes, and refuses one of units, such as `,ms,[%],-`."""
+    """Leaves out a first row such as `,years,[EUR],-`, and refuses one such as `,ms,[%],-`."""
     cells = [column[0].as_py().strip() for column in rows.columns] if len(rows) else []
+    others = [cell for cell in cells if not _HARMLESS_UNIT.fullmatch(cell)]
     # A dash alone in the first column may be the corner of a triangular matrix.
-    if not any(cells[1:]) or not all(map(_UNIT.fullmatch, cells)):
+    if not any(cells[1:]) or not all(map(_UNIT.fullmatch, others)):
         return rows
     require(
-        not "".join(cells).strip(_DASHES),
+        not others,
         f"the row {','.join(cells)[:60]!r} holds units, which would not be applied. Check that "
         "they are those on the model's page, and remove the row. If it is data, move it down.",
     )
-    warn_once(f"{name}: the first row holds only dashes, and is left out.")
+    warn_once(f"{name}: the first row holds only units or dashes, and is left out.")
     return rows.slice(1)
 
 
