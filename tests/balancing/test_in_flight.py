@@ -192,9 +192,9 @@ def test_a_model_that_needs_estimates_says_so(refuses):
 def test_a_stored_model_without_a_corrector_takes_estimates_as_its_release_did():
     model = zoo.load(OLD)
     jobs = {"arrival": range(20), "size": [1, 9, 4, 6] * 5, "estimate": [3, 2, 8, 0, 5] * 4}
-    released = [1, 1, 1, 2, 2, 1, 2, 1, 2, 2, 0, 1, 2, 1, 2, 1, 2, 2, 1, 1]
-    assert model.solve(jobs, rates="1,2,2")["servers"] == released
-    trace = model.read(jobs, model.options({"rates": "1,2,2"}))
+    released = [2, 2, 2, 1, 2, 1, 2, 2, 1, 1, 2, 2, 2, 1, 2, 1, 2, 2, 1, 1]
+    assert model.solve(jobs, rates="1,2,3")["servers"] == released
+    trace = model.read(jobs, model.options({"rates": "1,2,3"}))
     served = PROBLEM.served(model.record.arguments, model.predict)
     assert served(trace, Budget())["servers"] == released
 
