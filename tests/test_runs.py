@@ -26,7 +26,7 @@ TRAIN = ["train", f"--gin_file={KNAPSACK_GIN}"]
 
 def test_a_run_leaves_everything_that_the_docs_list(knapsack_run):
     for name in ("run.json", "model/model.json", "export/1/assets.extra/model.json"):
-        assert json.loads((knapsack_run / name).read_text())["format_version"] == 2
+        assert json.loads((knapsack_run / name).read_text())["format_version"] == 3
     assert (knapsack_run / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
     assert "Rollouts.rollouts = 8" in (knapsack_run / "config.gin").read_text()
     assert [row["step"] for row in read_metrics(knapsack_run)] == [

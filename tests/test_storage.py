@@ -66,3 +66,13 @@ def test_a_removed_binding_is_replaced_in_its_scope(monkeypatch):
     monkeypatch.setattr(settings, "REPLACED", table)
     stored = {"fit/zoo.Data.old": "False", "Data.old": "True", "Ppo.trace_decay": "'Ppo'"}
     assert settings.comparable(stored) == {"fit/Data.share": "0", "PPO.gae_lambda": "'Ppo'"}
+
+
+def test_a_users_subclass_follows_the_changes_to_its_parent():
+    from zoo.problems.balancing.learning.network import BalancingPolicy
+
+    class Mine(BalancingPolicy):
+        pass
+
+    network = Mine.from_config({"width": 4, "in_flight": False})
+    assert (type(network), network.corrector) == (Mine, None)

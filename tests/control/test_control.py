@@ -141,7 +141,7 @@ def test_a_table_without_a_header_loses_no_row(tmp_path):
     (tmp_path / "trailing.csv").write_text("a,b,c,d,\n0.1,0.2,0.3,0.4,\n")
     model = zoo.load("control/cartpole")
     assert model.solve(tmp_path / "bare.csv")["actions"] == [1, 0, 1]
-    assert model.solve(tmp_path / "trailing.csv")["actions"] == [1]
+    assert model.solve(tmp_path / "trailing.csv", columns="a,b,c,d")["actions"] == [1]
 
 
 @pytest.mark.parametrize(

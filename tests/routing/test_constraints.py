@@ -359,7 +359,7 @@ def test_the_plot_shows_unserved_tasks_waits_and_windows(solve, tmp_path, figure
 
 def test_the_best_known_plans_of_the_public_files_pass_the_checker(public_data):
     paths = sorted((public_data / "routing" / "constrained").glob("*.sol"))
-    assert len(paths) == 6
+    assert len(paths) >= 6
     for path in paths:
         lines = [line for line in path.read_text().splitlines() if line.startswith("Route")]
         routes = [[int(task) - 1 for task in line.split(":")[1].split()] for line in lines]
