@@ -80,6 +80,13 @@ def test_arms_that_a_feature_chose(rng, shape):
     assert_lift(table, 0, estimate_propensity=True)
 
 
+def test_leaving_out_a_column_that_was_known_before_does_not_hide_that_it_chose_the_arms(rng):
+    table = people(rng)
+    level = expit((table["age"] - 48) / 20)
+    table = run(rng, table, coin(rng, level), level)
+    assert_refused(table, "does not remove the bias", ignore="age", known_before="age")
+
+
 def test_many_small_imbalances_add_up(rng):
     x = rng.normal(size=(ROWS, 40))
     table, level = pd.DataFrame(x).add_prefix("x"), x.sum(axis=1) / 40**0.5

@@ -1,7 +1,9 @@
 """From a table to a trial and its features."""
 
+import dataclasses
 import re
 import unicodedata
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from zoo.files import tables
 from zoo.problems.uplift.instances import FOLDS, TEST, Options
 from zoo.problems.uplift.learning import export
 from zoo.problems.uplift.learning.data import UpliftData
+from zoo.problems.uplift.learning.rlift import RLiftNetwork
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.files import read_trial
 
@@ -117,6 +120,7 @@ def test_nothing_is_fitted_on_the_test_rows(frame):
     after = data_of(frame)
     assert after.model_arguments == before.model_arguments
     assert after.facts["t_learner"] == before.facts["t_learner"]
+    after.initialize(RLiftNetwork(**after.model_arguments), None)
     assert after.sample(Draw((0,), rows=range(20_000))).outcome.max() == 1
     assert set(after.test[0].whole.outcome[after.test[0].rows]) == {77}
 
@@ -280,13 +284,21 @@ def test_codes_survive_other_programs_and_many_unseen_ones_are_refused():
 
     def read(*texts):
         cells = tables.read_whole([tables.from_python({"shop": texts})])
-        columns.require_familiar(cells, [column])
+        columns.require_familiar(cells, [column], Counter())
         return columns.read_values(cells, column)
 
     assert read("1.0", "020", "20,0", "").tolist() == [0, 1, 1, -1]
     assert read("one", "20").tolist() == [-1, 1]
     with pytest.raises(UserError, match=r"did not see, such as 'one'.*--extrapolate"):
         read(*["one", "20"] * 10)
+
+
+def test_unseen_categories_count_over_the_whole_table_so_far():
+    column = columns.Column("shop", columns.CATEGORY, vocabulary=["a"], shares=[1.0])
+    renamed, counts = tables.read_whole([tables.from_python({"shop": ["b"] * 30})]), Counter()
+    columns.require_familiar(dataclasses.replace(renamed, first_row=101), [column], counts)
+    with pytest.raises(UserError, match="did not see, such as 'b'"):
+        columns.require_familiar(dataclasses.replace(renamed, first_row=131), [column], counts)
 
 
 def test_the_export_and_the_reader_agree_on_accents_and_spaces():

@@ -334,6 +334,17 @@ def test_a_model_without_a_stack_gains_one_when_it_is_fine_tuned(tmp_path, no_ex
 
 
 @pytest.mark.parametrize(
+    ("run", "kind"), [("uplift", "UnstackedNetwork"), ("uplift_stacked", "EffectNetwork")]
+)
+def test_the_config_in_an_old_keras_file_builds_the_network_that_it_meant(run, kind):
+    record = json.loads((ROOT / "testdata/runs/format_2" / run / "model/model.json").read_text())
+    network = EffectNetwork.from_config(record["arguments"])
+    assert (
+        type(network).__name__ == type(network.from_config(network.get_config())).__name__ == kind
+    )
+
+
+@pytest.mark.parametrize(
     ("action_dependent", "expected"),
     # Rows: control drawing 0; control drawing 1; treated drawing 1 (6 less its cost); a mismatch.
     [(True, [0, 0, (5 - 3) / 0.5, 0]), (False, [0, -(3 - 2) / 0.5, (5 - 2) / 0.5, 0])],

@@ -241,12 +241,6 @@ class Trial:
         per_row = {n: getattr(self, n)[rows] for n in names if getattr(self, n) is not None}
         return dataclasses.replace(self, cells=self.cells.take(rows), **per_row)
 
-    def renumbered(self) -> "Trial":
-        """Closes the gaps that `take` leaves in the groups' numbers, as `folds` needs."""
-        if self.group is None:
-            return self
-        return dataclasses.replace(self, group=np.unique(self.group, return_inverse=True)[1])
-
     def one_row_per_group(self) -> np.ndarray:
         """Returns the index of each group's first row, or of every row if there are no groups."""
         if self.group is None:
@@ -272,7 +266,8 @@ class Trial:
         before it, so appending rows to a table does not change the folds of the old ones.
         """
         unit = np.arange(len(self)) if self.group is None or self.splits_groups else self.group
-        unit_arm = self.arm[np.unique(unit, return_index=True)[1]]
+        _, first_rows, unit = np.unique(unit, return_index=True, return_inverse=True)
+        unit_arm = self.arm[first_rows]
         fold = np.empty(len(unit_arm), np.int32)
         for arm in range(len(self.labels)):
             members = np.flatnonzero(unit_arm == arm)
@@ -322,13 +317,17 @@ def _by_arm(flag: str, given: str | Sequence[str] | Mapping[Any, Any]) -> dict[s
     return found
 
 
+def _as_typed(flag: str, label: str, text: str) -> str:
+    return f"--{flag}={label}={text}" if text else f"--{flag}={label}"
+
+
 def _costs(flag: str, given: Any) -> dict[str, Price]:
     costs = {}
     for label, text in _by_arm(flag, given).items():
         cost = _price(text)
         if cost is None or (isinstance(cost, float) and cost < 0):
             raise UserError(
-                f"--{flag}={label}{'=' * bool(text)}{text}: write ARM=X, where X is a column or a "
+                f"{_as_typed(flag, label, text)}: write ARM=X, where X is a column or a "
                 f"number from 0 to {_LARGEST_PRICE:g}, as in --{flag}=mail=0.5."
             )
         costs[label] = cost
@@ -342,7 +341,7 @@ def _capacities(given: Any) -> dict[str, int]:
         # 1.000 may mean a thousand.
         if not (isinstance(most, float) and most >= 0 and most.is_integer()) or ".000" in text:
             raise UserError(
-                f"--capacity={label}{'=' * bool(text)}{text}: write ARM=N, where N is a whole "
+                f"{_as_typed('capacity', label, text)}: write ARM=N, where N is a whole "
                 "number of 0 or more, as in --capacity=call=500."
             )
         capacities[label] = int(most)

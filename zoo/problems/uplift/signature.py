@@ -88,6 +88,4 @@ def by_export(arguments: Json, predict: Predict, falls_back: bool = False) -> Me
         gains = np.column_stack([reply[key] for key in outputs]).astype(np.float32)
         return Decided(arm, gains, reply.get(CONTROL_OUTPUT))
 
-    return lambda table, _: pricing.policy_answer(
-        table, arguments, decide, falls_back, is_served=True
-    )
+    return pricing.policy(arguments, decide, falls_back, is_served=True)

@@ -46,17 +46,18 @@ class Question(NamedTuple):
         column = self.column
         if column.kind == CATEGORY:
             category = column.vocabulary[int(self.value)]
-            return f"{column.name} is {'not ' * (not answer)}{category or 'missing'}"
+            return f"{column.name} {'is' if answer else 'is not'} {category or 'missing'}"
         shown = in_words(column, self.value)
         if answer:
             return f"{column.name} is {'before' if column.kind == DATE else 'below'} {shown}"
         more = "later" if column.kind == DATE else "more"
-        return f"{column.name} is {shown} or {more}{' (or missing)' * bool(column.gap_share)}"
+        or_missing = " (or missing)" if column.gap_share else ""
+        return f"{column.name} is {shown} or {more}{or_missing}"
 
 
 def questions(column: Column, values: np.ndarray) -> list[Question]:
     if column.kind == CATEGORY:
-        return [Question(column, code) for code in range(len(column.vocabulary))[:_THRESHOLDS]]
+        return [Question(column, code) for code in range(len(column.vocabulary[:_THRESHOLDS]))]
     return [Question(column, edge) for edge in round_edges(column, values, _THRESHOLDS + 1)]
 
 

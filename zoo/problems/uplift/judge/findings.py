@@ -178,7 +178,8 @@ class Findings:
         named = {column.name: column for column in self._policy.columns}
         for name in list(self._drivers)[:_RULE_FEATURES]:
             values = columns.read_values(trial.cells, named[name])
-            asked += (new := explanation.questions(named[name], values))
+            new = explanation.questions(named[name], values)
+            asked += new
             answers += [question.answers(values) for question in new]
         table = np.array(answers, bool).reshape(len(asked), len(trial)).T
         few = slice(None, None, 1 + len(trial) // _RULE_ROWS)

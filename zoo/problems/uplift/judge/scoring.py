@@ -112,9 +112,11 @@ def unseen_rows(
         "--extrapolate. Judge them on a randomised experiment.",
     )
     trained_on = [model.record.facts["table"] for model in models]
-    seen = max((t["rows"] for t in trained_on if t["digest"] == trial.digest(t["rows"])), default=0)
+    # The rows that a model was trained on may be the first ones of this table.
+    prefixes = [t["rows"] for t in trained_on if t["digest"] == trial.digest(t["rows"])]
+    seen = max(prefixes, default=0)
     rows = np.flatnonzero((trial.folds() == TEST) | (np.arange(len(trial)) >= seen))
-    description, unseen = "given, less those trained on" if seen else description, trial.take(rows)
+    unseen = trial.take(rows)
     for model in models:
         hashes = overlap.row_hashes(columns.encode(unseen.cells, model.network.columns), unseen)
         require(
@@ -124,4 +126,6 @@ def unseen_rows(
         )
     for note in dict.fromkeys(trial.notes):
         _log.warning("%s", note)
+    if seen:
+        description = "given, less those trained on"
     return HeldOutRows(trial, rows, before_refit=bool(seen)), description

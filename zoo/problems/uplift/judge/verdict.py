@@ -38,7 +38,7 @@ def recommendation(report: Json, policy: Json, single: Json, tested: bool) -> li
     rival = f"giving {whom}" if whom else "treating nobody"
     given = _listed([f"'{arm}' to {_share(policy[arm])}" for arm in offers if policy[arm]])
     plan = f"gives {given or 'nothing to any'} of the rows"
-    leads = [lead, *[report["validation_lead"]] * tested]
+    leads = [lead, report["validation_lead"]] if tested else [lead]
     leans = sum(each["mean"] / each["margin"] ** 2 for each in leads if each["margin"]) > 0
     if report["targeting_wins"]:
         lines = [
@@ -52,11 +52,10 @@ def recommendation(report: Json, policy: Json, single: Json, tested: bool) -> li
         ]
     else:
         best = max(offers, key=single.__getitem__)
-        lines = [
-            f"Give {whom}, since no way of targeting was found to do better."
-            if (whom := _whom(best, single[best]))
-            else "Treat nobody, since no offer was found to pay, for everyone or for a group."
-        ]
+        if whom := _whom(best, single[best]):
+            lines = [f"Give {whom}, since no way of targeting was found to do better."]
+        else:
+            lines = ["Treat nobody, since no offer was found to pay, for everyone or for a group."]
         if policy != single:
             lines.append(
                 f"To do so, pass --method=best_arm to `solve`. The model itself follows its own "
@@ -168,7 +167,7 @@ def _share(share: float) -> str:
 
 
 def _listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
 def _details(report: Json, method: str) -> Json:

@@ -1,7 +1,7 @@
 """Calibration after training: finding the best single arm, and fitting the budget's thresholds."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -35,23 +35,25 @@ class HeldOut(NamedTuple):
 
 def in_passes(function: Callable[..., Nest]) -> Callable[..., Nest]:
     """Compiles a function of `Encoded` and other per-row arrays, and runs it in small batches."""
-    traced: list[Callable[..., Nest]] = []
+    traced: Any = None
 
     def run(encoded: Encoded, *others: np.ndarray) -> Nest:
-        arguments = encoded, *others
-        if not traced:
-            specs = tf.nest.map_structure(
-                lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), arguments
-            )
-            traced.append(tf.function(function, input_signature=specs, autograph=False))
+        nonlocal traced
+        if traced is None:
+            specs = tf.nest.map_structure(_spec_of_rows, (encoded, *others))
+            traced = tf.function(function, input_signature=specs, autograph=False)
         size = max(64, _FEATURES_PER_PASS // sum(part.shape[1] for part in encoded))
-        results = [
-            traced[0](*tf.nest.map_structure(lambda x, n=start: x[n : n + size], arguments))
-            for start in range(0, max(1, len(encoded.numbers)), size)
-        ]
+        results = []
+        for start in range(0, max(1, len(encoded.numbers)), size):
+            rows = slice(start, start + size)
+            results.append(traced(encoded.take(rows), *(values[rows] for values in others)))
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
 
     return run
+
+
+def _spec_of_rows(values: np.ndarray) -> tf.TensorSpec:
+    return tf.TensorSpec((None, *values.shape[1:]), values.dtype)
 
 
 def fit_rule(model: UpliftPolicy, net: np.ndarray, encoded: Encoded) -> allocation.Rule:
@@ -92,7 +94,8 @@ def calibrate(
     evidence = estimate(lead, held_out.group)
     margin = evidence["margin"] or 0.0
 
-    model.targets.assign(float(evidence["mean"] > margin > 0 or not require_significance))
+    is_proven = margin > 0 and evidence["mean"] > margin
+    model.targets.assign(float(is_proven or not require_significance))
     model.evidence.assign([evidence["mean"], margin])
     model.single_arm.assign(float(arm))
     model.single_arm_rule.assign(np.array(single_rule))

@@ -24,12 +24,12 @@ from zoo.problems.uplift.solvers.boosting import TLearner
 
 
 def by_policy(policy: UpliftPolicy) -> Method:
-    arguments, run = policy.get_config(), in_passes(policy.decide)
+    run = in_passes(policy.decide)
 
     def decide(cells: Cells, prices: np.ndarray) -> Decided:
         return Decided(*run(*_inputs(policy, cells), prices))
 
-    return lambda table, _: pricing.policy_answer(table, arguments, decide, policy.falls_back)
+    return pricing.policy(policy.get_config(), decide, policy.falls_back)
 
 
 def by_export(policy: UpliftPolicy) -> Method:
@@ -39,18 +39,17 @@ def by_export(policy: UpliftPolicy) -> Method:
 
 
 def targeted(policy: UpliftPolicy) -> Method:
-    return _at_mean_prices(policy, _targeting(policy))
+    return pricing.at_mean_prices(policy.get_config(), _targeting(policy))
 
 
 def best_arm(policy: UpliftPolicy) -> Method:
-    arguments, estimate = policy.get_config(), _targeting(policy)
+    estimate = _targeting(policy)
 
     def decide(cells: Cells, prices: np.ndarray) -> Decided:
         arm = policy.give_single_arm(*_inputs(policy, cells)).numpy()
         return estimate(cells, prices)._replace(arm=arm)
 
-    keeps_terms = not policy.has_own_terms
-    return lambda table, _: pricing.best_single_arm(table, arguments, decide, keeps_terms)
+    return pricing.best_single_arm(policy.get_config(), decide)
 
 
 def t_learner(model: TrainedModel) -> Method:
@@ -64,7 +63,7 @@ def t_learner(model: TrainedModel) -> Method:
         arm = policy.allocate(policy.net(gains), stored["rule"], encoded, row_tickets)
         return Decided(arm.numpy(), gains, outcomes[:, 0])
 
-    return _at_mean_prices(policy, decide)
+    return pricing.at_mean_prices(policy.get_config(), decide)
 
 
 def honest(build: Callable[[UpliftPolicy], Method], policy: UpliftPolicy) -> Method:
@@ -74,7 +73,8 @@ def honest(build: Callable[[UpliftPolicy], Method], policy: UpliftPolicy) -> Met
 
     def method(table: tables.Table, budget: Budget) -> Json:
         is_own = isinstance(table, Customers) and table.before_refit
-        return (before_refit() if is_own else served)(table, budget)
+        chosen = before_refit() if is_own else served
+        return chosen(table, budget)
 
     return method
 
@@ -82,11 +82,6 @@ def honest(build: Callable[[UpliftPolicy], Method], policy: UpliftPolicy) -> Met
 def _targeting(policy: UpliftPolicy) -> pricing.DecideAt:
     run = in_passes(policy.target)
     return lambda cells, _: run(*_inputs(policy, cells))
-
-
-def _at_mean_prices(policy: UpliftPolicy, decide: pricing.DecideAt) -> Method:
-    arguments, keeps_terms = policy.get_config(), not policy.has_own_terms
-    return lambda table, _: pricing.answer(table, arguments, decide, keeps_terms)
 
 
 def _inputs(policy: UpliftPolicy, cells: Cells) -> tuple[columns.Encoded, np.ndarray]:

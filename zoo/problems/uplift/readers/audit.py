@@ -62,8 +62,7 @@ def audit(
         features: The columns that the model decides by.
         deciding: Columns that were left out for giving the arm away, and may have decided it.
     """
-    rows = np.random.default_rng(0).permutation(len(trial))[:_MOST_ROWS]
-    sample, cells = trial.take(np.sort(rows)), trial.cells
+    sample, cells = _sample_of(trial, _MOST_ROWS), trial.cells
     named = {cells.find(column.name): column for column in features}
     special = set(map(cells.find, special_columns(options)))
     readings = {
@@ -85,9 +84,7 @@ def audit(
     faults = [*_overlap_faults(trial, options), *checks.imbalances(deciding), *repeats]
     if not faults and not found and trial.is_plain:
         faults = list(checks.lumps())
-    return dataclasses.replace(
-        trial, faults=[*trial.faults, *faults], notes=[*trial.notes, *checks.notes]
-    )
+    return dataclasses.replace(trial, notes=[*trial.notes, *checks.notes]).with_faults(faults)
 
 
 def uncovered_shares(trial: Trial) -> dict[str, float]:
@@ -153,7 +150,7 @@ class _Checks:
         features = {} if self._options.estimate_propensity else self._features
         others = [name for name in self._readings if name not in self._features]
         tested = [name for name in self._readings if name in features or name in deciding]
-        tested += [name for name in others if name not in deciding and self._tells_time(name)]
+        tested += [name for name in others if name not in deciding and self._came_first(name)]
         found = {name: self._balance.of_column(self._readings[name]) for name in tested}
         limit = _FALSE_ALARMS / (len(found) + 1)
         clear = [name for name in found if found[name].p_value < limit]
@@ -195,14 +192,15 @@ class _Checks:
         return "pass --propensity or --estimate_propensity"
 
     def _on_column(self, names: Sequence[str], gives_arm_away: bool) -> str:
-        name, others = names[0], f" (as do {_quoted(names[1:])})" if names[1:] else ""
+        name, *others = names
+        as_do_others = f" (as do {_quoted(others)})" if others else ""
         if gives_arm_away:
             return (
                 f"'{name}' tells which arm a row got. If it only records the offer, add it to "
                 "--ignore. If it is the unit that was randomised, pass it as --group. "
                 f"{_NO_OVERLAP}"
             )
-        lines = [f"'{name}' differs between the arms far more than chance allows{others}."]
+        lines = [f"'{name}' differs between the arms far more than chance allows{as_do_others}."]
         if self._tells_time(name):
             lines.append("If the split changed over time, pass the column of periods as --strata.")
         if name not in self._features:
@@ -218,6 +216,11 @@ class _Checks:
         if any(self.lumps()):
             lines.append("If a customer has several rows, name the customer's column with --group.")
         return " ".join([*lines, _NO_OVERLAP])
+
+    def _came_first(self, name: str) -> bool:
+        """Returns True if the offer cannot have changed a column, so that it must be balanced."""
+        known_before = map(self._sample.cells.find, self._options.known_before)
+        return name in known_before or self._tells_time(name)
 
     def _tells_time(self, name: str) -> bool:
         """Returns True if the column may say when a row got its arm, as a date or a serial does."""
@@ -252,8 +255,7 @@ class _Checks:
         """Tests what the features predict: the outcome without treatment, and the arm itself."""
         features, arms = list(self._features.values()), len(self._sample.labels)
         most = min(_MOST_MODELLED_ROWS, _MOST_MODELLED_CELLS // (len(features) * arms))
-        rows = np.random.default_rng(0).permutation(len(self._sample))[: max(most, 100 * arms)]
-        sample = self._sample.take(np.sort(rows)).renumbered()
+        sample = _sample_of(self._sample, max(most, 100 * arms))
         encoded, balance = columns.encode(sample.cells, features), Balance(sample)
         outcome, chances = nuisance.rough_predictions(sample, encoded, features)
         by_outcome = balance.of_prediction(outcome)
@@ -262,6 +264,10 @@ class _Checks:
         _, z, size = map(np.diagonal, balance.difference(chances[:, 1:] - chances[:, :1]))
         is_clear = special.ndtr(-z) * arms < _JOINT_FALSE_ALARMS / 10
         return bool((is_clear & (size > _HARMFUL_SIZE)).any())
+
+
+def _sample_of(trial: Trial, most: int) -> Trial:
+    return trial.take(np.sort(np.random.default_rng(0).permutation(len(trial))[:most]))
 
 
 def _is_harmful(found: Imbalance) -> bool:

@@ -116,7 +116,8 @@ def read_column(cells: Cells, name: str, as_category: bool) -> Reading:
         # Checking a sample first avoids slow attempts to parse a long text column.
         sample = cells.take(np.arange(0, len(cells), 1 + len(cells) // _SAMPLE_ROWS))
         texts = sample.categories(name).texts
-        if sum(bool(re.search("[0-9]", text)) for text in texts) * 2 >= len(texts) - len(GAPS):
+        with_digits = [text for text in texts if re.search("[0-9]", text)]
+        if len(with_digits) >= (len(texts) - len(GAPS)) / 2:
             if _mostly_read(parsed := cells.numbers(name)):
                 return _numeric_reading(cells, Column(name, NUMBER), parsed)
             if _may_be_dates(texts):
@@ -169,13 +170,19 @@ def read_values(cells: Cells, column: Column) -> np.ndarray:
     return cells.strictly(column.name, parsed, column.kind, column.stray_words).astype(np.float32)
 
 
-def require_familiar(cells: Cells, columns: Sequence[Column]) -> None:
-    """Refuses rows whose categories training often did not see, as happens if they are renamed."""
+def require_familiar(cells: Cells, columns: Sequence[Column], counts: Counter[str]) -> None:
+    """Refuses rows whose categories training often did not see, as happens if they are renamed.
+
+    `counts` holds each column's number of such rows in the table's earlier chunks, and is updated.
+    """
+    rows_so_far = cells.first_row - 1 + len(cells)
     for column in split_by_kind(columns)[1]:
         places, texts, codes = _places(cells, column)
-        unseen = codes[((places < 0) & np.array([bool(text) for text in texts], bool))[codes]]
+        is_unseen = (places < 0) & np.array([bool(text) for text in texts], bool)
+        unseen = codes[is_unseen[codes]]
+        counts[column.name] += len(unseen)
         usual_share = 1 - sum(column.shares)
-        if len(unseen) > _FEW_UNSEEN + (usual_share + _UNSEEN_SHARE) * len(codes):
+        if counts[column.name] > _FEW_UNSEEN + (usual_share + _UNSEEN_SHARE) * rows_so_far:
             raise UserError(
                 f"{cells.source}: '{column.name}' often holds values that training did not see, "
                 f"such as {texts[np.bincount(unseen).argmax()][:40]!r}. It was {describe(column)}. "
@@ -210,7 +217,8 @@ def tensor_names(names: Iterable[str], prefix: str = "") -> list[str]:
     taken = Counter([TICKET, "self"])  # TensorFlow passes inputs as Python arguments.
     for name in names:
         plain = unicodedata.normalize("NFKD", prefix + name).encode("ascii", "ignore").decode()
-        key = base = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W+", "_", plain).strip("_"))
+        word = re.sub(r"\W+", "_", plain).strip("_")
+        key = base = word if word[:1].isalpha() else f"x{word}"
         while taken[key.lower()]:
             taken[base.lower()] += 1
             key = f"{base}_{taken[base.lower()]}"

@@ -35,7 +35,7 @@ def label_key(label: str) -> str:
 
 def find_arm(label: str, labels: Sequence[str], flag: str) -> int:
     keys = [label_key(known) for known in labels]
-    hint = " Repeat the flag for each arm." * ("=" in label)
+    hint = " Repeat the flag for each arm." if "=" in label else ""
     require(label_key(label) in keys, f"{flag}: there is no arm '{label}'.{hint} {_listed(labels)}")
     return keys.index(label_key(label))
 
@@ -52,7 +52,8 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
     require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")
     labels, arm = _read_arms(cells, options, labels)
     outcome = read_outcome(cells, options.outcome)
-    usable = (arm >= 0) & ~np.isnan(outcome)
+    has_arm = arm >= 0
+    usable, lost = has_arm & ~np.isnan(outcome), np.count_nonzero(has_arm & np.isnan(outcome))
     notes, faults = [], []
     for name in options.guardrail:
         values = read_outcome(cells, name)[usable]
@@ -61,16 +62,16 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
                 f"The guardrail '{name}' is the same in every row that has one, so it would show "
                 "no effect. If an empty cell means no, write no, or else leave out --guardrail."
             )
+    later = set(map(cells.find, (options.treatment, options.outcome, *options.guardrail)))
     for name in options.segment:
         require(
-            cells.find(name, "segment")
-            not in {roles[0], roles[1], *map(cells.find, options.guardrail)},
+            cells.find(name, "segment") not in later,
             f"--segment names '{name}', which was not known before the offer was made.",
         )
     if not usable.all():
         notes.append(
-            f"{(~usable).sum():,} of {len(cells):,} rows are left out: {(arm < 0).sum():,} have no "
-            f"arm, and {((arm >= 0) & ~usable).sum():,} more have no outcome."
+            f"{(~usable).sum():,} of {len(cells):,} rows are left out: {(~has_arm).sum():,} have "
+            f"no arm, and {lost:,} more have no outcome."
         )
     counts = np.bincount(arm[usable], minlength=len(labels))
     for label, count in zip(labels, counts, strict=True):
@@ -84,9 +85,9 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
         np.ptp(outcome[usable]) > 0,
         f"{cells.source}: '{options.outcome}' is the same in every row that has one.{hint}",
     )
-    if _are_gaps_telling(arm[arm >= 0], outcome[arm >= 0]):
+    if _are_gaps_telling(arm[has_arm], outcome[has_arm]):
         faults.append(
-            f"'{options.outcome}' is empty in {((arm >= 0) & ~usable).sum():,} rows, and leaving "
+            f"'{options.outcome}' is empty in {lost:,} rows, and leaving "
             "them out could change the result. If an empty cell means 0, write 0. If those "
             "outcomes were lost by chance, remove the rows."
         )
@@ -132,7 +133,7 @@ def _read_arms(
         by_count = np.argsort(np.bincount(codes), kind="stable")
         spelling = {keys[n]: texts[n] for n in by_count if keys[n] not in gaps}
         found = sorted(spelling.values(), key=natural_key)
-        if_blank = ' If the empty cells are the control, pass --control="".' * ("" in texts)
+        if_blank = ' If the empty cells are the control, pass --control="".' if "" in texts else ""
         require(
             len(found) > 1,
             f"{cells.source}: '{options.treatment}' must hold a control and at least one other "

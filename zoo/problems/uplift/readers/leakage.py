@@ -74,7 +74,8 @@ class OutcomeProbe:
         where the outcome is staying and most customers stay.
         """
         codes = np.unique(values, return_inverse=True)[1]
-        for event in [self._event, *[~self._event] * bool(self._event.mean() > 0.5)]:
+        events = [self._event, ~self._event] if self._event.mean() > 0.5 else [self._event]
+        for event in events:
             marked = codes != _mode(codes[~event])
             is_clear = marked.sum() >= _FEWEST_MARKED_ROWS and event.mean() ** marked.sum() < 1e-9
             if is_clear and (marked & ~event).sum() < 0.02 * min(marked.sum(), (~event).sum()):

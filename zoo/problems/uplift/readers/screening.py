@@ -90,11 +90,10 @@ def screen(
             if flaw == _REVEALS_ARM and not sample.records_offer(reading):
                 deciding.append(name)
             continue
-        if flaw == _REVEALS_OUTCOME or (
-            name not in vouched and _is_doubtful(reading, sample, options)
-        ):
+        may_leak = name not in vouched
+        if may_leak and (flaw == _REVEALS_OUTCOME or _is_doubtful(reading, sample, options)):
             faults.append(f"'{name}' follows the outcome unusually closely. {_SETTLE_LEAK}")
-        if column.kind == NUMBER and name not in vouched:
+        if column.kind == NUMBER and may_leak:
             amounts[f"'{name}'"] = reading.values[sample.rows]
         if column.stray_words:
             words = ", ".join(repr(word[:20]) for word in column.stray_words[:3])
@@ -107,12 +106,12 @@ def screen(
             )
         features.append(column)
         readings[name] = columns.describe(column)
-    hint = (
-        ["If it decided the arm, the arms have no overlap and show no effect."] if deciding else []
-    )
+    reasons = " ".join(warnings)
+    if deciding:
+        reasons += " If it decided the arm, the arms have no overlap and show no effect."
     require(
         any(column.kind != CATEGORY or column.vocabulary for column in features),
-        f"{cells.source}: no column is left to decide by. {' '.join([*warnings, *hint])}".strip(),
+        f"{cells.source}: no column is left to decide by. {reasons}".strip(),
     )
     if summands := sample.outcome.summands(list(amounts.values())):
         listed = first_few([list(amounts)[n] for n in summands], 5)
@@ -187,10 +186,8 @@ def _flaw(reading: Reading, sample: "_Sample", is_vouched_for: bool) -> str:
 
 def _is_doubtful(reading: Reading, sample: "_Sample", options: Options) -> bool:
     """Returns True if the column follows the outcome so closely that it may be part of it."""
-    values = reading.values[sample.rows]
-    if sample.outcome.explained(values) <= leakage.SUSPICIOUS and not sample.outcome.determines(
-        values
-    ):
+    values, outcome = reading.values[sample.rows], sample.outcome
+    if outcome.explained(values) <= leakage.SUSPICIOUS and not outcome.determines(values):
         return False
     # Such a column would carry the offer's effect. If the effect shows beside it, the column is
     # either innocent, or differs so much between the arms that the audit finds it.

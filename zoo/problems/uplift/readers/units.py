@@ -61,7 +61,7 @@ def are_arms_lumpy(trial: Trial, features: Sequence[Reading]) -> bool:
     That shows repeats even where the features are so coarse that many customers look alike.
     """
     rows = trial.one_row_per_group()
-    codes = _numbered(sum(_hashes(features), np.zeros(len(trial), np.uint64))[rows])
+    codes = _numbered(np.sum(_hashes(features), axis=0)[rows])
     treated, sizes = trial.arm[rows] > 0, np.bincount(codes)
     share = treated.mean()
     variances = sizes * share * (1 - share)
@@ -91,7 +91,8 @@ def _candidates(readings: Mapping[str, Reading], features: Sequence[str]) -> Ite
     unused = [name for name in readings if name not in (*ids, *features)]
     yield from (Units(name, _codes(readings[name])) for name in (*ids, *unused))
     hashes = _hashes([readings[name] for name in features])
-    yield Units(None, _numbered(whole := sum(hashes[1:], hashes[0])))
+    whole = np.sum(hashes, axis=0)
+    yield Units(None, _numbered(whole))
     # One feature, such as the date, may differ between a customer's rows.
     if 1 < len(features) <= _MOST_FEATURES_LEFT_OUT:
         yield from (Units(None, _numbered(whole - one)) for one in hashes)
@@ -101,13 +102,12 @@ def _candidates(readings: Mapping[str, Reading], features: Sequence[str]) -> Ite
 def _share_arms(
     codes: np.ndarray, arm: np.ndarray, propensity: np.ndarray, harmless_repeats: float
 ) -> bool:
-    _, first, unit, sizes = np.unique(codes, True, True, True)
+    _, first, unit, sizes = np.unique_all(codes)
     is_repeated = sizes > 1
     is_pure = is_repeated & (np.bincount(unit, arm != arm[first][unit]) == 0)
     # What the offer itself decides, such as its amount, has few values in all arms but one.
-    arms_with_many = np.count_nonzero(np.bincount(arm[first][is_pure]) >= MIN_ARM_GROUPS)
-    many_arms = len(np.unique(arm[first][is_pure])) > 1 and is_pure.sum() >= 0.1 * len(arm)
-    if not (arms_with_many > 1 or many_arms):
+    fewest = 1 if is_pure.sum() >= 0.1 * len(arm) else MIN_ARM_GROUPS
+    if np.count_nonzero(np.bincount(arm[first][is_pure]) >= fewest) < 2:
         return False
     seen = is_pure[is_repeated].mean()
     expected = np.mean((propensity[first] ** (sizes - 1))[is_repeated])

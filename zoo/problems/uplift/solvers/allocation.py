@@ -56,7 +56,9 @@ def best_single_arm(means: np.ndarray, costs: np.ndarray, budget: float | None) 
 
 def single_arm_net(arm: int, arms: int, rows: int) -> np.ndarray:
     """Returns net gains under which every row prefers `arm`, with the control as second choice."""
-    return np.tile(np.where(np.arange(arms) == arm, 1.0, -1.0 * (np.arange(arms) > 0)), (rows, 1))
+    net = np.full((rows, arms), -1.0)
+    net[:, 0], net[:, arm] = 0, 1
+    return net
 
 
 def row_tickets(first_row: int, rows: int) -> np.ndarray:
@@ -76,7 +78,8 @@ def _spend(net: np.ndarray, costs: np.ndarray, budget: float, tickets: np.ndarra
         low, high = (low, middle) if fits else (middle, high)
     low, high = low * (1 - _BLUR), high * (1 + _BLUR)
     if not budget:
-        return Rule(*[np.finfo(np.float32).max.item()] * 2)
+        prohibitive = float(np.finfo(np.float32).max)
+        return Rule(prohibitive, prohibitive)
 
     sure = _paid(net, costs, high)
     extra, left = _paid(net, costs, low) - sure, budget * len(net) - sure.sum()

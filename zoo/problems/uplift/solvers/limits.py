@@ -70,7 +70,8 @@ def assign(net: np.ndarray, costs: np.ndarray, limits: Limits, start: np.ndarray
         # be part of a better assignment, and solve again as long as that shrinks the numbers.
         is_open = is_affordable & (regret <= total(regret, arm))
         is_open[:, 0] = True
-        if (largest := np.abs(net[is_open]).max()) >= 1e-3 * scale:
+        largest = np.abs(net[is_open]).max()
+        if largest >= 1e-3 * scale:
             return arm
         open_net, open_costs = np.where(is_open, net, -np.inf), np.where(is_open, costs, 0)
         scale = largest or 1.0

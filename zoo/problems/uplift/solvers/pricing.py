@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import logging
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 
+from zoo.core.problem import Budget, Method
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files.tables import Table
@@ -26,58 +28,52 @@ DecideAt = Callable[[Cells, np.ndarray], Decided]
 _Choose = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-def answer(table: Table, arguments: Json, decide: DecideAt, keeps_terms: bool) -> Json:
-    """Answers with the arms of `decide` where they hold, and else chooses anew from its gains.
+def at_mean_prices(arguments: Json, decide: DecideAt) -> Method:
+    """Answers with the arms of `decide` where they hold, and else chooses anew from its gains."""
+
+    def method(table: Table, _: Budget) -> Json:
+        pricing = _Pricing(table, arguments, decide)
+        return pricing.as_decided() if pricing.asks_mean_prices else pricing.anew()
+
+    return method
+
+
+def policy(arguments: Json, decide: DecideAt, falls_back: bool, is_served: bool = False) -> Method:
+    """Answers with the policy, which follows the model's own terms and may need proof to target.
 
     Args:
-        table: The rows, with the flags of the command if it is a `Customers`.
-        arguments: The stored arguments of the network.
-        decide: The method.
-        keeps_terms: False if the method's arms do not follow even the model's own terms.
-    """
-    pricing = _Pricing(table, arguments, decide)
-    return pricing.as_decided() if keeps_terms and not pricing.differs else pricing.anew()
-
-
-def policy_answer(
-    table: Table, arguments: Json, decide: DecideAt, falls_back: bool, is_served: bool = False
-) -> Json:
-    """Answers as `answer` does, for the policy, which may be allowed to target only on proof.
-
-    Args:
-        table: The rows, with the flags of the command if it is a `Customers`.
         arguments: The stored arguments of the network.
         decide: The policy.
         falls_back: True if it gives one arm by lot, so that its gains must not rank the rows.
         is_served: True for the export, of which a report shows what a server would really spend.
     """
-    pricing = _Pricing(table, arguments, decide)
-    needs_proof = pricing.options.require_significance
-    if pricing.differs:
-        require(
-            is_for_report(table) or not needs_proof,
-            "--require_significance tested targeting only at the prices and the budget of "
-            "training, with no other limit. Train again with the new ones, or pass "
-            "--method=best_arm to give one arm, or --method=targeted to target without proof.",
-        )
-        return pricing.anew()
-    if is_served and is_for_report(table):
-        return pricing.row_by_row()
-    return pricing.as_decided(by_lot=falls_back or needs_proof)
+
+    def method(table: Table, _: Budget) -> Json:
+        pricing = _Pricing(table, arguments, decide)
+        needs_proof = pricing.options.require_significance
+        if not pricing.asks_own_terms:
+            require(
+                is_for_report(table) or not needs_proof,
+                "--require_significance tested targeting only at the prices and the budget of "
+                "training, with no other limit. Train again with the new ones, or pass "
+                "--method=best_arm to give one arm, or --method=targeted to target without proof.",
+            )
+            return pricing.anew()
+        if is_served and is_for_report(table):
+            return pricing.row_by_row()
+        return pricing.as_decided(by_lot=falls_back or needs_proof)
+
+    return method
 
 
-def best_single_arm(table: Table, arguments: Json, decide: DecideAt, keeps_terms: bool) -> Json:
+def best_single_arm(arguments: Json, decide: DecideAt) -> Method:
     """Gives the arm with the best mean net gain to as many rows as the budget allows, by lot."""
-    pricing = _Pricing(table, arguments, decide, shows_gains=False)
-    budget = pricing.terms.budget_per_row
-    if keeps_terms and not pricing.differs:
-        return pricing.as_decided(by_lot=True)
 
-    def choose(_: np.ndarray, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
-        arm = allocation.best_single_arm(net.mean(axis=0), costs.mean(axis=0), budget)
-        return _thinned(np.full(len(net), arm), costs, budget)
+    def method(table: Table, _: Budget) -> Json:
+        pricing = _Pricing(table, arguments, decide, shows_gains=False)
+        return pricing.as_decided(by_lot=True) if pricing.asks_mean_prices else pricing.one_arm()
 
-    return pricing.at_once(choose)
+    return method
 
 
 def _thinned(arm: np.ndarray, costs: np.ndarray, per_row: float | None) -> np.ndarray:
@@ -97,7 +93,8 @@ class _Pricing:
         self.options = options_of(table) or Options()
         self.terms = asked_terms(arguments, options_of(table))
         self._columns = columns_of(arguments)
-        self.differs = self.terms != self._own or bool(self.options.limit_flags)
+        self.asks_own_terms = self.terms == self._own and not self.options.limit_flags
+        self.asks_mean_prices = self.asks_own_terms and "terms" not in arguments["experiment"]
 
     def row_by_row(self) -> Json:
         """Answers with the method's own arms."""
@@ -117,12 +114,12 @@ class _Pricing:
             fits = self._limits(len(own)).are_kept(costs, own)
             return own if fits else self._within_limits(net, costs)
 
-        return self.at_once(choose)
+        return self._at_once(choose)
 
     def anew(self) -> Json:
         """Chooses the arms from the method's gains."""
         if self.options.limit_flags or self.terms.budget_per_row is not None:
-            return self.at_once(lambda _, net, costs: self._within_limits(net, costs))
+            return self._at_once(lambda _, net, costs: self._within_limits(net, costs))
 
         def best(cells: Cells) -> Decided:
             found, net, _ = self._priced(cells)
@@ -130,7 +127,17 @@ class _Pricing:
 
         return self._answer(best)
 
-    def at_once(self, choose: _Choose) -> Json:
+    def one_arm(self) -> Json:
+        """Chooses the best single arm from the method's gains."""
+        budget = self.terms.budget_per_row
+
+        def choose(_: np.ndarray, net: np.ndarray, costs: np.ndarray) -> np.ndarray:
+            arm = allocation.best_single_arm(net.mean(axis=0), costs.mean(axis=0), budget)
+            return _thinned(np.full(len(net), arm), costs, budget)
+
+        return self._at_once(choose)
+
+    def _at_once(self, choose: _Choose) -> Json:
         """Reads the table once to choose all arms together, and again as the answer is written."""
 
         @functools.cache
@@ -148,11 +155,13 @@ class _Pricing:
         return self._answer(decide)
 
     def _answer(self, decide: Callable[[Cells], Decided]) -> Json:
+        unseen = Counter[str]()
+
         def shown(cells: Cells) -> Decided:
-            if cells.first_row == 1 and not (
-                self.options.extrapolate or is_for_report(self._table)
-            ):
-                require_familiar(cells, self._columns)
+            if cells.first_row == 1:
+                unseen.clear()
+            if not (self.options.extrapolate or is_for_report(self._table)):
+                require_familiar(cells, self._columns, unseen)
             found = decide(cells)
             return found if self._shows_gains else Decided(found.arm)
 
@@ -182,11 +191,13 @@ class _Pricing:
             f"treating that many rows costs at least {limits.total(costs, start):,.8g}.{why}",
         )
         arm = limits.assign(net, costs, wanted, start)
-        if wanted.treated and (losing := np.count_nonzero(net[np.arange(len(arm)), arm] < 0)):
-            _log.warning(
-                "%s of the %s rows that --top asks for are expected to cost more than they gain.%s",
-                *(f"{losing:,}", f"{wanted.treated:,}", why),
+        losing = np.count_nonzero(net[np.arange(len(arm)), arm] < 0)
+        if wanted.treated and losing:
+            warning = (
+                f"{losing:,} of the {wanted.treated:,} rows that --top asks for are expected to "
+                f"cost more than they gain.{why}"
             )
+            _log.warning("%s", warning)
         if wanted.budget is not None and wanted.budget < costs[:, 1:].min():
             warn_once(
                 f"Nobody is treated: the budget comes to {wanted.budget:g}, and the cheapest offer "
