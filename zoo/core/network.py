@@ -68,10 +68,10 @@ class Network(NamedWeightsLayer, keras.Model):
     @classmethod
     def from_config(cls, config: Json, custom_objects: Any = None) -> Self:
         # A user's subclass stored the arguments of the built-in network that it extends.
-        built_in = next(kind for kind in cls.__mro__ if kind.__module__.startswith("zoo."))
-        name = keras.saving.get_registered_name(built_in)
+        names = list(map(keras.saving.get_registered_name, cls.__mro__))
+        name = next((name for name in names if name.startswith("zoo>")), names[0])
         record, kind = networks.upgrade({"network": name, "arguments": config}), cls
-        if record["network"] != name and cls is built_in:
+        if name == names[0] != record["network"]:
             importlib.import_module(networks.RETIRED[record["network"]].module)
             kind = keras.saving.get_registered_object(record["network"])
         return kind(**record["arguments"])
