@@ -158,38 +158,22 @@ def place_robots(free: np.ndarray, robots: int, rng: np.random.Generator) -> Sce
     return Scenario(np.ascontiguousarray(free), starts, goals)
 
 
-def test_scenarios(count: int, seed: int, options: Options) -> list[Scenario]:
-    """Generates scenarios with `--agents` robots, or else 48, on `--map` if that is given."""
-    rng, robots = STREAMS.test_rng(seed), options.agents or 48
-
-    def generate() -> Scenario:
+def test_instance(options: Options, rng: np.random.Generator) -> Scenario | Stream:
+    """Generates `--agents` robots, by default 48 or 100 for a stream, on `--map` if it is given."""
+    robots = options.agents or (100 if options.lifelong else 48)
+    side = 8 + 8 * int(robots**0.5)
+    if options.lifelong:
         if options.map is None:
-            side, density = _side_for(robots), rng.uniform(0.05, 0.25)
-            scenario = generate_scenario(robots, side, density, rng)
-        else:
-            scenario = place_robots(_roomy_area(options.map, robots), robots, rng)
-        check_size(scenario.free.size, robots)
-        return dataclasses.replace(scenario, max_steps=options.max_steps)
-
-    return [generate() for _ in range(count)]
-
-
-def test_streams(count: int, seed: int, options: Options) -> list[Stream]:
-    """Generates streams with `--agents` robots, or else 100, on `--map` if that is given."""
-    rng, robots = STREAMS.test_rng(seed), options.agents or 100
-
-    def generate() -> Stream:
-        if options.map is None:
-            stream = generate_stream(robots, _side_for(robots), rng.uniform(0.35, 1), rng)
+            stream = generate_stream(robots, side, rng.uniform(0.35, 1), rng)
         else:
             stream = deal_tasks(_roomy_area(options.map, robots), robots, rng)
         return dataclasses.replace(stream, steps=stream_steps(stream.free, robots, options))
-
-    return [generate() for _ in range(count)]
-
-
-def _side_for(robots: int) -> int:
-    return 8 + 8 * int(robots**0.5)
+    if options.map is None:
+        scenario = generate_scenario(robots, side, rng.uniform(0.05, 0.25), rng)
+    else:
+        scenario = place_robots(_roomy_area(options.map, robots), robots, rng)
+    check_size(scenario.free.size, robots)
+    return dataclasses.replace(scenario, max_steps=options.max_steps)
 
 
 def _roomy_area(map_file: str, robots: int) -> np.ndarray:

@@ -118,6 +118,12 @@ class Stream(Grid):
         return self.tasks[(reached * robots + np.arange(robots)) % len(self.tasks)]
 
 
+def offsets_within(radius: int) -> list[tuple[int, int]]:
+    """Returns the (row, column) offsets that are up to `radius` steps away, in reading order."""
+    square = itertools.product(range(-radius, radius + 1), repeat=2)
+    return [(y, x) for y, x in square if abs(y) + abs(x) <= radius]
+
+
 def most_robots(cells: int, lifelong: bool = False) -> int:
     most = MAX_LIFELONG_ROBOTS_TIMES_CELLS if lifelong else MAX_ROBOTS_TIMES_CELLS
     return min(MAX_ROBOTS, most // max(cells, 1))

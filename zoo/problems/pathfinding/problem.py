@@ -70,8 +70,8 @@ class Pathfinding(Problem):
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Scenario | Stream]:
         from zoo.problems.pathfinding import generator
 
-        generate = generator.test_streams if options.lifelong else generator.test_scenarios
-        return generate(count, seed, options)
+        rng = generator.STREAMS.test_rng(seed)
+        return [generator.test_instance(options, rng) for _ in range(count)]
 
     def solvers(self, model: TrainedModel) -> Methods:
         return {

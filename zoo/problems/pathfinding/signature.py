@@ -16,6 +16,7 @@ from zoo.problems.pathfinding.instances import (
     MOVES,
     Scenario,
     Stream,
+    offsets_within,
 )
 from zoo.problems.pathfinding.solution import OUT_OF_STEPS, Plan, describe
 from zoo.problems.pathfinding.solvers.lifelong import runs
@@ -24,13 +25,10 @@ from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, GoalTable
 ON_ANY_MAP, ON_FIXED_MAP = "guided_step", "map_step"
 RADIUS = 3
 STATE_SIZE, _NEAREST = 7, 3
-"""In a stream, a robot's state holds the fields of `fleet.Robots`, and then the step's number."""
+"""In a stream, a robot's state holds the fields of `PibtState`, and then the step's number."""
 
-_SQUARE = [(y, x) for y in range(-RADIUS, RADIUS + 1) for x in range(-RADIUS, RADIUS + 1)]
-_FARTHER = [
-    cell for reach in range(2, RADIUS + 1) for cell in _SQUARE if np.abs(cell).sum() == reach
-]
-OFFSETS = np.array([*MOVES, *_FARTHER], np.int32)
+_BY_DISTANCE = sorted(offsets_within(RADIUS), key=lambda offset: np.abs(offset).sum())
+OFFSETS = np.array([*MOVES, *_BY_DISTANCE[len(MOVES) :]], np.int32)
 """The cells that a robot sees, as (row, column), nearest first. They begin with its five moves."""
 
 STATE_RULE = "zeros, or an earlier reply's, for each robot"

@@ -37,15 +37,12 @@ def arrivals(scenario: Scenario, plan: Plan) -> np.ndarray:
 def describe_unplanned(scenario: Scenario) -> Json:
     """Builds the answer for a timeout before distances are known. Its bound ignores walls."""
     ways = np.abs(scenario.points(scenario.starts) - scenario.points(scenario.goals)).sum(axis=1)
-    return _describe(scenario, Plan(scenario.starts[:, None]), int(ways.sum()))
+    return describe(scenario, Plan(scenario.starts[:, None]), int(ways.sum()))
 
 
-def describe(scenario: Scenario, plan: Plan) -> Json:
+def describe(scenario: Scenario, plan: Plan, bound: int | None = None) -> Json:
     """Builds the answer for a plan. An unsolved one has no costs, but is still collision-free."""
-    return _describe(scenario, plan, int(scenario.shortest.sum()))
-
-
-def _describe(scenario: Scenario, plan: Plan, bound: int) -> Json:
+    bound = int(scenario.shortest.sum()) if bound is None else bound
     solved, costs = is_solved(scenario, plan), arrivals(scenario, plan)
     paths = _checked_points(scenario, plan.paths[:, : costs.max() + 1])
     return {

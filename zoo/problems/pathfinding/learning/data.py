@@ -16,7 +16,7 @@ from zoo.problems.pathfinding import generator
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.learning import decoding
 from zoo.problems.pathfinding.learning.simulator import MOST_STEPS, GridSimulator
-from zoo.problems.pathfinding.learning.tensors import Robots, Scenes, stack
+from zoo.problems.pathfinding.learning.tensors import RobotState, Scenes, stack
 from zoo.problems.pathfinding.solvers import search
 
 _MOST_DENSITY, _ROBOTS_WORTH_XLA = 0.5, 1_000
@@ -98,8 +98,8 @@ class PathfindingData(TrainingData):
         scenes = self.sample(draw)
         return self.correct(draw, scenes, scenes.robots)
 
-    def correct(self, draw: Draw, instance: Scenes, state: Robots) -> tuple[Scenes, np.ndarray]:
-        scenes = instance._replace(robots=Robots(*map(np.asarray, state)))
+    def correct(self, draw: Draw, instance: Scenes, state: RobotState) -> tuple[Scenes, np.ndarray]:
+        scenes = instance._replace(robots=RobotState(*map(np.asarray, state)))
         actions = []
         for row, key in enumerate(draw.row_keys()):
             scenario = Scenario(scenes.free[row], scenes.robots.cell[row], scenes.goals[row])
@@ -117,12 +117,12 @@ class PathfindingData(TrainingData):
         # XLA compilation takes seconds, which pays off only for a large validation set.
         @tf.function(autograph=False, jit_compile=scenes.goals.size > _ROBOTS_WORTH_XLA)
         def costs(scenes: Scenes) -> Tensor:
-            (fleet,) = tf.while_loop(
-                lambda fleet: fleet.time < self._validation_steps,
-                lambda fleet: [decoding.take_step(model, scenes, fleet, 0)],
+            (episode,) = tf.while_loop(
+                lambda episode: episode.time < self._validation_steps,
+                lambda episode: [decoding.take_step(model, scenes, episode, 0)],
                 [decoding.at_start(model, scenes)],
             )
-            return decoding.least_costs(scenes, fleet)
+            return decoding.least_costs(scenes, episode)
 
         return Validation("sum of costs over its bound", lambda: costs(scenes).numpy() / bounds)
 

@@ -14,7 +14,7 @@ from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.learning import features
 from zoo.problems.pathfinding.learning.floor import Floor
 from zoo.problems.pathfinding.learning.simulator import GridSimulator, are_all_home
-from zoo.problems.pathfinding.learning.tensors import SCENES_SPEC, Robots, Scenes, stack
+from zoo.problems.pathfinding.learning.tensors import SCENES_SPEC, RobotState, Scenes, stack
 from zoo.problems.pathfinding.solution import OUT_OF_STEPS, OUT_OF_TIME, Plan
 
 _SIMULATOR = GridSimulator()
@@ -23,18 +23,18 @@ _TEMPERATURE = 0.2
 _ROBOT_STEPS_PER_ROUND = 400
 
 
-class Fleet(NamedTuple):
+class Episode(NamedTuple):
     """One rollout of each scene, after `time` steps."""
 
     time: Tensor
-    robots: Robots
+    robots: RobotState
     memory: Nest
 
 
-def at_start(policy: Policy, scenes: Scenes) -> Fleet:
+def at_start(policy: Policy, scenes: Scenes) -> Episode:
     keys = tf.zeros([tf.shape(scenes.goals)[0], 1], tf.uint64)
     memory = policy.first_memory(policy.encode(scenes), keys)
-    return Fleet(tf.constant(0), _SIMULATOR.reset(scenes, keys), memory)
+    return Episode(tf.constant(0), _SIMULATOR.reset(scenes, keys), memory)
 
 
 class Memory:
@@ -64,45 +64,45 @@ class Memory:
         return tf.nest.pack_sequence_as(self._structure, parts)
 
 
-def take_step(policy: Policy, scenes: Scenes, fleet: Fleet, seed: Tensor) -> Fleet:
-    floor = Floor(scenes, fleet.robots)
-    decision, memory = policy.step(policy.encode(scenes), features.observe(floor), fleet.memory)
-    key = noise.fold(tf.cast(seed, tf.uint64), fleet.time)
+def take_step(policy: Policy, scenes: Scenes, episode: Episode, seed: Tensor) -> Episode:
+    floor = Floor(scenes, episode.robots)
+    decision, memory = policy.step(policy.encode(scenes), features.observe(floor), episode.memory)
+    key = noise.fold(tf.cast(seed, tf.uint64), episode.time)
     own_keys, shield_keys = (
         noise.split(noise.fold(key, n), floor.shape[0])[:, None] for n in (0, 1)
     )
     sharpened = decision.distribution.logits_parameter() / _TEMPERATURE
     preferences = tf.reshape(_TEMPERATURE * noise.perturbed(sharpened, own_keys), [-1, 5])
-    robots = Robots(*map(floor.unflatten, _SIMULATOR.move(floor, preferences, shield_keys)))
-    following: Fleet = loops.shaped_as(fleet, Fleet(fleet.time + 1, robots, memory))
+    robots = RobotState(*map(floor.unflatten, _SIMULATOR.move(floor, preferences, shield_keys)))
+    following: Episode = loops.shaped_as(episode, Episode(episode.time + 1, robots, memory))
     return following
 
 
 def play(
-    policy: Policy, scenes: Scenes, fleet: Fleet, seed: Tensor, until: Tensor
-) -> tuple[Fleet, Tensor]:
+    policy: Policy, scenes: Scenes, episode: Episode, seed: Tensor, until: Tensor
+) -> tuple[Episode, Tensor]:
     """Steps until all robots are at their goals, or the time reaches `until`.
 
-    Returns the final fleet, and the cells of the first scene's robots at each step, `[T, A]`.
+    Returns the final episode, and the cells of the first scene's robots at each step, `[T, A]`.
     """
 
-    def is_running(fleet: Fleet, _: tf.TensorArray) -> Tensor:
-        return (fleet.time < until) & ~tf.reduce_all(are_all_home(scenes, fleet.robots))
+    def is_running(episode: Episode, _: tf.TensorArray) -> Tensor:
+        return (episode.time < until) & ~tf.reduce_all(are_all_home(scenes, episode.robots))
 
-    def advance(before: Fleet, trail: tf.TensorArray) -> Nest:
+    def advance(before: Episode, trail: tf.TensorArray) -> Nest:
         after = take_step(policy, scenes, before, seed)
-        return after, trail.write(after.time - fleet.time, after.robots.cell[0, 0])
+        return after, trail.write(after.time - episode.time, after.robots.cell[0, 0])
 
-    trail = tf.TensorArray(tf.int32, 1, dynamic_size=True).write(0, fleet.robots.cell[0, 0])
-    last, trail = tf.while_loop(is_running, advance, (fleet, trail))
+    trail = tf.TensorArray(tf.int32, 1, dynamic_size=True).write(0, episode.robots.cell[0, 0])
+    last, trail = tf.while_loop(is_running, advance, (episode, trail))
     return last, trail.stack()
 
 
-def least_costs(scenes: Scenes, fleet: Fleet) -> Tensor:
+def least_costs(scenes: Scenes, episode: Episode) -> Tensor:
     """Returns each scene's sum of costs if every robot now took a shortest path to its goal."""
-    floor = Floor(scenes, fleet.robots)
+    floor = Floor(scenes, episode.robots)
     costs = (
-        tf.cast(fleet.time, tf.float32) - floor.robots.rested + floor.distances(floor.here)[:, 0]
+        tf.cast(episode.time, tf.float32) - floor.robots.rested + floor.distances(floor.here)[:, 0]
     )
     return tf.reduce_sum(floor.unflatten(costs), axis=[1, 2])
 
@@ -116,11 +116,11 @@ class Player:
             lambda scenes: at_start(policy, scenes), input_signature=[SCENES_SPEC], autograph=False
         )
         shapes = self._start.get_concrete_function().structured_outputs
-        fleet = tf.nest.map_structure(tf.TensorSpec.from_tensor, shapes)
+        episode = tf.nest.map_structure(tf.TensorSpec.from_tensor, shapes)
         number = tf.TensorSpec([], tf.int32)
         self._play = tf.function(
             self._play_and_cost,
-            input_signature=[SCENES_SPEC, fleet, number, number],
+            input_signature=[SCENES_SPEC, episode, number, number],
             autograph=False,
         )
 
@@ -128,16 +128,17 @@ class Player:
         self, scenario: Scenario, rounds: Iterable[object], seed: int, to_beat: float = np.inf
     ) -> Plan:
         scenes = tf.nest.map_structure(tf.convert_to_tensor, stack([scenario]))
-        fleet, steps, limit = self._start(scenes), [scenario.starts[None]], scenario.step_limit
+        episode, steps, limit = self._start(scenes), [scenario.starts[None]], scenario.step_limit
+        steps_per_round = 1 + _ROBOT_STEPS_PER_ROUND // len(scenario.starts)
         for _ in rounds:
-            until = min(int(fleet.time) + 1 + _ROBOT_STEPS_PER_ROUND // len(scenario.starts), limit)
-            fleet, cells, cost = self._play(scenes, fleet, seed, until)
+            until = min(int(episode.time) + steps_per_round, limit)
+            episode, cells, cost = self._play(scenes, episode, seed, until)
             steps.append(cells.numpy()[1:])
             if len(cells) == 1 or cost >= to_beat:
                 break
-        failure = OUT_OF_STEPS if fleet.time >= limit else OUT_OF_TIME
+        failure = OUT_OF_STEPS if episode.time >= limit else OUT_OF_TIME
         return Plan(np.concatenate(steps).T, failure)
 
-    def _play_and_cost(self, scenes: Scenes, fleet: Fleet, seed: Tensor, until: Tensor) -> Nest:
-        fleet, cells = play(self._policy, scenes, fleet, seed, until)
-        return fleet, cells, least_costs(scenes, fleet)[0]
+    def _play_and_cost(self, scenes: Scenes, episode: Episode, seed: Tensor, until: Tensor) -> Nest:
+        episode, cells = play(self._policy, scenes, episode, seed, until)
+        return episode, cells, least_costs(scenes, episode)[0]

@@ -18,12 +18,19 @@ from zoo.problems.pathfinding.instances import MAX_CELLS, Scenario
 from zoo.problems.pathfinding.learning import decoding
 from zoo.problems.pathfinding.learning.graph_flooding import flood, moves_of
 from zoo.problems.pathfinding.learning.simulator import are_all_home
-from zoo.problems.pathfinding.learning.tensors import Robots, Scenes, setting_out, stack
+from zoo.problems.pathfinding.learning.tensors import (
+    RobotState,
+    Scenes,
+    setting_out,
+    stack,
+    to_cells,
+    to_points,
+)
 
 MAX_ROBOTS_TIMES_CELLS = 100_000_000
-# A robot's state vector holds its goal cell plus 1, the step number, the fields of `Robots` except
-# `cell`, and then its memory.
-_COUNTERS = 1 + len(Robots._fields)
+# A robot's state vector holds its goal cell plus 1, the step number, the fields of `RobotState`
+# except `cell`, and then its memory.
+_COUNTERS = 1 + len(RobotState._fields)
 _LAST_STEP_NUMBER = 1 << 22
 _MAX_PADDING = 4_000_000
 
@@ -89,14 +96,14 @@ def _distance_limits(request: Tensors) -> Checks:
 def _plan(policy: Policy, row: Row) -> Tensors:
     def plan(scenes: Scenes) -> Tensors:
         start = decoding.at_start(policy, scenes)
-        fleet, cells = decoding.play(policy, scenes, start, row["seed"], row["max_steps"])
-        solved = are_all_home(scenes, fleet.robots)[0, 0]
-        cost = tf.reduce_sum(fleet.time - tf.cast(fleet.robots.rested, tf.int32))
+        episode, cells = decoding.play(policy, scenes, start, row["seed"], row["max_steps"])
+        solved = are_all_home(scenes, episode.robots)[0, 0]
+        cost = tf.reduce_sum(episode.time - tf.cast(episode.robots.rested, tf.int32))
         return {
             "solved": solved,
-            "steps": fleet.time,
+            "steps": episode.time,
             "sum_of_costs": tf.where(solved, cost, -1),
-            "positions": _points(cells, row["width"]),
+            "positions": to_points(cells, row["width"]),
         }
 
     return _with_scene(row, "starts", flood, plan)
@@ -108,7 +115,7 @@ def _step(policy: Policy, memory: decoding.Memory, row: Row) -> Tensors:
     def step(scenes: Scenes) -> Tensors:
         goal, number, last_move, *counters = tf.unstack(state[None, :, :_COUNTERS], axis=-1)
         marked_goals = tf.cast(scenes.goals + 1, tf.float32)
-        known = Robots(scenes.robots.cell, tf.cast(last_move, tf.int32), *counters)
+        known = RobotState(scenes.robots.cell, tf.cast(last_move, tf.int32), *counters)
         # A robot whose goal has changed starts again from a fresh state.
         is_known = goal == marked_goals
         robots = tf.nest.map_structure(
@@ -117,14 +124,15 @@ def _step(policy: Policy, memory: decoding.Memory, row: Row) -> Tensors:
         fresh = memory.to_rows(decoding.at_start(policy, scenes).memory, count)
         kept = memory.from_rows(tf.where(is_known[0, :, None], state[:, _COUNTERS:], fresh))
         time = tf.cast(tf.reduce_max(number), tf.int32)
-        fleet = decoding.take_step(policy, scenes, decoding.Fleet(time, robots, kept), row["seed"])
+        before = decoding.Episode(time, robots, kept)
+        after = decoding.take_step(policy, scenes, before, row["seed"])
 
-        number = tf.zeros_like(number) + tf.cast(fleet.time % _LAST_STEP_NUMBER, tf.float32)
-        columns = [marked_goals, number, *(tf.cast(x[:, 0], tf.float32) for x in fleet.robots[1:])]
+        number = tf.zeros_like(number) + tf.cast(after.time % _LAST_STEP_NUMBER, tf.float32)
+        columns = [marked_goals, number, *(tf.cast(x[:, 0], tf.float32) for x in after.robots[1:])]
         counters = tf.stack(columns, axis=-1)[0]
-        following = tf.concat([counters, memory.to_rows(fleet.memory, count)], axis=1)
+        following = tf.concat([counters, memory.to_rows(after.memory, count)], axis=1)
         return {
-            "next_positions": _points(fleet.robots.cell[0, 0], row["width"]),
+            "next_positions": to_points(after.robots.cell[0, 0], row["width"]),
             "next_state": tf.concat([following, tf.zeros_like(row.padded["state"][count:])], 0),
         }
 
@@ -146,10 +154,8 @@ def _reuse_or_flood(row: Row, moves: Tensor, goals: Tensor) -> Tensor:
 
 
 def _distances(row: Row) -> Tensors:
-    def tables(scenes: Scenes) -> Tensors:
-        return {"distances": tf.reshape(scenes.distances, [-1, row["height"], row["width"], 2])}
-
-    return _with_scene(row, "goals", flood, tables)
+    tables = flood(moves_of(row["grid"] == 0), _cells(row, "goals"))
+    return {"distances": tf.reshape(tables, [-1, row["height"], row["width"], 2])}
 
 
 def _padded_tables(padded: Tensors) -> tuple[Tensor, Tensor]:
@@ -223,11 +229,10 @@ def _map_checks(row: Row, where: str, own: Checks) -> Checks:
 
 
 def _on_free_cells(row: Row, name: str) -> Checks:
-    x, y = tf.unstack(row[name], axis=1)
-    is_inside = (x >= 0) & (x < row["width"]) & (y >= 0) & (y < row["height"])
-    is_free = tf.pad(tf.reshape(row["grid"] == 0, [-1]), [[0, 1]])
-    stands = tf.gather(is_free, tf.clip_by_value(_cells(row, name), 0, tf.size(row["grid"])))
-    return {f"{name} must be free cells, as x and y": tf.reduce_all(is_inside & stands)}
+    # The padding stands for every cell that is off the map.
+    is_free = tf.pad(tf.reshape(row["grid"] == 0, [-1]), [[1, 0]])
+    stands = tf.gather(is_free, tf.clip_by_value(_cells(row, name) + 1, 0, tf.size(row["grid"])))
+    return {f"{name} must be free cells, as x and y": tf.reduce_all(stands)}
 
 
 def _on_own_cells(row: Row, name: str) -> Checks:
@@ -236,9 +241,4 @@ def _on_own_cells(row: Row, name: str) -> Checks:
 
 
 def _cells(row: Row, name: str) -> Tensor:
-    x, y = tf.unstack(row[name], axis=1)
-    return y * row["width"] + x
-
-
-def _points(cells: Tensor, width: Tensor) -> Tensor:
-    return tf.stack([cells % width, cells // width], axis=-1)
+    return to_cells(row[name], row["height"], row["width"])

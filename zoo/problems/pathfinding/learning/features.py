@@ -6,15 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Tensor
+from zoo.problems.pathfinding.instances import offsets_within
 from zoo.problems.pathfinding.learning.floor import Floor
+from zoo.problems.pathfinding.learning.tensors import Surroundings
 
 RADIUS = 4
-_OFFSETS = [
-    (y, x)
-    for y in range(-RADIUS, RADIUS + 1)
-    for x in range(-RADIUS, RADIUS + 1)
-    if abs(y) + abs(x) <= RADIUS
-]
+_OFFSETS = offsets_within(RADIUS)
 # The number of features per cell in view, and for the robot itself. Each group ends with one entry
 # per direction.
 _CHANNELS, _OWN = 13, 10
@@ -60,10 +57,7 @@ def _window(floor: Floor, own_distances: Tensor, traits: Tensor, urgency: Tensor
     at its goal cell.
     """
     _, height, width = tf.unstack(tf.shape(floor.scenes.free))
-    dy, dx = np.array(_OFFSETS, np.int32).T
-    y, x = floor.here[:, None] // width + dy, floor.here[:, None] % width + dx
-    is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    cells = tf.where(is_inside, y * width + x, floor.here[:, None])
+    cells, is_inside = Surroundings.of(floor.here, np.array(_OFFSETS, np.int32), height, width)
     free = tf.cast(is_inside & floor.is_free(cells), tf.float32)
     slopes = tf.clip_by_value((floor.distances(cells) - own_distances) / 4, -2.0, 2.0)
     awaited = tf.minimum(tf.gather(floor.mark(floor.goals, urgency), floor.place(cells)), 1.0)

@@ -3,17 +3,17 @@
 import tensorflow as tf
 
 from zoo.core.types import Tensor
-from zoo.problems.pathfinding.learning.tensors import Robots, Scenes
+from zoo.problems.pathfinding.learning.tensors import RobotState, Scenes
 
 
 class Floor:
     """A flat view of the N robots of all scenes and rollouts. `cells` arguments are `[N, ...]`."""
 
-    def __init__(self, scenes: Scenes, state: Robots):
+    def __init__(self, scenes: Scenes, state: RobotState):
         self.scenes, self.shape = scenes, tf.shape(state.cell)
         batch, rollouts, robots = tf.unstack(self.shape)
         cells = tf.shape(scenes.moves)[1]
-        self.robots = Robots(*(tf.reshape(x, [-1]) for x in state))
+        self.robots = RobotState(*(tf.reshape(x, [-1]) for x in state))
         self.here, self.count = self.robots.cell, batch * rollouts * robots
         self.index = tf.range(self.count)
         scene, self.places = self.index // (rollouts * robots), batch * rollouts * cells

@@ -10,7 +10,7 @@ from zoo.core.types import Tensor
 from zoo.errors import require, require_counts
 from zoo.problems.pathfinding.learning import features, shield
 from zoo.problems.pathfinding.learning.floor import Floor
-from zoo.problems.pathfinding.learning.tensors import Robots, Scenes
+from zoo.problems.pathfinding.learning.tensors import RobotState, Scenes
 
 MOST_STEPS = 256
 """Of a training episode."""
@@ -43,15 +43,16 @@ class GridSimulator(Simulator):
     def horizon(self, instance: Scenes) -> Tensor:
         return self.steps
 
-    def reset(self, instance: Scenes, keys: Tensor) -> Robots:
-        return Robots(*(tf.repeat(x[:, None], tf.shape(keys)[1], axis=1) for x in instance.robots))
+    def reset(self, instance: Scenes, keys: Tensor) -> RobotState:
+        rollouts = tf.shape(keys)[1]
+        return RobotState(*(tf.repeat(x[:, None], rollouts, axis=1) for x in instance.robots))
 
-    def observe(self, instance: Scenes, state: Robots) -> features.View:
+    def observe(self, instance: Scenes, state: RobotState) -> features.View:
         return features.observe(Floor(instance, state))
 
     def step(
-        self, instance: Scenes, state: Robots, action: Tensor, keys: Tensor
-    ) -> tuple[Robots, Transition]:
+        self, instance: Scenes, state: RobotState, action: Tensor, keys: Tensor
+    ) -> tuple[RobotState, Transition]:
         floor = Floor(instance, state)
         was_running = ~are_all_home(instance, state)[..., None] | tf.zeros_like(state.cell, tf.bool)
         preferences = tf.reshape(
@@ -71,14 +72,14 @@ class GridSimulator(Simulator):
         nearby = tf.reduce_sum(shares * tf.gather(by_place, floor.place(near)), axis=[1, 2])
         reward = floor.unflatten(-_REWARD_PER_STEP * (delay + self.sharing * nearby))
 
-        state = Robots(*map(floor.unflatten, moved))
+        state = RobotState(*map(floor.unflatten, moved))
         terminated = are_all_home(instance, state)[..., None] | ~was_running
         # The state has no clock, so it is the rollout that marks an episode as cut at the horizon.
         return state, Transition(
             state.last_move, reward, was_running, terminated, tf.zeros_like(terminated)
         )
 
-    def move(self, floor: Floor, preferences: Tensor, keys: Tensor) -> Robots:
+    def move(self, floor: Floor, preferences: Tensor, keys: Tensor) -> RobotState:
         """One joint step, `[N]`. `keys` is `[B, R]`."""
         if self.shielded:
             cell = shield.safe_cells(floor, preferences, keys)
@@ -88,7 +89,7 @@ class GridSimulator(Simulator):
         is_home = distance == 0
         # A detour round others' goals is no stall.
         stalled = old.stalled + tf.cast(tolled >= floor.distances(floor.here)[:, 1], tf.float32)
-        return Robots(
+        return RobotState(
             cell=cell,
             last_move=tf.argmax(floor.options == cell[:, None], axis=1, output_type=tf.int32),
             priority=tf.where(is_home, old.priority % 1, old.priority + 1),
@@ -98,6 +99,6 @@ class GridSimulator(Simulator):
         )
 
 
-def are_all_home(scenes: Scenes, state: Robots) -> Tensor:
+def are_all_home(scenes: Scenes, state: RobotState) -> Tensor:
     """`[B, R]`."""
     return tf.reduce_all(state.cell == scenes.goals[:, None], axis=-1)

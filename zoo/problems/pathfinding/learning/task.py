@@ -4,8 +4,6 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from zoo.core import rollout
 from zoo.core.dispatch import ByKind
 from zoo.core.model import TrainedModel
@@ -19,8 +17,8 @@ from zoo.problems.pathfinding.instances import Scenario, Stream
 from zoo.problems.pathfinding.learning import data  # noqa: F401
 from zoo.problems.pathfinding.learning.decoding import Player
 from zoo.problems.pathfinding.learning.export import make_endpoints
-from zoo.problems.pathfinding.learning.lifelong import export as stream_export
 from zoo.problems.pathfinding.learning.lifelong.data import as_worlds
+from zoo.problems.pathfinding.learning.lifelong.export import on_any_map, on_fixed_map
 from zoo.problems.pathfinding.learning.lifelong.fixing import with_fixed_map
 from zoo.problems.pathfinding.learning.lifelong.simulator import StreamSimulator
 from zoo.problems.pathfinding.learning.network import PathfindingPolicy
@@ -29,8 +27,6 @@ from zoo.problems.pathfinding.learning.tensors import stack
 from zoo.problems.pathfinding.solution import describe
 from zoo.problems.pathfinding.solvers import search
 from zoo.problems.pathfinding.solvers.lifelong import runs
-
-_TINY = Scenario(np.ones((2, 2), bool), np.array([0, 1]), np.array([1, 0]), max_steps=2)
 
 
 class PathfindingMethods(LearnedMethods):
@@ -57,7 +53,7 @@ class PathfindingMethods(LearnedMethods):
 
     def _export(self) -> Method:
         export = signature.by_export(make_endpoints(self._network)[DEFAULT_SIGNATURE].predict)
-        export(_TINY, Budget())
+        export(search.WARM_UP, Budget())
         return export
 
     def _best(self) -> Method:
@@ -67,12 +63,12 @@ class PathfindingMethods(LearnedMethods):
     @functools.cached_property
     def _player(self) -> Player:
         player = Player(self._network)
-        player(_TINY, range(1), 0)
+        player(search.WARM_UP, range(1), 0)
         return player
 
     @functools.cached_property
     def _for_streams(self) -> Method:
-        predict = predictor(make_endpoints(self._network) | _stream_endpoints(self._network))
+        predict = predictor(TASK.endpoints(self._network))
         method = signature.stream_by_export(self._network.get_config(), predict)
         return runs.warmed_up(method) if self._knows_streams else method
 
@@ -82,22 +78,17 @@ def _guided_instead(stream: Stream, budget: Budget) -> Json:
     return runs.METHODS["guided"](stream, budget) | {"method": "guided"}
 
 
-def _stream_endpoints(network: PathfindingPolicy) -> dict[str, Endpoint]:
-    endpoints = {}
-    if hasattr(network, "lifelong"):
-        endpoints[signature.ON_ANY_MAP] = stream_export.on_any_map(network.lifelong)
-    if hasattr(network, "map_tables"):
-        parts = network.lifelong, network.map_tables
-        endpoints[signature.ON_FIXED_MAP] = stream_export.on_fixed_map(*parts)
-    return endpoints
-
-
 class PathfindingTask(Task):
     def methods(self, network: PathfindingPolicy) -> Methods:
         return PathfindingMethods(network).by_name()
 
     def endpoints(self, network: PathfindingPolicy) -> Mapping[str, Endpoint]:
-        return make_endpoints(network) | _stream_endpoints(network)
+        endpoints = make_endpoints(network)
+        if hasattr(network, "lifelong"):
+            endpoints[signature.ON_ANY_MAP] = on_any_map(network.lifelong)
+        if hasattr(network, "map_tables"):
+            endpoints[signature.ON_FIXED_MAP] = on_fixed_map(network.lifelong, network.map_tables)
+        return endpoints
 
     def adapt(
         self, model: TrainedModel, given: Json, instances: Sequence[Scenario | Stream]

@@ -1,4 +1,4 @@
-"""Scenarios and robots as tensors."""
+"""Scenarios, robots and cells as tensors."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from zoo.core.types import Tensor
 from zoo.problems.pathfinding.instances import Scenario
 
 
-class Robots(NamedTuple):
+class RobotState(NamedTuple):
     """The robots' state. Fields are `[B, A]` in `Scenes`, and `[B, R, A]` in the simulator."""
 
     cell: Tensor
@@ -32,7 +32,7 @@ class Scenes(NamedTuple):
     moves: Tensor
     goals: Tensor
     distances: Tensor
-    robots: Robots
+    robots: RobotState
 
 
 SCENES_SPEC = Scenes(
@@ -40,7 +40,7 @@ SCENES_SPEC = Scenes(
     tf.TensorSpec([None, None, 5], tf.int32),
     tf.TensorSpec([None, None], tf.int32),
     tf.TensorSpec([None, None, None, 2], tf.int16),
-    Robots(*[tf.TensorSpec([None, None], kind) for kind in [tf.int32] * 2 + [tf.float32] * 4]),
+    RobotState(*[tf.TensorSpec([None, None], kind) for kind in [tf.int32] * 2 + [tf.float32] * 4]),
 )
 
 
@@ -56,7 +56,30 @@ def stack(scenarios: Sequence[Scenario]) -> Scenes:
     return Scenes(joined("free"), joined("moves"), goals, joined("distances"), robots)
 
 
-def setting_out(cell: Tensor, distance: Tensor) -> Robots:
+def setting_out(cell: Tensor, distance: Tensor) -> RobotState:
     """Returns the initial state of robots at `distance` from their goals. Farther ones go first."""
     zero = tf.zeros_like(distance)
-    return Robots(cell, tf.zeros_like(cell), distance / (distance + 32), zero, distance, zero)
+    return RobotState(cell, tf.zeros_like(cell), distance / (distance + 32), zero, distance, zero)
+
+
+class Surroundings(NamedTuple):
+    """The cells at some offsets from each robot. Its own stands in for one that is off the map."""
+
+    cells: Tensor
+    is_inside: Tensor
+
+    @classmethod
+    def of(cls, cell: Tensor, offsets: np.ndarray, height: Tensor, width: Tensor) -> "Surroundings":
+        y, x = cell[..., None] // width + offsets[:, 0], cell[..., None] % width + offsets[:, 1]
+        is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        return cls(tf.where(is_inside, y * width + x, cell[..., None]), is_inside)
+
+
+def to_cells(points: Tensor, height: Tensor, width: Tensor) -> Tensor:
+    """Numbers the cells of `[x, y]` points. One outside the map becomes -1, like a missing goal."""
+    x, y = tf.unstack(points, axis=1)
+    return tf.where((x >= 0) & (x < width) & (y >= 0) & (y < height), y * width + x, -1)
+
+
+def to_points(cells: Tensor, width: Tensor) -> Tensor:
+    return tf.stack([cells % width, cells // width], axis=-1)

@@ -102,8 +102,7 @@ def _read_league(content: Any, options: Options, source: Path, written: str) -> 
     def listed(path: Path) -> tuple[Places, int]:
         with text.naming(path):
             cells = text.read_text(path, MAX_FILE_BYTES, options.encoding)
-            points, lines, count_line = league.parse_cells(cells, free.shape)
-        return Places(points, lambda row: f"{path}: line {lines[row]}"), count_line
+            return league.parse_cells(cells, path, free.shape)
 
     free = read_map(Path(options.map or find("mapFile", setting.map_file)), options.encoding)
     agent_file, robots = find("agentFile", setting.agent_file), options.agents or setting.team_size

@@ -1,7 +1,8 @@
 """The files of the League of Robot Runners: JSON that names a map, a list of starts and tasks."""
 
 import re
-from typing import Annotated, Any, NamedTuple
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AliasChoices, Field
@@ -10,6 +11,7 @@ from zoo.errors import UserError, require, warn_once
 from zoo.files import plain, text
 from zoo.files.schema import Schema, number, whole
 from zoo.problems.pathfinding.instances import MAX_ROBOTS, MAX_TASKS
+from zoo.problems.pathfinding.readers.cells import Places
 
 
 class Setting(Schema):
@@ -58,17 +60,8 @@ class Setting(Schema):
         )
 
 
-class Listing(NamedTuple):
-    """The cells in an agent file or a task file."""
-
-    points: np.ndarray
-    lines: list[int]
-    """The line of each cell."""
-    count_line: int
-
-
-def parse_cells(content: str, shape: tuple[int, ...]) -> Listing:
-    """Reads a count, and then one cell a line as `row * width + column`."""
+def parse_cells(content: str, path: Path, shape: tuple[int, ...]) -> tuple[Places, int]:
+    """Reads a count, then one `row * width + column` a line. Also returns the count's line."""
     numbers, lines = [], []
     for line, written in text.numbered_lines(content):
         if written.startswith("#"):
@@ -90,7 +83,8 @@ def parse_cells(content: str, shape: tuple[int, ...]) -> Listing:
             f"line {lines[odd + 1]}: cell {cells[odd]} is off the map, whose cells are 0 to "
             f"{height * width - 1} ({width} wide, {height} high)."
         )
-    return Listing(np.column_stack(np.divmod(cells, width)[::-1]), lines[1:], lines[0])
+    points = np.column_stack(np.divmod(cells, width)[::-1])
+    return Places(points, lambda row: f"{path}: line {lines[row + 1]}"), lines[0]
 
 
 def _why_no_cell(written: str) -> str:

@@ -38,6 +38,9 @@ _LISTING_SECONDS_PER_POSITION = 3e-7
 _FIRST_PLAN_ROUNDS = 300
 _EXPERT_ROUNDS_PER_ROBOT = 0.4
 
+WARM_UP = Scenario(np.ones((2, 2), bool), np.array([0, 1]), np.array([1, 0]), max_steps=2)
+"""A method solves this once, so that it is compiled before any clock starts."""
+
 PlayPolicy = Callable[[Scenario, Iterable[object], int, float], Plan]
 """Runs the policy, given a scenario, rounds, a seed and a sum of costs at which to give up."""
 
@@ -134,6 +137,5 @@ def expert_paths(scenario: Scenario, rested: np.ndarray, seed: int) -> np.ndarra
 
 def compile_kernels() -> None:
     """Compiles the kernels or loads them from the cache, so that no time limit includes this."""
-    crossing = Scenario(np.ones((2, 2), bool), np.array([0, 1]), np.array([1, 0]))
-    solve(crossing, Budget(iterations=1))
-    lacam.run_pibt(crossing, 0)
+    solve(WARM_UP, Budget(iterations=1))
+    lacam.run_pibt(WARM_UP, 0)

@@ -18,9 +18,8 @@ from zoo.core.network import copy_shared_weights
 from zoo.core.policy import ILLEGAL_LOGIT
 from zoo.core.types import Nest, Tensor
 from zoo.errors import UserError, require, require_counts
-from zoo.problems.pathfinding import generator
+from zoo.problems.pathfinding import PROBLEM, generator
 from zoo.problems.pathfinding.instances import Grid, Options, Stream
-from zoo.problems.pathfinding.learning.lifelong import decoding
 from zoo.problems.pathfinding.learning.lifelong.simulator import Shift, StreamSimulator, Worlds
 from zoo.problems.pathfinding.learning.network import PathfindingPolicy
 from zoo.problems.pathfinding.solvers.lifelong import runs
@@ -91,8 +90,8 @@ class LifelongData(TrainingData):
             self._robots, self._shape = _size_for(self._own, side)
             self.test, self.test_description = self._own, "the input"
         else:
-            options = Options(agents=robots, max_steps=validation_steps)
-            self.test = generator.test_streams(validation_streams, 0, options)
+            options = Options(agents=robots, max_steps=validation_steps, lifelong=True)
+            self.test = PROBLEM.generate(validation_streams, 0, options)
         self._expert_steps, self._expert_rounds = expert_steps, expert_rounds
         self._validation_steps = validation_steps
         # Guidance takes longer to work out than an episode to play, so maps are used many times.
@@ -131,13 +130,11 @@ class LifelongData(TrainingData):
         @tf.function(autograph=False, jit_compile=True)
         def by_policy(worlds: Worlds) -> Tensor:
             def advance(time: Tensor, state: Shift) -> Nest:
-                action = decoding.preferences(
-                    model.lifelong, state.fleet, worlds.costs.shape[1], noise.fold(keys, 2 * time)
-                )
+                action = model.lifelong.preferences(state.fleet, cells, noise.fold(keys, 2 * time))
                 following, _ = simulator.step(worlds, state, action, noise.fold(keys, 2 * time + 1))
                 return time + 1, loops.shaped_as(state, following)
 
-            keys = tf.zeros([worlds.starts.shape[0], 1], tf.uint64)
+            keys, cells = tf.zeros([worlds.starts.shape[0], 1], tf.uint64), worlds.costs.shape[1]
             start = 0, simulator.reset(worlds, keys)
             _, state = tf.while_loop(lambda time, _: time < steps, advance, start)
             return tf.reduce_sum(state.reached[:, 0] - worlds.reached, axis=1)

@@ -12,15 +12,10 @@ from zoo.exporting import rows
 from zoo.exporting.rows import Checks, Row, Tensors
 from zoo.problems.pathfinding import signature
 from zoo.problems.pathfinding.instances import MAX_CELLS, Grid
-from zoo.problems.pathfinding.learning.lifelong import decoding, shield
-from zoo.problems.pathfinding.learning.lifelong.fleet import (
-    Robots,
-    Sensed,
-    Surroundings,
-    arrive,
-    pick,
-)
+from zoo.problems.pathfinding.learning.lifelong import shield
+from zoo.problems.pathfinding.learning.lifelong.fleet import PibtState, Sensed, arrive, pick
 from zoo.problems.pathfinding.learning.lifelong.network import FixedMap, LifelongNetwork
+from zoo.problems.pathfinding.learning.tensors import Surroundings, to_cells, to_points
 from zoo.problems.pathfinding.signature import OFFSETS, STATE_SIZE
 from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_GOAL, NO_WAY, GoalTables, Guidance
 
@@ -30,15 +25,16 @@ _LAST_STEP_NUMBER = 1 << 22
 def on_any_map(network: LifelongNetwork) -> Endpoint:
     def answer(row: Row) -> Tensors:
         size = row["height"], row["width"]
-        around = Surroundings.of(_cells(row["positions"], *size), *size)
-        sensed = Sensed(around, _cells(row["goals"], *size), row["cost_to_go"], row["move_costs"])
+        around = Surroundings.of(to_cells(row["positions"], *size), OFFSETS, *size)
+        goals = to_cells(row["goals"], *size)
+        sensed = Sensed(around, goals, row["cost_to_go"], row["move_costs"])
         return _step(network, row, sensed, *size)
 
     def checks(row: Row) -> Checks:
         cells = tf.cast(row["height"], tf.int64) * tf.cast(row["width"], tf.int64)
         own = row.in_range("height", "width", "cost_to_go", "move_costs")
         own[f"the map is over {MAX_CELLS} cells"] = cells <= MAX_CELLS
-        return _checks(row, own, _cells(row["positions"], row["height"], row["width"]))
+        return _checks(row, own, to_cells(row["positions"], row["height"], row["width"]))
 
     def limits(request: Tensors) -> Checks:
         return _limits(request["height"] * request["width"], request)
@@ -57,7 +53,7 @@ def on_fixed_map(network: LifelongNetwork, site: FixedMap) -> Endpoint:
         return _step(network, row, _sense(site, row), *size)
 
     def checks(row: Row) -> Checks:
-        here, blocked = _cells(row["positions"], *size), _cells(row["blocked"], *size)
+        here, blocked = to_cells(row["positions"], *size), to_cells(row["blocked"], *size)
         is_floor = tf.gather(site.to_go.value, tf.maximum(here, 0)) != NO_WAY
         own = row.in_range("blocked_count") | {
             "blocked must be cells of the map, as x and y": tf.reduce_all(blocked >= 0),
@@ -91,8 +87,8 @@ def _checks(row: Row, own: Checks, here: Tensor) -> Checks:
 def _sense(site: FixedMap, row: Row) -> Sensed:
     """Reads what each robot sees from the map's own tables. A goal that has no way is dropped."""
     size, cells = (site.height, site.width), site.height * site.width
-    cell, goal, blocked = (_cells(row[name], *size) for name in ("positions", "goals", "blocked"))
-    around, aim = Surroundings.of(cell, *size), tf.maximum(goal, 0)
+    cell, goal, blocked = (to_cells(row[name], *size) for name in ("positions", "goals", "blocked"))
+    around, aim = Surroundings.of(cell, OFFSETS, *size), tf.maximum(goal, 0)
     is_blocked = tf.scatter_nd(blocked[:, None], tf.ones_like(blocked), [cells]) > 0
     table = tf.gather(site.row_of_goal.value, aim) * cells
     is_usable = (goal >= 0) & (table > 0) & ~tf.gather(is_blocked, aim)
@@ -115,20 +111,14 @@ def _step(
     *before, numbers = tf.unstack(row["state"], axis=1)
     number = tf.reduce_max(numbers) % _LAST_STEP_NUMBER + 1
     keys = noise.fold(tf.cast(row["seed"], tf.uint64), number)[None, None]
-    robots, sensed = tf.nest.map_structure(lambda x: x[None, None], (Robots(*before), sensed))
+    robots, sensed = tf.nest.map_structure(lambda x: x[None, None], (PibtState(*before), sensed))
     fleet = arrive(robots, sensed, height * width, noise.fold(keys, 0))
-    preferences = decoding.preferences(network, fleet, height * width, noise.fold(keys, 1))
+    preferences = network.preferences(fleet, height * width, noise.fold(keys, 1))
     moved = pick(fleet.cells, shield.safe_moves(fleet, preferences, height * width))[0, 0]
 
     after = [field[0, 0] for field in fleet.robots]
     return {
-        "next_positions": tf.stack([moved % width, moved // width], axis=1),
+        "next_positions": to_points(moved, width),
         "next_state": tf.stack([*after, tf.fill(tf.shape(numbers), number)], axis=1),
         "has_way": has_way,
     }
-
-
-def _cells(points: Tensor, height: Tensor, width: Tensor) -> Tensor:
-    """Numbers the cells of `[x, y]` points. One outside the map becomes `NO_GOAL`."""
-    x, y = tf.unstack(points, axis=1)
-    return tf.where((x >= 0) & (x < width) & (y >= 0) & (y < height), y * width + x, NO_GOAL)

@@ -7,14 +7,14 @@ import tensorflow as tf
 from zoo.core import noise
 from zoo.core.types import Tensor
 from zoo.problems.pathfinding.instances import OPPOSITE
-from zoo.problems.pathfinding.signature import OFFSETS
+from zoo.problems.pathfinding.learning.tensors import Surroundings
 from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, WAIT_COST
 from zoo.problems.pathfinding.solvers.lifelong.pibt import KNOCKING, LONGEST_WALK
 
 _FORBIDDEN = 1e4
 
 
-class Robots(NamedTuple):
+class PibtState(NamedTuple):
     """What is kept from one step to the next; int32 `[B, R, A]`. It is all zeros at first."""
 
     cell: Tensor
@@ -30,23 +30,11 @@ class Robots(NamedTuple):
     """The steps for which a resting robot still walks off, to let another pass."""
 
 
-class Surroundings(NamedTuple):
-    """The cells at `OFFSETS` from each robot, `[B, R, A, len(OFFSETS)]`."""
-
-    cells: Tensor
-    is_inside: Tensor
-
-    @classmethod
-    def of(cls, cell: Tensor, height: Tensor, width: Tensor) -> "Surroundings":
-        y, x = cell[..., None] // width + OFFSETS[:, 0], cell[..., None] % width + OFFSETS[:, 1]
-        is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        return cls(tf.where(is_inside, y * width + x, cell[..., None]), is_inside)
-
-
 class Sensed(NamedTuple):
     """What each robot is told of the map. `Fleet` describes the last two fields."""
 
     around: Surroundings
+    """The cells at `signature.OFFSETS`."""
     goal: Tensor
     to_go: Tensor
     costs: Tensor
@@ -55,7 +43,7 @@ class Sensed(NamedTuple):
 class Fleet(NamedTuple):
     """The robots and what they see. Every field begins with the axes `[B, R, A]`."""
 
-    robots: Robots
+    robots: PibtState
     cells: Tensor
     """The cells in view. The first five are where the moves lead."""
     to_go: Tensor
@@ -78,7 +66,7 @@ class Fleet(NamedTuple):
         return (self.to_go[..., 0] == 0) | (self.robots.walking > 0)
 
 
-def arrive(before: Robots, sensed: Sensed, map_size: Tensor, keys: Tensor) -> Fleet:
+def arrive(before: PibtState, sensed: Sensed, map_size: Tensor, keys: Tensor) -> Fleet:
     """Takes stock of where the robots really are, which need not be where they were sent.
 
     `keys` is `[B, R]`.
@@ -105,14 +93,14 @@ def arrive(before: Robots, sensed: Sensed, map_size: Tensor, keys: Tensor) -> Fl
 
 
 def _updated(
-    before: Robots,
+    before: PibtState,
     cell: Tensor,
     goal: Tensor,
     to_go: Tensor,
     near: Tensor,
     ahead: Tensor,
     keys: Tensor,
-) -> Robots:
+) -> PibtState:
     """Follows the rules of `solvers.lifelong.pibt.Pibt`. `ahead` is who is on each cheapest way."""
     count = tf.shape(cell)[-1]
     robot, is_stuck = tf.range(count) + 0 * cell, (cell == before.cell) & (ahead < count)
@@ -133,7 +121,7 @@ def _updated(
     order = tf.argsort(tf.cast(claim, tf.float32) + 0.9 * noise.uniform(noise.split(keys, count)))
     rank = tf.scatter_nd(flat_index(order, count)[..., None], robot, [tf.size(robot)])
     is_nearer = is_afresh | (to_go < before.nearest)
-    return Robots(
+    return PibtState(
         cell=cell,
         goal=goal,
         rank=tf.reshape(rank, tf.shape(robot)),

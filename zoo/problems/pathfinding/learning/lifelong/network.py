@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from zoo.core import noise
 from zoo.core.network import NamedWeightsLayer
 from zoo.core.policy import Decision, PartialRanking
 from zoo.core.types import Tensor
@@ -13,10 +14,14 @@ from zoo.layers.mlp import MLP
 from zoo.layers.rotation import RotationDense
 from zoo.problems.pathfinding.learning.lifelong import features
 from zoo.problems.pathfinding.learning.lifelong.features import CLOSE_CELLS, View
-from zoo.problems.pathfinding.learning.lifelong.fleet import of_robots
+from zoo.problems.pathfinding.learning.lifelong.fleet import Fleet, of_robots
 
 _EXCHANGES, _MESSAGE_SIZE = 2, 3
 _VALUE_SCALE = 4.0
+# With no noise at all, robots could repeat a cycle forever.
+_TEMPERATURE = 0.2
+# After so many steps without progress the noise grows, and then the rule takes over.
+_PATIENCE, _DESPAIR = 20, 60
 
 
 class LifelongNetwork(keras.layers.Layer):
@@ -53,6 +58,12 @@ class LifelongNetwork(keras.layers.Layer):
         )
         value = _VALUE_SCALE * tf.reshape(self.value_head(summary), shape)
         return Decision(PartialRanking(view.rule + learned, view.legal), value)
+
+    def preferences(self, fleet: Fleet, map_size: Tensor, keys: Tensor) -> Tensor:
+        """Returns what the trained network hands to the shield, with little noise."""
+        view, stalled = features.observe(fleet, map_size), fleet.robots.stalled[..., None]
+        logits = tf.where(stalled > _DESPAIR, view.rule, self.decide(view).distribution.logits)
+        return noise.perturbed(logits / tf.where(stalled > _PATIENCE, 1.0, _TEMPERATURE), keys)
 
 
 class _Exchange(keras.layers.Layer):

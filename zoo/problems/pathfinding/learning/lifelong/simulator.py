@@ -15,14 +15,14 @@ from zoo.errors import require_counts
 from zoo.problems.pathfinding.learning.lifelong import features, shield
 from zoo.problems.pathfinding.learning.lifelong.fleet import (
     Fleet,
-    Robots,
+    PibtState,
     Sensed,
-    Surroundings,
     arrive,
     flat_index,
     of_robots,
     pick,
 )
+from zoo.problems.pathfinding.learning.tensors import Surroundings
 from zoo.problems.pathfinding.signature import OFFSETS
 from zoo.problems.pathfinding.solvers.lifelong.guidance import WAIT_COST
 
@@ -81,7 +81,8 @@ class StreamSimulator(Simulator):
             tf.repeat(x[:, None], tf.shape(keys)[1], axis=1)
             for x in (instance.starts, instance.reached)
         )
-        return _sense(instance, Robots(*[0 * cell] * len(Robots._fields)), cell, reached, keys)
+        fresh = PibtState(*[0 * cell] * len(PibtState._fields))
+        return _sense(instance, fresh, cell, reached, keys)
 
     def observe(self, instance: Worlds, state: Shift) -> features.View:
         return features.observe(state.fleet, tf.shape(instance.costs)[1])
@@ -109,13 +110,13 @@ class StreamSimulator(Simulator):
         return tf.where(action >= granted, action, ILLEGAL_LOGIT)
 
 
-def _sense(worlds: Worlds, before: Robots, cell: Tensor, reached: Tensor, keys: Tensor) -> Shift:
+def _sense(worlds: Worlds, before: PibtState, cell: Tensor, reached: Tensor, keys: Tensor) -> Shift:
     def look_up(table: Tensor, index: Tensor, *row: int) -> Tensor:
         size = tf.size(table) // tf.shape(table)[0] // int(np.prod(row))
         return tf.gather(tf.reshape(table, [-1, *row]), flat_index(index, size, axes=1))
 
     _, height, width = tf.unstack(tf.shape(worlds.free))
-    around, robots = Surroundings.of(cell, height, width), tf.shape(cell)[-1]
+    around, robots = Surroundings.of(cell, OFFSETS, height, width), tf.shape(cell)[-1]
     task = look_up(worlds.tasks, (reached * robots + tf.range(robots)) % tf.shape(worlds.tasks)[1])
     to_go = look_up(worlds.tables, task[..., None] * height * width + around.cells)
     goal, costs = look_up(worlds.goals, task), look_up(worlds.costs, cell, 5)

@@ -1,6 +1,7 @@
 """Runs a planner on a stream of goals, and wraps the classical planners as methods."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -39,16 +40,8 @@ def as_method(make_planner: Callable[[Stream, Budget], Planner]) -> Method:
     return method
 
 
-def _pibt(stream: Stream, budget: Budget) -> Planner:
-    return Pibt(
-        GoalTables(Guidance.none(stream)), len(stream.starts), np.random.default_rng(budget.seed)
-    )
-
-
-def _guided(stream: Stream, budget: Budget) -> Planner:
-    return Pibt(
-        GoalTables(Guidance.of(stream)), len(stream.starts), np.random.default_rng(budget.seed)
-    )
+def _pibt(guide: Callable[[Stream], Guidance], stream: Stream, budget: Budget) -> Planner:
+    return Pibt(GoalTables(guide(stream)), len(stream.starts), np.random.default_rng(budget.seed))
 
 
 def _lns(stream: Stream, budget: Budget) -> Planner:
@@ -73,4 +66,8 @@ def warmed_up(method: Method) -> Method:
     return method
 
 
-METHODS = {"pibt": as_method(_pibt), "guided": as_method(_guided), "lns": as_method(_lns)}
+METHODS = {
+    "pibt": as_method(functools.partial(_pibt, Guidance.none)),
+    "guided": as_method(functools.partial(_pibt, Guidance.of)),
+    "lns": as_method(_lns),
+}
