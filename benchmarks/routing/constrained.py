@@ -18,7 +18,8 @@ from zoo.core.dispatch import prepared
 from zoo.core.problem import Budget
 from zoo.evaluation.statistics import estimate
 from zoo.problems.routing.generator import MissionMix, with_constraints
-from zoo.problems.routing.instances import Mission, Options
+from zoo.problems.routing.instances.missions import Mission
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers.files import read_mission
 
 _STREAM = 7_032

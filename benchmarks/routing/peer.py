@@ -7,8 +7,8 @@ from ortools.constraint_solver import pywrapcp, routing_enums_pb2
 
 from zoo.core.problem import Budget
 from zoo.core.types import Json
-from zoo.problems.routing.instances import Mission
-from zoo.problems.routing.solution import describe
+from zoo.problems.routing.instances.missions import Mission
+from zoo.problems.routing.solution.answers import describe
 from zoo.problems.routing.solvers.rules import farthest
 
 _LONGEST_LEG, _SPAN_COST, _NEVER, _UNSERVED_COST = 1e9, 100, 10**14, 10**15

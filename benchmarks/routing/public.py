@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.data import public_data
 from zoo.problems.routing.generator import depot_mission, fleet_mission
-from zoo.problems.routing.instances import Mission, Options
+from zoo.problems.routing.instances.missions import Mission
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers.files import read_mission
 
 Cases = list[tuple[Mission, float]]

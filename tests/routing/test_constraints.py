@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo.errors import ZooError, warn_once
-from zoo.problems.routing import solution
-from zoo.problems.routing.instances import Options
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers import files
+from zoo.problems.routing.solution import answers
 
 from helpers import ROOT, damaged
 
@@ -220,7 +220,7 @@ def test_a_task_that_only_lacks_room_is_not_called_unservable_nor_the_plan_optim
 def test_the_checker_rejects_a_plan_that_breaks_a_constraint(change, routes, broken):
     parsed = files.parse_mission(mission(FIRST, SECOND, **VAN | change), Options())
     with pytest.raises(ZooError, match=broken):
-        solution.describe(parsed, routes)
+        answers.describe(parsed, routes)
 
 
 ROOF = {"id": "roof", "location": [3, 4]}
@@ -372,4 +372,4 @@ def test_the_best_known_plans_of_the_public_files_pass_the_checker(public_data):
         parsed = dataclasses.replace(
             parsed, places=dataclasses.replace(parsed.places, matrix=matrix)
         )
-        assert not solution.describe(parsed, routes)["unserved"], path.name
+        assert not answers.describe(parsed, routes)["unserved"], path.name

@@ -12,12 +12,14 @@ import zoo
 from zoo.core import noise, rollout
 from zoo.core.problem import Budget
 from zoo.errors import warn_once
-from zoo.problems.routing import signature, solution
+from zoo.problems.routing import signature
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import MissionMix, depot_mission, with_constraints
-from zoo.problems.routing.instances import Constraints, Places
+from zoo.problems.routing.instances.constraints import Constraints
+from zoo.problems.routing.instances.missions import Places
 from zoo.problems.routing.learning.simulator import UNSERVED_COST, RoutingSimulator
 from zoo.problems.routing.learning.tensors import arrange, stack
+from zoo.problems.routing.solution import answers
 from zoo.problems.routing.solvers import rules
 
 from helpers import ROOT
@@ -130,7 +132,7 @@ def test_random_rollouts_are_feasible_and_their_reward_is_the_true_cost(model):
 
     @tf.function(autograph=False)
     def play(given):
-        arranged = arrange(given)
+        arranged = arrange(given, constrained=True)
         state, steps = rollout.play_greedily(policy, RoutingSimulator(), arranged, keys, everyone)
         return arranged.order, arranged.unit, state.plan.following, steps.reward
 
@@ -156,7 +158,7 @@ def test_the_exports_own_outputs_agree_with_the_checker(model):
         )
         row = {key: rows[0] for key, rows in reply.items()}
         routes = np.split(row["order"], np.cumsum(row["route_sizes"]))[:-1]
-        answer = solution.describe(mission, [route.tolist() for route in routes])
+        answer = answers.describe(mission, [route.tolist() for route in routes])
         assert [mission.task_ids[n] for n in row["unserved"] if n >= 0] == answer["unserved"]
         assert row["start_times"][row["order"] >= 0] == pytest.approx(
             np.concatenate(answer["starts"])
@@ -246,6 +248,6 @@ def test_the_report_puts_unserved_tasks_before_time(model):
     given = {"tasks": tasks, "vehicles": [{"start": [0, 0], "capacity": 2}]}
     mission = model.read(given, model.options({}))
     judge = model.problem.judge([model], [mission], "given", None)
-    quick, full = (judge.assess([solution.describe(mission, [r])]) for r in ([0], [2, 1]))
+    quick, full = (judge.assess([answers.describe(mission, [r])]) for r in ([0], [2, 1]))
     assert quick[1] == {"unserved": 2, "longest": 50}
     assert full[0] < quick[0]

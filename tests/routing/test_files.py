@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zoo
-from zoo.problems.routing import solution
-from zoo.problems.routing.instances import MAX_TASKS, Options
+from zoo.problems.routing.instances.missions import MAX_TASKS
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers import files
+from zoo.problems.routing.solution import answers, bounds
 
 from helpers import ROOT, damaged
 
@@ -44,9 +45,9 @@ def test_every_tsplib_form_gives_the_published_tour_length(public_data):
     for check in checks:
         path = public_data / "routing" / "tsplib" / f"{check['instance']}.tsp"
         mission = files.read_mission(path, Options(1, rounded=True))
-        (length,) = solution.durations(mission, [range(int(check["nodes"]) - 1)])
+        (length,) = answers.durations(mission, [range(int(check["nodes"]) - 1)])
         assert length == int(check["file_order_tour"]), check["instance"]
-        assert solution.lower_bound(mission) <= int(check["optimal_tour"])
+        assert bounds.Bounds.of(mission).longest(unserved=0) <= int(check["optimal_tour"])
 
 
 def test_rules_and_bounds_match_the_public_figures(public_data):

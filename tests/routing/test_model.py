@@ -9,12 +9,13 @@ import tensorflow as tf
 import zoo
 from zoo.core import noise, rollout
 from zoo.core.problem import Budget, predictor
-from zoo.problems.routing import signature, solution
+from zoo.problems.routing import signature
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import MissionMix, depot_mission
-from zoo.problems.routing.instances import Places
+from zoo.problems.routing.instances.missions import Places
 from zoo.problems.routing.learning.simulator import RoutingSimulator
 from zoo.problems.routing.learning.tensors import arrange, stack
+from zoo.problems.routing.solution import answers, bounds
 from zoo.problems.routing.solvers import rules, search
 
 from helpers import ROOT, read_metrics
@@ -50,7 +51,7 @@ def with_random_matrix(mission, seed):
 def optimum(mission):
     tasks, vehicles = mission.size
     return min(
-        solution.durations(mission, np.split(np.array(order), cuts)).max()
+        answers.durations(mission, np.split(np.array(order), cuts)).max()
         for order in itertools.permutations(range(tasks))
         for cuts in itertools.combinations_with_replacement(range(tasks + 1), vehicles - 1)
     )
@@ -65,7 +66,7 @@ def test_sampled_rollouts_are_feasible_and_their_reward_is_the_true_time(model):
 
     @tf.function(autograph=False)
     def play(given):
-        arranged = arrange(given)
+        arranged = arrange(given, constrained=False)
         return arranged, rollout.play_greedily(policy, RoutingSimulator(), arranged, keys, everyone)
 
     arranged, (state, steps) = tf.nest.map_structure(np.array, play(stack(batch, 14, 5)))
@@ -77,7 +78,7 @@ def test_sampled_rollouts_are_feasible_and_their_reward_is_the_true_time(model):
                 route.append(arranged.order[row, node])
                 assert state.plan.rank[row, sample, node] == len(route)
         unit = arranged.unit[row, 0] * mission.legs.max() / mission.speeds.max()
-        longest = solution.describe(mission, routes)["longest"]
+        longest = answers.describe(mission, routes)["longest"]
         assert -steps.reward[row, sample].sum() * unit == pytest.approx(longest, rel=1e-4)
         assert steps.valid[row, sample].sum() == len(mission.tasks)
 
@@ -90,7 +91,7 @@ def test_search_finds_the_optimum_and_the_bounds_stay_below_it(predict):
             optimum(mission),
         )
         assert found["longest"] == pytest.approx(best)
-        assert solution.lower_bound(mission) <= best * (1 + 1e-12)
+        assert bounds.Bounds.of(mission).longest(unserved=0) <= best * (1 + 1e-12)
         reply = predict(signature.make_request("by_matrix", [mission]), "by_matrix")
         assert 0 < reply["lower_bound"][0] <= best * (1 + 1e-12)
 
@@ -101,13 +102,13 @@ def test_forbidden_legs_do_not_blunt_the_search():
         matrix = np.where(rng.random(places.matrix.shape) < 0.3, 1e15, places.matrix / 7000)
         mission = dataclasses.replace(mission, places=dataclasses.replace(places, matrix=matrix))
         found = search.solve(mission, Budget(iterations=2), rules.insertion)["longest"]
-        assert found <= solution.durations(mission, rules.insertion(mission)).max() * (1 + 1e-9)
+        assert found <= answers.durations(mission, rules.insertion(mission)).max() * (1 + 1e-9)
 
 
 def test_the_exports_times_are_those_of_its_routes(model, predict):
     on_earth = model.read(DATA / "turbines.csv", model.options({"vehicles": 3}))
     for mission in [*missions(4, (12, 4), seed=2), on_earth]:
-        expected = solution.durations(mission, signature.ask(predict, mission, samples=4))
+        expected = answers.durations(mission, signature.ask(predict, mission, samples=4))
         for name in ("serving_default", "by_matrix"):
             request = signature.make_request(name, [mission], samples=4)
             np.testing.assert_allclose(predict(request, name)["times"][0], expected)

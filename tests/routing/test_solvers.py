@@ -9,11 +9,12 @@ import pytest
 
 import zoo
 from zoo.core.problem import Budget
-from zoo.problems.routing import solution
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import depot_mission, fleet_mission
-from zoo.problems.routing.instances import Options, Places
+from zoo.problems.routing.instances.missions import Places
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers import files
+from zoo.problems.routing.solution import answers, bounds
 from zoo.problems.routing.solvers import kernels, plans, rules, search
 
 
@@ -47,8 +48,8 @@ def test_tsplibs_metrics(tmp_path, family, flat, solid):
         orders = itertools.permutations(range(5))
         cuts = list(itertools.combinations_with_replacement(range(6), 1))
         splits = (np.split(np.array(order), [*cut, 5, 5, 5]) for order in orders for cut in cuts)
-        assert solution.lower_bound(mission) <= min(
-            solution.durations(mission, p).max() for p in splits
+        assert bounds.Bounds.of(mission).longest(unserved=0) <= min(
+            answers.durations(mission, p).max() for p in splits
         )
 
 
@@ -69,13 +70,13 @@ def test_the_order_of_vehicles_does_not_change_a_rules_time(rule):
         lambda order: fleet_mission(points, starts[order], speeds[order]),
     ):
         missions = [make(list(order)) for order in itertools.permutations(range(4))]
-        assert np.ptp([solution.durations(m, rule(m)).max() for m in missions]) < 1e-9
+        assert np.ptp([answers.durations(m, rule(m)).max() for m in missions]) < 1e-9
 
 
 def test_farthest_insertion_beats_the_order_by_remoteness():
     mission = depot_mission(np.random.default_rng(0).random((200, 2)), np.ones(3))
     farthest, insertion = (
-        solution.durations(mission, rule(mission)).max()
+        answers.durations(mission, rule(mission)).max()
         for rule in (rules.farthest, rules.insertion)
     )
     assert farthest < 0.95 * insertion
@@ -86,9 +87,9 @@ def test_the_quicker_bound_of_large_missions_is_still_a_bound(monkeypatch):
     mission = fleet_mission(rng.random((9, 2)), rng.random((4, 2)), np.array([1, 2, 3, 4.0]))
     places = Places(range(13), MATRIX, None, rng.random((13, 13)) ** 3)
     mission = dataclasses.replace(mission, places=places, ends=mission.starts)
-    full = solution.lower_bound(mission)
-    monkeypatch.setattr(solution.bounds, "_MAX_DIJKSTRA_WORK", 0)
-    assert 0 < solution.lower_bound(mission) <= full
+    full = bounds.Bounds.of(mission).longest(unserved=0)
+    monkeypatch.setattr(bounds, "_MAX_DIJKSTRA_WORK", 0)
+    assert 0 < bounds.Bounds.of(mission).longest(unserved=0) <= full
 
 
 def test_the_first_answer_counts_against_the_time_limit(monkeypatch):
@@ -102,7 +103,7 @@ def test_the_first_answer_counts_against_the_time_limit(monkeypatch):
     monkeypatch.setattr(plans, "Tables", None)  # The search must not even be prepared.
     mission = depot_mission(np.random.default_rng(0).random((40, 2)), np.ones(2))
     answer = search.solve(mission, Budget(1), slow_rule)
-    assert answer == solution.describe(mission, rules.farthest(mission))
+    assert answer == answers.describe(mission, rules.farthest(mission))
 
 
 def test_a_large_mission_looks_at_the_clock_more_often(monkeypatch):

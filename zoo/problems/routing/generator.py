@@ -9,15 +9,10 @@ import numpy as np
 from zoo.core.splits import Streams
 from zoo.errors import require, warn_once
 from zoo.problems.routing.distances import EUCLIDEAN
-from zoo.problems.routing.instances import (
-    NO_END,
-    Constraints,
-    Mission,
-    Options,
-    Places,
-    from_depot,
-)
-from zoo.problems.routing.solution import RoundTrips
+from zoo.problems.routing.instances.constraints import Constraints
+from zoo.problems.routing.instances.missions import NO_END, Mission, Places, from_depot
+from zoo.problems.routing.instances.options import Options
+from zoo.problems.routing.solution.bounds import RoundTrips
 
 STREAMS = Streams(validation=7_030, test=7_031)
 
@@ -137,7 +132,7 @@ def with_constraints(mission: Mission, rng: np.random.Generator) -> Mission:
     if has_late_starts:
         given["available"] = some(0.5, rng.uniform(0, 0.3 * day, vehicles))
     if has_shifts:
-        direct = mission.legs[tasks:, -vehicles:].diagonal() / speeds
+        direct = mission.direct / speeds
         given["max_time"] = np.maximum(direct, day * rng.uniform(rng.choice([0.6, 1]), 1, vehicles))
     return dataclasses.replace(mission, constraints=Constraints.of(tasks, vehicles, **given))
 

@@ -7,7 +7,7 @@ import numpy as np
 from zoo.core.types import Json
 from zoo.files import figures
 from zoo.problems.routing.distances import GREAT_CIRCLE
-from zoo.problems.routing.instances import Mission, Routes
+from zoo.problems.routing.instances.missions import Mission, Routes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,9 +12,10 @@ from zoo.core.problem import Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.problems.routing import plot, signature
 from zoo.problems.routing.generator import STREAMS, MissionMix, flagged_mission
-from zoo.problems.routing.instances import Mission, Options, Routes
+from zoo.problems.routing.instances.missions import Mission, Routes
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers import files
-from zoo.problems.routing.solution import describe
+from zoo.problems.routing.solution.answers import describe
 from zoo.problems.routing.solution.judge import UnservedFirst
 from zoo.problems.routing.solution.stops import stops_table
 from zoo.problems.routing.solvers import rules

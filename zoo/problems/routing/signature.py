@@ -11,7 +11,8 @@ from zoo.exporting.layout import DEFAULT_SIGNATURE
 from zoo.exporting.requests import only_row
 from zoo.exporting.schema import SEED, TEXT, Input, Output, Signature
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
-from zoo.problems.routing.instances import (
+from zoo.problems.routing.instances.constraints import VEHICLE_DEFAULTS
+from zoo.problems.routing.instances.missions import (
     MAX_TASKS,
     MAX_VALUE,
     MAX_VEHICLES,
@@ -19,8 +20,7 @@ from zoo.problems.routing.instances import (
     Mission,
     Routes,
 )
-from zoo.problems.routing.instances.constraints import VEHICLE_DEFAULTS
-from zoo.problems.routing.solution import describe
+from zoo.problems.routing.solution.answers import describe
 
 MATRIX_SIGNATURE, PLAN_SIGNATURE, PLAN_MATRIX_SIGNATURE = "by_matrix", "plan", "plan_by_matrix"
 POINT_METRICS = (EUCLIDEAN, GREAT_CIRCLE)
@@ -116,19 +116,13 @@ def _row(mission: Mission, signature: Signature) -> Json:
     return row
 
 
-def ask(predict: Predict, mission: Mission, samples: int, seed: int = 0) -> Routes:
-    """Returns the best of some rollouts, for a mission without constraints."""
-    name = DEFAULT_SIGNATURE if mission.places.metric in POINT_METRICS else MATRIX_SIGNATURE
-    return _ask(predict, name, mission, samples=samples, seed=seed)
-
-
-def ask_for_plan(predict: Predict, mission: Mission, effort: int, seed: int = 0) -> Routes:
-    """Returns the routes of one pass, improved by `effort` rounds of the export's search."""
-    name = PLAN_SIGNATURE if mission.places.metric in POINT_METRICS else PLAN_MATRIX_SIGNATURE
-    return _ask(predict, name, mission, effort=effort, seed=seed)
-
-
-def _ask(predict: Predict, name: str, mission: Mission, **settings: int) -> Routes:
+def ask(predict: Predict, mission: Mission, **settings: int) -> Routes:
+    """Returns the export's routes. The `settings` are `samples` or an `effort`, and a `seed`."""
+    has_points = mission.places.metric in POINT_METRICS
+    if "effort" in settings:
+        name = PLAN_SIGNATURE if has_points else PLAN_MATRIX_SIGNATURE
+    else:
+        name = DEFAULT_SIGNATURE if has_points else MATRIX_SIGNATURE
     row = only_row(predict(make_request(name, [mission], **settings), name))
     ends = np.cumsum(row["route_sizes"][: len(mission.speeds)])
     return [route.tolist() for route in np.split(row["order"], ends)[:-1]]
@@ -140,12 +134,12 @@ def by_export(predict: Predict, knows_constraints: bool = False) -> Method:
     def export(mission: Mission, budget: Budget) -> Json:
         warn_if_untrained_for(mission, knows_constraints)
         if knows_constraints or mission.constraints:
-            routes = ask_for_plan(predict, mission, _effort(mission, budget), budget.seed)
+            routes = ask(predict, mission, effort=_effort(mission, budget), seed=budget.seed)
             return describe(mission, routes)
         # An older network's export may have no search.
         tasks, vehicles = mission.size
         samples = int(np.clip(_SAMPLE_WORK // (tasks * tasks * vehicles + 1), 1, _SAMPLES))
-        return describe(mission, ask(predict, mission, samples, budget.seed))
+        return describe(mission, ask(predict, mission, samples=samples, seed=budget.seed))
 
     return export
 

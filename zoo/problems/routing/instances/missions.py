@@ -133,6 +133,16 @@ class Mission:
             back[:, rows] = self.legs[rows].T
         return back
 
+    @property
+    def direct(self) -> np.ndarray:
+        """Each vehicle's distance from its start straight to its end."""
+        return self.legs[len(self.tasks) :, sum(self.size) :].diagonal()
+
+    @property
+    def remoteness(self) -> np.ndarray:
+        """Each task's distance from the nearest start."""
+        return self.legs[len(self.tasks) : sum(self.size), : len(self.tasks)].min(axis=0)
+
     @functools.cached_property
     def origin(self) -> float:
         """A time before which nothing needs to happen. On a Unix clock, it is far from 0."""
@@ -151,10 +161,9 @@ class Mission:
         )
 
     def _check_constraints(self, limits: Constraints) -> None:
-        tasks, vehicles = self.size
         for noun, ids, defaults in (
             ("task", self.task_ids, TASK_DEFAULTS),
-            ("vehicle", range(vehicles), VEHICLE_DEFAULTS),
+            ("vehicle", range(len(self.speeds)), VEHICLE_DEFAULTS),
         ):
             for name, default in defaults.items():
                 values = getattr(limits, name)
@@ -168,7 +177,7 @@ class Mission:
                 f"task {self.task_ids[task]!r}: its window closes at {limits.closes[task]:g}, "
                 f"before it opens at {limits.opens[task]:g}."
             )
-        direct = self.legs[tasks:, tasks + vehicles :].diagonal() / self.speeds
+        direct = self.direct / self.speeds
         for vehicle in np.flatnonzero(limits.available + direct > limits.deadline * SLACK):
             raise UserError(
                 f"vehicle {vehicle} needs {direct[vehicle]:g} to get from its start to its end, "

@@ -12,7 +12,7 @@ _FAR = 3.0
 
 
 def of_constraints(
-    instance: Missions, task: Tensor, plan: Plan, slot: Tensor, offer: Offers, claim: Tensor
+    instance: Missions, task: Tensor, plan: Plan, offer: Offers, claim: Tensor
 ) -> list[Tensor]:
     """Returns features that broadcast to `[B, R, M, CHOICES]`.
 
@@ -20,33 +20,28 @@ def of_constraints(
         instance: Missions with `limits`.
         task: The task that is being inserted.
         plan: The plan before that.
-        slot: The candidates' slots.
-        offer: What inserting the task there would do.
+        offer: What inserting the task after each candidate's slot would do.
         claim: How likely each task is to go to the vehicle afterwards; `[B, R, M, CHOICES, N]`.
     """
     assert instance.limits
     is_later = (tf.range(instance.size[0]) > task) & instance.is_task
     later = tf.cast(is_later, tf.float32)[:, None, None, None]
     return [
-        *_of_time(instance, instance.limits, task, plan, slot, offer, later),
-        *_of_later_windows(instance, instance.limits, task, plan, slot, offer, later, claim),
+        *_of_time(instance, task, plan, offer, later),
+        *_of_later_windows(instance, task, plan, offer, later, claim),
         *_of_loads(instance.limits, task, plan, later, claim),
         *_of_skills(instance.limits, task, later, claim),
     ]
 
 
 def _of_time(
-    instance: Missions,
-    limits: Limits,
-    task: Tensor,
-    plan: Plan,
-    slot: Tensor,
-    offer: Offers,
-    later: Tensor,
+    instance: Missions, task: Tensor, plan: Plan, offer: Offers, later: Tensor
 ) -> list[Tensor]:
+    assert instance.limits
     assert plan.schedule
     assert offer.visit
-    visit, departure = offer.visit, at(plan.schedule.departure, slot)
+    limits, slot, visit = instance.limits, offer.slot, offer.visit
+    departure = at(plan.schedule.departure, slot)
     opens, closes, service = (_own(x, task) for x in (limits.opens, limits.closes, limits.service))
     drive = at(plan.schedule.ahead, slot) - at(plan.schedule.rest, slot)
     slack = at(plan.schedule.latest, slot) - visit.arrival
@@ -75,18 +70,13 @@ def _of_time(
 
 
 def _of_later_windows(
-    instance: Missions,
-    limits: Limits,
-    task: Tensor,
-    plan: Plan,
-    slot: Tensor,
-    offer: Offers,
-    later: Tensor,
-    claim: Tensor,
+    instance: Missions, task: Tensor, plan: Plan, offer: Offers, later: Tensor, claim: Tensor
 ) -> list[Tensor]:
     """Compares which later tasks fit into the leg now, and into either half of it afterwards."""
+    assert instance.limits
     assert plan.schedule
     assert offer.visit
+    limits, slot = instance.limits, offer.slot
     tasks, slowness = instance.size[0], 1 / instance.speed[:, None, :, None, None]
     opens, closes = (limits.moment(x[:, None, None, None]) for x in (limits.opens, limits.closes))
     service = limits.span(limits.service[:, None, None, None])

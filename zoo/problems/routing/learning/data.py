@@ -1,5 +1,9 @@
 """Training data for routing: generated missions, or variations of the user's."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import gin
 import numpy as np
 import tensorflow as tf
@@ -12,17 +16,12 @@ from zoo.core.splits import split_at_random
 from zoo.core.types import Tensor
 from zoo.errors import require, require_counts
 from zoo.problems.routing.generator import STREAMS, MissionMix, flagged_mission, with_constraints
-from zoo.problems.routing.instances import Mission, Options
+from zoo.problems.routing.instances.missions import Mission
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.learning import plans
 from zoo.problems.routing.learning.simulator import RoutingSimulator
-from zoo.problems.routing.learning.tensors import (
-    Missions,
-    Unarranged,
-    arrange,
-    for_any_size,
-    stack,
-)
-from zoo.problems.routing.solution import rank
+from zoo.problems.routing.learning.tensors import GIVEN_SPEC, Given, Missions, arrange, stack
+from zoo.problems.routing.solution.answers import rank
 from zoo.problems.routing.solvers import rules
 
 _VALIDATION_BATCH = 50
@@ -56,7 +55,7 @@ class RoutingData(TrainingData):
             self._own, _, self.test, self.test_description = split_at_random(
                 self._own, STREAMS.validation_rng(), _FEWEST_TO_HOLD_OUT, _HELD_OUT_SHARE
             )
-        self._arrange = for_any_size(arrange)
+        self._arrange = _compile(arrange)
 
     def simulator(self) -> RoutingSimulator:
         return RoutingSimulator()
@@ -65,32 +64,34 @@ class RoutingData(TrainingData):
         kinds = self._kinds()
         kind = kinds[int(draw.batch_rng().integers(len(kinds)))]
         missions = [self._mission(kind, rng) for rng in draw.row_rngs()]
-        arranged: Missions = self._arrange(stack(missions, *kind))
+        tasks, vehicles, is_constrained = kind
+        arranged: Missions = self._arrange[is_constrained](stack(missions, tasks, vehicles))
         return arranged
 
     def validation(self, model: Policy) -> Validation:
         """Compares with `insertion`. Each more unserved task counts as 20% of that rule's time."""
         rng, kinds = STREAMS.validation_rng(), self._kinds()
         count, missions = self._validation_missions, []
-        batches: list[Unarranged] = []
+        batches: list[tuple[bool, Given]] = []
         for first in range(0, count, _VALIDATION_BATCH):
-            kind = kinds[len(batches) % len(kinds)]
+            tasks, vehicles, is_constrained = kind = kinds[len(batches) % len(kinds)]
             size = min(_VALIDATION_BATCH, count - first)
             missions += [self._mission(kind, rng) for _ in range(size)]
-            batches.append(stack(missions[first:], *kind))
+            batches.append((is_constrained, stack(missions[first:], tasks, vehicles)))
         units = [(mission.legs.max() or 1) / mission.speeds.max() for mission in missions]
         origins = [mission.limits.available.min() for mission in missions]
         left_out, by_rule, _ = np.array([rank(m, rules.insertion(m)) for m in missions]).T
 
-        @for_any_size
-        def play(given: Unarranged) -> Tensor:
-            arranged, keys = arrange(given), tf.zeros_like(given.task_count[:, None], tf.uint64)
+        @_compile
+        def play(given: Given, constrained: bool) -> Tensor:
+            arranged = arrange(given, constrained)
+            keys = tf.zeros_like(given.task_count[:, None], tf.uint64)
             plan = rollout.play_greedily(model, RoutingSimulator(), arranged, keys)[0].plan
             longest = tf.reduce_max(plan.duration[:, 0] * arranged.unit, axis=1)
             return tf.stack([plans.unserved(arranged, plan)[:, 0], longest])
 
         def measure() -> np.ndarray:
-            unserved, times = np.concatenate(list(map(play, batches)), axis=1)
+            unserved, times = np.concatenate([play[kind](batch) for kind, batch in batches], axis=1)
             share = (times * units + 1e-30) / (by_rule - origins + 1e-30)
             return np.asarray(100 * share + _PERCENT_PER_UNSERVED * (unserved - left_out))
 
@@ -117,3 +118,9 @@ class RoutingData(TrainingData):
         mission = self._own[rng.integers(len(self._own))]
         count = int(np.ceil(min(tasks, len(mission.tasks)) * rng.uniform(0.6, 1)))
         return mission.with_tasks(rng.choice(len(mission.tasks), count, replace=False))
+
+
+def _compile(function: Callable[..., Any]) -> dict[bool, Callable[[Given], Any]]:
+    """Compiles a function for batches of any size, once for each value of `constrained`."""
+    trace = functools.partial(tf.function, input_signature=[GIVEN_SPEC], autograph=False)
+    return {kind: trace(functools.partial(function, constrained=kind)) for kind in (False, True)}

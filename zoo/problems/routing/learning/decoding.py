@@ -12,7 +12,7 @@ from zoo.core.types import Tensor
 from zoo.problems.routing.learning import plans, tours
 from zoo.problems.routing.learning.improvement import improve
 from zoo.problems.routing.learning.simulator import RoutingSimulator
-from zoo.problems.routing.learning.tensors import GIVEN_SPEC, Given, Unarranged, arrange
+from zoo.problems.routing.learning.tensors import GIVEN_SPEC, Given, arrange
 from zoo.problems.routing.learning.tours import Tour
 
 
@@ -20,7 +20,6 @@ class Query(NamedTuple):
     """A batch of one mission, without padding, and how hard to work on it."""
 
     given: Given
-    has_end: Tensor
     samples: Tensor
     """The number of rollouts. The first is greedy, and the others are sampled."""
     effort: Tensor
@@ -28,9 +27,7 @@ class Query(NamedTuple):
     seed: Tensor
 
 
-_QUERY_SPEC = Query(
-    GIVEN_SPEC, tf.TensorSpec([1, None], tf.bool), *[tf.TensorSpec([], tf.int32)] * 3
-)
+_QUERY_SPEC = Query(GIVEN_SPEC, *[tf.TensorSpec([], tf.int32)] * 3)
 
 
 def compile_router(policy: Policy, *, constrained: bool, searches: bool) -> Callable[[Query], Tour]:
@@ -49,25 +46,15 @@ def compile_router(policy: Policy, *, constrained: bool, searches: bool) -> Call
 
 
 def _route(policy: Policy, constrained: bool, searches: bool, query: Query) -> Tour:
-    legs, speed = query.given.legs, query.given.speed
-    vehicles = tf.size(speed)
-    tasks = tf.shape(legs)[1] - 2 * vehicles
+    given = query.given
+    tasks, vehicles = given.task_count[0], given.vehicle_count[0]
 
     def without_tasks() -> Tour:
         position = tf.range(2 * vehicles)
         return Tour(position // 2 + position % 2 * vehicles, position // 2)
 
     def with_tasks() -> Tour:
-        mission = arrange(
-            Unarranged(
-                tf.cast(tf.math.divide_no_nan(legs, tf.reduce_max(legs)), tf.float32),
-                tf.cast(speed / tf.reduce_max(speed), tf.float32),
-                query.has_end,
-                tasks[None],
-                vehicles[None],
-                _from_origin(query.given) if constrained else (),
-            )
-        )
+        mission = arrange(_from_origin(given) if constrained else given, constrained)
         keys = noise.split(tf.cast(query.seed, tf.uint64)[None], query.samples)
         sampled = tf.range(query.samples) > 0
         plan = rollout.play_greedily(policy, RoutingSimulator(), mission, keys, sampled)[0].plan

@@ -16,15 +16,13 @@ from zoo.exporting.rows import Checks, Row, Tensors
 from zoo.problems.routing import signature
 from zoo.problems.routing.distances import EARTH_RADIUS_KM, GREAT_CIRCLE
 from zoo.problems.routing.generator import depot_mission, fleet_mission
-from zoo.problems.routing.instances import (
-    MAX_TASKS,
-    MAX_VALUE,
-    MAX_VEHICLES,
+from zoo.problems.routing.instances.constraints import (
     SLACK,
+    TASK_DEFAULTS,
+    VEHICLE_DEFAULTS,
     Constraints,
-    Mission,
 )
-from zoo.problems.routing.instances.constraints import TASK_DEFAULTS, VEHICLE_DEFAULTS
+from zoo.problems.routing.instances.missions import MAX_TASKS, MAX_VALUE, MAX_VEHICLES, Mission
 from zoo.problems.routing.learning import replies
 from zoo.problems.routing.learning.decoding import Query, compile_router
 from zoo.problems.routing.learning.tensors import Given
@@ -83,7 +81,7 @@ def _answer(route: Callable[[Query], Tour], row: Row) -> Tensors:
 
     def routed() -> Tensors:
         samples, effort = row.get("samples", tf.constant(1)), row.get("effort", tf.constant(0))
-        tour = route(Query(given, row["has_end"][None], samples, effort, row["seed"]))
+        tour = route(Query(given, samples, effort, row["seed"]))
         return replies.describe(given, tour, is_metric="matrix" not in row)
 
     direct = tf.linalg.diag_part(given.legs[:, tasks:-vehicles, -vehicles:]) / given.speed
@@ -142,6 +140,7 @@ def _given(row: Tensors) -> Given:
     tasks, vehicles = row["task_count"], row["vehicle_count"]
     is_place = tf.pad(row["has_end"], [[tasks + vehicles, 0]], constant_values=True)
     values = {"legs": _distances(row) * tf.cast(is_place, tf.float64), "speed": row["speeds"]}
+    values |= {name: row[name] for name in ("has_end", "task_count", "vehicle_count")}
     if "windows" in row:
         row = {**row, "opens": row["windows"][:, 0], "closes": row["windows"][:, 1]}
     for count, defaults in ((tasks, TASK_DEFAULTS), (vehicles, VEHICLE_DEFAULTS)):

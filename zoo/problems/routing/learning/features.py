@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from zoo.core.types import Tensor
 from zoo.problems.routing.learning.constraint_features import CONSTRAINT_SIZE, of_constraints
-from zoo.problems.routing.learning.plans import Offers, Plan
+from zoo.problems.routing.learning.plans import Offers, Plan, at
 from zoo.problems.routing.learning.tensors import WORK_PER_RADIUS, Missions
 
 CHOICES = 2
@@ -17,19 +17,6 @@ CHOICES = 2
 CANDIDATE_SIZE = 37
 # The balancing rule counts a delay of the whole mission this many times as much as added travel.
 _DELAY_PRICE = 30.0
-
-
-class Candidates(NamedTuple):
-    """The legs where the task may be inserted; `[B, R, M, CHOICES]`. Lengths are not times."""
-
-    legal: Tensor
-    slot: Tensor
-    offer: Offers
-    finish: Tensor
-    is_first: Tensor
-    is_last: Tensor
-    detour: Tensor
-    """The vehicle's `State.detour` after inserting the task here; `[B, R, M, CHOICES, N]`."""
 
 
 class View(NamedTuple):
@@ -74,6 +61,8 @@ class _Moment:
         self.reach = tf.reduce_max(instance.reach, axis=1)[:, None, None, None]
         self.target = tf.maximum(tf.maximum(self.longest, self.reach), self.mean + self.work_left)
         """An optimistic estimate of the longest route's final time."""
+        self.slack = self.radius + 0.25 * self.work_left
+        """How much imbalance between routes the remaining tasks can probably still even out."""
 
     def fleet_mean(self, values: Tensor) -> Tensor:
         return tf.reduce_sum(values * self.pace, axis=2, keepdims=True) / self.fleet_speed
@@ -97,24 +86,29 @@ def observe(
     instance: Missions,
     task: Tensor,
     plan: Plan,
-    detour: Tensor,
+    offer: Offers,
     is_used: Tensor,
-    offer: Candidates,
+    detour: Tensor,
+    detour_after: Tensor,
 ) -> View:
+    """Describes the candidate legs in `offer`. `detour_after` is each one's next `State.detour`."""
     now = _Moment(instance, task, plan)
-    added, after = offer.offer.extra / now.speed, now.duration + offer.offer.extra / now.speed
+    added = offer.extra / now.speed
+    after = now.duration + added
     if instance.limits:
-        after = tf.where(offer.legal, offer.finish, now.duration)
-    outlook = _look_ahead(now, detour[:, :, :, None], offer.detour, after)
+        after = tf.where(offer.fits, offer.finish, now.duration)
+    outlook = _look_ahead(now, detour[:, :, :, None], detour_after, after)
     signed = [
         *_of_the_leg(now, offer, added, after),
-        *_of_later_tasks(now, outlook, offer.detour, after),
+        *_of_later_tasks(now, outlook, detour_after, after),
         4 * (now.mean + now.work_left - now.reach),
         2 * now.work_left,
         0.3 * now.work_left / now.radius,
         4 * now.radius,
     ]
-    flags = [tf.cast(x, tf.float32) for x in (is_used[..., None], offer.is_first, offer.is_last)]
+    is_first = offer.slot >= instance.size[0]
+    is_last = at(plan.following, offer.slot) >= sum(instance.size)
+    flags = [tf.cast(x, tf.float32) for x in (is_used[..., None], is_first, is_last)]
     relative_speed = now.speed * now.vehicles / now.fleet_speed / 2
     plain = [now.speed, relative_speed, 1 / now.vehicles, now.fleet_mean(flags[0]), *flags]
 
@@ -123,37 +117,37 @@ def observe(
         return tf.where(now.is_vehicle[..., None], stacked, 0.0)
 
     rule = added + _DELAY_PRICE * tf.nn.relu(after - tf.maximum(now.longest, now.reach))
-    rule -= tf.reduce_min(tf.where(offer.legal, rule, 1e30), axis=[2, 3], keepdims=True)
+    rule -= tf.reduce_min(tf.where(offer.fits, rule, 1e30), axis=[2, 3], keepdims=True)
     view = View(
         task=task + tf.zeros_like(plan.duration[:, :, 0], tf.int32),
         candidates=tf.concat([_squash(joined(signed)), joined(plain)], axis=-1),
-        legal=offer.legal,
+        legal=offer.fits,
         claims=tf.where(now.later > 0, outlook.claim, 0.0)[:, :, :, 0],
-        rule=tf.math.log1p(tf.where(offer.legal, rule / now.radius, 0.0)),
+        rule=tf.math.log1p(tf.where(offer.fits, rule / now.radius, 0.0)),
     )
     if not instance.limits:
         return view
-    more = of_constraints(instance, task, plan, offer.slot, offer.offer, outlook.claim_after)
+    more = of_constraints(instance, task, plan, offer, outlook.claim_after)
     step = now.radius + _over_tasks(now.service) / (_over_tasks(tf.sign(now.later)) + 1)
     more += [(after - x) / step for x in (now.duration, now.longest, now.target)]
-    shown = tf.where(offer.legal[..., None], _squash(joined(more)), 0.0)
+    shown = tf.where(offer.fits[..., None], _squash(joined(more)), 0.0)
     return view._replace(constraints=tf.ensure_shape(shown, [*[None] * 4, CONSTRAINT_SIZE]))
 
 
-def _of_the_leg(now: _Moment, offer: Candidates, added: Tensor, after: Tensor) -> list[Tensor]:
-    least_added = tf.reduce_min(tf.where(offer.legal, added, 1e30), axis=[2, 3], keepdims=True)
-    excess, leg = tf.nn.relu(after - tf.maximum(now.longest, now.reach)), offer.offer
+def _of_the_leg(now: _Moment, offer: Offers, added: Tensor, after: Tensor) -> list[Tensor]:
+    least_added = tf.reduce_min(tf.where(offer.fits, added, 1e30), axis=[2, 3], keepdims=True)
+    excess = tf.nn.relu(after - tf.maximum(now.longest, now.reach))
     in_radii = [
         added - least_added + 2 * excess,
         added,
         2 * (added - least_added),
-        2 * (leg.extra - leg.extra[..., :1]),
-        leg.into - now.radius,
-        leg.onward - now.radius,
+        2 * (offer.extra - offer.extra[..., :1]),
+        offer.into - now.radius,
+        offer.onward - now.radius,
         after - now.longest,
     ]
     balances = after - now.reach, now.duration - now.mean, now.longest - now.mean - now.work_left
-    return [*(x / now.radius for x in in_radii), *(x / _slack(now) for x in balances)]
+    return [*(x / now.radius for x in in_radii), *(x / now.slack for x in balances)]
 
 
 def _look_ahead(now: _Moment, detour: Tensor, detour_after: Tensor, after: Tensor) -> _Outlook:
@@ -217,16 +211,11 @@ def _of_later_tasks(
         2 * (after - now.target),
     ]
     return [
-        *(x / _slack(now) for x in balances),
+        *(x / now.slack for x in balances),
         *(x / now.radius for x in in_radii),
         4 * (after - 1),
         4 * (forecast_after - 1),
     ]
-
-
-def _slack(now: _Moment) -> Tensor:
-    """Estimates how much imbalance between routes the remaining tasks can still even out."""
-    return now.radius + 0.25 * now.work_left
 
 
 def _over_tasks(values: Tensor) -> Tensor:

@@ -135,10 +135,10 @@ def _recreate(mission: Missions, current: _Solution, removed: Tensor, dice: _Dic
     def insert(index: Tensor, plan: Plan) -> Nest:
         task = removed[None, :, index, None]
         offers, owner = plans.offers(mission, plan, task), tf.maximum(plan.owner, 0)
-        over = plans.finish(mission, plan, offers) - at(tf.maximum(plan.duration, target), owner)
+        over = offers.finish - at(tf.maximum(plan.duration, target), owner)
         cost = offers.extra / plans.of(mission.speed, owner) + price * tf.nn.relu(over)
         slot = tf.argmin(tf.where(offers.fits, cost, np.inf), -1, output_type=tf.int32)[..., None]
-        inserted = plans.insert(mission, plan, task, slot, plans.select(offers, slot))
+        inserted = plans.insert(mission, plan, task, plans.select(offers, slot))
         return index + 1, loops.shaped_as(plan, inserted)
 
     start = 0, tours.to_plans(mission, current.tour, removed)

@@ -56,14 +56,18 @@ class Visit(NamedTuple):
 
 
 class Offers(NamedTuple):
-    """What inserting a task after each slot would do."""
+    """What inserting a task after each slot would do, or after those that `select` chose."""
 
     into: Tensor
     onward: Tensor
     extra: Tensor
     """The length that it would add."""
+    finish: Tensor
+    """The vehicle's `Plan.duration` afterwards."""
     fits: Tensor
     visit: Visit | tuple[()] = ()
+    slot: Tensor = ()
+    """The slots that `select` chose."""
 
 
 def empty(instance: Missions, batch_shape: Tensor) -> Plan:
@@ -91,37 +95,26 @@ def empty(instance: Missions, batch_shape: Tensor) -> Plan:
 
 def offers(instance: Missions, plan: Plan, task: Tensor) -> Offers:
     into, onward = _ways(instance.limits or instance, plan, task)
-    fits, limits = plan.owner != NOBODY, instance.limits
-    visit: Visit | tuple[()] = ()
-    if limits and plan.schedule:
-        owner = tf.maximum(plan.owner, 0)
-        speed = of(limits.speed, owner)
-        drive_in, drive_on = into / speed, onward / speed
-        start = tf.maximum(plan.schedule.departure + drive_in, of(limits.opens, task))
-        visit = Visit(drive_in, start, drive_on, start + of(limits.service, task) + drive_on)
-        has_room = of(limits.demand, task) <= plan.schedule.room
-        fits &= at(has_room & of(limits.served_by, task[..., 0]), owner)
-        fits &= (start <= of(limits.closes, task)) & (visit.arrival <= plan.schedule.latest)
-        into, onward = limits.length(into), limits.length(onward)
-    return Offers(into, onward, into + onward - plan.length, fits, visit)
+    fits, owner = plan.owner != NOBODY, tf.maximum(plan.owner, 0)
+    limits, schedule, duration = instance.limits, plan.schedule, at(plan.duration, owner)
+    if not (limits and schedule):
+        extra = into + onward - plan.length
+        return Offers(into, onward, extra, duration + extra / of(instance.speed, owner), fits)
+    speed = of(limits.speed, owner)
+    drive_in, drive_on = into / speed, onward / speed
+    start = tf.maximum(schedule.departure + drive_in, of(limits.opens, task))
+    visit = Visit(drive_in, start, drive_on, start + of(limits.service, task) + drive_on)
+    has_room = of(limits.demand, task) <= schedule.room
+    fits &= at(has_room & of(limits.served_by, task[..., 0]), owner)
+    fits &= (start <= of(limits.closes, task)) & (visit.arrival <= schedule.latest)
+    finish = tf.maximum(duration, limits.moment(visit.arrival + schedule.rest))
+    into, onward = limits.length(into), limits.length(onward)
+    return Offers(into, onward, into + onward - plan.length, finish, fits, visit)
 
 
-def finish(instance: Missions, plan: Plan, offer: Offers, slot: Tensor | None = None) -> Tensor:
-    """Returns when the vehicle would finish, for the `offer` of every slot or of the given ones."""
-
-    def chosen(by_slot: Tensor) -> Tensor:
-        return by_slot if slot is None else at(by_slot, slot)
-
-    owner = tf.maximum(chosen(plan.owner), 0)
-    if instance.limits and plan.schedule and offer.visit:
-        unhindered = instance.limits.moment(offer.visit.arrival + chosen(plan.schedule.rest))
-        return tf.maximum(at(plan.duration, owner), unhindered)
-    return at(plan.duration, owner) + offer.extra / of(instance.speed, owner)
-
-
-def insert(instance: Missions, plan: Plan, task: Tensor, slot: Tensor, offer: Offers) -> Plan:
-    """Inserts the task after `slot`, unless its `offer` says that it does not fit there."""
-    tasks, vehicles = instance.size
+def insert(instance: Missions, plan: Plan, task: Tensor, offer: Offers) -> Plan:
+    """Inserts the task after the selected offer's slot, unless it does not fit there."""
+    (tasks, vehicles), slot = instance.size, offer.slot
 
     def marks(size: Tensor, index: Tensor) -> Tensor:
         return tf.range(size) == tf.where(offer.fits, index, -2)
@@ -160,7 +153,7 @@ def insert(instance: Missions, plan: Plan, task: Tensor, slot: Tensor, offer: Of
         length=split(plan.length, offer.into, offer.onward),
         owner=tf.where(is_task, vehicle, plan.owner),
         rank=tf.where(is_task, rank + 1, plan.rank + tf.cast(is_later, tf.int32)),
-        duration=tf.where(is_vehicle, finish(instance, plan, offer, slot), plan.duration),
+        duration=tf.where(is_vehicle, offer.finish, plan.duration),
         schedule=schedule,
     )
 
@@ -173,7 +166,7 @@ def unserved(instance: Missions, plan: Plan) -> Tensor:
 
 def select(offer: Offers, slot: Tensor) -> Offers:
     chosen: Offers = tf.nest.map_structure(lambda x: at(x, slot), offer)
-    return chosen
+    return chosen._replace(slot=slot)
 
 
 def at(by_rollout: Tensor, index: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Tensor
 from zoo.problems.routing.learning import features, plans
-from zoo.problems.routing.learning.features import CHOICES, Candidates, View
+from zoo.problems.routing.learning.features import CHOICES, View
 from zoo.problems.routing.learning.plans import Offers, Plan, at
 from zoo.problems.routing.learning.tensors import Missions, direct_ways
 
@@ -41,27 +41,16 @@ class RoutingSimulator(Simulator):
         return State(tf.zeros_like(keys, tf.int32), plan, detour)
 
     def observe(self, instance: Missions, state: State) -> View:
-        task, plan, (tasks, vehicles) = _task(instance, state), state.plan, instance.size
+        task, plan, tasks = _task(instance, state), state.plan, instance.size[0]
         offers = plans.offers(instance, plan, _for_all(state, task))
         slot, exists = _cheapest(instance, plan, offers)
-        offer, following = plans.select(offers, slot), at(plan.following, slot)
         is_used = plan.following[..., tasks:] < tasks
         # Among identical unused vehicles, only the first is a legal choice.
         is_spare = tf.reduce_any(instance.earlier_twins[:, None] & ~is_used[:, :, None], axis=-1)
         is_offered = instance.is_vehicle[:, None] & (is_used | ~is_spare)
-        legal = exists & is_offered[..., None]
-        candidates = Candidates(
-            legal=legal,
-            slot=slot,
-            offer=offer._replace(fits=legal),
-            finish=plans.finish(instance, plan, offer, slot),
-            is_first=slot >= tasks,
-            is_last=following >= tasks + vehicles,
-            detour=tf.minimum(
-                state.detour[:, :, :, None], _detours(instance, task, slot, following)
-            ),
-        )
-        return features.observe(instance, task, plan, state.detour, is_used, candidates)
+        offer = plans.select(offers, slot)._replace(fits=exists & is_offered[..., None])
+        nearer = tf.minimum(state.detour[:, :, :, None], _detours(instance, task, plan, slot))
+        return features.observe(instance, task, plan, offer, is_used, state.detour, nearer)
 
     def step(
         self, instance: Missions, state: State, action: Tensor, keys: Tensor
@@ -75,10 +64,10 @@ class RoutingSimulator(Simulator):
         offer = plans.select(offers, slot)
         offer = offer._replace(fits=offer.fits & valid[..., None])
         is_vehicle = (tf.range(vehicles) == at(plan.owner, slot)) & offer.fits
-        nearer = tf.minimum(state.detour, _detours(instance, task, slot, at(plan.following, slot)))
+        nearer = tf.minimum(state.detour, _detours(instance, task, plan, slot))
         state = State(
             time=state.time + 1,
-            plan=plans.insert(instance, plan, _for_all(state, task), slot, offer),
+            plan=plans.insert(instance, plan, _for_all(state, task), offer),
             detour=tf.where(is_vehicle[..., None], nearer, state.detour),
         )
         is_last = state.time == count
@@ -102,7 +91,7 @@ def _cheapest(instance: Missions, plan: Plan, offers: Offers) -> tuple[Tensor, T
     owner, cost = plan.owner, offers.extra
     if instance.limits:
         # With time windows, a short detour may still mean a long wait.
-        delay = plans.finish(instance, plan, offers) - at(plan.duration, tf.maximum(owner, 0))
+        delay = offers.finish - at(plan.duration, tf.maximum(owner, 0))
         owner, cost = tf.where(offers.fits, owner, plans.NOBODY), cost + 0.5 * delay
     is_own = owner[:, :, None] == tf.range(instance.size[1])[:, None]
     cost, slots, exists = tf.where(is_own, cost[:, :, None], _NEVER), [], []
@@ -117,11 +106,11 @@ def _cheapest(instance: Missions, plan: Plan, offers: Offers) -> tuple[Tensor, T
     return tf.concat(slots, axis=-1), tf.concat(exists, axis=-1)
 
 
-def _detours(instance: Missions, task: Tensor, slot: Tensor, following: Tensor) -> Tensor:
+def _detours(instance: Missions, task: Tensor, plan: Plan, slot: Tensor) -> Tensor:
     """Returns the shortest detour to each task from the two legs that each insertion creates."""
     tasks = instance.size[0]
-    from_slot = tf.gather(instance.legs, slot, batch_dims=1)
-    to_following = tf.gather(instance.legs_back, following, batch_dims=1)
+    from_slot = plans.of(instance.legs, slot)
+    to_following = plans.of(instance.legs_back, at(plan.following, slot))
     spread = (slice(None), *[None] * (slot.shape.rank - 1), slice(tasks))
     to_task = tf.gather(instance.legs_back, task, axis=1)[spread]
     from_task = tf.gather(instance.legs, task, axis=1)[spread]

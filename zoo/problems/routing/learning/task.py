@@ -10,14 +10,14 @@ from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
 from zoo.problems.routing import signature
-from zoo.problems.routing.instances import Mission, Routes
+from zoo.problems.routing.instances.missions import Mission, Routes
 from zoo.problems.routing.learning import data  # noqa: F401
 from zoo.problems.routing.learning.decoding import Query, compile_router
 from zoo.problems.routing.learning.export import make_endpoints
 from zoo.problems.routing.learning.network import RoutingPolicy
 from zoo.problems.routing.learning.simulator import RoutingSimulator
-from zoo.problems.routing.learning.tensors import Given, arrange, stack
-from zoo.problems.routing.solution import describe
+from zoo.problems.routing.learning.tensors import arrange, stack
+from zoo.problems.routing.solution.answers import describe
 from zoo.problems.routing.solvers import search
 from zoo.problems.routing.solvers.dispatch import warmed_up
 
@@ -66,9 +66,7 @@ class RoutingMethods(LearnedMethods):
         return self._one_pass(mission)
 
     def _one_pass(self, mission: Mission) -> Routes:
-        limits = (getattr(mission.limits, name) for name in Given._fields[2:])
-        given = Given(*(x[None] for x in (mission.legs, mission.speeds, *limits)))
-        query = Query(given, mission.has_end[None], samples=1, effort=0, seed=0)
+        query = Query(stack([mission], *mission.size), samples=1, effort=0, seed=0)
         tour = interruptible.call(self._routers[bool(mission.constraints)], query)
         nodes, owner = (x.numpy() for x in tour)
         return [nodes[owner == vehicle][1:-1].tolist() for vehicle in range(len(mission.speeds))]
@@ -83,7 +81,7 @@ class RoutingTask(Task):
 
     def network_inputs(self, network: RoutingPolicy, instance: Mission) -> Nest:
         given = tf.nest.map_structure(tf.constant, stack([instance], *instance.size))
-        return rollout.first_inputs(RoutingSimulator(), arrange(given))
+        return rollout.first_inputs(RoutingSimulator(), arrange(given, bool(instance.constraints)))
 
 
 TASK = RoutingTask()

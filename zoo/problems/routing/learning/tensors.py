@@ -1,6 +1,6 @@
 """Missions as normalised tensors, with the tasks in the order in which they are inserted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from zoo.core import loops
 from zoo.core.types import Nest, Tensor
-from zoo.problems.routing.instances import SLACK, Mission
-from zoo.problems.routing.instances.constraints import TASK_DEFAULTS, VEHICLE_DEFAULTS
+from zoo.problems.routing.instances.constraints import SLACK, TASK_DEFAULTS, VEHICLE_DEFAULTS
+from zoo.problems.routing.instances.missions import Mission
 
 WORK_PER_RADIUS = 0.5
 """On a uniform square, inserting a task lengthens a good tour by about this share of its radius."""
@@ -17,10 +17,17 @@ _LEAST_RADIUS = 1e-4
 
 
 class Given(NamedTuple):
-    """A constrained batch in the input's own units and order, as in `Constraints`; float64."""
+    """A batch in the input's own units and order, padded to N tasks and M vehicles; float64.
+
+    The counts give the true sizes, and the fields that follow them are those of `Constraints`.
+    """
 
     legs: Tensor
+    """Distances laid out like `Mission.legs`; `[B, N + 2M, N + 2M]`."""
     speed: Tensor
+    has_end: Tensor
+    task_count: Tensor
+    vehicle_count: Tensor
     service: Tensor
     demand: Tensor
     opens: Tensor
@@ -67,18 +74,6 @@ class Limits(NamedTuple):
         return tf.cast(distance * _fitted(self.length_scale, distance), tf.float32)
 
 
-class Unarranged(NamedTuple):
-    """A batch padded to N tasks and M vehicles, in input order. The counts give the true sizes."""
-
-    legs: Tensor
-    """Distances laid out like `Mission.legs`, in any unit; `[B, N + 2M, N + 2M]`."""
-    speed: Tensor
-    has_end: Tensor
-    task_count: Tensor
-    vehicle_count: Tensor
-    constraints: Given | tuple[()] = ()
-
-
 class Missions(NamedTuple):
     """A batch scaled so that the top speed is 1 and the longest route should take about 1."""
 
@@ -109,36 +104,20 @@ class Missions(NamedTuple):
         return tf.shape(self.radius)[1], tf.shape(self.speed)[1]
 
 
-UNARRANGED_SPEC = Unarranged(
-    tf.TensorSpec([None, None, None], tf.float32),
-    tf.TensorSpec([None, None], tf.float32),
-    tf.TensorSpec([None, None], tf.bool),
-    tf.TensorSpec([None], tf.int32),
-    tf.TensorSpec([None], tf.int32),
-)
 GIVEN_SPEC = Given(
     legs=tf.TensorSpec([None, None, None], tf.float64),
+    has_end=tf.TensorSpec([None, None], tf.bool),
+    task_count=tf.TensorSpec([None], tf.int32),
+    vehicle_count=tf.TensorSpec([None], tf.int32),
     can_serve=tf.TensorSpec([None, None, None], tf.bool),
-    **dict.fromkeys(Given._fields[1:-1], tf.TensorSpec([None, None], tf.float64)),
+    **dict.fromkeys(
+        ("speed", *TASK_DEFAULTS, *VEHICLE_DEFAULTS), tf.TensorSpec([None, None], tf.float64)
+    ),
 )
 
 
-def for_any_size(function: Callable[[Unarranged], Nest]) -> Callable[[Unarranged], Nest]:
-    """Compiles a function for batches of any size: once with constraints, and once without."""
-    plain, constrained = (
-        tf.function(function, input_signature=[spec], autograph=False)
-        for spec in (UNARRANGED_SPEC, UNARRANGED_SPEC._replace(constraints=GIVEN_SPEC))
-    )
-    return lambda given: (constrained if given.constraints else plain)(given)
-
-
-def stack(
-    missions: Sequence[Mission], tasks: int, vehicles: int, constrained: bool = False
-) -> Unarranged:
-    """Stacks missions into one batch, padded to `tasks` tasks and `vehicles` vehicles.
-
-    The batch has constraints if any mission does, or if `constrained` is True.
-    """
+def stack(missions: Sequence[Mission], tasks: int, vehicles: int) -> Given:
+    """Stacks missions into one batch, padded to `tasks` tasks and `vehicles` vehicles."""
     legs = np.zeros((len(missions), tasks + 2 * vehicles, tasks + 2 * vehicles))
     speed, has_end = np.ones((len(missions), vehicles)), np.zeros((len(missions), vehicles), bool)
     for row, mission in enumerate(missions):
@@ -147,15 +126,6 @@ def stack(
         legs[row][np.ix_(nodes, nodes)] = mission.legs
         speed[row] = mission.speeds.max()
         speed[row, :own], has_end[row, :own] = mission.speeds, mission.has_end
-    longest = legs.max(axis=(1, 2), keepdims=True)
-    batch = Unarranged(
-        (legs / np.where(longest > 0, longest, 1)).astype(np.float32),
-        (speed / speed.max(axis=1, keepdims=True)).astype(np.float32),
-        has_end,
-        *np.array([mission.size for mission in missions], np.int32).T,
-    )
-    if not (constrained or any(mission.constraints for mission in missions)):
-        return batch
 
     def padded(name: str, *shape: int) -> np.ndarray:
         rows = [getattr(mission.limits, name) for mission in missions]
@@ -166,17 +136,22 @@ def stack(
 
     lists = {name: padded(name, tasks) for name in TASK_DEFAULTS}
     lists |= {name: padded(name, vehicles) for name in VEHICLE_DEFAULTS}
-    given = Given(legs, speed, can_serve=padded("can_serve", vehicles, tasks), **lists)
-    return batch._replace(constraints=given)
+    counts = np.array([mission.size for mission in missions], np.int32).T
+    can_serve = padded("can_serve", vehicles, tasks)
+    return Given(legs, speed, has_end, counts[0], counts[1], can_serve=can_serve, **lists)
 
 
-def arrange(given: Unarranged) -> Missions:
-    """Normalises a batch and orders its tasks coarse to fine, by farthest-first traversal."""
-    vehicles = tf.shape(given.speed)[1]
-    tasks = tf.shape(given.legs)[1] - 2 * vehicles
+def arrange(given: Given, constrained: bool) -> Missions:
+    """Normalises a batch and orders its tasks coarse to fine, by farthest-first traversal.
+
+    Unless `constrained` is True, the result has no `limits`, and is quicker to work on.
+    """
+    legs, speed = _shares_of_largest(given.legs, [1, 2]), _shares_of_largest(given.speed, [1])
+    vehicles = tf.shape(speed)[1]
+    tasks = tf.shape(legs)[1] - 2 * vehicles
     is_task = tf.sequence_mask(given.task_count, tasks)
     is_vehicle = tf.sequence_mask(given.vehicle_count, vehicles)
-    there, back = direct_ways(given.legs, vehicles)
+    there, back = direct_ways(legs, vehicles)
 
     def least_over_vehicles(values: Tensor) -> Tensor:
         return tf.reduce_min(tf.where(is_vehicle[..., None], values, 1e30), axis=1)
@@ -185,23 +160,23 @@ def arrange(given: Unarranged) -> Missions:
         tf.where(given.has_end[..., None], tf.minimum(there, back), there)
     )
     returning = tf.reduce_any(given.has_end & is_vehicle, axis=1, keepdims=True)
-    order, radius = _farthest_first(given.legs[:, :tasks, :tasks], to_fleet, is_task, returning)
+    order, radius = _farthest_first(legs[:, :tasks, :tasks], to_fleet, is_task, returning)
     others = tf.broadcast_to(tasks + tf.range(2 * vehicles), [tf.shape(order)[0], 2 * vehicles])
     nodes = tf.concat([order, others], axis=1)
-    fleet_speed = tf.reduce_sum(tf.where(is_vehicle, given.speed, 0.0), axis=1, keepdims=True)
+    fleet_speed = tf.reduce_sum(tf.where(is_vehicle, speed, 0.0), axis=1, keepdims=True)
     work = WORK_PER_RADIUS * tf.reduce_sum(tf.nn.relu(radius), axis=1, keepdims=True) / fleet_speed
-    twins = _earlier_twins(tf.concat([there, back, given.speed[..., None]], axis=2))
+    twins = _earlier_twins(tf.concat([there, back, speed[..., None]], axis=2))
     limits: Limits | tuple[()] = ()
-    if own := given.constraints:
-        limits = _limits(own, order, nodes, is_vehicle)
-        soonest = soonest_finish(own, *direct_ways(own.legs, vehicles))[:, None]
+    if constrained:
+        limits = _limits(given, order, nodes, is_vehicle)
+        soonest = soonest_finish(given, *direct_ways(given.legs, vehicles))[:, None]
         reach = limits.moment(tf.where(tf.math.is_finite(soonest), soonest, limits.origin))[:, 0]
-        service = limits.span(tf.reduce_sum(own.service[:, None], axis=2, keepdims=True))[:, 0]
+        service = limits.span(tf.reduce_sum(given.service[:, None], axis=2, keepdims=True))[:, 0]
         work += service / tf.cast(given.vehicle_count[:, None], tf.float32)
-        twins &= _earlier_twins(tf.stack([own.capacity, own.available, own.max_time], axis=2))
-        twins &= _earlier_twins(own.can_serve)
+        twins &= _earlier_twins(tf.stack([given.capacity, given.available, given.max_time], axis=2))
+        twins &= _earlier_twins(given.can_serve)
     else:
-        reach = least_over_vehicles((there + back) / given.speed[..., None])
+        reach = least_over_vehicles((there + back) / speed[..., None])
     reach = tf.where(is_task, reach, 0.0)
     unit = tf.maximum(0.7 * tf.reduce_max(reach, axis=1, keepdims=True) + work, 1e-9)
     if limits:
@@ -209,7 +184,7 @@ def arrange(given: Unarranged) -> Missions:
         limits = limits._replace(
             time_scale=limits.time_scale * per_unit, length_scale=limits.length_scale * per_unit
         )
-    legs_back = _transposed(given.legs, nodes) / unit[..., None]
+    legs_back = _transposed(legs, nodes) / unit[..., None]
     return Missions(
         legs=tf.linalg.matrix_transpose(legs_back),
         legs_back=legs_back,
@@ -217,7 +192,7 @@ def arrange(given: Unarranged) -> Missions:
         order=order,
         radius=tf.where(is_task, tf.maximum(radius / unit, _LEAST_RADIUS), 0.0),
         reach=tf.gather(reach, order, batch_dims=1) / unit,
-        speed=given.speed,
+        speed=speed,
         has_end=given.has_end,
         is_vehicle=is_vehicle,
         earlier_twins=twins,
@@ -244,7 +219,7 @@ def soonest_finish(given: Given, there: Tensor, back: Tensor) -> Tensor:
 
 
 def _limits(given: Given, order: Tensor, nodes: Tensor, is_vehicle: Tensor) -> Limits:
-    """Arranges the constraints. Their scales lead to the units of `Unarranged`."""
+    """Arranges the constraints. Their scales make the longest leg and the top speed 1."""
     by_task = given.service, given.demand, given.opens, SLACK * given.closes
     service, demand, opens, closes = (tf.gather(x, order, batch_dims=1) for x in by_task)
     longest = tf.reduce_max(given.legs, axis=[1, 2], keepdims=True)
@@ -265,6 +240,11 @@ def _limits(given: Given, order: Tensor, nodes: Tensor, is_vehicle: Tensor) -> L
         time_scale=tf.reduce_max(given.speed, axis=1)[:, None, None] * per_length,
         length_scale=per_length,
     )
+
+
+def _shares_of_largest(values: Tensor, axes: list[int]) -> Tensor:
+    largest = tf.reduce_max(values, axes, keepdims=True)
+    return tf.cast(tf.math.divide_no_nan(values, largest), tf.float32)
 
 
 def _transposed(legs: Tensor, nodes: Tensor) -> Tensor:

@@ -18,15 +18,6 @@ class Tour(NamedTuple):
     """The vehicle at each position."""
 
 
-class Timetable(NamedTuple):
-    """Exact times at each position of a tour; `[R, N + 2M]`. They are described in `Schedule`."""
-
-    drive: Tensor
-    departure: Tensor
-    latest: Tensor
-    rest: Tensor
-
-
 def from_plan(plan: Plan, rollout: Tensor) -> Tour:
     owner, rank = plan.owner[0, rollout], plan.rank[0, rollout]
     vehicle, last = tf.range(tf.shape(plan.duration)[2]), tf.reduce_max(rank) + 1
@@ -72,20 +63,20 @@ def to_plans(mission: Missions, tour: Tour, removed: Tensor) -> Plan:
     )
     if not (limits := mission.limits):
         return plan
-    times = timetable(limits, tour, lengths(limits.legs), is_kept)
-    is_late = has_leg & (times.departure + times.drive > times.latest)
-    finish = limits.moment(tf.gather(times.departure, position[tasks + vehicles :], axis=1)[None])
+    drive = lengths(limits.legs) / tf.gather(limits.speed[0], tf.maximum(tour.owner, 0))
+    departure, latest, rest = _timetable(limits, tour, drive, is_kept)
+    is_late = has_leg & (departure + drive > latest)
+    finish = limits.moment(tf.gather(departure, position[tasks + vehicles :], axis=1)[None])
     demand = tf.gather(tf.pad(limits.demand[0], [[0, 2 * vehicles]]), tour.nodes)
-    by_position = times.departure, times.latest, times.rest + times.drive, times.rest
     room = limits.capacity[:, None] - by_vehicle(demand * tf.cast(is_kept, tf.float64))
     return plan._replace(
         duration=tf.where(by_vehicle(tf.cast(is_late, tf.int32)) > 0, np.inf, finish),
-        schedule=Schedule._make([*map(by_slot, by_position), room]),
+        schedule=Schedule._make([*map(by_slot, (departure, latest, rest + drive, rest)), room]),
     )
 
 
-def timetable(limits: Limits, tour: Tour, length: Tensor, is_kept: Tensor) -> Timetable:
-    """Times the routes, given the `length` of the leg that leaves each position that is kept."""
+def _timetable(limits: Limits, tour: Tour, drive: Tensor, is_kept: Tensor) -> tuple[Tensor, ...]:
+    """Returns a `Schedule`'s departure, latest and rest by position, given each leg's `drive`."""
     tasks, vehicles = tf.shape(limits.service)[1], tf.shape(limits.speed)[1]
     never = tf.fill([vehicles], tf.constant(-np.inf, tf.float64))
     zero = tf.zeros_like(never)
@@ -94,7 +85,6 @@ def timetable(limits: Limits, tour: Tour, length: Tensor, is_kept: Tensor) -> Ti
         values = tf.gather(tf.concat([of_tasks[0], of_starts, of_ends], 0), tour.nodes)
         return tf.where(is_kept, values, other)
 
-    drive = length / tf.gather(limits.speed[0], tf.maximum(tour.owner, 0))
     # A step of minus infinity at a start or an end separates the routes.
     onward = by_position(limits.service, never, zero, 0) + tf.roll(drive, 1, axis=1)
     backward = by_position(limits.service, zero, never, 0) + drive
@@ -106,7 +96,7 @@ def timetable(limits: Limits, tour: Tour, length: Tensor, is_kept: Tensor) -> Ti
     longest = tf.reduce_max(tf.math.bincount(tour.owner - NOBODY)[1:])
     departure, early, rest = tf.unstack(running_max(steps, floors, longest), 3)
     latest, rest = (tf.roll(x[:, ::-1], -1, axis=1) for x in (-early, rest))
-    return Timetable(drive, departure, latest, tf.nn.relu(rest))
+    return departure, latest, tf.nn.relu(rest)
 
 
 def running_max(steps: Tensor, floors: Tensor, reach: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from zoo.errors import UserError, require, warn_once
 from zoo.files.tables.cells import Cells
-from zoo.problems.routing.instances import Stated
+from zoo.problems.routing.instances.constraints import Stated
 from zoo.problems.routing.instances.options import split_skills
 from zoo.problems.routing.readers import unsupported
 
@@ -23,7 +23,7 @@ _UNIT = re.compile(
     r"[(\[](?:in )?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)\.?[)\]]"
 )
 _AMBIGUOUS = ("service", "ready", "earliest", "due", "latest")
-_NO_LIMIT = ("inf", "+inf", "infinity", "∞")
+INFINITE = ("inf", "+inf", "infinity", "∞")
 
 
 def words(column: str) -> list[str]:
@@ -38,6 +38,11 @@ def named(columns: Sequence[str], names: Sequence[str]) -> str | None:
     return next((by_words[name] for name in names if name in by_words), None)
 
 
+def texts(cells: Cells, column: str) -> list[str]:
+    distinct, codes = cells.categories(column)
+    return [distinct[code] for code in codes]
+
+
 def read_constraints(cells: Cells, columns: Sequence[str]) -> tuple[Stated, list[str]]:
     """Returns what these columns state, and those of them that it leaves unread."""
     _refuse_unsupported(columns)
@@ -48,8 +53,9 @@ def read_constraints(cells: Cells, columns: Sequence[str]) -> tuple[Stated, list
     skills: list[list[str]] = []
     if skill_column := named(columns, ("skills", "skill")):
         # A DataFrame's lists arrive as text, such as ['crane', 'cold'].
-        texts, codes = cells.categories(skill_column)
-        skills = [split_skills(re.sub(r"[][\'\"]", "", texts[code])) for code in codes]
+        skills = [
+            split_skills(re.sub(r"[][\'\"]", "", cell)) for cell in texts(cells, skill_column)
+        ]
     unread = [name for name in columns if name not in (*found.values(), skill_column)]
     return Stated(by_place, skills), unread
 
@@ -85,7 +91,7 @@ def _holds_times(cells: Cells, column: str) -> bool:
 
 def _amounts(cells: Cells, column: str, key: str) -> np.ndarray:
     kind = "plain number in the unit of the travel times, such as 540 for 9:00 in minutes"
-    gaps = _NO_LIMIT if key == "closes" else ()
+    gaps = INFINITE if key == "closes" else ()
     try:
         return cells.strictly(
             column, cells.numbers(column), "number" if key == "demand" else kind, gaps

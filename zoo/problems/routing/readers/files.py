@@ -13,15 +13,9 @@ from zoo.errors import UserError, first_few, require, warn_once
 from zoo.files import plain, tables, text
 from zoo.files.tables.cells import Cells
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE, MATRIX, ROUNDED
-from zoo.problems.routing.instances import (
-    MAX_TASKS,
-    NO_END,
-    Mission,
-    Options,
-    Places,
-    check_size,
-)
 from zoo.problems.routing.instances.constraints import VEHICLE_DEFAULTS
+from zoo.problems.routing.instances.missions import MAX_TASKS, NO_END, Mission, Places, check_size
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers import (
     fleet,
     loose_text,
@@ -167,7 +161,8 @@ def _measured(places: Places, options: Options) -> Places:
     if places.matrix is not None:
         # A constant diagonal is only a placeholder, but a varying one may hold service times.
         diagonal = places.matrix.diagonal()
-        ignored += ["the matrix's diagonal"] * (len(set(diagonal[diagonal > 0])) > 1)
+        if len(set(diagonal[diagonal > 0])) > 1:
+            ignored.append("the matrix's diagonal")
     return dataclasses.replace(places, metric=metric, ignored=ignored)
 
 

@@ -9,14 +9,9 @@ import numpy as np
 
 from zoo.errors import UserError, require, suggest, warn_once
 from zoo.problems.routing.distances import GREAT_CIRCLE
-from zoo.problems.routing.instances import (
-    MAX_VEHICLES,
-    Constraints,
-    Mission,
-    Options,
-    Places,
-    from_depot,
-)
+from zoo.problems.routing.instances.constraints import Constraints
+from zoo.problems.routing.instances.missions import MAX_VEHICLES, Mission, Places, from_depot
+from zoo.problems.routing.instances.options import Options
 
 
 def with_flags(places: Places, depot: int, options: Options) -> Mission:
@@ -85,16 +80,10 @@ def _can_serve(
     for task, skills in enumerate(needed):
         for skill in skills:
             if _folded(skill) not in holders:
-                hint = (
-                    suggest(_folded(skill), holders)
-                    if holders
-                    else (
-                        "Give the vehicles their skills, or rename the column to have it ignored."
-                    )
-                )
+                hint = "Give the vehicles their skills, or rename the column to have it ignored."
                 raise UserError(
                     f"task {mission.task_ids[task]!r} needs the skill {str(skill)[:40]!r}, which "
-                    f"no vehicle has. {hint}"
+                    f"no vehicle has. {suggest(_folded(skill), holders) if holders else hint}"
                 )
             can_serve[:, task] &= holders[_folded(skill)]
     return can_serve

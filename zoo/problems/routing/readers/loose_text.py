@@ -11,7 +11,7 @@ from zoo.files import text
 from zoo.files.tables.cells import Cells, Locale, guess_decimal
 from zoo.files.tables.headers import name_columns
 from zoo.files.tables.separators import find_separator
-from zoo.problems.routing.instances import MAX_TASKS
+from zoo.problems.routing.instances.missions import MAX_TASKS
 
 _NO_NAME = re.compile(r"[-+]?([\d.,]*(?:(?<=\d)e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
 """Matches a cell that holds a distance or marks a missing one."""

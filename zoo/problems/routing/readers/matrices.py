@@ -9,18 +9,17 @@ from zoo.errors import UserError, first_few, require
 from zoo.files.tables.cells import Cells, column_key
 from zoo.files.tables.headers import is_nameless
 from zoo.problems.routing.distances import MATRIX
-from zoo.problems.routing.instances import Places
+from zoo.problems.routing.instances.missions import Places
+from zoo.problems.routing.readers.columns import INFINITE, texts
 from zoo.problems.routing.readers.loose_text import are_names
 from zoo.problems.routing.readers.points import as_written
-
-_NO_WAY = ("inf", "+inf", "infinity", "∞")
 
 
 def read_named_on_both_sides(cells: Cells) -> Places | None:
     """Reads a matrix whose first column repeats the header in any order, or else returns None."""
     corner, *columns = _filled_columns(cells)
     by_key = {column_key(column): column for column in columns}
-    rows = list(map(column_key, _texts(cells, corner)))
+    rows = list(map(column_key, texts(cells, corner)))
     if sorted(rows) != sorted(by_key):
         return None
     labels = [by_key[row] for row in rows]
@@ -40,7 +39,7 @@ def read_square(cells: Cells) -> Places | None:
     first, *others = columns = _filled_columns(cells)
     names = [str(n) for n in range(len(columns))] if is_nameless(first) else columns
     if len(others) == len(cells):
-        rows, has_names_above = _texts(cells, first), not is_nameless(others[-1])
+        rows, has_names_above = texts(cells, first), not is_nameless(others[-1])
         # Other numbers may be distances, in a matrix that has lost its first row.
         if _is_count(rows):
             columns, names = others, others if has_names_above else rows
@@ -53,7 +52,7 @@ def read_square(cells: Cells) -> Places | None:
 def refuse_unlike_names(cells: Cells) -> None:
     """Raises an error that lists the differences if the row and column names nearly match."""
     corner, *columns = _filled_columns(cells)
-    rows = {column_key(row): row for row in _texts(cells, corner)}
+    rows = {column_key(row): row for row in texts(cells, corner)}
     above = {column_key(column): column for column in columns}
     if 2 * len(rows.keys() & above.keys()) > len(columns):
         odd = [repr((rows | above)[key][:40]) for key in sorted(rows.keys() ^ above.keys())]
@@ -77,11 +76,6 @@ def _is_blank(cells: Cells, column: str) -> bool:
     return is_nameless(column) and cells.categories(column).texts == [""]
 
 
-def _texts(cells: Cells, column: str) -> list[str]:
-    texts, codes = cells.categories(column)
-    return [texts[code] for code in codes]
-
-
 def _alone(cells: Cells, column: str) -> Cells:
     """Selects one column, because repeated look-ups among thousands of columns are slow."""
     return dataclasses.replace(cells, rows=cells.rows.select([column]))
@@ -96,8 +90,8 @@ def _as_zero(cell: str) -> str:
     return "0" if re.fullmatch(r"0[.,]0*", cell) else cell
 
 
-def _is_count(texts: list[str]) -> bool:
-    return any(texts == [str(first + n) for n in range(len(texts))] for first in (0, 1))
+def _is_count(names: list[str]) -> bool:
+    return any(names == [str(first + n) for n in range(len(names))] for first in (0, 1))
 
 
 def _places(cells: Cells, columns: list[str], names: list[str]) -> Places:
@@ -107,7 +101,7 @@ def _places(cells: Cells, columns: list[str], names: list[str]) -> Places:
         column = _alone(cells, name)
         parsed = column.numbers(name)
         parsed.unreadable[row] = False
-        distances.append(column.strictly(name, parsed, "number", _NO_WAY))
+        distances.append(column.strictly(name, parsed, "number", INFINITE))
     matrix = np.stack(distances, axis=1)
     upper = np.triu(np.ones(matrix.shape, bool), k=1)
     for side in (upper, upper.T):

@@ -9,8 +9,9 @@ from zoo.errors import UserError, require, warn_once
 from zoo.files.tables.cells import Cells
 from zoo.files.tables.headers import is_nameless, under_header
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
-from zoo.problems.routing.instances import MAX_VALUE, Options, Places
-from zoo.problems.routing.readers.columns import named, read_constraints, words
+from zoo.problems.routing.instances.missions import MAX_VALUE, Places
+from zoo.problems.routing.instances.options import Options
+from zoo.problems.routing.readers.columns import named, read_constraints, texts, words
 
 _LONGITUDES, _LATITUDES = {"longitude", "lon", "lng", "long"}, {"latitude", "lat"}
 ID_COLUMNS = ("id", "name", "node", "label", "index")
@@ -121,8 +122,7 @@ def _ids(
     """Returns ids and labels. Empty or repeated names become labels, with row numbers as ids."""
     if column is None:
         return range(len(cells)), ()
-    texts, codes = cells.categories(column)
-    labels, seen = [texts[code] for code in codes], {""}
+    labels, seen = texts(cells, column), {""}
     for row, label in enumerate(labels):
         if label in seen and is_chosen:
             raise cells.fault(column, row, "is empty or stands twice. Give each place its own id")

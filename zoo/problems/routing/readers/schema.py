@@ -9,7 +9,7 @@ from zoo.errors import require
 from zoo.files import plain
 from zoo.files.schema import HERE, Id, Items, ObjectOr, Schema, listed, number, pair
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
-from zoo.problems.routing.instances import MAX_VALUE, MAX_VEHICLES, SPEED_RANGE, check_size
+from zoo.problems.routing.instances.missions import MAX_VALUE, MAX_VEHICLES, SPEED_RANGE, check_size
 from zoo.problems.routing.instances.options import split_skills
 from zoo.problems.routing.readers.unsupported import refusal
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from zoo.errors import require
 from zoo.files.text import numbered_lines
-from zoo.problems.routing.instances import MAX_VALUE
+from zoo.problems.routing.instances.missions import MAX_VALUE
 
 _FAMILIES = ("EUC", "EXACT", "CEIL", "FLOOR", "MAN", "MAX")
 COORDINATE_TYPES = (*(f"{name}_{axes}D" for name in _FAMILIES for axes in (2, 3)), "ATT", "GEO")

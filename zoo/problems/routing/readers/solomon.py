@@ -9,7 +9,8 @@ from zoo.errors import require
 from zoo.files import plain
 from zoo.files.text import numbered_lines
 from zoo.problems.routing.distances import EUCLIDEAN
-from zoo.problems.routing.instances import MAX_VALUE, Places, Stated, check_size
+from zoo.problems.routing.instances.constraints import Stated
+from zoo.problems.routing.instances.missions import MAX_VALUE, Places, check_size
 from zoo.problems.routing.readers import unsupported
 from zoo.problems.routing.readers.sections import read_numbers
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo.errors import UserError, require, suggest
 from zoo.problems.routing.distances import EUCLIDEAN, EUCLIDEAN_3D, MATRIX
-from zoo.problems.routing.instances import Places, check_size
+from zoo.problems.routing.instances.missions import Places, check_size
 from zoo.problems.routing.readers import unsupported, vrplib
 from zoo.problems.routing.readers.sections import (
     COORDINATE_TYPES,
@@ -20,17 +20,10 @@ _UNROUNDED = {
     **dict.fromkeys(("EUC_2D", "EXACT_2D"), EUCLIDEAN),
     **dict.fromkeys(("EUC_3D", "EXACT_3D"), EUCLIDEAN_3D),
 }
-# Whether the stream runs through the upper triangle row by row, and whether it has the diagonal.
-_TRIANGLES = {
-    "UPPER_ROW": (True, False),
-    "LOWER_COL": (True, False),
-    "UPPER_DIAG_ROW": (True, True),
-    "LOWER_DIAG_COL": (True, True),
-    "LOWER_ROW": (False, False),
-    "UPPER_COL": (False, False),
-    "LOWER_DIAG_ROW": (False, True),
-    "UPPER_DIAG_COL": (False, True),
-}
+_TRIANGLES = (
+    *("UPPER_ROW", "LOWER_COL", "UPPER_DIAG_ROW", "LOWER_DIAG_COL"),
+    *("LOWER_ROW", "UPPER_COL", "LOWER_DIAG_ROW", "UPPER_DIAG_COL"),
+)
 _UNDERSTOOD = {
     *("NAME", "COMMENT", "DIMENSION", "EOF", "TYPE TSP", "TYPE ATSP"),
     *("EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE"),
@@ -107,8 +100,9 @@ def _explicit(form: str, sections: dict[str, Section], size: int | None) -> Plac
     if form == "FULL_MATRIX":
         given = np.ones((size, size), bool)
     else:
-        is_upper, has_diagonal = _TRIANGLES[form]
-        given = np.tri(size, k=0 if has_diagonal else -1, dtype=bool)
+        # One triangle column by column is the other triangle row by row.
+        is_upper = form.startswith("UPPER") == form.endswith("ROW")
+        given = np.tri(size, k=0 if "DIAG" in form else -1, dtype=bool)
         given = given.T if is_upper else given
         # Line ends mean nothing in TSPLIB, but these show that the other triangle is meant.
         require(

@@ -6,7 +6,8 @@ import numpy as np
 
 from zoo.errors import UserError, require
 from zoo.files import plain
-from zoo.problems.routing.instances import MAX_VALUE, Stated
+from zoo.problems.routing.instances.constraints import Stated
+from zoo.problems.routing.instances.missions import MAX_VALUE
 from zoo.problems.routing.readers.sections import Section, read_numbers
 
 _SECTIONS = {

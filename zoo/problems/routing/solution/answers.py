@@ -8,7 +8,7 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.errors import ZooError, warn_once
-from zoo.problems.routing.instances import Mission, Routes
+from zoo.problems.routing.instances.missions import Mission, Routes
 from zoo.problems.routing.solution.bounds import Bounds, RoundTrips
 
 TOLERANCE = 1e-9

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from zoo.problems.routing.distances import EUCLIDEAN, EUCLIDEAN_3D, GREAT_CIRCLE
-from zoo.problems.routing.instances import SLACK, Mission
+from zoo.problems.routing.instances.constraints import SLACK
+from zoo.problems.routing.instances.missions import Mission
 
 _KEEP_THE_TRIANGLE_INEQUALITY = (EUCLIDEAN, EUCLIDEAN_3D, GREAT_CIRCLE, "CEIL_2D", "CEIL_3D", "ATT")
 _MAX_DIJKSTRA_WORK = 30_000_000
@@ -50,17 +51,15 @@ class Bounds:
 
     @classmethod
     def of(cls, mission: Mission) -> "Bounds":
-        (tasks, vehicles), limits, speeds = mission.size, mission.limits, mission.speeds
-        there, back = _direct_ways(mission)
-        direct = mission.legs[tasks:, tasks + vehicles :].diagonal()
+        tasks, limits, speeds = len(mission.tasks), mission.limits, mission.speeds
+        (there, back), direct = _direct_ways(mission), mission.direct
         onward, backward = mission.legs[:tasks, :tasks], mission.legs_back[:tasks, :tasks]
-        from_starts = there.min(axis=0)
         if mission.places.metric not in _KEEP_THE_TRIANGLE_INEQUALITY:
             there, back = _shortest_ways(onward, there), _shortest_ways(backward, back)
             direct = np.minimum(direct, (there + back).min(axis=1, initial=np.inf))
         trips = RoundTrips(mission, (there, back))
         is_possible = np.isfinite(trips.reach)
-        length = _spanning_length(onward, backward, from_starts, is_possible)
+        length = _spanning_length(onward, backward, mission.remoteness, is_possible)
         # Time that is not spent driving counts as the distance that could have been driven in it.
         length += limits.available @ speeds + limits.service[is_possible].sum() * speeds.min()
         soonest = (limits.available + direct / speeds).max()
@@ -76,12 +75,6 @@ class Bounds:
         work = self.work if unserved == self.impossible else 0.0
         reach = np.sort(self.trips.reach)[::-1][unserved:].max(initial=0)
         return float(max(reach, self.direct, work))
-
-
-def lower_bound(mission: Mission) -> float:
-    """Returns a lower bound on the latest finish of a plan that serves every task that it can."""
-    bounds = Bounds.of(mission)
-    return bounds.longest(bounds.impossible)
 
 
 def _direct_ways(mission: Mission) -> tuple[np.ndarray, np.ndarray]:

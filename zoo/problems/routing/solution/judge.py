@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo.core.judge import Judge
 from zoo.core.types import Json
-from zoo.problems.routing.instances import Mission
+from zoo.problems.routing.instances.missions import Mission
 
 
 class UnservedFirst(Judge):

@@ -9,7 +9,8 @@ import numpy as np
 from zoo.core.dispatch import ByKind
 from zoo.core.problem import Method
 from zoo.problems.routing.generator import depot_mission
-from zoo.problems.routing.instances import Constraints, Mission
+from zoo.problems.routing.instances.constraints import Constraints
+from zoo.problems.routing.instances.missions import Mission
 
 
 def warmed_up(method: Method, warm_up: Callable[[Mission], object]) -> Method:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from zoo.problems.routing.instances import SLACK, Mission, Routes
-from zoo.problems.routing.solution import RoundTrips, rank
+from zoo.problems.routing.instances.constraints import SLACK
+from zoo.problems.routing.instances.missions import Mission, Routes
+from zoo.problems.routing.solution.answers import rank
+from zoo.problems.routing.solution.bounds import RoundTrips
 
 
 def nearest(mission: Mission) -> Routes:
@@ -39,7 +41,7 @@ def nearest(mission: Mission) -> Routes:
 
 def insertion(mission: Mission) -> Routes:
     """Inserts the tasks in decreasing order of their distance from the nearest start."""
-    return _insert(mission, np.argsort(-_remoteness(mission), kind="stable"))
+    return _insert(mission, np.argsort(-mission.remoteness, kind="stable"))
 
 
 def farthest(mission: Mission) -> Routes:
@@ -47,13 +49,8 @@ def farthest(mission: Mission) -> Routes:
     return _insert(mission, list(_farthest_first(mission)))
 
 
-def _remoteness(mission: Mission) -> np.ndarray:
-    tasks, vehicles = mission.size
-    return mission.legs[tasks : tasks + vehicles, :tasks].min(axis=0)
-
-
 def _farthest_first(mission: Mission) -> Iterator[int]:
-    gap = _remoteness(mission)
+    gap = mission.remoteness
     for _ in range(len(gap)):
         yield (task := int(gap.argmax()))
         np.minimum(gap, mission.legs[task, : len(gap)], out=gap)
@@ -88,9 +85,8 @@ class _Draft:
         self._measures = np.zeros((2 if mission.constraints is None else 5, tasks + vehicles))
         """Each leg's length and speed. Under constraints, also the departure from its origin, the
         latest arrival at its target, and the travel and service that remain after that arrival."""
-        direct = mission.legs[self._starts, self._starts + vehicles]
-        self._measures[:2, :vehicles] = direct, mission.speeds
-        self._times, self._room = direct / mission.speeds, SLACK * mission.limits.capacity
+        self._measures[:2, :vehicles] = mission.direct, mission.speeds
+        self._times, self._room = mission.direct / mission.speeds, SLACK * mission.limits.capacity
         for vehicle in range(vehicles if mission.constraints else 0):
             self._schedule(vehicle)
 

@@ -8,8 +8,10 @@ import numpy as np
 from zoo.core.problem import Budget
 from zoo.core.types import Json
 from zoo.problems.routing.distances import row_blocks
-from zoo.problems.routing.instances import SLACK, Mission, Routes
-from zoo.problems.routing.solution import TOLERANCE, Bounds, describe
+from zoo.problems.routing.instances.constraints import SLACK
+from zoo.problems.routing.instances.missions import Mission, Routes
+from zoo.problems.routing.solution.answers import TOLERANCE, describe
+from zoo.problems.routing.solution.bounds import Bounds
 from zoo.problems.routing.solvers import kernels, plans, rules
 from zoo.problems.routing.solvers.kernels import Energy
 
@@ -49,8 +51,7 @@ def solve(
 
 def compile_kernels(mission: Mission) -> None:
     """Compiles the kernels on a one-task mission, so that no time limit includes this."""
-    if (tables := _make_tables(mission, itertools.repeat(0.0))) is not None:
-        _Annealing(mission, tables, Bounds.of(mission), [[0]], Budget()).run(0, _COOLINGS[0][0])
+    solve(mission, Budget(iterations=1))
 
 
 class _Annealing:
@@ -94,9 +95,9 @@ class _Annealing:
                 plans.copy(self._best, self._current)
             energy, heat = (_CONSTRAINED_COOLINGS if self._limits else _COOLINGS)[cooling % 2]
             if is_optimal:
-                self.run(steps, energy._replace(mean_travel=energy.mean_travel / 10))
+                self._run(steps, energy._replace(mean_travel=energy.mean_travel / 10))
             else:
-                self.run(steps, energy, heat * self._typical_leg() / _COOLING_FACTOR**progress)
+                self._run(steps, energy, heat * self._typical_leg() / _COOLING_FACTOR**progress)
             tidying_rounds -= is_optimal
             if not tidying_rounds:
                 break
@@ -106,7 +107,7 @@ class _Annealing:
             for v in range(self._vehicles)
         ]
 
-    def run(self, steps: int, energy: Energy, temperature: float = 0.0) -> None:
+    def _run(self, steps: int, energy: Energy, temperature: float = 0.0) -> None:
         state = self._tables, self._current, self._trial, self._best, self._scratch
         seed = int(self._rng.integers(2**31))
         kernels.anneal(*state, steps, temperature, energy, seed, self._limits)
@@ -115,7 +116,7 @@ class _Annealing:
         """Shortens the total travel to fit in more tasks, even if that delays the latest finish."""
         leg, growth = self._typical_leg(), _PENALTY_GROWTH * (unserved <= _A_FEW)
         energy = Energy(0.0, 0.0, float(self._vehicles), _UNSERVED_LEGS * leg, growth)
-        self.run(steps, energy, _SERVING_HEAT * leg / _COOLING_FACTOR**progress)
+        self._run(steps, energy, _SERVING_HEAT * leg / _COOLING_FACTOR**progress)
 
     def _unserved(self) -> int:
         is_out = self._best.links[plans.OWNER, : self._tasks] < 0
@@ -143,8 +144,7 @@ class _Annealing:
 def _make_limits(mission: Mission, tables: plans.Tables, bounds: Bounds) -> plans.Limits:
     """Counts times from the mission's origin, since the search aims at shares of the longest."""
     given, (tasks, vehicles) = mission.limits, mission.size
-    direct = mission.legs[tasks:, -vehicles:].diagonal() / mission.speeds
-    last_call = np.minimum(mission.origin, given.deadline - direct)
+    last_call = np.minimum(mission.origin, given.deadline - mission.direct / mission.speeds)
     times = np.zeros((tasks + 2 * vehicles, 4))
     times[:tasks] = np.transpose([given.service, given.demand, given.opens, SLACK * given.closes])
     times[tasks:-vehicles, plans.OPENS] = np.maximum(given.available, last_call)
@@ -168,7 +168,7 @@ def _make_limits(mission: Mission, tables: plans.Tables, bounds: Bounds) -> plan
 
 def _make_tables(mission: Mission, clock: Iterator[float]) -> plans.Tables | None:
     """Builds the kernels' tables, or returns None if `clock` runs out first."""
-    (tasks, vehicles), legs = mission.size, mission.legs
+    tasks, legs = len(mission.tasks), mission.legs
     kept = min(_NEIGHBOURS, tasks)
     neighbours = np.empty((tasks, kept), np.int64)
     for rows in row_blocks(tasks):
@@ -178,10 +178,4 @@ def _make_tables(mission: Mission, clock: Iterator[float]) -> plans.Tables | Non
         nearest = np.argpartition(between, kept - 1, axis=1)[:, :kept]
         by_distance = np.take_along_axis(between, nearest, axis=1).argsort(axis=1, kind="stable")
         neighbours[rows] = np.take_along_axis(nearest, by_distance, axis=1)
-    return plans.Tables(
-        legs=legs,
-        legs_back=mission.legs_back,
-        slowness=1 / mission.speeds,
-        neighbours=neighbours,
-        remoteness=legs[tasks : tasks + vehicles, :tasks].min(axis=0),
-    )
+    return plans.Tables(legs, mission.legs_back, 1 / mission.speeds, neighbours, mission.remoteness)
