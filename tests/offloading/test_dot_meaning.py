@@ -35,7 +35,7 @@ def read(tmp_path):
     ],
 )
 def test_a_subgraphs_name_holds_within_its_parent(body, edges):
-    assert [tail + head for tail, head, _ in parse_dot(SIZED % body, 9, 9).edges] == edges
+    assert [tail + head for tail, head, _ in parse_dot(SIZED % body).edges] == edges
 
 
 def test_namesakes_among_subgraphs_share_no_defaults(read):

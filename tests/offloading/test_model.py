@@ -43,7 +43,7 @@ def predict(shipped, tmp_path_factory):
 
 
 def test_an_untrained_policy_is_eft():
-    got = decoding.compile_one_pass(OffloadingPolicy())(make_request(MIXED))["cost"]
+    got = decoding.compile_one_pass(OffloadingPolicy())(arrange(make_request(MIXED))).cost
     assert got.numpy() == pytest.approx([describe(x, rules.eft(x))["cost"] for x in MIXED])
 
 

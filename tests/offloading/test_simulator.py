@@ -113,7 +113,7 @@ def test_search_improves_large_graphs_repeatably_and_claims_no_proof(tasks):
 
 def test_annealing_alone_finds_the_optimum_of_a_small_graph():
     instance = Instance(generate_graph(20, seed=3), Platform(rules="published"))
-    annealer = search.Search(search.make_tables(instance), [False] * 20)
+    annealer = search.Search(instance, [rules.all_local(instance)], seed=0)
     for _ in range(20):
         annealer.anneal()
     exact = search.improve(instance, [rules.eft(instance)], range(100))

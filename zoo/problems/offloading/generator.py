@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import gin
 import numpy as np
@@ -194,57 +194,38 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
 
 
-@dataclasses.dataclass(frozen=True)
-class AppFamily:
-    """A distribution of apps of one shape on one platform, under the dataflow rules."""
-
-    platform: Platform
-    shape: str
-
-    @classmethod
-    def draw(cls, rng: np.random.Generator, energy_weight: float = 0.0) -> "AppFamily":
-        uplink = _log_uniform(rng, 2, 200)
-        platform = Platform(
-            uplink_mbps=uplink,
-            downlink_mbps=uplink * _log_uniform(rng, 0.7, 8),
-            server_speed=_log_uniform(rng, 2, 50),
-            rules=DATAFLOW,
-            energy_weight=energy_weight,
-            rtt_ms=_log_uniform(rng, 2, 150) * (rng.random() < 0.85),
-        )
-        return cls(platform, str(rng.choice(list(_OUTLINES), p=[0.2, 0.4, 0.4])))
-
-    def graph(self, tasks: int, rng: np.random.Generator) -> DataflowGraph:
-        return generate_app(tasks, shape=self.shape, seed=rng)
-
-
-@dataclasses.dataclass(frozen=True)
-class Family:
+class Family(NamedTuple):
     """A distribution of graphs of one shape on one platform. Meta-learning treats it as a task."""
 
     platform: Platform
-    fat: float
-    density: float
-    regular: float
-    jump: int = 1
-    ccrs: tuple[float, ...] = (0.3, 0.4, 0.5)
-    scatter: float = 0.0
-    """Sigma of the log-normal noise on task sizes. Result sizes get weaker, correlated noise."""
+    graph: Callable[..., TaskGraph | DataflowGraph]
+    """Draws a graph, as in `graph(tasks, seed=rng)`."""
 
-    def graph(self, tasks: int, rng: np.random.Generator) -> TaskGraph:
-        graph = generate_graph(
-            tasks,
-            fat=self.fat,
-            density=self.density,
-            regular=self.regular,
-            jump=self.jump,
-            ccr=self.ccrs[rng.integers(len(self.ccrs))],
-            seed=rng,
-        )
-        work, result = rng.lognormal(0, self.scatter, (2, tasks))
-        return dataclasses.replace(
-            graph, size=graph.size * work, result_size=graph.result_size * np.sqrt(work * result)
-        )
+
+def app_family(rng: np.random.Generator, energy_weight: float = 0.0) -> Family:
+    """Draws a family of apps, under the dataflow rules."""
+    uplink = _log_uniform(rng, 2, 200)
+    platform = Platform(
+        uplink_mbps=uplink,
+        downlink_mbps=uplink * _log_uniform(rng, 0.7, 8),
+        server_speed=_log_uniform(rng, 2, 50),
+        rules=DATAFLOW,
+        energy_weight=energy_weight,
+        rtt_ms=_log_uniform(rng, 2, 150) * (rng.random() < 0.85),
+    )
+    shape = str(rng.choice(list(_OUTLINES), p=[0.2, 0.4, 0.4]))
+    return Family(platform, functools.partial(generate_app, shape=shape))
+
+
+def _noisy_graph(
+    tasks: int, seed: np.random.Generator, ccrs: tuple[float, ...], scatter: float, **shape: Any
+) -> TaskGraph:
+    """`scatter` is the sigma of log-normal noise on sizes. Results get weaker, correlated noise."""
+    graph = generate_graph(tasks, **shape, ccr=ccrs[seed.integers(len(ccrs))], seed=seed)
+    work, result = seed.lognormal(0, scatter, (2, tasks))
+    return dataclasses.replace(
+        graph, size=graph.size * work, result_size=graph.result_size * np.sqrt(work * result)
+    )
 
 
 @gin.register(module="zoo.offloading")
@@ -278,18 +259,19 @@ class GraphMix:
         for rules in self.rules:
             require_choice("GraphMix.rules", rules, ALL_RULES)
 
-    def family(self, rng: np.random.Generator) -> Family | AppFamily:
+    def family(self, rng: np.random.Generator) -> Family:
         log_uniform = functools.partial(_log_uniform, rng)
         rate, rules = log_uniform(*self.mbps), self.rules[int(rng.integers(len(self.rules)))]
         energy_weight = rng.random() if rng.random() < self.energy_share else 0.0
         if rules == DATAFLOW:
-            return AppFamily.draw(rng, energy_weight)
+            return app_family(rng, energy_weight)
         platform = Platform(
             uplink_mbps=rate, downlink_mbps=rate, rules=rules, energy_weight=energy_weight
         )
-        shape = rng.uniform(0.1, 0.9), rng.uniform(0.3, 1.0), rng.uniform(0.3, 0.9)
+        fat, density, regular = rng.uniform(0.1, 0.9), rng.uniform(0.3, 1.0), rng.uniform(0.3, 0.9)
+        graph = functools.partial(_noisy_graph, fat=fat, density=density, regular=regular)
         if rng.random() >= self.unusual_share:
-            return Family(platform, *shape)
+            return Family(platform, functools.partial(graph, ccrs=(0.3, 0.4, 0.5), scatter=0.0))
         # Only the ratios of speeds matter, so the device's speed stays at its default.
         uplink = rate * log_uniform(1 / 6, 12)
         platform = dataclasses.replace(
@@ -298,5 +280,5 @@ class GraphMix:
             downlink_mbps=uplink * log_uniform(1 / 4, 8),
             server_speed=log_uniform(0.5, 50),
         )
-        jump, ccr = int(rng.integers(1, 4)), log_uniform(0.02, 2)
-        return Family(platform, *shape, jump=jump, ccrs=(ccr,), scatter=rng.uniform(0, 1.2))
+        jump, ccr, scatter = int(rng.integers(1, 4)), log_uniform(0.02, 2), rng.uniform(0, 1.2)
+        return Family(platform, functools.partial(graph, jump=jump, ccrs=(ccr,), scatter=scatter))

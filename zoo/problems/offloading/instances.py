@@ -131,22 +131,15 @@ class Dag:
         return len(self.ids)
 
     @functools.cached_property
-    def parents(self) -> list[list[int]]:
-        return self._grouped(*self.edges.T)
-
-    @functools.cached_property
-    def children(self) -> list[list[int]]:
-        return self._grouped(*self.edges.T[::-1])
-
-    @functools.cached_property
     def edges_into(self) -> list[list[int]]:
         """For each task, the numbers of the edges that end at it."""
-        return self._grouped(np.arange(len(self.edges)), self.edges[:, 1])
+        by_child = np.argsort(self.edges[:, 1], kind="stable").tolist()
+        stops = np.bincount(self.edges[:, 1], minlength=len(self)).cumsum().tolist()
+        return [by_child[first:stop] for first, stop in itertools.pairwise([0, *stops])]
 
-    def _grouped(self, values: np.ndarray, owners: np.ndarray) -> list[list[int]]:
-        listed = values[np.argsort(owners, kind="stable")].tolist()
-        stops = np.bincount(owners, minlength=len(self)).cumsum().tolist()
-        return [listed[first:stop] for first, stop in itertools.pairwise([0, *stops])]
+    @functools.cached_property
+    def parents(self) -> list[list[int]]:
+        return [self.edges[into, 0].tolist() for into in self.edges_into]
 
     @functools.cached_property
     def index_order(self) -> list[int]:
@@ -168,17 +161,13 @@ class Dag:
 
     def _refuse_cycle(self, blocked: set[int]) -> None:
         """Names the cycle that is reached by going up from the lowest-numbered blocked task."""
-        upward = graphlib.TopologicalSorter[int](dict.fromkeys(sorted(blocked), ()))
-        for task in blocked:
-            upward.add(next(parent for parent in self.parents[task] if parent in blocked), task)
-        try:
-            upward.prepare()
-        except graphlib.CycleError as error:
-            names = [str(self.ids[task]) for task in reversed(error.args[1])]
-            cycle = " -> ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
-            raise UserError(
-                f"the tasks form a cycle, {cycle}. Remove one of these edges."
-            ) from None
+        task, path = min(blocked), []
+        while task not in path:
+            path.append(task)
+            task = next(parent for parent in self.parents[task] if parent in blocked)
+        names = [str(self.ids[each]) for each in [task, *reversed(path[path.index(task) :])]]
+        cycle = " -> ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
+        raise UserError(f"the tasks form a cycle, {cycle}. Remove one of these edges.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

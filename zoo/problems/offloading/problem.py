@@ -13,7 +13,7 @@ from zoo.core.problem import Budget, Method, Methods, Predict, Problem
 from zoo.core.types import Json
 from zoo.errors import warn_once
 from zoo.problems.offloading import plot, signature
-from zoo.problems.offloading.generator import STREAMS, AppFamily, GraphMix
+from zoo.problems.offloading.generator import STREAMS, GraphMix, app_family
 from zoo.problems.offloading.instances import (
     DATAFLOW,
     MODEL_FLAGS,
@@ -63,9 +63,9 @@ class Offloading(Problem):
     def generate(self, count: int, seed: int, options: Platform) -> Sequence[Instance | Sweep]:
         """Draws graphs of 10 to 30 tasks: apps for the dataflow rules, or the papers' kind."""
         rng, mix = STREAMS.test_rng(seed), GraphMix(unusual_share=0)
-        family = AppFamily.draw if _asks_for_apps(options) else mix.family
+        family = app_family if _asks_for_apps(options) else mix.family
         return [
-            _from_graph(family(rng).graph(int(rng.integers(10, 31)), rng), options)
+            _from_graph(family(rng).graph(int(rng.integers(10, 31)), seed=rng), options)
             for _ in range(count)
         ]
 

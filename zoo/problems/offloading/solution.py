@@ -17,6 +17,7 @@ from zoo.problems.offloading.instances import (
     UPLOAD_WATTS,
     DataflowInstance,
     Instance,
+    TaskId,
 )
 
 RESOURCES = ("device", "uplink", "server", "downlink")
@@ -35,20 +36,6 @@ class Plan(NamedTuple):
     """True if no plan is cheaper. Under the papers' rules, that covers plans in rank order."""
 
 
-class Transfer(NamedTuple):
-    """Data that crosses a link under the dataflow rules."""
-
-    link: str
-    source: int | None
-    """The task that made the data, or None for a task's own input."""
-    target: int | None
-    """The first task that needs the data, or None for a final result."""
-    size: float
-    start: float
-    end: float
-    arrival: float
-
-
 class Placement(NamedTuple):
     """What adding one task to a schedule does."""
 
@@ -56,7 +43,8 @@ class Placement(NamedTuple):
     done: float
     """When the task is over, which includes the download of its result if it has one."""
     joules: float
-    transfers: Sequence[Transfer] = ()
+    transfers: Sequence[Json] = ()
+    """Under the dataflow rules, the data that crosses a link, as the answer lists it."""
 
 
 class Timeline:
@@ -114,37 +102,39 @@ class DataflowTimeline(Timeline):
         self._crossed: set[int] = set()
 
     def preview(self, task: int, offload: bool) -> Placement:
-        instance, free, transfers = self._instance, dict(self._free), []
+        instance, ids = self._instance, self._instance.graph.ids
+        free, transfers = dict(self._free), list[Json]()
 
-        def send(source: int | None, target: int | None, size: float, ready: float) -> float:
+        def send(source: TaskId | None, target: TaskId | None, size: float, ready: float) -> float:
             upward = offload and target is not None
             link = "uplink" if upward else "downlink"
             start = end = ready
             if size > 0:
                 start = max(ready, free[link])
                 end = free[link] = start + size * self._per_byte[upward]
-            transfers.append(Transfer(link, source, target, size, start, end, end + instance.delay))
+            times = {"start": start, "end": end, "arrival": end + instance.delay}
+            transfers.append({"link": link, "from": source, "to": target, "bytes": size, **times})
             return end + instance.delay
 
         side = SIDES[offload]
         start, own_input = free[side], float(instance.graph.input_bytes[task])
         if offload and (own_input > 0 or not self._parents[task]):
-            start = max(start, send(None, task, own_input, 0.0))
+            start = max(start, send(None, ids[task], own_input, 0.0))
         for edge in self._crossing(task, offload):
             parent = self._sources[edge]
-            start = max(start, send(parent, task, self._sizes[edge], self.done[parent]))
+            start = max(start, send(ids[parent], ids[task], self._sizes[edge], self.done[parent]))
         done = end = start + self._seconds[task][2 if offload else 0]
         if offload and instance.is_last[task]:
-            done = send(task, None, float(instance.graph.output_bytes[task]), end)
+            done = send(ids[task], None, float(instance.graph.output_bytes[task]), end)
         joules = WATTS[side] * (end - start)
-        joules += sum(WATTS[each.link] * (each.end - each.start) for each in transfers)
+        joules += sum(WATTS[each["link"]] * (each["end"] - each["start"]) for each in transfers)
         return Placement({side: (start, end)}, done, joules, transfers)
 
     def add(self, task: int, offload: bool) -> Placement:
         placed = self.preview(task, offload)
         crossing = self._crossing(task, offload)
         self._crossed.update(self._sources[edge] for edge in crossing if self._is_shared[edge])
-        self._free |= {each.link: each.end for each in placed.transfers if each.size > 0}
+        self._free |= {each["link"]: each["end"] for each in placed.transfers if each["bytes"] > 0}
         self._free[SIDES[offload]] = placed.spans[SIDES[offload]][1]
         self._position[task], self._offloaded[task] = len(self.done), offload
         self.done[task] = placed.done
@@ -197,19 +187,7 @@ def describe(instance: Instance, plan: Plan) -> Json:
         ],
     }
     if isinstance(instance, DataflowInstance):
-        answer["transfers"] = [
-            {
-                "link": each.link,
-                "from": None if each.source is None else ids[each.source],
-                "to": None if each.target is None else ids[each.target],
-                "bytes": each.size,
-                "start": each.start,
-                "end": each.end,
-                "arrival": each.arrival,
-            }
-            for placed in placements
-            for each in placed.transfers
-        ]
+        answer["transfers"] = [each for placed in placements for each in placed.transfers]
     return answer
 
 

@@ -5,7 +5,6 @@ exact on chains and trees. Tasks are flattened over the batch, and a last axis o
 server): the side that a task runs on, or that an edge's data travels to.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -17,6 +16,7 @@ from zoo.problems.offloading.instances import (
     DOWNLOAD_WATTS,
     UPLOAD_WATTS,
 )
+from zoo.problems.offloading.learning.tensors import settle
 
 # What a second costs on the device, uplink, server and downlink, and of delay, in each cut. The
 # first is the plain sum. The others guess at which resource is the bottleneck.
@@ -48,7 +48,7 @@ class Apps(NamedTuple):
     data: Tensor
     """A number for the data that each edge carries, below T + E. Shared data has one number."""
     most_tasks: Tensor
-    """The size of the largest graph, which no path is longer than."""
+    """The size of the largest graph, which bounds the rounds that messages need to settle."""
 
 
 class Cuts(NamedTuple):
@@ -74,7 +74,7 @@ def optimistic_tails(apps: Apps) -> Tensor:
         offers = tf.minimum(stay, (stay + way)[:, ::-1])
         return tf.maximum(least, tf.math.unsorted_segment_max(offers, apps.parent, tf.size(home)))
 
-    return _settle(apps, relax, least)
+    return settle(relax, least, apps.most_tasks)[0]
 
 
 def estimate_cuts(apps: Apps) -> Cuts:
@@ -108,7 +108,7 @@ def estimate_cuts(apps: Apps) -> Cuts:
         pulls = tf.reduce_sum(tf.minimum(wish, share * crossing) * direction, axis=-1)
         return own + tf.math.unsorted_segment_sum(pulls, apps.parent, tasks)
 
-    gain = _settle(apps, pass_back, own)
+    gain, _ = settle(pass_back, own, apps.most_tasks)
     wish, share = wishes(gain)
     shares = crossing * tf.where(wish > 0, share, 1.0)
 
@@ -116,7 +116,7 @@ def estimate_cuts(apps: Apps) -> Cuts:
         pulls = tf.where(tf.gather(offloaded, apps.parent), shares[..., 0], -shares[..., 1])
         return gain + tf.math.unsorted_segment_sum(pulls, apps.child, tasks) > 0
 
-    offloaded = _settle(apps, pass_forward, gain > 0)
+    offloaded, _ = settle(pass_forward, gain > 0, apps.most_tasks)
     sides = tf.one_hot(tf.cast(offloaded, tf.int32), 2, dtype=tf.float64)
     crosses = tf.gather(sides, apps.child) * tf.gather(sides[..., ::-1], apps.parent)
     sending = tf.math.divide_no_nan(crosses, per_piece(crosses)) * apps.edge_seconds[:, None]
@@ -124,15 +124,3 @@ def estimate_cuts(apps: Apps) -> Cuts:
     loads = apps.seconds[:, None] * tf.gather(sides, [0, 1, 1, 1], axis=-1)
     loads += tf.stack([tf.zeros_like(up), up, tf.zeros_like(up), down], axis=-1)
     return Cuts(gain, shares[:, 0], offloaded, loads)
-
-
-def _settle(apps: Apps, relax: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
-    """Applies `relax` until nothing changes, which takes one round for each level of the graph."""
-
-    def once(values: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-        relaxed = tf.ensure_shape(relax(values), start.shape)
-        return relaxed, tf.reduce_any(relaxed != values)
-
-    return tf.while_loop(
-        lambda _, changed: changed, once, (start, True), maximum_iterations=apps.most_tasks
-    )[0]

@@ -130,7 +130,7 @@ class OffloadingData(TrainingData):
         one_pass = decoding.compile_one_pass(model)
 
         def measure() -> np.ndarray:
-            costs = np.concatenate([one_pass(graphs)["cost"] for graphs in batches])
+            costs = np.concatenate([one_pass(graphs).cost for graphs in batches])
             return gaps_in_percent(costs, best)
 
         name = "best rule" if self._has_flows else "eft"
@@ -192,7 +192,7 @@ class OffloadingData(TrainingData):
         mix: GraphMix | None = None,
     ) -> Instance:
         family = (mix or self._mix).family(family_rng)
-        graph = family.graph(int(rng.integers(*sizes, endpoint=True)), rng)
+        graph = family.graph(int(rng.integers(*sizes, endpoint=True)), seed=rng)
         kind = DataflowInstance if family.platform.rules == DATAFLOW else Instance
         return kind(graph, dataclasses.replace(family.platform, **self._options))
 

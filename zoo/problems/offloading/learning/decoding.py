@@ -9,16 +9,16 @@ import tensorflow as tf
 from zoo.core import beam, loops, rollout
 from zoo.core.policy import Policy
 from zoo.core.types import Nest, Tensor
-from zoo.problems.offloading.learning import flows, local_search
+from zoo.problems.offloading.learning import flows, local_search, tensors
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
 from zoo.problems.offloading.learning.state import State
-from zoo.problems.offloading.learning.tensors import Graphs, arrange
+from zoo.problems.offloading.learning.tensors import Graphs
 
 _SIMULATOR = OffloadingSimulator()
 
 # The beam and the local search shrink as task graphs grow, which bounds the work per graph.
-_BEAM_WIDTH, _BEAM_DECISIONS = 128, 6_400
-_APP_BEAM_WIDTH, _APP_BEAM_DECISIONS = 32, 1_600
+# A beam is given as its greatest width, and the most decisions that it may make in all.
+_BEAM, _APP_BEAM = (128, 6_400), (32, 1_600)
 _FLIP_SPAN, _FLIP_WORK, _FLIP_ROUNDS = 8, 2_000_000, 3
 
 
@@ -32,46 +32,44 @@ class Decoded(NamedTuple):
     energy: Tensor
 
 
-def compile_one_pass(policy: Policy) -> Callable[[Any], dict[str, Tensor]]:
-    """Returns a function that decodes `Graphs`, or a request, greedily into `Decoded`'s fields."""
+def compile_one_pass(policy: Policy) -> Callable[[Graphs], Decoded]:
+    """Returns a function that decodes greedily. It is traced once for each kind of batch."""
+
+    def one_pass(graphs: Graphs) -> Decoded:
+        state, _ = rollout.play_greedily(policy, _SIMULATOR, graphs, _keys(graphs, 1))
+        return _cheapest(graphs, state)
 
     @functools.cache
     def traced(with_flows: bool) -> Any:
-        spec = (flows.arrange if with_flows else arrange).get_concrete_function().structured_outputs
+        spec = (flows if with_flows else tensors).arrange.get_concrete_function().structured_outputs
         signature = [tf.nest.map_structure(tf.TensorSpec.from_tensor, spec)]
         return tf.function(one_pass, input_signature=signature, autograph=False)
 
-    def one_pass(graphs: Graphs) -> dict[str, Tensor]:
-        state, _ = rollout.play_greedily(policy, _SIMULATOR, graphs, _keys(graphs, 1))
-        return _cheapest(graphs, state)._asdict()
-
-    def decode(given: Any) -> dict[str, Tensor]:
-        graphs = given if isinstance(given, Graphs) else arrange(given)
-        return dict(traced(bool(graphs.flows))(graphs))
-
-    return decode
+    return lambda graphs: traced(bool(graphs.flows))(graphs)
 
 
-def search_app_in_graph(policy: Policy, graph: Graphs) -> local_search.Plans:
-    """Improves the plans of a beam search and of the cuts, for one unpadded app."""
-    width = tf.clip_by_value(_APP_BEAM_DECISIONS // _SIMULATOR.horizon(graph), 2, _APP_BEAM_WIDTH)
-    beams = beam.beam_search(policy, _SIMULATOR, graph, _keys(graph, width))
-    barred = graph.flows.barred
-    plain = [tf.transpose(graph.flows.cut[0]), barred[..., 0], ~barred[..., 1]]
-    return local_search.improve(graph, tf.concat([beams.offloaded[0], *plain], axis=0))
+def search_in_graph(policy: Policy, graph: Graphs) -> dict[str, Tensor]:
+    """Returns the export's outputs for an unpadded batch of one instance.
 
-
-def search_in_graph(policy: Policy, graph: Graphs) -> Decoded:
-    """Returns the best plan from beam search and the EFT rule, improved by local search.
-
-    `graph` must be an unpadded batch of one instance.
+    A local search starts from the plans of a beam search and of some rules: the cuts and both
+    one-sided plans under the dataflow rules, and EFT under the papers' rules.
     """
-    tasks = _SIMULATOR.horizon(graph)
-    width = tf.clip_by_value(_BEAM_DECISIONS // tasks, 2, _BEAM_WIDTH)
+    widest, decisions = _APP_BEAM if graph.flows else _BEAM
+    width = tf.clip_by_value(decisions // _SIMULATOR.horizon(graph), 2, widest)
     beams = beam.beam_search(policy, _SIMULATOR, graph, _keys(graph, width))
-    by_rule = _play(graph, 1, lambda state, _: _SIMULATOR.earliest_finish(graph, state))
-    both = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=1), beams, by_rule)
-    return _flip_while_better(graph, _cheapest(graph, both))
+    order = graph.order[0]
+    if graph.flows:
+        barred = graph.flows.barred
+        plain = [tf.transpose(graph.flows.cut[0]), barred[..., 0], ~barred[..., 1]]
+        starts = tf.concat([beams.offloaded[0], *plain], axis=0)
+        positions, offloaded, (_, latency, energy, _) = local_search.improve(graph, starts)
+        order = tf.gather(order, tf.argsort(positions[0]))
+    else:
+        by_rule = _play(graph, 1, lambda state, _: _SIMULATOR.earliest_finish(graph, state))
+        both = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=1), beams, by_rule)
+        offloaded, _, latency, energy = _flip_while_better(graph, _cheapest(graph, both))
+    by_task = tf.gather(offloaded[0], tf.argsort(graph.order[0]))
+    return {"order": order, "offloaded": by_task, "latency": latency[0], "energy": energy[0]}
 
 
 def _flip_while_better(graph: Graphs, start: Decoded) -> Decoded:

@@ -1,12 +1,12 @@
 """The export's endpoints, which map raw task graphs to a plan and its latency."""
 
 import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from zoo.core.policy import Policy
 from zoo.core.problem import Endpoint
-from zoo.core.types import Nest, Tensor
 from zoo.exporting import rows
 from zoo.exporting.rows import Checks, Row, Tensors
 from zoo.problems.offloading import instances
@@ -14,8 +14,6 @@ from zoo.problems.offloading.generator import generate_app, generate_graph
 from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
 from zoo.problems.offloading.learning import decoding, flows, tensors
 from zoo.problems.offloading.signature import DATAFLOW, PAPERS, PINS, TASK_NUMBERS, make_request
-
-_CYCLE = "the edges form a cycle"
 
 
 # A run's report and its export use the same traces, which take seconds to make.
@@ -27,13 +25,13 @@ def make_endpoint(policy: Policy, dataflow: bool = False) -> Endpoint:
             DataflowInstance(generate_app(8, shape="layers", seed=1), Platform(rtt_ms=20)),
             DataflowInstance(generate_app(12, seed=2), Platform(uplink_mbps=40, energy_weight=0.5)),
         ]
-        plan = functools.partial(_plan_app, policy)
+        plan = functools.partial(_plan, policy, flows.arrange)
         return rows.one_by_one(DATAFLOW, plan, make_request(apps), _app_checks, _limits)
     graphs = [
         Instance(generate_graph(12, seed=1), Platform()),
         Instance(generate_graph(20, seed=2), Platform(rules="published", energy_weight=0.5)),
     ]
-    plan = functools.partial(_plan_graph, policy)
+    plan = functools.partial(_plan, policy, tensors.arrange)
     return rows.one_by_one(PAPERS, plan, make_request(graphs), _graph_checks, _limits)
 
 
@@ -42,35 +40,10 @@ def _limits(request: Tensors) -> Checks:
     return rows.work_limit(0.02 + 1e-3 * tasks + 1e-6 * tasks**2 + 2e-5 * edges)
 
 
-def _plan_graph(policy: Policy, row: Row) -> Tensors:
-    graph = tensors.arrange(row.as_batch())
-
-    def plan() -> Tensors:
-        found = decoding.search_in_graph(policy, graph)
-        return _outputs(graph.order[0], graph.order[0], found.offloaded[0], found)
-
-    return row.if_ok({_CYCLE: graph.acyclic[0]}, plan)
-
-
-def _plan_app(policy: Policy, row: Row) -> Tensors:
-    graph = flows.arrange(row.as_batch())
-
-    def plan() -> Tensors:
-        positions, offloaded, scored = decoding.search_app_in_graph(policy, graph)
-        order = tf.gather(graph.order[0], tf.argsort(positions[0]))
-        return _outputs(graph.order[0], order, offloaded[0], scored)
-
-    return row.if_ok({_CYCLE: graph.acyclic[0]}, plan)
-
-
-def _outputs(ranked: Tensor, order: Tensor, offloaded: Tensor, scored: Nest) -> Tensors:
-    """`offloaded` is in the order of the tasks in `ranked`, and returns to that of the request."""
-    return {
-        "order": order,
-        "offloaded": tf.gather(offloaded, tf.argsort(ranked)),
-        "latency": scored.latency[0],
-        "energy": scored.energy[0],
-    }
+def _plan(policy: Policy, arrange: Callable[[Tensors], tensors.Graphs], row: Row) -> Tensors:
+    graph = arrange(row.as_batch())
+    checks = {"the edges form a cycle": graph.acyclic[0]}
+    return row.if_ok(checks, lambda: decoding.search_in_graph(policy, graph))
 
 
 def _edge_checks(row: Row) -> Checks:

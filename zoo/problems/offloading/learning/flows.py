@@ -1,5 +1,6 @@
 """Converts requests under the dataflow rules to `Graphs` whose edges carry data."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -65,21 +66,14 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
     own, between = _rank_seconds(apps)
     on_edges = tf.math.unsorted_segment_sum(between, apps.child // tasks, batch)
     own = tensors.positive_lengths(by_row(own), on_edges[:, None])
-    after, acyclic = tensors.longest_paths_after(
-        own[..., None], apps.parent, apps.child, between[:, None]
+    order, _, acyclic = tensors.rank(
+        real, own[..., None], apps.parent, apps.child, between[:, None]
     )
-    order = tensors.rank_order(own + after[..., 0], real)
 
     def in_order(flat: Tensor) -> Tensor:
-        return tf.gather(by_row(flat), order, batch_dims=1)
+        return tensors.at(by_row(flat), order)
 
-    place = tf.reshape(tf.argsort(order), [-1])
-    ends = [apps.child // tasks, tf.gather(place, apps.child), tf.gather(place, apps.parent)]
-
-    def by_child_and_parent(per_edge: Tensor) -> Tensor:
-        shape = [batch, tasks, tasks, *per_edge.shape[1:]]
-        return tf.scatter_nd(tf.stack(ends, axis=1), per_edge, shape)
-
+    by_child_and_parent = functools.partial(tensors.edge_matrix, order, apps.child, apps.parent)
     found = cuts.estimate_cuts(apps)
     seconds, loads, barred = (in_order(x) for x in (apps.seconds, found.loads, ~apps.allowed))
     loads_left = tf.cumsum(loads, axis=1, reverse=True)
@@ -87,7 +81,7 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
     unit = tf.where(unit > 0, unit, 1.0)
 
     parents = by_child_and_parent(tf.ones_like(apps.child, tf.float32))
-    shares = found.edge_shares / tf.gather(unit, ends[0])[:, None]
+    shares = found.edge_shares / tf.gather(unit, apps.child // tasks)[:, None]
     shares = by_child_and_parent(tf.cast(tf.minimum(shares, 1e20), tf.float32))
     flows = Flows(
         active=tf.ones([batch], tf.bool),
@@ -128,11 +122,7 @@ def flatten(request: Mapping[str, Tensor]) -> cuts.Apps:
     local, server, inputs, outputs = (
         tf.reshape(tf.where(real, request[name], 0.0), [-1]) for name in TASK_NUMBERS
     )
-    edges = tf.where(tf.sequence_mask(request["edge_count"], tf.shape(request["edge_from"])[1]))
-    row = tf.cast(edges[:, 0], tf.int32)
-    parent, child = (
-        row * tasks + tf.gather_nd(request[x], edges) for x in ("edge_from", "edge_to")
-    )
+    parent, child, edges = tensors.real_edges(request, tasks)
     own_bytes = tf.gather_nd(request["edge_bytes"], edges)
     is_shared = own_bytes == instances.SHARED
     carried = tf.where(is_shared, tf.gather(outputs, parent), own_bytes)

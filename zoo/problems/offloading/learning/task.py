@@ -8,8 +8,7 @@ from zoo.core.problem import Budget, Endpoint, Method, Methods
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Arrays, Json, Nest
 from zoo.errors import require
-from zoo.problems.offloading.generator import generate_app, generate_graph
-from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform, Sweep
+from zoo.problems.offloading.instances import DataflowInstance, Instance, Sweep
 from zoo.problems.offloading.learning import (
     data,  # noqa: F401
     decoding,
@@ -58,11 +57,9 @@ class OffloadingMethods(LearnedMethods):
         return self._warmed_up(by_export(predict))
 
     def _warmed_up(self, method: Method, searches: bool = False) -> Method:
-        def warm_up(dataflow: bool) -> None:
+        def warm_up(tiny: Instance) -> None:
             if searches:
-                search.compile_kernels(dataflow)
-            app, graph = generate_app(2), generate_graph(2)
-            tiny = DataflowInstance(app, Platform()) if dataflow else Instance(graph, Platform())
+                search.compile_kernels(tiny)
             method(tiny, Budget(iterations=0))
 
         return for_any_input(method, warm_up, searches, knows_dataflow(self._network))
@@ -70,7 +67,7 @@ class OffloadingMethods(LearnedMethods):
     def _plan(self, instance: Instance) -> Plan:
         def one_pass() -> Plan:
             graphs = to_graphs([instance])
-            offloaded = self._one_pass(graphs)["offloaded"]
+            offloaded = self._one_pass(graphs).offloaded
             return Plan(graphs.order.numpy()[0].tolist(), offloaded.numpy()[0].tolist())
 
         plan: Plan = interruptible.call(one_pass)

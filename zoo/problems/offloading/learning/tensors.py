@@ -1,6 +1,6 @@
 """Converts raw sizes and edges to tensors in rank order, for training, solving and serving."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -47,29 +47,20 @@ class Graphs(NamedTuple):
 @tf.function(input_signature=[REQUEST_SPEC], autograph=False)
 def arrange(request: Mapping[str, Tensor]) -> Graphs:
     """Computes the tasks' costs and rank order. Counts and edge endpoints must be in range."""
-    batch, tasks = tf.unstack(tf.shape(request["size"]))
+    tasks = tf.shape(request["size"])[1]
     real = tf.sequence_mask(request["task_count"], tasks)
     seconds = tf.where(real[..., None], _seconds(request), 0.0)
     local, upload, server, download = tf.unstack(seconds, axis=-1)
 
-    edges = tf.where(tf.sequence_mask(request["edge_count"], tf.shape(request["edge_from"])[1]))
-    row = tf.cast(edges[:, 0], tf.int32)
-    parent, child = (tf.gather_nd(request[end], edges) for end in ("edge_from", "edge_to"))
-
+    parent, child, _ = real_edges(request, tasks)
     own = positive_lengths(tf.minimum(local, upload + server + download))
     # A child's upload may start as soon as its parent's ends, so a path's lower bound counts only
     # the shorter of each task's local run and upload.
     lengths = tf.stack([own, tf.minimum(local, upload)], axis=-1)
-    after, acyclic = longest_paths_after(lengths, row * tasks + parent, row * tasks + child)
-    order = rank_order(own + after[..., 0], real)
-
-    place = tf.argsort(order)
-    ends = [tf.gather_nd(place, tf.stack([row, end], axis=1)) for end in (parent, child)]
-    children = (
-        tf.scatter_nd(tf.stack([row, *ends], 1), tf.ones_like(row), [batch, tasks, tasks]) > 0
-    )
-    seconds, after = (tf.gather(x, order, batch_dims=1) for x in (seconds, after))
-    local, upload, server, download = tf.unstack(seconds, axis=-1)
+    order, after, acyclic = rank(real, lengths, parent, child)
+    children = edge_matrix(order, parent, child, tf.ones_like(parent)) > 0
+    seconds, after = at(seconds, order), at(after, order)
+    local = seconds[..., instances.LOCAL]
 
     strict = request["rules"] == "strict"
     holds_uplink = strict[:, None] | tf.reduce_any(children, axis=1)
@@ -108,12 +99,6 @@ def positive_lengths(lengths: Tensor, on_edges: Tensor = 0.0) -> Tensor:
     return tf.maximum(lengths, instances.LEAST_RANK_SHARE * tf.where(total > 0, total, 1.0))
 
 
-def rank_order(rank: Tensor, real: Tensor) -> Tensor:
-    # The sort is stable, so reversing puts the higher number first on a tie.
-    backwards = tf.where(real, rank, -1.0)[:, ::-1]
-    return tf.shape(real)[1] - 1 - tf.argsort(backwards, direction="DESCENDING", stable=True)
-
-
 def _seconds(request: Mapping[str, Tensor]) -> Tensor:
     def duration(size: str, rate: str, bytes_per_unit: float) -> Tensor:
         return request[size] / (request[rate][:, None] * bytes_per_unit)
@@ -129,29 +114,53 @@ def _seconds(request: Mapping[str, Tensor]) -> Tensor:
     )
 
 
-def longest_paths_after(
-    lengths: Tensor, parent: Tensor, child: Tensor, between: Tensor = 0.0
-) -> tuple[Tensor, Tensor]:
-    """Returns the longest path below each task, and whether each graph is acyclic.
+def real_edges(request: Mapping[str, Tensor], tasks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns each edge's parent and child, numbered across all rows, and its index `[E, 2]`."""
+    edges = tf.where(tf.sequence_mask(request["edge_count"], tf.shape(request["edge_from"])[1]))
+    first = tf.cast(edges[:, 0], tf.int32) * tasks
+    parent, child = (first + tf.gather_nd(request[end], edges) for end in ("edge_from", "edge_to"))
+    return parent, child, edges
 
-    `lengths` is `[B, N, K]`, and `parent` and `child` index its flattened first two axes. The
+
+def edge_matrix(order: Tensor, first: Tensor, second: Tensor, per_edge: Tensor) -> Tensor:
+    """Returns `[B, N, N, ...]`, with each edge's value at the rank positions of its two ends."""
+    (batch, tasks), position = tf.unstack(tf.shape(order)), tf.reshape(tf.argsort(order), [-1])
+    index = tf.stack([first // tasks, tf.gather(position, first), tf.gather(position, second)], 1)
+    return tf.scatter_nd(index, per_edge, [batch, tasks, tasks, *per_edge.shape[1:]])
+
+
+def rank(
+    real: Tensor, lengths: Tensor, parent: Tensor, child: Tensor, between: Tensor = 0.0
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the rank order, the longest paths below each task, and whether each row is acyclic.
+
+    `lengths`, `[B, N, K]`, measures the tasks in K ways, and the first decides the order. The
     edges' own lengths are `between`. Paths converge within N rounds unless there is a cycle.
     """
-    shape = tf.shape(lengths)
-    flat = tf.reshape(lengths, [-1, lengths.shape[-1]])
+    shape, flat = tf.shape(lengths), tf.reshape(lengths, [-1, lengths.shape[-1]])
 
-    def relax(after: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+    def relax(after: Tensor) -> Tensor:
         offers = tf.gather(flat + after, child) + between
-        longer = tf.maximum(after, tf.math.unsorted_segment_max(offers, parent, tf.shape(flat)[0]))
-        return longer, longer > after
+        return tf.maximum(after, tf.math.unsorted_segment_max(offers, parent, tf.shape(flat)[0]))
 
-    after, grew = tf.while_loop(
-        lambda _, grew: tf.reduce_any(grew),
-        relax,
-        (tf.zeros_like(flat), tf.ones_like(flat, tf.bool)),
-        maximum_iterations=shape[1],
+    after, grew = (tf.reshape(x, shape) for x in settle(relax, tf.zeros_like(flat), shape[1]))
+    # The sort is stable, so reversing puts the higher number first on a tie.
+    backwards = tf.where(real, (lengths + after)[..., 0], -1.0)[:, ::-1]
+    order = shape[1] - 1 - tf.argsort(backwards, direction="DESCENDING", stable=True)
+    return order, after, ~tf.reduce_any(grew, axis=[1, 2])
+
+
+def settle(relax: Callable[[Tensor], Tensor], start: Tensor, most_rounds: Tensor) -> Nest:
+    """Repeats `relax` until nothing changes. Returns the values, and which of them still change."""
+
+    def once(values: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        relaxed = tf.ensure_shape(relax(values), start.shape)
+        return relaxed, relaxed != values
+
+    first = start, tf.ones_like(start, tf.bool)
+    return tf.while_loop(
+        lambda _, changed: tf.reduce_any(changed), once, first, maximum_iterations=most_rounds
     )
-    return tf.reshape(after, shape), ~tf.reduce_any(tf.reshape(grew, shape), axis=[1, 2])
 
 
 def scaled(seconds: Tensor, unit: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ class Task(NamedTuple):
     """How messages name the task."""
     size: float | None = None
     result_size: float | None = None
+    expect_size: float | None = None
     seconds: float | None = None
     server_seconds: float | None = None
     output_bytes: float | None = None
@@ -45,16 +46,6 @@ class Edge(NamedTuple):
     bytes: float | None = None
 
 
-def only_result(sizes: list[float], place: str, source: object) -> float | None:
-    """Returns the first of a task's result_size and expect_size, and warns if they differ."""
-    if len(set(sizes)) > 1:
-        warn_once(
-            f"{source}: {place} has a result_size of {sizes[0]:.15g} and an expect_size of "
-            f"{sizes[1]:.15g}. Both name its result, and result_size is used."
-        )
-    return sizes[0] if sizes else None
-
-
 def assemble(
     tasks: Sequence[Task], edges: Sequence[Edge], source: object, to_end: Sequence[Edge] = ()
 ) -> TaskGraph | DataflowGraph:
@@ -63,6 +54,7 @@ def assemble(
     `to_end` are the edges to SimGrid's `end` marker, which give result sizes but no dependency.
     """
     require(bool(tasks), "the graph has no tasks.")
+    tasks = [_with_one_result(task, source) for task in tasks]
     has_seconds = _check_kind(tasks)
     if has_seconds:
         _refuse_sizes(tasks, [*edges, *to_end])
@@ -98,6 +90,19 @@ def assemble(
         graph = TaskGraph(ids, column("size"), column("result_size"), pairs)
     _ = graph.index_order  # This refuses a cycle now, while the error can still name the file.
     return graph
+
+
+def _with_one_result(task: Task, source: object) -> Task:
+    """Takes `expect_size` as another name for `result_size`, and warns if the two differ."""
+    if task.result_size is None:
+        return task._replace(result_size=task.expect_size)
+    if task.expect_size not in (None, task.result_size):
+        warn_once(
+            f"{source}: {task.place} has a result_size of {task.result_size:.15g} and an "
+            f"expect_size of {task.expect_size:.15g}. Both name its result, and result_size is "
+            "used."
+        )
+    return task
 
 
 def _check_kind(tasks: Sequence[Task]) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from zoo.errors import UserError, require
 from zoo.files.plain import bare_key
+from zoo.problems.offloading.instances import MAX_EDGES, MAX_TASKS
 
 _KEYWORDS = {"strict", "graph", "digraph", "subgraph", "node", "edge"}
 COMPASS_POINTS = {"n", "ne", "e", "se", "s", "sw", "w", "nw", "c", "_"}
@@ -54,9 +55,9 @@ class Digraph:
     """The file's own spelling of every attribute name, including the graph's attributes."""
 
 
-def parse_dot(text: str, max_nodes: int, max_edges: int) -> Digraph:
+def parse_dot(text: str) -> Digraph:
     """The nodes and edges of one directed graph. Subgraphs are flattened."""
-    return _Parser(text, max_nodes, max_edges).parse()
+    return _Parser(text).parse()
 
 
 class _Token(NamedTuple):
@@ -114,13 +115,13 @@ class _Scope:
 class _Parser:
     """Recursive descent, with one method per rule of the grammar."""
 
-    def __init__(self, text: str, max_nodes: int, max_edges: int):
+    def __init__(self, text: str):
         self._tokens = _tokens(text)
         self._next = next(self._tokens)
         self._is_strict, self._edges_read = False, 0
         self._stated: dict[tuple[str, str], Attribute] = {}
         self._edge_positions: dict[tuple[str, str, str], int] = {}
-        self._graph, self._max_nodes, self._max_edges = Digraph(), max_nodes, max_edges
+        self._graph = Digraph()
 
     def parse(self) -> Digraph:
         self._is_strict = self._accept("strict")
@@ -175,8 +176,8 @@ class _Parser:
     def _add_edge(self, tail: str, head: str, own: Attributes, whole: Attributes) -> None:
         """In a strict graph, or under one `key`, a repeated edge only updates the first."""
         edges, self._edges_read = self._graph.edges, self._edges_read + 1
-        if self._edges_read > self._max_edges:
-            raise UserError(f"the graph is over the limit of {self._max_edges:,} edges.")
+        if self._edges_read > MAX_EDGES:
+            raise UserError(f"the graph is over the limit of {MAX_EDGES:,} edges.")
         if self._is_strict or "key" in own:
             identity = tail, head, "" if self._is_strict else own["key"].text
             if (position := self._edge_positions.setdefault(identity, len(edges))) < len(edges):
@@ -207,8 +208,8 @@ class _Parser:
                 self._graph.ports.setdefault(name, {})[port] = None
             if name not in self._graph.nodes:
                 require(
-                    len(self._graph.nodes) < self._max_nodes,
-                    f"the graph is over the limit of {self._max_nodes:,} tasks.",
+                    len(self._graph.nodes) < MAX_TASKS,
+                    f"the graph is over the limit of {MAX_TASKS:,} tasks.",
                 )
                 self._graph.nodes[name], self._graph.lines[name] = dict(defaults["node"]), line
             names.append(name)

@@ -3,11 +3,11 @@
 from zoo.errors import first_few, warn_once
 from zoo.files import plain
 from zoo.problems.offloading.instances import MAX_BYTES, MAX_SECONDS, PLATFORM_FLAGS
-from zoo.problems.offloading.readers.assembly import DATAFLOW_KEYS, Edge, Task, only_result
+from zoo.problems.offloading.readers.assembly import DATAFLOW_KEYS, Edge, Task
 from zoo.problems.offloading.readers.dot import COMPASS_POINTS, Attributes, Digraph
 
-RESULT_KEYS = ("result_size", "expect_size")
-_TASK_KEYS = {plain.bare_key(key): key for key in ("size", *RESULT_KEYS, *DATAFLOW_KEYS)}
+_NUMBER_KEYS = ("result_size", "expect_size", "size", *DATAFLOW_KEYS[:-1])
+_TASK_KEYS = {plain.bare_key(key): key for key in (*_NUMBER_KEYS, "pinned")}
 _REMARKS = set(
     """area class color colorscheme comment distortion fillcolor fixedsize fontcolor fontname
     fontsize gradientangle group height href id image imagepos imagescale label labelloc layer
@@ -26,11 +26,9 @@ def read_tasks(graph: Digraph, source: object) -> tuple[list[Task], list[Edge]]:
             continue
         owner = f"task '{name}'"
         place = f"line {graph.lines[name]}: {owner}"
-        results = [_number(attributes, owner, key) for key in RESULT_KEYS]
-        result = only_result([size for size in results if size is not None], place, source)
-        numbers = {key: _number(attributes, owner, key) for key in ("size", *DATAFLOW_KEYS[:-1])}
+        numbers = {key: _number(attributes, owner, key) for key in _NUMBER_KEYS}
         pinned = given.text if (given := attributes.get("pinned")) else None
-        tasks.append(Task(name, place, result_size=result, pinned=pinned or None, **numbers))
+        tasks.append(Task(name, place, pinned=pinned or None, **numbers))
     edges = [
         _edge(parent, child, attributes, bool(markers))
         for parent, child, attributes in graph.edges

@@ -7,24 +7,9 @@ from typing import Any
 
 from zoo.core.types import Json, PathLike
 from zoo.files import atomic, text
-from zoo.problems.offloading.instances import (
-    FREE,
-    MAX_EDGES,
-    MAX_TASKS,
-    SHARED,
-    SIDES,
-    DataflowGraph,
-    TaskGraph,
-    TaskId,
-)
+from zoo.problems.offloading.instances import FREE, SHARED, SIDES, DataflowGraph, TaskGraph, TaskId
 from zoo.problems.offloading.readers import schema
-from zoo.problems.offloading.readers.assembly import (
-    DATAFLOW_KEYS,
-    Edge,
-    Task,
-    assemble,
-    only_result,
-)
+from zoo.problems.offloading.readers.assembly import DATAFLOW_KEYS, Edge, Task, assemble
 from zoo.problems.offloading.readers.dot import parse_dot
 from zoo.problems.offloading.readers.dot_tasks import read_tasks
 
@@ -35,7 +20,7 @@ def read_graph(path: Path, encoding: str | None = None) -> TaskGraph | DataflowG
     content = text.read_text(path, MAX_FILE_BYTES, encoding)
     if text.is_json(path, content):
         return parse_graph(text.parse_json(content), path)
-    tasks, edges = read_tasks(parse_dot(content, MAX_TASKS, MAX_EDGES), path)
+    tasks, edges = read_tasks(parse_dot(content), path)
     names = {task.id for task in tasks}
     between = [edge for edge in edges if edge.child in names]
     return assemble(tasks, between, path, [edge for edge in edges if edge.child not in names])
@@ -46,7 +31,7 @@ def parse_graph(content: Any, source: object = "The graph") -> TaskGraph | Dataf
     if isinstance(content, TaskGraph | DataflowGraph):
         content = _as_json(content)
     given = schema.Graph.read(content, "the graph")
-    tasks = [_task(task, index, source) for index, task in enumerate(given.tasks)]
+    tasks = [_task(task, index) for index, task in enumerate(given.tasks)]
     edges = [
         Edge(str(edge[0]), str(edge[1]))
         if isinstance(edge, tuple)
@@ -99,9 +84,7 @@ def _as_json(graph: TaskGraph | DataflowGraph) -> Json:
     return {"tasks": tasks, "edges": edges}
 
 
-def _task(given: schema.Task, index: int, source: object) -> Task:
+def _task(given: schema.Task, index: int) -> Task:
     name = index if given.id is None else given.id
-    place = f"task '{name}'"
-    results = [size for size in (given.result_size, given.expect_size) if size is not None]
-    dataflow = {key: getattr(given, key) for key in DATAFLOW_KEYS}
-    return Task(name, place, given.size, only_result(results, place, source), **dataflow)
+    values = {key: value for key, value in given if key != "id"}
+    return Task(name, f"task '{name}'", **values)

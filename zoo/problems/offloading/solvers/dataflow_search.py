@@ -67,13 +67,16 @@ class DataflowSearch:
         order, sides = self._best
         return Plan(order.tolist(), sides[order].astype(bool).tolist(), self.optimal)
 
-    def run_round(self) -> None:
-        """Anneals, and then continues the branch and bound."""
+    def anneal(self) -> None:
         allowances = self._rng.exponential(next(self._heats))
         dice = self._rng.random((self._moves, kernels.DICE))
         plans = self._current, self._best
         kernels.anneal(self._tables, self._work, *plans, dice, allowances, self._reorders)
         self._cost = self._score(self._best)
+
+    def run_round(self) -> None:
+        """Anneals, and then continues the branch and bound."""
+        self.anneal()
         if self._reorders:
             nodes = _NODES_PER_ROUND // (1 if len(self._tried) <= _PROVABLE_TASKS else 20)
             stack = self._stack, self._load_left, self._tried, self._depth

@@ -9,14 +9,15 @@ from zoo.core.dispatch import ByKind
 from zoo.core.problem import Budget, Method
 from zoo.core.types import Json
 from zoo.errors import require
-from zoo.problems.offloading.instances import DataflowInstance, Instance, Sweep
+from zoo.problems.offloading.generator import generate_app, generate_graph
+from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform, Sweep
 from zoo.problems.offloading.solution import describe, read_plan
 from zoo.problems.offloading.solvers import rules
 
 
 def for_any_input(
     method: Method,
-    warm_up: Callable[[bool], object] | None = None,
+    warm_up: Callable[[Instance], object] | None = None,
     searches: bool = False,
     knows_dataflow: bool = True,
 ) -> Method:
@@ -24,7 +25,7 @@ def for_any_input(
 
     Args:
         method: Answers one instance.
-        warm_up: Compiles the method. Its argument is True for the dataflow rules.
+        warm_up: Compiles the method. It is given a tiny instance under the rules in question.
         searches: Whether, in a sweep, a plan found at one rate may replace that of another.
         knows_dataflow: False for a network that lacks the inputs of the dataflow rules.
     """
@@ -36,7 +37,8 @@ def for_any_input(
 
     def build(dataflow: bool) -> Method:
         if warm_up:
-            warm_up(dataflow)
+            app, graph = generate_app(2), generate_graph(2)
+            warm_up(DataflowInstance(app, Platform()) if dataflow else Instance(graph, Platform()))
         return answer
 
     def is_dataflow(given: Instance | Sweep) -> bool:

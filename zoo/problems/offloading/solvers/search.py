@@ -1,19 +1,10 @@
 """CPU search that alternates branch and bound, which can prove optimality, with annealing."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
-from zoo.problems.offloading.generator import generate_app, generate_graph
-from zoo.problems.offloading.instances import (
-    LOCAL,
-    REMOTE,
-    UPLOAD,
-    DataflowInstance,
-    Instance,
-    Platform,
-)
+from zoo.problems.offloading.instances import LOCAL, REMOTE, UPLOAD, DataflowInstance, Instance
 from zoo.problems.offloading.solution import Plan
 from zoo.problems.offloading.solvers import kernels, rules
 from zoo.problems.offloading.solvers.dataflow_search import DataflowSearch
@@ -28,15 +19,14 @@ _PARENTS_PER_ROUND = 15_000_000
 _STRETCH, _LOOK_PAST = 50, 20
 _MOST_EDGES_FOR_EFT = 20_000
 
-_Search = TypeVar("_Search", "Search", DataflowSearch)
-
 
 class Search:
     """An anytime search over sides in rank order, for the papers' rules."""
 
-    def __init__(self, tables: kernels.Tables, start: Sequence[bool], seed: int = 0):
-        tasks = len(start)
-        self._tables, self._rng = tables, np.random.default_rng(seed)
+    def __init__(self, instance: Instance, starts: Sequence[Plan], seed: int):
+        tables, tasks = make_tables(instance), len(instance.graph)
+        self._tables, self._order = tables, instance.rank_order
+        self._rng = np.random.default_rng(seed)
         self._rows, self._stack_rows = np.zeros((2, tasks + 1, kernels.COLUMNS))
         self._stack_plan, self._tried = np.zeros((2, tasks), np.int64)
         self._depth = 0
@@ -44,12 +34,15 @@ class Search:
         self._unit = float(
             np.minimum(tables.seconds[:, LOCAL], tables.seconds[:, UPLOAD:].sum(1)).mean()
         )
-        self.plan = np.array(start, np.int64)
-        self.cost = kernels.score(tables, self._rows, self.plan)
+        self.plan = min((np.array(start.offload, np.int64) for start in starts), key=self._score)
+        self.cost = self._score(self.plan)
 
     @property
     def optimal(self) -> bool:
         return self._depth < 0
+
+    def result(self) -> Plan:
+        return Plan(self._order, self.plan.astype(bool).tolist(), self.optimal)
 
     def run_round(self) -> None:
         """Runs a round of branch and bound, then anneals unless the plan was proved optimal."""
@@ -78,9 +71,11 @@ class Search:
         found = self.plan.copy()
         allowances = rng.exponential(heat)
         kernels.anneal(self._tables, self._rows, found.copy(), found, horizon, moves, allowances)
-        cost = kernels.score(self._tables, self._rows, found)
-        if cost <= self.cost:
+        if (cost := self._score(found)) <= self.cost:
             self.plan, self.cost = found, cost
+
+    def _score(self, plan: np.ndarray) -> float:
+        return kernels.score(self._tables, self._rows, plan)
 
 
 def rule_plans(instance: Instance) -> list[Plan]:
@@ -98,12 +93,7 @@ def improve(
     instance: Instance, starts: Sequence[Plan], rounds: Iterable[object], seed: int = 0
 ) -> Plan:
     """Improves the best of `starts` (plans in rank order) until it is optimal or `rounds` ends."""
-    if isinstance(instance, DataflowInstance):
-        return _run(DataflowSearch(instance, starts, seed), rounds).result()
-    tables = make_tables(instance)
-    search = min((Search(tables, plan.offload, seed) for plan in starts), key=lambda s: s.cost)
-    _run(search, rounds)
-    return Plan(instance.rank_order, search.plan.astype(bool).tolist(), search.optimal)
+    return _run(_search_for(instance, starts, seed), rounds)
 
 
 def best_sides(instance: Instance, rounds: int) -> Plan:
@@ -111,16 +101,22 @@ def best_sides(instance: Instance, rounds: int) -> Plan:
     if isinstance(instance, DataflowInstance):
         starts = rules.all_local(instance), rules.all_remote(instance)
         search = DataflowSearch(instance, starts, seed=0, reorders=False)
-        return _run(search, range(2 * rounds)).result()
+        return _run(search, range(2 * rounds))
     return improve(instance, rule_plans(instance), range(rounds))
 
 
-def _run(search: _Search, rounds: Iterable[object]) -> _Search:
+def _search_for(instance: Instance, starts: Sequence[Plan], seed: int) -> Search | DataflowSearch:
+    if isinstance(instance, DataflowInstance):
+        return DataflowSearch(instance, starts, seed)
+    return Search(instance, starts, seed)
+
+
+def _run(search: Search | DataflowSearch, rounds: Iterable[object]) -> Plan:
     for _ in rounds:
         search.run_round()
         if search.optimal:
             break
-    return search
+    return search.result()
 
 
 def make_tables(instance: Instance) -> kernels.Tables:
@@ -179,12 +175,8 @@ def _from_each_position(values: np.ndarray) -> np.ndarray:
     return np.concatenate([sums, np.zeros_like(sums[:1])])
 
 
-def compile_kernels(dataflow: bool = False) -> None:
+def compile_kernels(instance: Instance) -> None:
     """Compiles the kernels or loads them from the cache, so that no time limit includes this."""
-    if dataflow:
-        app = DataflowInstance(generate_app(2), Platform())
-        improve(app, rule_plans(app), range(1))
-        return
-    search = Search(make_tables(Instance(generate_graph(2), Platform())), [False, False])
+    search = _search_for(instance, rule_plans(instance), 0)
     search.anneal()
     search.run_round()
