@@ -27,8 +27,8 @@ from benchmarks.data import ONE_THREAD, peak_gigabytes
 from benchmarks.sizes import FEW_VALIDATION_CASES, TENFOLD, cases_of
 from zoo.core import registry
 from zoo.core.learning import Setup
+from zoo.core.methods import Budget
 from zoo.core.model import Record
-from zoo.core.problem import Budget
 from zoo.evaluation.comparison import compare
 from zoo.training.config import read_config
 

@@ -14,8 +14,8 @@ import zoo
 from benchmarks import everything
 from zoo.cli.main import main
 from zoo.core import registry
+from zoo.core.methods import Budget
 from zoo.core.options import make_options
-from zoo.core.problem import Budget
 
 import manual
 from helpers import APP, ROOT, start_python

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import zoo
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 
 from helpers import APP, ROOT
 

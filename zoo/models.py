@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 from zoo.core import registry
 from zoo.core.dispatch import prepared
 from zoo.core.inputs import is_path, list_sources, read_instance
+from zoo.core.methods import Budget, Endpoint, Method, Methods
 from zoo.core.model import (
     EVALUATION_FILE,
     MODEL_FOLDER,
@@ -22,7 +23,7 @@ from zoo.core.model import (
     WEIGHTS_FILE,
     Record,
 )
-from zoo.core.problem import Budget, Endpoint, ExportableModel, Method, Methods, ProblemModel
+from zoo.core.problem import ExportableModel, ProblemModel
 from zoo.core.types import Arrays, Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.exporting import layout, model_config, publish

@@ -15,7 +15,7 @@ import numpy as np
 
 import zoo
 from benchmarks import data
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.problems.offloading import PROBLEM, generate_app
 from zoo.problems.offloading.instances import Instance, Platform
 from zoo.problems.offloading.solution import describe, read_plan

@@ -11,7 +11,7 @@ import numpy as np
 
 import zoo
 from benchmarks.offloading.reference import Case, read_reference
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.evaluation import report
 from zoo.evaluation.statistics import estimate
 from zoo.problems.offloading.instances import RULE_SETS

@@ -16,7 +16,7 @@ import pandas as pd
 import zoo
 from benchmarks.data import chosen, peak_gigabytes, record
 from benchmarks.packing import trace
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 from zoo.exporting.servable import Servable

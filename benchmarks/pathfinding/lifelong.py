@@ -20,7 +20,7 @@ import zoo
 from benchmarks.data import chosen, peak_gigabytes, public_data, record
 from benchmarks.pathfinding.dynamic_guidance import DynamicTables
 from benchmarks.serving.load import serving
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 from zoo.problems.pathfinding import Controller, generator, signature

@@ -12,7 +12,7 @@ import numpy as np
 import zoo
 from benchmarks.data import record
 from benchmarks.pathfinding.public import cases
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 

@@ -11,7 +11,7 @@ import numpy as np
 import zoo
 from benchmarks.data import offer_help, peak_gigabytes
 from benchmarks.pathfinding.public import read
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.exporting.servable import Servable
 from zoo.problems.pathfinding import signature
 

@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 
 import zoo
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.pathfinding import generator
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import is_solved

@@ -10,7 +10,7 @@ import numpy as np
 import zoo
 from benchmarks.data import offer_help
 from benchmarks.pathfinding.stopwatch import Stopwatch
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.pathfinding import generator
 
 # The side of a square map, the share of it that is blocked, and the number of robots.

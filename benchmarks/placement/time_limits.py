@@ -11,7 +11,7 @@ import numpy as np
 import zoo
 from benchmarks.data import offer_help
 from benchmarks.pathfinding.stopwatch import Stopwatch
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 
 # Nodes, the most containers that one runs already, and the number of batches.
 SIZES = [(270, 6, 5), (500, 6, 5), (3_000, 4, 1), (20_000, 6, 1)]

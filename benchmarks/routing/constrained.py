@@ -15,7 +15,7 @@ import zoo
 from benchmarks.data import chosen, public_data
 from benchmarks.routing.results import find_method
 from zoo.core.dispatch import prepared
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.evaluation.statistics import estimate
 from zoo.problems.routing.generator import MissionMix, with_constraints
 from zoo.problems.routing.instances.missions import Mission

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from ortools.constraint_solver import pywrapcp, routing_enums_pb2
 
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.core.types import Json
 from zoo.problems.routing.instances.missions import Mission
 from zoo.problems.routing.solution.answers import describe

@@ -14,7 +14,7 @@ import zoo
 from benchmarks.data import record
 from benchmarks.routing.public import SETS
 from zoo.core.dispatch import prepared
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.evaluation.statistics import estimate
 
 METHODS = [

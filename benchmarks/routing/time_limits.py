@@ -10,7 +10,7 @@ import numpy as np
 
 import zoo
 from benchmarks.data import offer_help
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.instances import Options
 from zoo.problems.balancing.judge import BalancingJudge

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo.core import loops
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.balancing import PROBLEM, Dispatcher, solution
 from zoo.problems.balancing.generator import TraceMix, with_noise, without_estimates
 from zoo.problems.balancing.instances import Trace

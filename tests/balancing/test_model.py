@@ -6,7 +6,7 @@ import pytest
 
 import zoo
 from zoo.core.learning import Draw, Setup
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.generator import TraceMix, with_noise
 from zoo.problems.balancing.instances import Options, Trace

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo.core.learning import Setup
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.exporting.servable import Servable
 from zoo.problems.control import environments, signature
 from zoo.problems.control.environments import playing

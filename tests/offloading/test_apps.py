@@ -8,7 +8,7 @@ import pytest
 
 import zoo
 from zoo.cli.main import main
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.exporting.servable import Servable
 from zoo.problems.offloading import PROBLEM, generate_app, write_graph
 from zoo.problems.offloading.instances import DataflowInstance, Platform

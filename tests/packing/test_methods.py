@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import zoo
 from benchmarks.packing import trace
 from zoo.core import host
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.errors import ZooError
 from zoo.problems.packing import generator, signature, solution, workload
 from zoo.problems.packing.instances import PENDING, RULES, Assignment, Shapes, order_events

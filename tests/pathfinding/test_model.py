@@ -8,7 +8,7 @@ import zoo
 from zoo.algorithms.rollout_baseline import RolloutBaseline
 from zoo.core import noise, rollout
 from zoo.core.learning import Draw, Setup
-from zoo.core.problem import Budget, predictor
+from zoo.core.methods import Budget, predictor
 from zoo.problems.pathfinding import generator, signature, solution
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.learning import features, shield

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import zoo
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.pathfinding import generator, solution
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import Plan, describe, find_fault

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import zoo
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.pathfinding import distances, generator
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import describe, is_solved

@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.sparse import coo_array, csgraph
 
 import zoo
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.pathfinding import generator
 from zoo.problems.pathfinding.instances import Grid, Options, Stream
 from zoo.problems.pathfinding.readers import files

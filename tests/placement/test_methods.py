@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zoo
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.placement import solution
 from zoo.problems.placement.instances import empty_cluster
 from zoo.problems.placement.solvers import capacity, exchange, mixes, rules, search

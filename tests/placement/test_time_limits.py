@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.placement.instances import empty_cluster
 from zoo.problems.placement.solvers import exact, exchange, highs, mixes, rules, search
 from zoo.problems.placement.solvers.rates import Rates

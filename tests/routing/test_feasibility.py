@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import zoo
 from zoo.core import noise, rollout
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.errors import warn_once
 from zoo.problems.routing import signature
 from zoo.problems.routing.distances import MATRIX

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import zoo
 from zoo.core import noise, rollout
-from zoo.core.problem import Budget, predictor
+from zoo.core.methods import Budget, predictor
 from zoo.problems.routing import signature
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import MissionMix, depot_mission

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import zoo
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import depot_mission, fleet_mission
 from zoo.problems.routing.instances.missions import Places

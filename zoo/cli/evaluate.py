@@ -5,7 +5,7 @@ from pathlib import Path
 import zoo
 from zoo.cli.common import INPUT_HELP, MODEL_HELP, define_budget_flags, protect_model
 from zoo.cli.flags import CommandLine
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.errors import require
 from zoo.files import atomic, outputs
 

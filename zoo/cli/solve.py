@@ -9,7 +9,7 @@ from zoo.cli import hints
 from zoo.cli.common import INPUT_HELP, MODEL_HELP, define_budget_flags, protect_model
 from zoo.cli.flags import CommandLine
 from zoo.core.inputs import list_sources
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.files import figures, outputs
 
 

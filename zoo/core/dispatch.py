@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.core.types import Json
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from zoo.core.formats import Format, JsonLines
 from zoo.core.judge import Judge
-from zoo.core.methods import Budget, Endpoint, Method, Methods, Predict, check_seed, predictor
+from zoo.core.methods import Endpoint, Method, Methods, Predict
 from zoo.core.model import ModelInfo, Record, TrainedModel
 from zoo.core.task import Task
 from zoo.core.types import Json
@@ -20,16 +20,7 @@ if TYPE_CHECKING:
     from zoo.kubernetes.objects import Ranker
 
 
-__all__ = [
-    "Budget",
-    "Endpoint",
-    "Method",
-    "Methods",
-    "Predict",
-    "Problem",
-    "check_seed",
-    "predictor",
-]
+__all__ = ["Endpoint", "ExportableModel", "Problem", "ProblemModel"]
 
 
 class Problem(abc.ABC):

@@ -13,7 +13,7 @@ from zoo import progress
 from zoo.core.dispatch import prepared
 from zoo.core.inputs import as_list, list_sources
 from zoo.core.judge import GENERATED, Judge
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.core.types import Json, PathLike
 from zoo.errors import require, require_whole
 from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict

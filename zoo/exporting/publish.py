@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from zoo.core import registry
+from zoo.core.methods import Endpoint
 from zoo.core.model import CONFIG_FILE, EVALUATION_FILE, RECORD_FILE, WEIGHTS_FILE
-from zoo.core.problem import Endpoint, ExportableModel
+from zoo.core.problem import ExportableModel
 from zoo.errors import require, warn_once
 from zoo.exporting import deployment, layout, migration, model_config
 from zoo.exporting.requests import to_lists

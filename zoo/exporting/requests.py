@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.core.problem import Predict
+from zoo.core.methods import Predict
 from zoo.core.types import Arrays, Json
 from zoo.errors import UserError, require
 from zoo.exporting.deployment import MAX_BATCH_ROWS

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.problem import Endpoint
+from zoo.core.methods import Endpoint
 from zoo.core.types import Arrays, Tensor
 from zoo.exporting.deployment import MAX_BATCH_ROWS, MAX_WORK_SECONDS
 from zoo.exporting.schema import Axes, Input, Output, Signature

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.problem import Endpoint, ExportableModel
+from zoo.core.methods import Endpoint
+from zoo.core.problem import ExportableModel
 from zoo.core.types import Tensor
 from zoo.exporting.layout import RECORD_SIGNATURE
 from zoo.exporting.rows import Tensors

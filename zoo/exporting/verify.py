@@ -13,7 +13,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
-from zoo.core.problem import Endpoint
+from zoo.core.methods import Endpoint
 from zoo.core.types import Arrays
 from zoo.errors import UserError, ZooError, first_few, require
 from zoo.exporting.layout import GRAPH_FILE

@@ -10,9 +10,10 @@ from typing import Any, cast
 
 from zoo.core import registry
 from zoo.core.inputs import as_list, is_path, list_sources, read_instance
+from zoo.core.methods import check_seed
 from zoo.core.model import MODEL_FOLDER
 from zoo.core.options import make_options
-from zoo.core.problem import Problem, check_seed
+from zoo.core.problem import Problem
 from zoo.core.types import PathLike
 from zoo.errors import UserError, require, require_whole
 from zoo.files import datasets, text

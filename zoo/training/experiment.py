@@ -14,10 +14,11 @@ import numpy as np
 from zoo.core import registry
 from zoo.core.judge import GENERATED
 from zoo.core.learning import Setup, TrainingData
+from zoo.core.methods import Budget
 from zoo.core.model import EVALUATION_FILE, MODEL_FOLDER, RECORD_FILE, WEIGHTS_FILE, Record
 from zoo.core.network import get_values, named_variables, own_arguments, set_values
 from zoo.core.options import stored_options
-from zoo.core.problem import Budget, Problem
+from zoo.core.problem import Problem
 from zoo.core.types import Arrays
 from zoo.errors import require
 from zoo.evaluation.comparison import compare

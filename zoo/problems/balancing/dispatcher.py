@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.methods import Predict
 from zoo.core.model import Predictor
-from zoo.core.problem import Predict
 from zoo.core.types import Arrays
 from zoo.errors import UserError, require, require_number, require_whole
 from zoo.exporting.requests import only_row

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from zoo.core.formats import JsonLines
 from zoo.core.judge import GENERATED, Judge
+from zoo.core.methods import Method, Methods, Predict
 from zoo.core.model import ModelInfo, TrainedModel
-from zoo.core.problem import Method, Methods, Predict, Problem
+from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.files import tables
 from zoo.problems.balancing import plot, solution

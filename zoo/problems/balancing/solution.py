@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zoo.core.problem import Method
+from zoo.core.methods import Method
 from zoo.core.types import Json
 from zoo.problems.balancing.generator import with_seeded_noise
 from zoo.problems.balancing.instances import Trace

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from zoo.core.judge import Judge
-from zoo.core.problem import Method
+from zoo.core.methods import Method
 from zoo.core.types import Json
 from zoo.evaluation.report import policy_verdict
 

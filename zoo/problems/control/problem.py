@@ -8,8 +8,9 @@ import numpy as np
 
 from zoo.core.formats import JsonLines
 from zoo.core.judge import GENERATED, Judge
+from zoo.core.methods import Method, Methods, Predict
 from zoo.core.model import ModelInfo, TrainedModel
-from zoo.core.problem import Method, Methods, Predict, Problem
+from zoo.core.problem import Problem
 from zoo.core.types import Arrays, Json
 from zoo.errors import require
 from zoo.files import tables

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zoo.core.problem import Method, Predict
+from zoo.core.methods import Method, Predict
 from zoo.core.types import Arrays, Json
 from zoo.exporting import schema
 from zoo.exporting.requests import predict_table

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.core.types import Arrays, Json
 from zoo.errors import UserError
 from zoo.problems.control.signature import Instance, answer_with

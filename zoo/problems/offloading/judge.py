@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from zoo.core.judge import Judge
+from zoo.core.methods import Budget
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Budget
 from zoo.core.types import Json
 from zoo.problems.offloading.instances import RULE_SETS, Instance
 

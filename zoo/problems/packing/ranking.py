@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.core.problem import Predict
+from zoo.core.methods import Predict
 from zoo.errors import require, warn_once
 from zoo.exporting.requests import only_row
 from zoo.kubernetes.constraints import Constraint, Traits

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from zoo.core.problem import Method, Predict
+from zoo.core.methods import Method, Predict
 from zoo.core.types import Arrays, Json
 from zoo.exporting.requests import only_row
 from zoo.exporting.schema import Axes, Input, Output, Signature

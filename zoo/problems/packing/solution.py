@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zoo.core.problem import Method
+from zoo.core.methods import Method
 from zoo.core.types import Json
 from zoo.errors import ZooError
 from zoo.problems.packing.instances import PENDING, WHOLE_GPU, Assignment, Instance, Nodes, gpus_of

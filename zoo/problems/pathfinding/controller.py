@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from zoo.core.methods import check_seed
 from zoo.core.model import Predictor
-from zoo.core.problem import check_seed
 from zoo.errors import UserError, require, require_whole
 from zoo.files import plain
 from zoo.problems.pathfinding import signature

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from zoo.core.dispatch import ByKind
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
+from zoo.core.methods import Budget, Method, Methods, Predict
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Budget, Method, Methods, Predict, Problem
+from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.errors import UserError, require, warn_once
 from zoo.files import atomic

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.core.problem import Budget, Method, Predict
+from zoo.core.methods import Budget, Method, Predict
 from zoo.core.types import Arrays, Json
 from zoo.errors import require
 from zoo.exporting.requests import only_row

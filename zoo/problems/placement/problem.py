@@ -10,8 +10,9 @@ import numpy as np
 
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
+from zoo.core.methods import Method, Methods, Predict
 from zoo.core.model import ModelInfo, TrainedModel
-from zoo.core.problem import Method, Methods, Predict, Problem
+from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables, text

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from zoo.core.methods import Predict
 from zoo.core.options import Waivers
-from zoo.core.problem import Predict
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files.tables.cells import column_key

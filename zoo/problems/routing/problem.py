@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
+from zoo.core.methods import Method, Methods, Predict
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Method, Methods, Predict, Problem
+from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.problems.routing import plot, signature
 from zoo.problems.routing.generator import STREAMS, MissionMix, flagged_mission

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.core.problem import Budget, Method, Predict
+from zoo.core.methods import Budget, Method, Predict
 from zoo.core.types import Arrays, Json, Tensor
 from zoo.errors import warn_once
 from zoo.exporting.layout import DEFAULT_SIGNATURE

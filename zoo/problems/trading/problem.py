@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from zoo.core.formats import TableFormat
 from zoo.core.judge import GENERATED, Judge
+from zoo.core.methods import Method, Methods, Predict
 from zoo.core.model import ModelInfo, TrainedModel
-from zoo.core.problem import Method, Methods, Predict, Problem
+from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.problems.trading import plot, readers, solution, solvers

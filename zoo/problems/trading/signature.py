@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zoo.core.problem import Predict
+from zoo.core.methods import Predict
 from zoo.exporting.requests import predict_table
 from zoo.exporting.schema import Input, Output, Signature
 from zoo.problems.trading.instances import WINDOW, Prices, follow

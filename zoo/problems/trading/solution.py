@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zoo.core.problem import Method
+from zoo.core.methods import Method
 from zoo.core.types import Json
 from zoo.problems.trading.instances import LAG, Prices
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.core.problem import Method, Predict
+from zoo.core.methods import Method, Predict
 from zoo.core.types import Json
 from zoo.exporting.deployment import MAX_BATCH_ROWS
 from zoo.exporting.requests import predict_table

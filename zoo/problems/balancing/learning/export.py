@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import tensorflow as tf
 
+from zoo.core.methods import Endpoint
 from zoo.core.policy import Policy
-from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.exporting.rows import Batch, Checks, Tensors

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from zoo.core.problem import Predict
+from zoo.core.methods import Predict
 from zoo.exporting.requests import only_row
 from zoo.problems.balancing.dispatcher import Proxy
 from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace

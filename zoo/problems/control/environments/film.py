@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.errors import require, warn_once
 from zoo.files import atomic
 from zoo.problems.control.environments.playing import make

@@ -7,8 +7,8 @@ import gin
 import numpy as np
 
 from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.methods import Budget
 from zoo.core.options import make_options
-from zoo.core.problem import Budget
 from zoo.core.simulator import Simulator
 from zoo.errors import require, require_counts
 from zoo.problems.control import environments, signature

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+from zoo.core.methods import Endpoint
 from zoo.core.network import as_rows
-from zoo.core.problem import Endpoint
 from zoo.core.types import Arrays
 from zoo.exporting import rows
 from zoo.problems.control.learning.network import ControlPolicy

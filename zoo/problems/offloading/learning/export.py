@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from zoo.core.methods import Endpoint
 from zoo.core.policy import Policy
-from zoo.core.problem import Endpoint
 from zoo.exporting import rows
 from zoo.exporting.rows import Checks, Row, Tensors
 from zoo.problems.offloading import instances

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 
 from zoo.core import interruptible, rollout
-from zoo.core.problem import Budget, Endpoint, Method, Methods
+from zoo.core.methods import Budget, Endpoint, Method, Methods
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Arrays, Json, Nest
 from zoo.errors import require

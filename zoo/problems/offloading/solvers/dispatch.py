@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from zoo.core.dispatch import ByKind
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.problems.offloading.generator import generate_app, generate_graph

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.problem import Endpoint
+from zoo.core.methods import Endpoint
 from zoo.core.types import Json
 from zoo.exporting import rows
 from zoo.exporting.layout import DEFAULT_SIGNATURE

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from zoo.core import host
-from zoo.core.problem import Endpoint, Method, Methods, predictor
+from zoo.core.methods import Endpoint, Method, Methods, predictor
 from zoo.core.task import Task
 from zoo.core.types import Nest
 from zoo.problems.packing import signature, solution, workload

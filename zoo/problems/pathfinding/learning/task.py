@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from zoo.core import rollout
 from zoo.core.dispatch import ByKind
+from zoo.core.methods import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
 from zoo.errors import UserError, warn_once

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.core.types import Json
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import Plan, describe, describe_unplanned

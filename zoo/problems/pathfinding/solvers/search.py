@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.core.types import Json
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import (

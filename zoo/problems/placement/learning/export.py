@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.problem import Endpoint
+from zoo.core.methods import Endpoint
 from zoo.exporting import rows
 from zoo.exporting.rows import Checks, Row, Tensors
 from zoo.problems.placement.generator import BatchMix

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core import interruptible, rollout
+from zoo.core.methods import Endpoint, Method, Methods
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Endpoint, Method, Methods
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Nest
 from zoo.problems.placement.instances import Cluster, empty_cluster

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from zoo.core.methods import Endpoint
 from zoo.core.policy import Policy
-from zoo.core.problem import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.exporting.rows import Checks, Row, Tensors

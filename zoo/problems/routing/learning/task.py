@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import tensorflow as tf
 
 from zoo.core import interruptible, rollout
-from zoo.core.problem import Budget, Endpoint, Method, Methods, predictor
+from zoo.core.methods import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
 from zoo.problems.routing import signature

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from zoo.core.dispatch import ByKind
-from zoo.core.problem import Method
+from zoo.core.methods import Method
 from zoo.problems.routing.generator import depot_mission
 from zoo.problems.routing.instances.constraints import Constraints
 from zoo.problems.routing.instances.missions import Mission

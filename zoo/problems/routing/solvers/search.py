@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from zoo.core.problem import Budget
+from zoo.core.methods import Budget
 from zoo.core.types import Json
 from zoo.problems.routing.distances import row_blocks
 from zoo.problems.routing.instances.constraints import SLACK

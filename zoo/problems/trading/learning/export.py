@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.problem import Endpoint
+from zoo.core.methods import Endpoint
 from zoo.exporting import rows
 from zoo.problems.trading.instances import WINDOW
 from zoo.problems.trading.learning.network import TradingPolicy

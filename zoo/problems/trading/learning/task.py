@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from zoo.core.problem import Endpoint, Methods
+from zoo.core.methods import Endpoint, Methods
 from zoo.core.task import Task
 from zoo.core.types import Arrays
 from zoo.problems.trading import PROBLEM, solution

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.methods import Budget
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Budget
 from zoo.core.types import Json
 from zoo.evaluation.statistics import estimate
 from zoo.problems.uplift.instances import Customers, HeldOutRows, Options

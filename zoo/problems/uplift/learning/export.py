@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.problem import Endpoint
+from zoo.core.methods import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.problems.uplift import signature

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from zoo.core.methods import Budget, Endpoint, Method, Methods
 from zoo.core.model import TrainedModel
-from zoo.core.problem import Budget, Endpoint, Method, Methods
 from zoo.core.task import Task
 from zoo.core.types import Json, Nest
 from zoo.files import tables

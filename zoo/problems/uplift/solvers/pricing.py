@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.core.types import Json
 from zoo.errors import require, warn_once
 from zoo.files.tables import Table

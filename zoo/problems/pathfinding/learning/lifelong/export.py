@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core import noise
-from zoo.core.problem import Endpoint
+from zoo.core.methods import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.exporting.rows import Checks, Row, Tensors

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from zoo.core.problem import Budget, Method
+from zoo.core.methods import Budget, Method
 from zoo.core.types import Json
 from zoo.problems.pathfinding.instances import Stream
 from zoo.problems.pathfinding.solution import WRITING_SECONDS_PER_POSITION, describe_run
