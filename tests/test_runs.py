@@ -11,7 +11,9 @@ import pytest
 import zoo
 from zoo.cli.main import main
 from zoo.evaluation.report import notes
-from zoo.training.config import packaged_names, read_config
+from zoo.training import bindings
+from zoo.training.config import Config, add_params, packaged_names, read_config
+from zoo.training.stages import Stage
 
 from helpers import (
     APP,
@@ -124,6 +126,22 @@ def test_a_mistake_in_a_gin_file_gives_its_line(tmp_path, refuses):
     )
     message = refuses("train", f"--gin_file={mine}", f"--run_dir={tmp_path / 'run'}")
     assert f"{mine}, line 3: OffloadingPolicy has no parameter 'widht'" in message
+
+
+def test_an_override_must_reach_some_scope():
+    def check(override, *scopes):
+        config = Config()
+        add_params(config, ["long/Stage.steps = 200", override])
+        with bindings.bound(config):
+            for scope in scopes:
+                with gin.config_scope(scope):
+                    gin.get_configurable(Stage)(source=None, objective=None)
+            bindings.require_overrides_used(config)
+
+    check("Stage.steps=20", "long", "other")
+    check("Stage.steps=200", "long")
+    with pytest.raises(zoo.UserError, match=r"Set long/Stage\.steps instead"):
+        check("Stage.steps=20", "long")
 
 
 @pytest.mark.slow

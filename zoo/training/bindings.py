@@ -53,24 +53,39 @@ def bound(config: Config) -> Iterator[None]:
 
 def require_overrides_used(config: Config) -> None:
     """Refuses a `--gin_param` that changed nothing. Call it once every part has been built."""
-    operative: str = gin.operative_config_str()
+    used = re.findall(r"^([\w./]+) = ", gin.operative_config_str(), re.MULTILINE)
     for key, binding in config.bindings.items():
         if not binding.origin.startswith(GIN_PARAM):
             continue
-        *scopes, spelled = with_todays_names(key).split("/")
-        name = ".".join(spelled.split(".")[-2:])  # A module may stand before the class.
+        name = _parameter(key)
+        scopes = [_scope(other) for other in used if _parameter(other) == name]
         require(
-            re.search(rf"(^|[/.]){re.escape(name)} = ", operative, re.MULTILINE),
+            bool(scopes),
             f"{binding.origin} has no effect, because this run does not build that part from gin. "
             "Remove it. With --init, the network keeps the settings of the starting model.",
         )
-        is_used = scopes or f"{name} = {with_todays_names(binding.value)}" in operative
-        scoped = [x for x in config.bindings if re.search(rf"/(.*\.)?{re.escape(name)}$", x)]
-        require(
-            is_used or not scoped,
-            f"{binding.origin} has no effect, because the gin file sets it for each scope. Set "
-            f"{either(scoped or [name])} instead.",
-        )
+        rivals = [
+            other
+            for other, given in config.bindings.items()
+            if _scope(other) and _parameter(other) == name and given.value != binding.value
+        ]
+        taken = tuple(map(_scope, rivals))
+        if not _scope(key) and all(scope.startswith(taken) for scope in scopes):
+            raise UserError(
+                f"{binding.origin} has no effect, because the gin file sets it for each scope. Set "
+                f"{either(rivals)} instead."
+            )
+
+
+def _scope(key: str) -> str:
+    """Returns `a/b/` for `a/b/zoo.Stage.steps`, and "" for a key without a scope."""
+    return key[: key.rfind("/") + 1]
+
+
+def _parameter(key: str) -> str:
+    """Returns `Stage.steps` for `a/b/zoo.Stage.steps`."""
+    spelled = with_todays_names(key.removeprefix(_scope(key)))
+    return ".".join(spelled.split(".")[-2:])
 
 
 def _bind(key: str, binding: Binding, imports: Sequence[str]) -> None:
