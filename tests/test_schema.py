@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from zoo.errors import UserError
 from zoo.exporting import rows
 from zoo.exporting.schema import TEXT, Input, Output, Signature
 
@@ -124,3 +125,15 @@ def test_checks_that_share_a_status_must_all_hold():
     request = signature.request([{"grid": [[0, 0]]} | fault for fault in faults])
     reply = rows.one_by_one(signature, lambda _: {}, request, checks).predict(request)
     assert reply["status"].tolist() == ["ok", "bad grid", "bad grid", "bad grid"]
+
+
+def test_lists_that_share_a_count_must_be_equally_long():
+    with pytest.raises(UserError, match=r"'label' has 1 entries, but .* 'count' counts has 3"):
+        DOUBLE.request([LONG | {"label": ["a"]}, LONG])
+
+
+def test_a_signature_needs_no_checks():
+    signature = Signature({"x": Input(np.float32)}, {"y": Output(np.float32)})
+    request = signature.request([{"x": 1}, {"x": 2}])
+    reply = rows.one_by_one(signature, lambda row: {"y": 2 * row["x"]}, request).predict(request)
+    assert (reply["y"].tolist(), reply["status"].tolist()) == ([2, 4], ["ok", "ok"])

@@ -102,6 +102,8 @@ class Row(_Checked):
 
         `answer` returns the outputs without padding, and a `status` only if it may not be "ok".
         """
+        if not checks:
+            return self._pad(answer())
         failed = ~tf.stack(list(checks.values()))
         reply: Tensors = tf.cond(
             tf.reduce_any(failed),

@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 
 from zoo.core.types import Arrays
+from zoo.errors import UserError
 from zoo.exporting.requests import padded
 
 TEXT = object
@@ -37,7 +38,7 @@ Axes = tuple[int | str | None, ...]
 class Input:
     dtype: type
     shape: Axes = ()
-    """Each axis is a fixed size, the name of the input that counts its entries, or None for any."""
+    """Each axis is a fixed size, None for any, or the name of the int32 input that counts it."""
     within: tuple[Any, ...] = ()
     """The lowest and highest value of an entry. NaN is never within them."""
     is_whole: bool = False
@@ -106,8 +107,14 @@ class Signature:
         return {name: np.asarray(columns[name], each.dtype) for name, each in self.inputs.items()}
 
     def _counts(self, row: Mapping[str, Any]) -> dict[str, int]:
-        return {
-            count: np.shape(row[name])[axis]
-            for name, declared in self.inputs.items()
-            for axis, count in declared.counts.items()
-        }
+        """Works out the counts that the row leaves out. Lists that share one must agree on it."""
+        counts: dict[str, int] = {}
+        for name, declared in self.inputs.items():
+            for axis, count in declared.counts.items():
+                length = np.shape(row[name])[axis]
+                if counts.setdefault(count, length) != length and count not in row:
+                    raise UserError(
+                        f"'{name}' has {length} entries, but another list that '{count}' counts "
+                        f"has {counts[count]}. Give them the same length."
+                    )
+        return counts
