@@ -313,7 +313,8 @@ def load(name: PathLike | Model, *, server: str | None = None) -> Model | Served
             "run. To use the shipped model, rename the run's folder.",
         )
         return Model(name, shipped[name])
-    version = model_config.current(path := Path(name)) or path
+    path = Path(name)
+    version = model_config.current(path) or path
     for folder in (path / MODEL_FOLDER, path, version / layout.EXTRA_FOLDER):
         if (folder / RECORD_FILE).is_file():
             return Model(name, folder)

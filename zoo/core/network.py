@@ -71,7 +71,8 @@ class Network(NamedWeightsLayer, keras.Model):
         names = list(map(keras.saving.get_registered_name, cls.__mro__))
         name = next((name for name in names if name.startswith("zoo>")), names[0])
         record, kind = networks.upgrade({"network": name, "arguments": config}), cls
-        if name == names[0] != record["network"]:
+        is_subclass, is_retired = name != names[0], name != record["network"]
+        if is_retired and not is_subclass:
             importlib.import_module(networks.RETIRED[record["network"]].module)
             kind = keras.saving.get_registered_object(record["network"])
         return kind(**record["arguments"])

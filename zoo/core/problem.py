@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from zoo.kubernetes.objects import Ranker
 
-
+# Users' problems import `Endpoint` from here.
 __all__ = ["Endpoint", "ExportableModel", "Problem", "ProblemModel"]
 
 

@@ -23,14 +23,14 @@ def read_record(path: Path, *keys: str) -> dict[str, Any]:
 def parse_record(written: str, *keys: str) -> dict[str, Any]:
     """Returns the record's values for `keys`, in today's form. A later format is refused."""
     content = text.parse_json(written)
-    version = content.get("format_version") if isinstance(content, dict) else None
+    version: Any = content.get("format_version") if isinstance(content, dict) else None
     require(isinstance(version, int), "this file was not written by zoo.")
     require(
-        content["format_version"] <= FORMAT_VERSION,
+        version <= FORMAT_VERSION,
         f"format version {version} is newer than this zoo reads ({FORMAT_VERSION}). Upgrade zoo.",
     )
     missing = [key for key in keys if key not in content]
     require(not missing, f"the file is damaged: it lacks {', '.join(missing)}.")
     if {"network", "arguments"} <= content.keys():
-        content = networks.upgrade(content, content["format_version"])
+        content = networks.upgrade(content, version)
     return {key: content[key] for key in keys}

@@ -74,6 +74,6 @@ def comparable(bindings: Mapping[str, str]) -> dict[str, str]:
     """Rewrites bindings of any release in today's terms, so that two runs can be compared."""
     return {
         with_todays_names(key): with_todays_names(value)
-        for binding in bindings.items()
-        for key, value in replaced(*binding).items()
+        for old_key, old_value in bindings.items()
+        for key, value in replaced(old_key, old_value).items()
     }

@@ -173,8 +173,10 @@ def _report_and_export(model: Model, parts: Parts, first_values: Arrays, path: P
         instances = data.test or problem.generate(run.report_instances, 0, options)
         judge = problem.judge([model], instances, data.test_description or GENERATED, options)
         start = None
-        if (path / INIT_FOLDER).is_dir():  # The trained network is stored, so it may be undone.
-            set_values(named_variables(start := parts.network), first_values)
+        if (path / INIT_FOLDER).is_dir():
+            # The trained weights are on disk, so the live network can return to its first ones.
+            start = parts.network
+            set_values(named_variables(start), first_values)
             data.calibrate(start)
         report = compare([model], judge, Budget(iterations=run.report_iterations), start)
         if judge.page and (page := judge.page(report)):

@@ -78,13 +78,9 @@ def only_packaged_files_changed(
         return bool(old_origin and old_origin.packaged_files == new_origin.packaged_files)
     # Format 1 did not record the files. They were these, unless another fits the run better.
     overrides = {key: new.bindings[key] for key in new_origin.own_bindings}
-    return all(
-        len(
-            _changes(comparable(old.bindings), comparable(read_config([name]).values() | overrides))
-        )
-        >= len(new.changed_bindings(old))
-        for name in packaged_names()
-    )
+    recipes = (read_config([name]).values() | overrides for name in packaged_names())
+    fewest = min(len(_changes(comparable(old.bindings), comparable(each))) for each in recipes)
+    return len(new.changed_bindings(old)) <= fewest
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
