@@ -7,6 +7,7 @@ import numpy as np
 from zoo.core.methods import Endpoint, Methods
 from zoo.core.task import Task
 from zoo.core.types import Arrays
+from zoo.exporting.layout import DEFAULT_SIGNATURE
 from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.instances import STATE_SIZE, Trace
 from zoo.problems.balancing.learning import data  # noqa: F401
@@ -24,7 +25,9 @@ class BalancingTask(Task):
         return dict.fromkeys(PROBLEM.learned_methods, lambda: method)
 
     def endpoints(self, network: BalancingPolicy) -> Mapping[str, Endpoint]:
-        return {name: make_endpoint(network, name) for name in signatures_of(network.get_config())}
+        # The default signature must come first.
+        names = sorted(signatures_of(network.get_config()), key=lambda x: x != DEFAULT_SIGNATURE)
+        return {name: make_endpoint(network, name) for name in names}
 
     def network_inputs(self, network: BalancingPolicy, instance: Trace) -> Arrays:
         """Returns the trace's first job, which finds every server idle."""
