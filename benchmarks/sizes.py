@@ -44,7 +44,7 @@ FEW_VALIDATION_CASES = {
     "balancing": ["BalancingData.validation_traces=2"],
     "offloading": ["OffloadingData.validation_graphs=2"],
     "packing": ["PackingData.validation_episodes=2"],
-    "pathfinding": ["PathfindingData.validation_scenarios=1", "LifelongData.validation_streams=1"],
+    "pathfinding": ["PathfindingData.validation_scenarios=1"],
     "placement": ["Batches.validation_batches=2"],
     "routing": ["RoutingData.validation_missions=2"],
 }

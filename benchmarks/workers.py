@@ -23,10 +23,8 @@ def train(gin_file: str, steps: int, workers: int) -> tuple[float, int]:
     """Milliseconds a step over the last stage's second half, and the number of weights."""
     keys = [key for key in read_config([gin_file]).bindings if key.endswith("Stage.steps")]
     bindings = [f"{key}={steps}" for key in keys] + ["Run.report_instances=2"]
-    bindings += [
-        f"Stage.validate_every={steps // 2}",
-        *FEW_VALIDATION_CASES.get(gin_file.split("/")[0], []),
-    ]
+    bindings += [f"{key.removesuffix('steps')}validate_every={steps // 2}" for key in keys]
+    bindings += FEW_VALIDATION_CASES.get(gin_file.split("/")[0], [])
     with tempfile.TemporaryDirectory() as run:
         model = zoo.train(gin_file, gin_param=bindings, run_dir=run, workers=workers)
         with Path(run, "metrics.csv").open() as file:

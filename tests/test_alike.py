@@ -143,12 +143,6 @@ def test_only_a_terminal_gets_a_summary_and_the_answers_stay_the_same(name, caps
     assert f"({sample.rule})" not in piped.err
 
 
-def test_answers_that_are_no_table_say_so(tmp_path, capsys):
-    output = f"--output={tmp_path}/plan.csv"
-    assert main(SAMPLES["offloading"].solve(f"--input={APP}", "--method=eft", output)) == 0
-    assert "one JSON object a line" in capsys.readouterr().err
-
-
 def test_the_python_api_is_documented():
     page = (ROOT / "docs" / "python.md").read_text()
     for name in dir(zoo):

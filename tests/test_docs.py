@@ -26,7 +26,10 @@ def shortened(flags):
     config = read_config(files)
     bindings = [f"{key}=2" for key in config.bindings if key.endswith("Stage.steps")]
     bindings += [f"{key}=False" for key in config.bindings if key.endswith("Stage.jit_compile")]
-    bindings += ["Run.report_instances=2", *FEW_VALIDATION_CASES.get(config.problem, [])]
+    few_cases = FEW_VALIDATION_CASES.get(config.problem, [])
+    if config.bindings["Run.data"].value == "@LifelongData":
+        few_cases = ["LifelongData.validation_streams=1"]
+    bindings += ["Run.report_instances=2", *few_cases]
     return [f"--gin_param={binding}" for binding in bindings]
 
 

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zoo import UserError
+from zoo.core.options import Waivers
 from zoo.files import text
 
 from helpers import run_python
@@ -31,9 +32,13 @@ def problem(name):
     return importlib.import_module(f"zoo.problems.{name}").PROBLEM
 
 
+def plain(value):
+    return value.used if isinstance(value, Waivers) else np.asarray(value).tolist()
+
+
 def parse(name, content):
     instance = problem(name).parse(content, problem(name).options())
-    return json.dumps(dataclasses.asdict(instance), default=lambda x: np.asarray(x).tolist())
+    return json.dumps(dataclasses.asdict(instance), default=plain)
 
 
 def respelt(content, key=str, number=int, sequence=list):

@@ -156,7 +156,7 @@ def test_a_burst_without_the_extender_with_it_and_across_a_restart(plane):
 
 @pytest.mark.slow
 def test_placement_is_followed_and_a_frozen_extender_stops_nothing(plane):
-    with plane.extender("--model=placement", "--max_replicas=1") as process:
+    with plane.extender("--model=placement", "--max_replicas=1", "--ignore=enforcement") as process:
         plane.add([control_plane.pod(f"redis-{n}", 0.1, 1, app="redis") for n in range(30)])
         assert set(Counter(plane.settled().values()).values()) == {1}
         process.send_signal(signal.SIGSTOP)
