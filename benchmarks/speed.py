@@ -46,7 +46,8 @@ def measure(name: str, size: int, bindings: Sequence[str], rates_only: bool) -> 
         *(TENFOLD[name] if size > 1 else []),
         *bindings,
     ]
-    with bound(read_config([f"{name}/default"], settings)):
+    recipe = "ppo" if name == "control" else "default"  # benchmarks.control.race times its default.
+    with bound(read_config([f"{name}/{recipe}"], settings)):
         parts = experiment.build(Setup())
     for number, stage in enumerate(parts.stages):
         with undone(parts.network, stage):

@@ -1,6 +1,6 @@
 """A Gymnasium environment with a Dict observation, two choices a step and an action mask.
 
-PYTHONPATH=examples bin/train --gin_file=control/quick --env=warehouse:Warehouse-v0
+PYTHONPATH=examples bin/train --gin_file=control/default --env=warehouse:Warehouse-v0
 """
 
 import gymnasium
@@ -36,6 +36,12 @@ class Warehouse(gymnasium.Env):
 
     def observe(self):
         return {"stock": self.stock.astype(np.float32), "weekday": self.weekday}
+
+
+def order_up_to(observation):
+    """The usual rule, which tops each product up to a level. The weekend needs a higher one."""
+    level = 3 if observation["weekday"] in (4, 5) else 2
+    return np.clip(level - observation["stock"], 0, LARGEST_ORDER)
 
 
 gymnasium.register("Warehouse-v0", Warehouse, max_episode_steps=56)

@@ -106,12 +106,12 @@ def test_every_dependency_is_used_and_every_import_declared():
         return re.match(r"[\w-]+", name)[0].lower().replace("_", "-")
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extra = project["optional-dependencies"]["kubernetes"]
-    declared = set(map(plain, project["dependencies"] + extra))
+    extras = project["optional-dependencies"]
+    declared = set(map(plain, project["dependencies"] + extras["kubernetes"] + extras["onnx"]))
     homes = importlib.metadata.packages_distributions()
     modules = {name.partition(".")[0] for file in files_of() for name in imports(file)}
     modules -= {"zoo", *sys.stdlib_module_names}
     used = {plain(home) for module in modules for home in homes[module]}
-    # TensorFlow, TensorFlow Probability and Gymnasium load these for us.
-    assert declared - used == {"tensorboard", "tf-keras", "pygame-ce"}
+    # TensorFlow, TensorFlow Probability, Gymnasium and tf2onnx load these for us.
+    assert declared - used == {"tensorboard", "tf-keras", "pygame-ce", "onnx"}
     assert used - declared == set()

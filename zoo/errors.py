@@ -92,3 +92,8 @@ def require_counts(owner: str, **counts: object) -> None:
     """
     for name, count in counts.items():
         require_whole(f"{owner}.{name}", count)
+
+
+def install_extra(name: str) -> str:
+    """Returns the sentence that says how to install one of the project's extras."""
+    return f"Run bin/zoo --with={name} once, or pip install '.[{name}]' in a clone."

@@ -27,11 +27,13 @@ from zoo.core.problem import ExportableModel, ProblemModel
 from zoo.core.types import Arrays, Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.exporting import layout, model_config, publish
-from zoo.files import figures, text
+from zoo.files import figures, outputs, text
 from zoo.storage import records
 
 if TYPE_CHECKING:
     import keras
+
+PORTABLE_SUFFIXES = ".tflite", ".onnx"
 
 
 class _Solving(ProblemModel, abc.ABC):
@@ -349,16 +351,24 @@ def export(
 
     Args:
         model: A `Model`, or anything that `load` takes.
-        export_dir: The folder of versions that a server watches.
+        export_dir: The folder of versions that a server watches. For control, a name that ends in
+            .tflite or .onnx gives that one file instead.
         force: Publish even if a signature of the stable version there is removed or changed.
         canary: Serve it under the name NAME-canary, and leave the stable version as it is.
         input: Typical inputs, for a problem that fits something to the changed flags.
         **options: The problem's own flags, where an export can build them in, as uplift's costs.
 
     Returns:
-        The new version's folder.
+        The new version's folder, or the file.
     """
     stored = load_stored(model)
     if (sources := list_sources(stored.problem, input)) or options:
         stored = _Adapted(stored, options, sources)
-    return publish.export(stored, Path(export_dir), force, canary)
+    if (path := Path(export_dir)).suffix.lower() not in PORTABLE_SUFFIXES or path.is_dir():
+        return publish.export(stored, path, force, canary)
+    require(not canary, f"{path} is a single file, so it cannot be a canary.")
+    outputs.check_writable(path)
+    from zoo.exporting import portable
+
+    portable.write(stored.problem.load_task().portable_endpoint(stored.network), path)
+    return path

@@ -1,118 +1,72 @@
-"""CPU seconds until CartPole-v1 averages 475 over 100 greedy episodes, against Stable-Baselines3.
+"""The default recipe against the SAC of Stable-Baselines3 and of SBX, for each CPU second.
 
-python -m benchmarks.control.race [PYTHON]
+python -m benchmarks.control.race [speed] [curves]
 
-PYTHON, by default this one, has stable-baselines3 installed. Each run is a fresh process on one
-thread, and the two learners take turns. The checks are not timed. Both are checked about every
-2,048 steps, or after each update where that is rarer.
+`speed` gives the steps a CPU second on each task with continuous actions, without start-up and
+compilation. `curves` draws docs/control-race.png, and counts those too. Each run is a fresh process
+on one core. The variable PEER_PYTHON may name another Python that has the two peers installed.
 """
 
-import json
 import os
-import statistics
-import subprocess
 import sys
-import time
-from collections.abc import Callable
+from pathlib import Path
 
-from benchmarks.data import ONE_THREAD, offer_help
+import numpy as np
 
-GOAL, EPISODES, SEEDS = 475, 100, 5
+from benchmarks.control import runs
+from benchmarks.data import chosen
+from zoo.files import figures
 
-
-def reaches_goal(act: Callable[[object], object]) -> bool:
-    import gymnasium
-    import numpy as np
-
-    envs = gymnasium.make_vec("CartPole-v1", EPISODES)
-    seen, _ = envs.reset(seed=12_345)
-    alive, total = np.ones(EPISODES, bool), 0
-    while alive.any():
-        seen, _, terminated, truncated, _ = envs.step(act(seen))
-        total += alive.sum()
-        alive &= ~(terminated | truncated)
-    return bool(total >= GOAL * EPISODES)
+PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
+RACED, RACE_SECONDS, SPEED_SECONDS = "Walker2d-v5", 240, 8
+PICTURE = Path(__file__).parents[2] / "docs" / "control-race.png"
 
 
-def race(learn: Callable[[int], None], act: Callable[[object], object], **costs: float) -> None:
-    seconds = 0.0
-    for check in range(200):
-        started = time.process_time()
-        learn(check)
-        seconds += time.process_time() - started
-        if reaches_goal(act):
-            print(json.dumps({**costs, "learning": seconds}))
-            return
-    raise SystemExit("The goal was not reached.")
-
-
-def run_zoo(seed: int) -> None:
-    from zoo.core.learning import Setup
-    from zoo.problems.control import PROBLEM
-    from zoo.training import bindings
-    from zoo.training.config import read_config
-    from zoo.training.experiment import build
-
-    PROBLEM.load_task()
-    with bindings.bound(read_config(["control/quick"], [])):
-        parts = build(Setup(seed=seed))
-        network, (stage,) = parts.network, parts.stages
-        start_up = time.process_time()
-        stage.rehearse()
-    compilation = time.process_time() - start_up
-    predict = PROBLEM.load_task().endpoints(network)["serving_default"].predict
-    race(
-        lambda step: stage.step((seed, 0), step),
-        lambda seen: predict({"observation": seen})["action"],
-        start_up=start_up,
-        compilation=compilation,
+def peer(name: str, env: str, seconds: int, is_small: bool = False) -> dict:
+    program = (
+        f"from benchmarks.control import peer; peer.train{(PEERS[name], env, seconds, is_small)}"
     )
+    label = f"control-{name}-{env}-{seconds}{'-small' if is_small else ''}"
+    return runs.measured(label, [os.environ.get("PEER_PYTHON", sys.executable), "-c", program])
 
 
-def run_peer(seed: int) -> None:
-    """With the settings of rl-baselines3-zoo, whose schedules end at 100,000 steps."""
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.env_util import make_vec_env
+def speed() -> None:
+    for env in runs.TOTAL_STEPS:
+        if env != "LunarLander-v3":  # The peers' SAC takes no discrete actions.
+            (first_seconds, first_steps, _), *_, (seconds, steps, _) = runs.trained(env, 0)["curve"]
+            ours = (steps - first_steps) / (seconds - first_seconds)
+            whole = runs.TOTAL_STEPS[env] / runs.trained(env, 0)["seconds"]
+            theirs = [peer(name, env, SPEED_SECONDS)["steps_a_second"] for name in PEERS]
+            cells = (f"{rate:.0f} ({ours / rate:.1f} times)" for rate in theirs)
+            print(env, f"{ours:.0f}, or {whole:.0f} with everything", *cells, sep=" | ", flush=True)
 
-    def left(_: float) -> float:
-        return max(0.0, 1 - steps[0] / 100_000)
 
-    def learn(check: int) -> None:
-        steps[0] = 2_048 * check
-        model.learn(2_048, reset_num_timesteps=False)
+def curves() -> None:
+    with figures.drawing(PICTURE) as figure:
+        axes = figure.subplots()
+        seconds, _, returns = np.array(runs.trained(RACED, 0)["curve"], float).T
+        axes.plot(seconds, returns, "C0", linewidth=2.5, label="zoo, default")
+        for colour, name in enumerate(PEERS, start=1):
+            for is_small in (False, True):
+                found = peer(name, RACED, RACE_SECONDS, is_small)
+                label = f"{name}, {'as small as ours' if is_small else 'default'}"
+                seconds, returns = binned(np.array(found["curve"]))
+                axes.plot(seconds, returns, f"C{colour}{'--' if is_small else ''}", label=label)
+                print(f"{label} | {found['steps_a_second']:.0f} steps a second | {returns[-1]:.0f}")
+        axes.set(title=RACED, xlabel="CPU seconds, with start-up", ylabel="return in training")
+        axes.set_xlim(left=0)
+        axes.legend()
 
-    steps = [0]
-    model = PPO(
-        "MlpPolicy",
-        make_vec_env("CartPole-v1", 8, seed=seed),
-        learning_rate=lambda x: 1e-3 * left(x),
-        clip_range=lambda x: 0.2 * left(x),
-        n_steps=32,
-        batch_size=256,
-        n_epochs=20,
-        gamma=0.98,
-        gae_lambda=0.8,
-        seed=seed,
+
+def binned(curve: np.ndarray, count: int = 20) -> np.ndarray:
+    """Averages a peer's episodes over as many spans as a run of ours has validations."""
+    seconds, _, returns = curve.T
+    spans = np.digitize(seconds, np.linspace(seconds[0], seconds[-1], count + 1)[1:-1])
+    return np.transpose(
+        [(seconds[spans == n].max(), returns[spans == n].mean()) for n in np.unique(spans)]
     )
-    start_up = time.process_time()
-    race(learn, lambda x: model.predict(x, deterministic=True)[0], start_up=start_up, compilation=0)
-
-
-def main(peer_python: str = sys.executable) -> None:
-    environment, found = os.environ | ONE_THREAD, {"zoo": [], "peer": []}
-    for seed in range(SEEDS):
-        for name, python in (("zoo", sys.executable), ("peer", peer_python)):
-            command = [python, "-m", __spec__.name, name, str(seed)]
-            found[name].append(json.loads(subprocess.check_output(command, env=environment)))
-    for name, runs in found.items():
-        for part in runs[0]:
-            seconds = sorted(round(run[part], 2) for run in runs)
-            print(f"{name} | {part} | mean {statistics.mean(seconds):.2f} | {seconds}")
 
 
 if __name__ == "__main__":
-    offer_help()
-    if len(sys.argv) == 3:
-        {"zoo": run_zoo, "peer": run_peer}[sys.argv[1]](int(sys.argv[2]))
-    else:
-        main(*sys.argv[1:])
+    for part in chosen(parts := {"speed": speed, "curves": curves}):
+        parts[part]()

@@ -1,74 +1,119 @@
 """Mean returns over 100 fresh episodes in real Gymnasium.
 
-python -m benchmarks.control.results [shipped] [reinforce] [actor_critic] [ablation] [lunar]
+python -m benchmarks.control.results [default] [shipped] [recurrent] [copies]
 
-LunarLander needs Box2D, which the `peers` extra installs.
+`default` trains the default recipe on each task with three seeds, two runs at a time. Each shipped
+model for Box2D and MuJoCo is its run with seed 0. `recurrent` trains with and without a memory, and
+`copies` times a slow environment. Run `bin/zoo --with=envs` first.
 """
 
 import contextlib
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 
 import zoo
+from benchmarks.control import runs
 from benchmarks.data import chosen, record
+from zoo.core import registry
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
+from zoo.problems.control import PROBLEM, environments
+from zoo.problems.control.environments.copies import Copies, Template
+from zoo.problems.control.instances import Options
 
-# Training's own report uses seed 0.
-SEED = 1
-
-
-def show(label: str, model: zoo.Model) -> dict[str, float]:
-    rows = zoo.evaluate(model, instances=100, seed=SEED)["rows"]
-    scores = (f"{row['method']} {interval(row['score'], 1)}" for row in rows)
-    print(label, model.options({}).env, *scores, sep=" | ", flush=True)
-    return {row["method"]: row["score"]["mean"] for row in rows}
+SEEDS = range(3)
 
 
-def lunar_lander(recipe: str) -> list[float]:
-    """The returns of three runs, each cut to the million steps of the published result."""
-    returns = []
-    for seed in range(3):
-        run_dir = Path("runs", "benchmarks", f"control-lunar-{recipe}-{seed}")
-        flags = {"env": "LunarLander-v3", "gin_param": "Stage.steps=156", "seed": seed}
-        model = zoo.train(f"control/{recipe}", run_dir=run_dir, **flags)
-        returns.append(show(f"{recipe}, seed {seed}", model)["policy"])
-    return returns
+def default_recipe() -> None:
+    jobs = [(env, seed) for seed in SEEDS for env in reversed(runs.TOTAL_STEPS)]
+    with ThreadPoolExecutor(2) as pool:
+        found = dict(zip(jobs, pool.map(lambda job: runs.trained(*job), jobs), strict=True))
+    for env, steps in runs.TOTAL_STEPS.items():
+        means = [np.mean(found[env, seed]["returns"]) for seed in SEEDS]
+        minutes = np.mean([found[env, seed]["seconds"] for seed in SEEDS]) / 60
+        each = ", ".join(f"{mean:.0f}" for mean in means)
+        print(f"| {env} | {steps:,} | {np.mean(means):.0f} | {each} | {minutes:.1f} |", flush=True)
+        record("control", **{env.partition("-")[0].lower(): np.mean(means)})
 
 
-def show_heuristic() -> None:
-    """The controller that Gymnasium itself gives for LunarLander, over 100 episodes."""
-    from gymnasium.envs.box2d.lunar_lander import demo_heuristic_lander
+def shipped() -> None:
+    for name in (name for name in registry.shipped_models() if name.startswith("control/")):
+        model = zoo.load(name)
+        policy, random = (
+            estimate(np.array(runs.fresh_returns(model, x))) for x in ("policy", "random")
+        )
+        print(f"| `{name}` | {interval(policy, 1)} | {random['mean']:.1f} |", flush=True)
+        record(name, policy=policy["mean"], random=random["mean"])
 
-    env = gymnasium.make("LunarLander-v3")
-    with contextlib.redirect_stdout(None):  # It prints every twentieth step.
-        returns = estimate(np.array([demo_heuristic_lander(env, seed) for seed in range(100)]))
-    print("heuristic:", interval(returns, 1))
-    record("control", heuristic=returns["mean"])
+
+def recurrent() -> None:
+    sys.path.append(str(Path(__file__).parents[2] / "examples"))
+    for recipe in ("recurrent", "ppo"):
+        flags = {"env": "blind_pole:BlindPole-v0", "total_steps": 300_000}
+        model = zoo.train(
+            f"control/{recipe}", run_dir=runs.FOLDER / f"control-blind-{recipe}", **flags
+        )
+        print(recipe, interval(estimate(np.array(runs.fresh_returns(model))), 1), flush=True)
 
 
-def main(names: list[str]) -> None:
-    for name in names:
-        if name == "shipped":
-            for task in ("cartpole", "mountaincar", "acrobot", "pendulum"):
-                scores = show(name, zoo.load(f"control/{task}"))
-                record(f"control/{task}", policy=scores["policy"], random=scores["random"])
-            continue
-        if name == "lunar":
-            record("control", **{x: np.mean(lunar_lander(x)) for x in ("default", "long_horizon")})
-            show_heuristic()
-            continue
-        started, run_dir = time.monotonic(), Path("runs", "benchmarks", f"control-{name}")
-        if name == "ablation":
-            usual_starts = {"gin_param": "ControlData.anywhere_share=0", "env": "MountainCar-v0"}
-            model = zoo.train("control/default", run_dir=run_dir, **usual_starts)
-        else:
-            model = zoo.train(f"control/{name}", run_dir=run_dir)
-        show(f"{name}, {time.monotonic() - started:.0f} s", model)
+def sleepy_pendulum() -> gymnasium.Env:
+    def sleep(reward: float) -> float:
+        time.sleep(0.002)
+        return reward
+
+    return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1").unwrapped, sleep)
+
+
+def copies() -> None:
+    """Steps a second, by the clock, if each step sleeps for 2 ms."""
+    gymnasium.register("Sleepy-v0", sleepy_pendulum, max_episode_steps=200)
+    for count in (1, 8):
+        rates = [stepping_rate(count), *(training_rate(x, count) for x in ("ppo", "default"))]
+        print("{} copies | stepping {:.0f} | ppo {:.0f} | default {:.0f}".format(count, *rates))
+
+
+def stepping_rate(count: int, steps: int = 199) -> float:
+    with environments.make(options := Options("Sleepy-v0")) as env:
+        template = Template(options, environments.spaces_of(env, options.env))
+    with Copies(template, count, in_processes=True) as together:
+        together.begin({place: place for place in range(count)})
+        started = time.perf_counter()
+        for _ in range(steps):
+            together.step(np.zeros((count, 1)))
+        return count * steps / (time.perf_counter() - started)
+
+
+def training_rate(recipe: str, count: int) -> float:
+    """Leaves out the first batch, which compiles."""
+    from zoo.core.learning import Setup
+    from zoo.training import bindings
+    from zoo.training.config import read_config
+    from zoo.training.experiment import build
+
+    PROBLEM.load_task()
+    with bindings.bound(read_config([f"control/{recipe}"])):
+        (stage,) = build(
+            Setup(options={"env": "Sleepy-v0", "copies": count, "total_steps": 100_000})
+        ).stages
+    with contextlib.closing(stage):
+        stage.step((0, 0), 0)
+        batches, started = 4_000 // stage.environment_steps, time.perf_counter()
+        for batch in range(batches):
+            stage.step((0, 0), batch + 1)
+        return batches * stage.environment_steps / (time.perf_counter() - started)
 
 
 if __name__ == "__main__":
-    main(chosen(["shipped", "reinforce", "actor_critic", "ablation", "lunar"]))
+    parts = {
+        "default": default_recipe,
+        "shipped": shipped,
+        "recurrent": recurrent,
+        "copies": copies,
+    }
+    for part in chosen(parts):
+        parts[part]()

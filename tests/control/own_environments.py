@@ -1,5 +1,9 @@
 """Environments as a user would write them."""
 
+import ctypes
+import os
+import time
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -186,7 +190,108 @@ class Valves(Grid):
         return 0, float(action[0, 0] - action[1, 0] + action[1, 1]), False, False, {}
 
 
+class Quitter(Corridor):
+    def step(self, action):
+        raise SystemExit(0)
+
+
+class Plant(gymnasium.Env):
+    """Pays for a flow of ten times the level, for open valves, and for the top speed on offer."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Dict(
+        flow=spaces.Box(0, 10, (1,)), gear=spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)])
+    )
+    steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.look()
+
+    def look(self):
+        self.level = self.np_random.random(1, np.float32)
+        return self.level, {"action_mask": {"flow": None, "gear": (np.int8([1, 1, 0]), None)}}
+
+    def step(self, action):
+        Plant.steps += 1
+        assert self.action_space.contains(action)
+        speed, valves = action["gear"]
+        assert speed != 2
+        reward = speed + valves.sum() - abs(action["flow"][0] - 10 * self.level[0]) / 2
+        observation, info = self.look()
+        return observation, float(reward), False, False, info
+
+
+def half_open(observation):
+    return {"flow": 10 * observation, "gear": (1, [1, 0])}
+
+
+def overdrive(observation):
+    return {"flow": observation, "gear": (3, [1, 0])}
+
+
+class Recall(gymnasium.Env):
+    """Shows 1 or 2, and three steps later pays for that action. Action 0 is illegal by then."""
+
+    observation_space, action_space = spaces.Box(0, 2, (1,)), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(1, 3)), 0
+        return np.float32([self.cue]), {}
+
+    def action_masks(self):
+        return [self.time < 3, True, True]
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        self.time += 1
+        return (
+            np.float32([0]),
+            float(self.time == 4 and action == self.cue),
+            self.time == 4,
+            False,
+            {},
+        )
+
+
+class Counter:
+    """A controller for `Recall`, which needs a fresh instance for each episode."""
+
+    cue = None
+
+    def __call__(self, observation, info):
+        self.cue = self.cue or int(observation[0])
+        return self.cue
+
+
+class Slow(Dial):
+    """Takes 2 ms for a step. After some, it does what the variable FAULT says."""
+
+    steps = 0
+
+    def step(self, action):
+        time.sleep(0.002)
+        self.steps += 1
+        observation, reward, *rest = super().step(action)
+        fault = os.environ.get("FAULT") if self.steps > int(os.environ.get("AFTER", 3)) else None
+        if fault == "raise":
+            raise RuntimeError("the pump burst")
+        if fault == "hang":
+            time.sleep(100)
+        if fault == "deadlock":
+            lock = ctypes.create_string_buffer(64)
+            for _ in range(2):
+                ctypes.PyDLL(None).pthread_mutex_lock(lock)
+        if fault == "crash":
+            os._exit(3)
+        observation = {"nan": observation * np.nan, "shape": np.zeros(5)}.get(fault, observation)
+        return observation, np.inf if fault == "reward" else reward, *rest
+
+
 for kind in (
+    Quitter,
+    Recall,
     OldReset,
     Unseeded,
     OldStep,
@@ -198,5 +303,5 @@ for kind in (
     ShortMask,
 ):
     gymnasium.register(f"{kind.__name__}-v0", kind)
-for kind in (TwoMasks, Astray, Shop, Grid, Switches, Valves):
+for kind in (TwoMasks, Astray, Shop, Grid, Switches, Valves, Plant, Slow):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=5)

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -9,9 +8,10 @@ from PIL import Image, ImageSequence
 
 import zoo
 from zoo.core.learning import Draw, Setup
+from zoo.core.methods import Budget
 from zoo.problems.control import environments
 from zoo.problems.control.environments import checking
-from zoo.problems.control.instances import Options
+from zoo.problems.control.instances import Episodes, Options
 from zoo.problems.control.learning.data import ControlData
 from zoo.problems.control.learning.network import ControlPolicy
 from zoo.problems.control.learning.simulator import TASKS
@@ -20,11 +20,6 @@ from zoo.problems.control.learning.sources import play
 from helpers import ROOT
 
 OBSERVATIONS = ROOT / "testdata" / "control" / "observations.csv"
-
-
-@pytest.fixture(autouse=True)
-def own_environments(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent)
 
 
 def train(folder, gin_file, *bindings, **flags):
@@ -68,10 +63,10 @@ def test_each_task_moves_as_in_gymnasium(name):
 def test_a_cut_episode_keeps_its_true_last_observation_and_an_ended_one_does_not_bootstrap():
     source = source_of("own_environments:Corridor-v0", max_steps=5)
     fetched = [source.fetch(Draw((0, 0, step), rows=range(2))) for step in range(8)]
-    seen, _, executed, following, _, terminated, truncated = (
-        np.concatenate(parts, axis=2) for parts in zip(*fetched, strict=True)
-    )
-    np.testing.assert_array_equal(following[..., 0], np.maximum(1, seen[..., 0] + executed))
+    played = tf.nest.map_structure(lambda *parts: np.concatenate(parts, axis=2), *fetched)
+    seen, following = played.observation, played.next_observation
+    terminated, truncated = played.terminated, played.truncated
+    np.testing.assert_array_equal(following, np.maximum(1, seen + played.executed))
     np.testing.assert_array_equal(terminated, following[..., 0] == 5)
     goes_on = ~(terminated | truncated)[:, :, :-1]
     np.testing.assert_array_equal(seen[:, :, 1:][goes_on], following[:, :, :-1][goes_on])
@@ -94,7 +89,7 @@ def test_a_resumed_source_goes_on_with_the_same_episodes():
     ("gin_file", "steps"), [("quick", 15), ("reinforce", 50), ("actor_critic", 50)]
 )
 @pytest.mark.slow
-def test_each_algorithm_learns_cartpole(tmp_path, gin_file, steps):
+def test_each_algorithm_learns_cartpole(tmp_path, no_export, gin_file, steps):
     assert train(tmp_path, gin_file, f"Stage.steps={steps}")[1] > 150
 
 
@@ -123,6 +118,24 @@ def test_an_own_environment_with_continuous_spaces(tmp_path):
 )
 def test_the_shipped_weights_keep_their_score(task, least):
     assert zoo.evaluate(f"control/{task}", instances=12)["rows"][0]["score"]["mean"] >= least
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("task", "least"),
+    [
+        ("lunarlander", 200),
+        ("bipedalwalker", 200),
+        ("hopper", 2_000),
+        ("walker2d", 3_000),
+        ("halfcheetah", 6_000),
+        ("ant", 2_500),
+    ],
+)
+def test_the_shipped_weights_for_box2d_and_mujoco_keep_their_score(task, least):
+    model = zoo.load(f"control/{task}")
+    answer = model.answer(Episodes(model.options({}), range(3)), "policy", Budget())
+    assert np.median(answer["returns"]) >= least
 
 
 def test_mistakes(refuses, tmp_path):
@@ -157,6 +170,7 @@ def test_a_table_without_a_header_loses_no_row(tmp_path):
         ("TwoMasks", "two action masks that disagree"),
         ("Astray", "the observation (1,) does not fit its space"),
         ("ShortMask", "must hold 3 values of 0 or 1"),
+        ("Quitter", "SystemExit"),
     ],
 )
 def test_a_faulty_environment_is_not_blamed_on_gin(refuses, tmp_path, name, cause):
@@ -176,7 +190,9 @@ def test_gymnasiums_checker_warns_of_an_environment_that_can_still_be_played(mon
 
 
 def test_an_environment_that_has_changed_since_training_is_refused(monkeypatch):
-    monkeypatch.setattr(environments, "make", lambda _: gymnasium.make("Acrobot-v1"))
+    monkeypatch.setattr(
+        environments, "make", lambda _, make=environments.make: make(Options("Acrobot-v1"))
+    )
     with pytest.raises(zoo.UserError, match="another observation and action space"):
         zoo.evaluate("control/cartpole", instances=2)
 

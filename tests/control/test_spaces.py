@@ -1,11 +1,13 @@
 """Composite observations, actions of several parts, and action masks."""
 
 import json
+import types
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,22 +16,16 @@ from zoo.core.learning import Setup
 from zoo.core.methods import Budget
 from zoo.exporting.servable import Servable
 from zoo.problems.control import environments, signature
-from zoo.problems.control.environments import playing
+from zoo.problems.control.environments import actions, copies
 from zoo.problems.control.instances import Episodes, Options
+from zoo.problems.control.learning.base import _float32_above
 from zoo.problems.control.learning.data import ControlData
 from zoo.problems.control.learning.export import make_endpoint
-from zoo.problems.control.learning.network import ControlPolicy, _float32_above
+from zoo.problems.control.learning.network import ControlPolicy, SoftActor
 
 from helpers import read_metrics
 
 SHOP = {"prices": [0.9, 0.1, 0.6, 0.2], "shelf": [1, 6], "shop keeper": (2, [0, 1])}
-
-
-@pytest.fixture(autouse=True, scope="module")
-def own_environments():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(Path(__file__).parent)
-        yield
 
 
 def train(folder, name, steps):
@@ -105,10 +101,10 @@ def test_solve_takes_observations_as_dicts_or_as_named_columns(shop, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "best"), [("Grid", [[2, 1], [1, 2]]), ("Switches", [1, 0, 1])])
-def test_an_action_of_several_choices_is_learned_under_its_mask(tmp_path, name, best):
+def test_an_action_of_several_choices_is_learned_under_its_mask(tmp_path, no_export, name, best):
     model = train(tmp_path, name, 6)
     with environments.make(model.options({})) as env:
-        row = environments.reset(env, 0, masked=True)
+        row = env.begin(0, masked=True)
     assert model.solve(model.network.spaces.request(row[None]))["actions"] == [best]
 
 
@@ -134,7 +130,7 @@ def test_a_rounded_bound_holds_as_a_number_and_as_text(bound):
 
 @pytest.mark.parametrize("action_masks", [True, False])
 def test_taxi_gets_illegal_actions_only_if_its_mask_is_turned_off(monkeypatch, action_masks):
-    monkeypatch.setattr(playing, "warn_once", (warnings := []).append)
+    monkeypatch.setattr(copies, "warn_once", (warnings := []).append)
     data = ControlData(Setup(options={"env": "Taxi-v4"}), action_masks=action_masks)
     policy = ControlPolicy(**data.model_arguments)
     policy.actor.dense[-1].bias.assign([0, 0, 0, 0, 1, 0])  # It tries to pick up, which costs 10.
@@ -142,3 +138,43 @@ def test_taxi_gets_illegal_actions_only_if_its_mask_is_turned_off(monkeypatch, a
     returns = play(Episodes(Options("Taxi-v4", max_steps=20), range(5)), Budget())["returns"]
     assert (set(returns) == {-20}) == action_masks
     assert bool(warnings) != action_masks
+
+
+@pytest.mark.slow
+def test_ppo_learns_a_dict_of_choices_and_real_numbers(tmp_path, no_export):
+    model = train(tmp_path, "Plant", 25)
+    (action,) = model.solve({"observation": [[0.5]], "action_mask": [[1, 1, 0, 1, 1, 1, 1]]})[
+        "actions"
+    ]
+    assert action == {"flow": [pytest.approx(5, abs=1)], "gear": [1, [1, 1]]}
+
+
+LEAVES = st.sampled_from(
+    [
+        gymnasium.spaces.Discrete(3, start=-1),
+        gymnasium.spaces.MultiDiscrete([[2, 3], [4, 2]]),
+        gymnasium.spaces.MultiBinary(2),
+        gymnasium.spaces.Box(-2, 5, (2, 1)),
+        gymnasium.spaces.Box(0, 3, (2,), np.int64),
+        gymnasium.spaces.Box(-np.inf, np.inf, ()),
+    ]
+)
+
+
+def nested(parts):
+    dicts = st.dictionaries(st.sampled_from("abc"), parts, min_size=1).map(gymnasium.spaces.Dict)
+    return dicts | st.lists(parts, min_size=1, max_size=3).map(gymnasium.spaces.Tuple)
+
+
+@settings(max_examples=25)
+@given(st.recursive(LEAVES, nested, max_leaves=5))
+def test_any_action_of_the_network_lies_in_its_space_and_reads_the_same_as_json(space):
+    env = types.SimpleNamespace(observation_space=gymnasium.spaces.Discrete(2), action_space=space)
+    policy = SoftActor(environments.spaces_of(env, "env").as_json(), width=4)
+    action, _ = policy.act(tf.zeros([3, 1]), (), tf.constant([1, 2, 3], tf.uint64))
+    outputs = {name: x.numpy() for name, x in policy.for_environment(action).items()}
+    rows, written = policy.spaces.action_rows(outputs), policy.spaces.nested_actions(outputs)
+    for row, as_json in zip(rows, json.loads(json.dumps(written)), strict=True):
+        assert space.contains(actions.from_row(space, row))
+        np.testing.assert_array_equal(actions.to_row(space, actions.from_row(space, row)), row)
+        np.testing.assert_array_equal(actions.to_row(space, as_json), row)

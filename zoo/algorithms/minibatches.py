@@ -66,3 +66,35 @@ class MinibatchUpdate(Update):
         rng = np.random.default_rng([*draw.stream, _SHUFFLE_STREAM])
         for epoch in range(self.epochs):
             yield from rng.permuted(runs, axis=0) if epoch and self.shuffle else runs
+
+
+@gin.register(module="zoo")
+class LoopedUpdate(MinibatchUpdate):
+    """Makes one pass over a batch in many small steps, all within one compiled loop.
+
+    A Keras optimiser cannot run in such a loop on several replicas, and float16 may have to repeat
+    a step. In those cases it takes the same steps one by one.
+
+    Args:
+        learner: Collects batches and computes gradients.
+        optimizer: Applies them.
+        minibatch_size: The number of rows for each step.
+    """
+
+    def __init__(self, learner: Learner, optimizer: keras.Optimizer, minibatch_size: int = 128):
+        require_counts("LoopedUpdate", minibatch_size=minibatch_size)
+        parts, rest = divmod(learner.source.batch_size, minibatch_size)
+        require(
+            not rest,
+            f"The source's batch_size ({learner.source.batch_size}) must be a multiple of "
+            f"LoopedUpdate.minibatch_size ({minibatch_size}).",
+        )
+        super().__init__(learner, optimizer, epochs=1, minibatches=parts, shuffle=False)
+        can_loop = learner.strategy.num_replicas_in_sync == 1 and learner.precision != "float16"
+        self._loop = learner.looper(optimizer, parts) if can_loop else None
+
+    def __call__(self, draw: Draw) -> dict[str, float]:
+        if self._loop is None:
+            return super().__call__(draw)
+        batch, batch_metrics = self.learner.collect(draw)
+        return batch_metrics | self._loop(batch, draw.progress)

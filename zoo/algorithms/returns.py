@@ -50,3 +50,14 @@ def generalized_advantages(
     """
     delta = reward + discount * tf.where(terminated, 0.0, next_value) - value
     return discounted_sums(delta, tf.where(terminated | truncated, 0.0, discount * gae_lambda))
+
+
+def lambda_returns(
+    reward: Tensor, next_value: Tensor, discounts: Tensor, lambdas: Tensor
+) -> Tensor:
+    """Peng's Q(lambda) (1996): G_t = r_t + discounts_t ((1 - l_t) next_value_t + l_t G_(t+1)).
+
+    `discounts` must be 0 at a terminated step, and `lambdas`, l, at any step that has no successor
+    in the sequence.
+    """
+    return discounted_sums(reward + discounts * (1 - lambdas) * next_value, discounts * lambdas)

@@ -6,8 +6,9 @@ import zoo
 from zoo.cli.common import MODEL_HELP
 from zoo.cli.flags import CommandLine
 from zoo.core.types import Json
-from zoo.errors import require
+from zoo.errors import either, require
 from zoo.exporting import canaries, deployment, layout, model_config
+from zoo.models import PORTABLE_SUFFIXES
 
 _EXPORT_INPUT = (
     "For uplift, a table of customers to fit the budget to. For pathfinding, a scenario "
@@ -23,6 +24,12 @@ def define_flags(line: CommandLine) -> None:
         None,
         "The folder that holds the model's numbered versions. With several models, each gets "
         "its own folder inside it.",
+    )
+    line.define(
+        "output",
+        str,
+        None,
+        "For control: write one file instead, for LiteRT (.tflite) or for ONNX Runtime (.onnx).",
     )
     line.define(
         "force", bool, False, "Publish even if a changed signature would break existing clients."
@@ -45,6 +52,8 @@ def define_flags(line: CommandLine) -> None:
 def run(line: CommandLine) -> int:
     if (given := line.parse_own())["promote"] or given["roll_back"]:
         return _promote_or_roll_back(line, given)
+    if given["output"]:
+        return _write_one_file(line, given)
     line.parse_own("model", "export_dir")
     models, base = [zoo.load(name) for name in given["model"]], Path(given["export_dir"])
     options = line.parse_options(models[0].problem)
@@ -65,6 +74,22 @@ def run(line: CommandLine) -> int:
         print(zoo.export(model, folder, **flags, **options))
     if several:
         deployment.write_deployment(base)
+    return 0
+
+
+def _write_one_file(line: CommandLine, given: Json) -> int:
+    names, path = line.parse_own("model")["model"], Path(given["output"])
+    require(
+        len(names) == 1 and not given["export_dir"],
+        "--output takes a single --model, and no --export_dir.",
+    )
+    require(
+        path.suffix.lower() in PORTABLE_SUFFIXES and not path.is_dir(),
+        f"--output={path} must name a file that ends in {either(PORTABLE_SUFFIXES)}.",
+    )
+    model = zoo.load(names[0])
+    options = line.parse_options(model.problem)
+    print(zoo.export(model, path, canary=given["canary"], input=given["input"], **options))
     return 0
 
 

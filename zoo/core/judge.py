@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.methods import Method
 from zoo.core.types import Json
 from zoo.errors import UserError
 
@@ -30,6 +31,8 @@ class Judge:
     """Set it if the metric is not the problem's usual one, and points the other way."""
     reference: str | None = None
     """The solver that every method is paired with. By default it is the rule that scores best."""
+    solvers: Mapping[str, Callable[[], Method]] = {}
+    """Solvers that only this report has, beside the problem's own."""
     skipped: Sequence[str] = ()
     """The methods to leave out of the report, because their rows would only repeat others."""
     columns: Mapping[str, str] = {}

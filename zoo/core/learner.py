@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from zoo.core import replicas
+from zoo.core import loops, replicas
 from zoo.core.learning import Draw, Objective, Source
 from zoo.core.loss_scale import LossScale
 from zoo.core.network import mixed_precision
@@ -36,13 +36,14 @@ class Learner:
         precision: str = "float32",
         model: keras.Model | None = None,
     ):
-        self.source, self.objective, self.weights = source, objective, list(weights)
+        self.source, self.objective = source, objective
+        self.weights = [*weights, *objective.weights]
         self.strategy = tf.distribute.get_strategy()
         self._max_gradient_norm, self._jit_compile = max_gradient_norm, jit_compile
-        self.loss_scale = LossScale(precision)
+        self.loss_scale, self._model, self.precision = LossScale(precision), model, precision
 
         def compiled(function: Callable[..., Nest], part: str) -> Callable[..., Nest]:
-            function = mixed_precision(model, precision)(function)
+            function = self._with_precision(function)
             if jit_compile not in (True, part):
                 return function
             with_xla: Callable[..., Nest] = tf.function(function, jit_compile=True, autograph=False)
@@ -92,14 +93,9 @@ class Learner:
             numbers = (tf.constant(x, tf.float32) for x in (progress, self.loss_scale.value))
             gradients, on_device = self._gradients(batch, *numbers, runs, parts)
             metrics = self._on_host(on_device)
-            is_finite = math.isfinite(metrics["loss"] + metrics["gradient_norm"])
-            if not self.loss_scale.asks_again(is_finite):
+            if not self.loss_scale.asks_again(_is_finite(metrics)):
                 break
-        if not is_finite:
-            raise ZooError(
-                "The loss or its gradient is no longer finite. The last checkpoint is intact; "
-                "try a lower Stage.learning_rate in a new run directory."
-            )
+        _require_finite(metrics)
         return gradients, metrics
 
     def applier(self, optimizer: keras.Optimizer) -> Callable[[Nest], None]:
@@ -112,6 +108,45 @@ class Learner:
             optimizer.apply([gradient * share for gradient in gradients], self.weights)
 
         return self._on_replicas(apply)
+
+    def looper(
+        self, optimizer: keras.Optimizer, parts: int
+    ) -> Callable[[Nest, float], dict[str, float]]:
+        """Returns a function that takes a step on each of a batch's `parts`, in one graph loop.
+
+        It takes the batch and the progress, and returns the mean metrics. The optimiser must be
+        built, and there must be only one replica and no loss scaling.
+        """
+        size, names = self.source.batch_size // parts, list[str]()
+
+        def descend(batch: Nest, progress: Tensor) -> Metrics:
+            minibatches = tf.nest.map_structure(
+                lambda x: tf.reshape(x, [parts, size, *x.shape[1:]]), batch
+            )
+
+            def step(carry: Nest, part: Tensor) -> tuple[Nest, Tensor]:
+                minibatch = tf.nest.map_structure(lambda x: x[part], minibatches)
+                found = self._differentiate(minibatch, progress, 1.0, None, parts)
+                gradients, metrics = self._combine(*found)
+                optimizer.apply(gradients, self.weights)
+                names[:] = metrics
+                return carry, tf.stack(list(metrics.values()))[None, None]
+
+            means = tf.reduce_mean(loops.scan(step, (), parts)[1][0, 0], axis=0)
+            return dict(zip(names, tf.unstack(means), strict=True))
+
+        uses_xla = self._jit_compile in (True, "gradients")
+        compiled = tf.function(self._with_precision(descend), jit_compile=uses_xla, autograph=False)
+
+        def run(batch: Nest, progress: float) -> dict[str, float]:
+            metrics = self._on_host(compiled(batch, tf.constant(progress, tf.float32)))
+            _require_finite(metrics)
+            return metrics
+
+        return run
+
+    def _with_precision(self, function: Callable[..., Nest]) -> Callable[..., Nest]:
+        return mixed_precision(self._model, self.precision)(function)
 
     def _prepare(self, batch: Nest) -> tuple[Nest, Metrics]:
         prepared, metrics = self.objective.prepare(batch)
@@ -162,6 +197,18 @@ class Learner:
     def _on_host(self, metrics: Metrics) -> dict[str, float]:
         local = self.strategy.experimental_local_results
         return {name: float(local(value)[0]) for name, value in metrics.items()}
+
+
+def _is_finite(metrics: dict[str, float]) -> bool:
+    return math.isfinite(metrics["loss"] + metrics["gradient_norm"])
+
+
+def _require_finite(metrics: dict[str, float]) -> None:
+    if not _is_finite(metrics):
+        raise ZooError(
+            "The loss or its gradient is no longer finite. The last checkpoint is intact; "
+            "try a lower Stage.learning_rate in a new run directory."
+        )
 
 
 def _run_on_replicas(strategy: Any, function: Callable[..., Nest], *args: Any) -> Nest:

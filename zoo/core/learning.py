@@ -68,6 +68,22 @@ class Validation:
     higher_is_better: bool = False
     references: Mapping[str, float] = dataclasses.field(default_factory=dict)
     """The mean scores of classical solvers by name, drawn as lines on the learning curve."""
+    is_fixed: bool = True
+    """False if each validation has other cases, or none, such as the episodes just played.
+
+    Luck then moves the score, so the latest weights are kept unless they are clearly worse.
+    """
+
+
+@dataclasses.dataclass(frozen=True)
+class StepBudget:
+    """How often a run may step its environment."""
+
+    total: int
+    spent: int
+    """The steps that were taken before training."""
+    reserved: int
+    """The steps that are kept for the final report."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,6 +117,8 @@ class TrainingData(abc.ABC):
     """Other JSON values to store with the model, such as a fitted classical solver."""
     rows: int = 0
     """The number of training rows, or 0 if instances are generated for every batch."""
+    budget: StepBudget | None = None
+    """If given, it replaces `Stage.steps`. The sources must then set `environment_steps`."""
 
     @abc.abstractmethod
     def sample(self, draw: Draw) -> Nest:
@@ -205,6 +223,9 @@ class Source(abc.ABC):
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:  # noqa: B027
         """Restores what `get_state` returned."""
 
+    def close(self) -> None:  # noqa: B027
+        """Frees what `fetch` has opened, such as worker processes."""
+
 
 class Objective(abc.ABC):
     """Computes the loss on a batch.
@@ -216,6 +237,8 @@ class Objective(abc.ABC):
 
     variables: Sequence[Any] = ()
     """Extra variables to save in checkpoints, such as those of a running normaliser."""
+    weights: Sequence[Any] = ()
+    """Those of `variables` that the loss trains along with the model, such as a critic's."""
 
     @abc.abstractmethod
     def prepare(self, batch: Nest) -> tuple[Nest, Metrics]:

@@ -59,13 +59,20 @@ def perturbed(logits: Tensor, keys: Tensor) -> Tensor:
     return logits + gumbel(_spread(keys, tf.shape(logits)))
 
 
-def distributions() -> Any:
-    """Returns the `tfp.distributions` module, which is imported on first use."""
+def probability() -> Any:
+    """Returns TensorFlow Probability, which is imported on first use."""
     # The import runs ops, which must not end up in a graph that is being traced.
     with tf.init_scope():
         import tensorflow_probability as tfp
 
-        return tfp.distributions
+        # Its modules are loaded only once they are named.
+        _ = tfp.distributions, tfp.bijectors
+        return tfp
+
+
+def distributions() -> Any:
+    """Returns the `tfp.distributions` module."""
+    return probability().distributions
 
 
 @functools.singledispatch

@@ -34,6 +34,7 @@ def option(
     fixed: bool = False,
     stored: bool = True,
     marked: bool = False,
+    adjustable: bool = False,
 ) -> Any:
     """Declares a dataclass field that is also a command-line flag.
 
@@ -47,6 +48,7 @@ def option(
         stored: If True, the value given to `train` becomes the model's default.
         marked: If True, that default arrives as a `StoredText`, so that a reader can set it aside
             for an input that it does not fit.
+        adjustable: If True, it does not affect what is learned, and may change when a run resumes.
 
     Example:
         @dataclasses.dataclass(frozen=True)
@@ -54,7 +56,8 @@ def option(
             capacity: float = option(2.0, "The most weight that fits, in kg.")
     """
     metadata = {"help": meaning, "kind": kind or type(default), "fixed": fixed, "stored": stored}
-    return dataclasses.field(default=default, metadata=metadata | {"marked": marked})
+    metadata |= {"marked": marked, "adjustable": adjustable}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def ignore_option() -> Any:
@@ -104,6 +107,11 @@ def stored_options(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the flags in `given` that are saved with the model: all but `stored=False` ones."""
     passing = {f.name for f in dataclasses.fields(kind) if not f.metadata.get("stored", True)}
     return {name: value for name, value in given.items() if name not in passing}
+
+
+def adjustable_options(kind: type) -> list[str]:
+    """Returns the names of the flags that may change when a run resumes."""
+    return [field.name for field in dataclasses.fields(kind) if field.metadata.get("adjustable")]
 
 
 def mark_stored(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -143,6 +143,14 @@ class MaskedCategorical:
     def entropy(self) -> Tensor:
         return self.as_categorical().entropy()
 
+    def total(self, values: Tensor) -> Tensor:
+        """Sums values, one for each choice in an action. Here there is only one."""
+        return values
+
+    def joined(self, values: Tensor) -> Tensor:
+        """Puts values that are shaped like the logits on one axis, without any padding."""
+        return values
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -155,6 +163,9 @@ class MaskedCategorical:
 class MultiCategorical(MaskedCategorical):
     """Independent choices that make one action. The logits are `[..., choices, options]`."""
 
+    is_real: np.ndarray
+    """Which of the logits are not padding, `[choices, options]`. `of_joined` sets it."""
+
     @classmethod
     def of_joined(
         cls, logits: Tensor, counts: Sequence[int], legal: Tensor = None
@@ -163,13 +174,22 @@ class MultiCategorical(MaskedCategorical):
         options = np.arange(max(counts))
         is_real = options < np.array(counts)[:, None]
         places = np.where(is_real, np.cumsum([0, *counts[:-1]])[:, None] + options, 0)
-        return cls(tf.gather(MaskedCategorical(logits, legal).logits, places, axis=-1), is_real)
+        choices = cls(tf.gather(MaskedCategorical(logits, legal).logits, places, axis=-1), is_real)
+        choices.is_real = is_real
+        return choices
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return tf.reduce_sum(super().log_prob(action), axis=-1)
+        return self.total(super().log_prob(action))
 
     def entropy(self) -> Tensor:
-        return tf.reduce_sum(super().entropy(), axis=-1)
+        return self.total(super().entropy())
+
+    def total(self, values: Tensor) -> Tensor:
+        return tf.reduce_sum(values, axis=-1)
+
+    def joined(self, values: Tensor) -> Tensor:
+        flat = tf.reshape(values, [*tf.unstack(tf.shape(values)[:-2]), self.is_real.size])
+        return tf.gather(flat, np.flatnonzero(self.is_real), axis=-1)
 
 
 class PlackettLuce(MaskedCategorical):

@@ -28,6 +28,10 @@ class Task(abc.ABC):
     def endpoints(self, network: "keras.Model") -> Mapping[str, Endpoint]:
         """Returns the export's signatures by name, with `serving_default` first."""
 
+    def portable_endpoint(self, network: "keras.Model") -> Endpoint:
+        """Returns the signature for a LiteRT or ONNX file, which can hold no text."""
+        raise UserError("Only a control model can be written as a LiteRT or ONNX file.")
+
     def untrained(self, model: TrainedModel, seed: int) -> "keras.Model":
         """Returns the network as it was before training, which the evaluator compares it with."""
         return model.untrained_network(seed)

@@ -46,6 +46,9 @@ class _Result:
         pooled: np.ndarray = self.losses.mean(axis=0)
         return pooled
 
+    def first(self, cases: int) -> "_Result":
+        return dataclasses.replace(self, losses=self.losses[:, :cases])
+
 
 def evaluate(
     model: PathLike | Model | Sequence[PathLike | Model],
@@ -135,12 +138,16 @@ def compare(
         results |= {(label, name): _pool([learned[n][name] for n in group]) for name in names}
     task = problem.load_task()
     untrained = task.methods(task.untrained(first, budget.seed))
-    solvers = problem.solvers(first)
+    solvers = {**judge.solvers, **problem.solvers(first)}
     others = {_STARTING: task.methods(start)["policy"]} if start is not None else {}
-    others |= {label: untrained[name] for name, label in _UNTRAINED.items()} | dict(solvers)
+    others |= {label: untrained[name] for name, label in _UNTRAINED.items()} | solvers
     for name, make_method in others.items():
         if name not in judge.skipped:
             results[None, name] = scale.measure(name, make_method(), budget)
+    # If the judge rations its cases, methods are compared on those that all of them finished.
+    finished = min(result.losses.shape[1] for result in results.values())
+    results = {key: result.first(finished) for key, result in results.items()}
+    learned = [{name: result.first(finished) for name, result in x.items()} for x in learned]
 
     measured = [name for name in solvers if name not in judge.skipped]
     rules = [name for name in measured if name not in problem.searches] or measured

@@ -169,12 +169,17 @@ class Batch(_Checked):
                 values = tf.where(is_valid, values, tf.zeros_like(values))
             self[name] = values
 
-    def reply(self, answer: Tensors, checks: Checks) -> Tensors:
-        """Adds each row's `status` to the outputs, and blanks the rows that fail a check."""
-        status = tf.fill(tf.shape(next(iter(self.padded.values())))[:1], "ok")
-        for complaint, passes in reversed(self.with_declared(checks).items()):
+    def reply(self, answer: Tensors, checks: Checks, is_portable: bool = False) -> Tensors:
+        """Adds each row's `status` to the outputs, and blanks the rows that fail a check.
+
+        A portable reply holds no text, and has the boolean `ok` in place of the status.
+        """
+        checks, rows = self.with_declared(checks), tf.shape(next(iter(self.padded.values())))[:1]
+        is_ok = functools.reduce(tf.logical_and, checks.values(), tf.fill(rows, True))
+        status = tf.fill(rows, "ok")
+        for complaint, passes in reversed(checks.items()):
             status = tf.where(passes, status, complaint)
-        is_ok, reply = status == "ok", {"status": status, **answer}
+        reply = {"ok": is_ok, **answer} if is_portable else {"status": status, **answer}
         for name, output in self._signature.outputs.items():
             if output.blank is not None:
                 blank = self._echo(output.echoes) if output.echoes else _blank(output)

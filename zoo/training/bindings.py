@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import gin
 
@@ -17,6 +17,7 @@ from zoo.algorithms import (
     reinforce,  # noqa: F401
     reptile,  # noqa: F401
     rollout_baseline,  # noqa: F401
+    sac,  # noqa: F401
     sources,  # noqa: F401
 )
 from zoo.errors import UserError, either, own_frame, require, suggest
@@ -51,13 +52,20 @@ def bound(config: Config) -> Iterator[None]:
         gin.clear_config()
 
 
-def require_overrides_used(config: Config) -> None:
-    """Refuses a `--gin_param` that changed nothing. Call it once every part has been built."""
+def require_overrides_used(config: Config, replaced: Mapping[str, str]) -> None:
+    """Refuses a `--gin_param` that changed nothing. Call it once every part has been built.
+
+    `replaced` names the flag that has taken the place of a parameter.
+    """
     used = re.findall(r"^([\w./]+) = ", gin.operative_config_str(), re.MULTILINE)
     for key, binding in config.bindings.items():
         if not binding.origin.startswith(GIN_PARAM):
             continue
         name = _parameter(key)
+        require(
+            name not in replaced,
+            f"{binding.origin} has no effect, because {replaced.get(name)} sets it. Remove one.",
+        )
         scopes = [_scope(other) for other in used if _parameter(other) == name]
         require(
             bool(scopes),

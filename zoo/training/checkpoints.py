@@ -35,6 +35,10 @@ class Position:
     history: list[Json] = dataclasses.field(default_factory=list)
     """One row per validation, over all stages. The metrics files are written from it."""
 
+    @property
+    def has_begun_stage(self) -> bool:
+        return bool(self.history) and self.history[-1]["stage"] == self.stage
+
 
 class Checkpoints:
     """The newest few checkpoints in a folder."""

@@ -12,7 +12,7 @@ from zoo.core import registry
 from zoo.core.inputs import as_list, is_path, list_sources, read_instance
 from zoo.core.methods import check_seed
 from zoo.core.model import MODEL_FOLDER
-from zoo.core.options import make_options
+from zoo.core.options import adjustable_options, make_options
 from zoo.core.problem import Problem
 from zoo.core.types import PathLike
 from zoo.errors import UserError, require, require_whole
@@ -101,7 +101,7 @@ def train(
     )
     origin = _origin(config, sources, start, path)
     if stored:
-        stored.require_same(identity, origin)
+        stored.require_same(identity, origin, adjustable_options(problem.options))
     directory = None
     if place_in_cluster()[1] == 0:
         directory = RunDirectory(path, stored.identity if stored else identity, origin)

@@ -17,7 +17,9 @@ def draw_curve(history: Sequence[Json], stages: Sequence[BuiltStage], figure: "F
     figure.set_figwidth(max(figure.get_figwidth(), 4.5 * len(begun)))
     panels = figure.subplots(1, len(begun), squeeze=False)[0]
     for index, (stage, panel) in enumerate(zip(begun, panels, strict=True)):
-        rows = [row for row in history if row["stage"] == index]
+        rows = [row for row in history if row["stage"] == index and "validation" in row]
+        if not rows:
+            continue
         steps, mean, low, high = (
             [row[column] for row in rows]
             for column in ("step", "validation", "validation_q25", "validation_q75")
@@ -27,8 +29,9 @@ def draw_curve(history: Sequence[Json], stages: Sequence[BuiltStage], figure: "F
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.plot(steps, mean, marker=".", label="mean")
         panel.fill_between(steps, low, high, alpha=0.2, label="middle half of the cases")
-        best = (max if stage.validation.higher_is_better else min)(mean)
-        panel.plot(steps[mean.index(best)], best, "k*", markersize=11, label=f"kept: {best:.4g}")
+        kept = mean.index((max if stage.validation.higher_is_better else min)(mean))
+        kept = max((n for n, row in enumerate(rows) if row.get("kept")), default=kept)
+        panel.plot(steps[kept], mean[kept], "k*", markersize=11, label=f"kept: {mean[kept]:.4g}")
         for colour, (name, score) in enumerate(stage.validation.references.items(), start=1):
             panel.axhline(score, linestyle="--", color=f"C{colour}", label=f"{name}: {score:.4g}")
         panel.set(

@@ -34,7 +34,7 @@ from zoo.training.identity import Identity
 from zoo.training.monitor import Monitor
 from zoo.training.resuming import INIT_FOLDER, StoredRun
 from zoo.training.run_directory import RunDirectory
-from zoo.training.stages import BuiltStage, Run
+from zoo.training.stages import BuiltStage, Run, fit_to_budget
 from zoo.training.trainer import Trainer
 from zoo.training.workers import RERUN
 
@@ -61,7 +61,10 @@ def build(setup: Setup) -> Parts:
     # A part that the data settles by itself, as a complete table does, needs no stage.
     useful = [stage for stage in run.stages if stage.trained_weights(network)]
     require(bool(useful), "No stage of Run.stages has any weight to train.")
-    return Parts(run, data, network, [BuiltStage(stage, network, data) for stage in useful])
+    stages = [BuiltStage(stage, network, data) for stage in useful]
+    if data.budget:
+        fit_to_budget(stages, data.budget)
+    return Parts(run, data, network, stages)
 
 
 def run_experiment(
@@ -89,9 +92,11 @@ def run_experiment(
             parts = build(Setup(instances, identity.options, identity.seed, start, not is_new))
             for stage in parts.stages if is_new else []:
                 stage.rehearse()
-            bindings.require_overrides_used(config)
+            replaced = {"Stage.steps": "--total_steps"} if parts.data.budget else {}
+            bindings.require_overrides_used(config, replaced)
             operative_config = gin.operative_config_str()
-        record = _make_record(problem, parts, stored.identity if stored else identity, start)
+        first = dataclasses.replace(stored.identity, options=identity.options) if stored else None
+        record = _make_record(problem, parts, first or identity, start)
         model = None
         if directory is None:
             Trainer(parts.network, parts.stages, identity.seed, cluster=cluster).run()
@@ -135,7 +140,10 @@ def _lead(parts: Parts, record: Record, path: Path, cluster: Cluster) -> Model:
     shared = f", on {replicas} replicas" if replicas > 1 else ""
     _log.info("Training %s weights in %s%s.", f"{network.count_params():,}", path, shared)
     first_values = get_values(named_variables(network))
-    checkpoints, monitor = Checkpoints(path / "checkpoints"), Monitor(path, parts.stages)
+    checkpoints, monitor = (
+        Checkpoints(path / "checkpoints"),
+        Monitor(path, parts.stages, data.budget),
+    )
     Trainer(network, parts.stages, record.seed, checkpoints, monitor, save_best, cluster).run()
     # Read back from disk, so that what is reported and exported is what was stored.
     model = Model(str(path), folder)

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from zoo.core.types import Json
@@ -49,9 +49,10 @@ class Identity:
         """Describes each binding that differs from the older run's, by today's name for it."""
         return _changes(comparable(old.bindings), comparable(self.bindings))
 
-    def other_changes(self, old: "Identity") -> list[str]:
+    def other_changes(self, old: "Identity", adjustable: Sequence[str] = ()) -> list[str]:
         # A file that an earlier release guessed at may now need a flag to say how it is read.
         settled = {f"--{name}" for name in _READING_FLAGS if name not in old.options}
+        settled |= {f"--{name}" for name in adjustable}
         flags = _changes(old._flags(), self._flags())
         changes = [change for flag, change in flags.items() if flag not in settled]
         if added := [name for name in self.imports if name not in old.imports]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import datetime
 import io
 import logging
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from zoo import progress
+from zoo.core.learning import StepBudget
 from zoo.core.types import Json
 from zoo.files import atomic, figures
 from zoo.training.checkpoints import Position
@@ -36,8 +38,10 @@ class Silent:
 class Monitor(Silent):
     """Reports progress. It rebuilds its files from the checkpoint, so resuming leaves no gaps."""
 
-    def __init__(self, folder: Path, stages: Sequence[BuiltStage]):
-        self._folder, self._stages = folder, stages
+    def __init__(
+        self, folder: Path, stages: Sequence[BuiltStage], budget: StepBudget | None = None
+    ):
+        self._folder, self._stages, self._budget = folder, stages, budget
         self._bar = progress.make_bar()
         self._task = self._bar.add_task("compiling", total=None)
         self._history: list[Json] = []
@@ -62,28 +66,42 @@ class Monitor(Silent):
                     draw_curve(self._history, self._stages, figure)
 
     def stepped(self, position: Position) -> None:
-        spec = self._stages[position.stage].spec
-        self._bar.update(
-            self._task, description=spec.name, completed=position.step, total=spec.steps
-        )
+        name, (done, total) = self._stages[position.stage].spec.name, self._count(position)
+        self._bar.update(self._task, description=name, completed=done, total=total)
 
     def validated(self, position: Position) -> None:
         self._write(position.history[-1:])
-        _log.info(
-            "%s: %s %.4g%s",
-            self._where(position),
-            self._stages[position.stage].validation.metric,
-            round(position.history[-1]["validation"], 10) + 0.0,
-            "" if position.validations_since_best else ", the best so far",
-        )
+        stage, score = self._stages[position.stage], position.history[-1].get("validation")
+        findings = []
+        if score is not None:
+            findings.append(f"{stage.validation.metric} {round(score, 10) + 0.0:.4g}")
+            if score == position.best_score and not position.validations_since_best:
+                findings.append("the best so far")
+        if stage.environment_steps and 0 < position.step < stage.spec.steps:
+            seconds = position.seconds * (stage.spec.steps / position.step - 1)
+            findings.append(f"{datetime.timedelta(seconds=round(seconds))} left")
+        if findings:
+            _log.info("%s: %s", self._where(position), ", ".join(findings))
 
     def ended(self, position: Position, reason: str) -> None:
         name = self._stages[position.stage].spec.name
         _log.info("%s ended after %.0f s: %s.", name, position.seconds, reason)
 
     def _where(self, position: Position) -> str:
-        spec = self._stages[position.stage].spec
-        return f"{spec.name} step {position.step}/{spec.steps}"
+        stage, (done, total) = self._stages[position.stage], self._count(position)
+        if stage.environment_steps:
+            return f"{stage.spec.name} at {done:,}/{total:,} environment steps"
+        return f"{stage.spec.name} step {done}/{total}"
+
+    def _count(self, position: Position) -> tuple[int, int]:
+        """Returns the steps taken and to be taken, which are the environment's if there is one."""
+        stage = self._stages[position.stage]
+        size = stage.environment_steps or 1
+        if self._budget is None:
+            return position.step * size, stage.spec.steps * size
+        earlier = sum(x.spec.steps * x.environment_steps for x in self._stages[: position.stage])
+        rehearsed = sum(x.environment_steps for x in self._stages)
+        return self._budget.spent + rehearsed + earlier + position.step * size, self._budget.total
 
     def _write(self, new_rows: Sequence[Json]) -> None:
         names = [stage.spec.name for stage in self._stages]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from zoo.core import registry
@@ -88,13 +89,16 @@ class StoredRun:
     def started_from_shipped(self, name: str) -> bool:
         return name == self.init_name and name in registry.shipped_models()
 
-    def require_same(self, identity: Identity, origin: Origin) -> None:
+    def require_same(
+        self, identity: Identity, origin: Origin, adjustable: Sequence[str] = ()
+    ) -> None:
         """Refuses a command that asks for another run, and warns if packaged files have changed."""
         bindings = list(identity.changed_bindings(self.identity).values())
         is_excused = not bindings or only_packaged_files_changed(
             identity, origin, self.identity, self.origin
         )
-        changes = ([] if is_excused else bindings) + identity.other_changes(self.identity)
+        others = identity.other_changes(self.identity, adjustable)
+        changes = others if is_excused else bindings + others
         require(
             not changes,
             f"{self.path} was made with another configuration or other data: {'; '.join(changes)}. "

@@ -1,9 +1,10 @@
 """What a gin file describes: a run, as a list of stages."""
 
+import contextlib
 import copy
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import gin
 import keras
@@ -13,9 +14,9 @@ from zoo.algorithms.minibatches import MinibatchUpdate
 from zoo.algorithms.optimizers import Adam
 from zoo.algorithms.schedules import Schedule, value_at
 from zoo.core.learner import Learner, Update
-from zoo.core.learning import Draw, Objective, Setup, Source, TrainingData, Validation
+from zoo.core.learning import Draw, Objective, Setup, Source, StepBudget, TrainingData, Validation
 from zoo.core.network import PRECISIONS, get_values, named_variables, set_values
-from zoo.errors import require, require_choice, require_counts
+from zoo.errors import require, require_choice, require_counts, require_number
 
 
 @gin.register(module="zoo")
@@ -43,6 +44,7 @@ class Stage:
     data: Callable[[keras.Model, TrainingData], TrainingData] | None = None
     precision: str = "float32"
     optional: bool = False
+    averaging: float = 0.0
 
     def __post_init__(self) -> None:
         self.scope: list[str] = gin.current_scope()
@@ -55,6 +57,7 @@ class Stage:
             "Stage.jit_compile must be True, False, 'collect' or 'gradients'.",
         )
         require_choice("Stage.precision", self.precision, list(PRECISIONS))
+        require_number("Stage.averaging", self.averaging, 0, 1)
         for name in ("max_gradient_norm", "max_seconds"):
             value = getattr(self, name)
             require(value is None or value > 0, f"Stage.{name} must be above 0, or None.")
@@ -104,6 +107,7 @@ class BuiltStage:
 
     def __init__(self, spec: Stage, model: keras.Model, data: TrainingData):
         self.spec, self._variables = spec, named_variables(model)
+        self._average: dict[str, np.ndarray] = {}
         with gin.config_scope(spec.scope):
             data = spec.data(model, data) if spec.data else data
             self._source, self._objective = spec.source(model, data), spec.objective(model)
@@ -129,20 +133,44 @@ class BuiltStage:
         progress = step / self.spec.steps
         rate = float(value_at(self.spec.learning_rate, progress))
         self._optimizer.learning_rate = rate
-        return {**self._update(Draw((*stream, step), progress)), "learning_rate": rate}
+        metrics = self._update(Draw((*stream, step), progress))
+        if self.spec.averaging:
+            weight = 1 / max(min(self.spec.averaging * self.spec.steps, step + 1), 1)
+            for name, value in get_values(self._variables).items():
+                average = self._average.get(name, value)
+                self._average[name] = average + weight * (value - average)
+        return {**metrics, "learning_rate": rate}
+
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Gives the model the moving average of its weights, if `Stage.averaging` keeps one."""
+        if not self._average:
+            yield
+            return
+        latest = get_values(self._variables)
+        set_values(self._variables, self._average)
+        try:
+            yield
+        finally:
+            set_values(self._variables, latest)
 
     def rehearse(self) -> None:
         """Takes a step and undoes it, so that a faulty stage fails before the run has begun."""
         weights, state = get_values(self._variables), copy.deepcopy(self.get_state())
-        self.step((0, 0), 0)
+        with contextlib.closing(self):
+            self.step((0, 0), 0)
         set_values(self._variables, weights)
         self.set_state(state)
+
+    def close(self) -> None:
+        self._source.close()
 
     def get_state(self) -> dict[str, dict[str, np.ndarray]]:
         return {
             "optimizer": get_values(self.optimizer_variables()),
             "objective": get_values(self._objective_variables()),
             "source": self._source.get_state(),
+            "average": self._average,
             "loss_scale": self.learner.loss_scale.get_state(),
         }
 
@@ -150,11 +178,13 @@ class BuiltStage:
         set_values(self.optimizer_variables(), state["optimizer"])
         set_values(self._objective_variables(), state.get("objective", {}))
         self._source.set_state(state.get("source", {}))
+        self._average = dict(state.get("average", {}))
         self.learner.loss_scale.set_state(state.get("loss_scale", {}))
 
     def optimizer_variables(self) -> dict[str, keras.Variable]:
         """Returns the optimiser's variables by name, such as `momentum/actor/dense.0/kernel`."""
-        names = {id(variable): name for name, variable in self._variables.items()}
+        names = {id(x): f"objective/{name}" for name, x in self._objective_variables().items()}
+        names |= {id(variable): name for name, variable in self._variables.items()}
         weights = [names[id(weight)] for weight in self.learner.weights]
         # Keras ends a slot's name with its kind, and creates slots in the order of the weights.
         kinds = [variable.name.rpartition("_")[2] for variable in self._optimizer.variables]
@@ -167,3 +197,20 @@ class BuiltStage:
 
     def _objective_variables(self) -> dict[str, keras.Variable]:
         return {str(index): variable for index, variable in enumerate(self._objective.variables)}
+
+
+def fit_to_budget(stages: Sequence[BuiltStage], budget: StepBudget) -> None:
+    """Lengthens or shortens all stages by one factor, so that they spend the budget."""
+    rehearsed = sum(stage.environment_steps for stage in stages)
+    available = budget.total - budget.spent - budget.reserved - rehearsed
+    planned = sum(stage.spec.steps * stage.environment_steps for stage in stages)
+    require(planned, "These stages play no environment, so they cannot keep to --total_steps.")
+    for stage in stages:
+        spec = stage.spec
+        spec.steps = spec.steps * available // planned
+        spec.validate_every = max(spec.validate_every * available // planned, 1)
+        require(
+            spec.steps > 0,
+            f"--total_steps={budget.total} is too few, since one batch of this recipe takes "
+            f"{stage.environment_steps:,} steps.",
+        )

@@ -1,5 +1,7 @@
 """The training loop. It knows stages, checkpoints and validation, and no algorithm or problem."""
 
+import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +10,7 @@ import keras
 import numpy as np
 
 from zoo.core.learner import mean_metrics
+from zoo.core.learning import Validation
 from zoo.core.network import get_values, named_variables, set_values
 from zoo.errors import ZooError
 from zoo.storage import format_1, networks
@@ -47,7 +50,8 @@ class Trainer:
         self._resume()
         with deferred_stop() as stop, self._monitor.watching(self._position):
             while self._position.stage < len(self._stages):
-                self._run_stage(self._stages[self._position.stage], stop)
+                with contextlib.closing(self._stages[self._position.stage]) as stage:
+                    self._run_stage(stage, stop)
                 set_values(self._variables, self._best)
                 self._position = Position(self._position.stage + 1, history=self._position.history)
                 self._checkpoint()
@@ -56,7 +60,7 @@ class Trainer:
         position, spec = self._position, stage.spec
         started, stops = time.monotonic() - position.seconds, False
         # The starting weights compete too, so that a stage never ends worse than it began.
-        if position.best_score is None:
+        if not position.has_begun_stage:
             self._validate(stage)
         while not (reason := self._reason_to_end(stage)):
             if stops:
@@ -82,17 +86,13 @@ class Trainer:
 
     def _validate(self, stage: BuiltStage) -> None:
         position = self._position
-        own = np.asarray(stage.validation.measure(), float) if self._cluster.is_chief else None
-        scores = self._cluster.from_chief({} if own is None else {"scores": own})["scores"]
-        if not np.isfinite(scores).all():
-            raise ZooError("A validation score is not finite. The last checkpoint is intact.")
-        score, best = float(scores.mean()), position.best_score
-        sign = 1 if stage.validation.higher_is_better else -1
-        improved = best is None or sign * score > sign * best
-        position.validations_since_best = 0 if improved else position.validations_since_best + 1
-        if improved:
-            position.best_score, self._best = score, get_values(self._variables)
-        low, high = np.percentile(scores, [25, 75]).tolist()
+        with stage.averaged():
+            own = np.asarray(stage.validation.measure(), float) if self._cluster.is_chief else None
+            scores = self._cluster.from_chief({} if own is None else {"scores": own})["scores"]
+            if not np.isfinite(scores).all():
+                raise ZooError("A validation score is not finite. The last checkpoint is intact.")
+            if is_kept := self._judge(scores, stage.validation):
+                self._best = get_values(self._variables)
         played = stage.environment_steps * position.step
         position.history.append(
             {
@@ -100,24 +100,37 @@ class Trainer:
                 "step": position.step,
                 **({"environment_steps": played} if stage.environment_steps else {}),
                 "seconds": round(position.seconds, 2),
-                "validation": score,
-                "validation_q25": low,
-                "validation_q75": high,
+                **_summarize(scores),
+                **({} if stage.validation.is_fixed else {"kept": int(is_kept)}),
                 **mean_metrics(position.unlogged),
             }
         )
         position.unlogged = []
         self._checkpoint()
-        if improved:
-            self._save_model()
+        if is_kept:
+            with stage.averaged():
+                self._save_model()
         if self._cluster.size > 1:  # Validating and saving may have set some of its variables.
             chiefs = self._cluster.from_chief(get_values(self._variables))
             set_values(self._variables, chiefs)
         self._monitor.validated(position)
 
+    def _judge(self, scores: np.ndarray, validation: Validation) -> bool:
+        """Notes a validation's scores, and returns whether its weights are to be kept."""
+        position, sign = self._position, 1 if validation.higher_is_better else -1
+        if not len(scores):
+            return not position.validations_since_best
+        score, best = float(scores.mean()), position.best_score
+        lead = math.inf if best is None else sign * (score - best)
+        if lead > 0:
+            position.best_score = score
+        is_kept = lead > 0 or (not validation.is_fixed and -lead <= _luck(scores))
+        position.validations_since_best = 0 if is_kept else position.validations_since_best + 1
+        return is_kept
+
     def _checkpoint(self) -> None:
         arrays = {"model": get_values(self._variables), "best": self._best}
-        if self._position.best_score is not None:
+        if self._position.has_begun_stage:
             arrays |= self._stages[self._position.stage].get_state()
             sources = self._cluster.exchange(arrays["source"])
             arrays["source"] = {name: value for state in sources for name, value in state.items()}
@@ -144,3 +157,15 @@ class Trainer:
         set_values(self._variables, arrays["model"])
         if stage is not None:
             stage.set_state(arrays)
+
+
+def _summarize(scores: np.ndarray) -> dict[str, float]:
+    if not len(scores):
+        return {}
+    low, high = np.percentile(scores, [25, 75]).tolist()
+    return {"validation": float(scores.mean()), "validation_q25": low, "validation_q75": high}
+
+
+def _luck(scores: np.ndarray) -> float:
+    """Returns how far the mean of these scores may fall short of the best of many by chance."""
+    return 3 * float(scores.std(ddof=1)) / math.sqrt(len(scores)) if len(scores) > 1 else math.inf

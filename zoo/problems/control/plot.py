@@ -23,7 +23,15 @@ def summarize(answer: Json) -> str:
 
 def _format(action: Any) -> str:
     style: Json = {"formatter": {"float": "{:.3g}".format}, "threshold": 4, "edgeitems": 1}
-    return np.array2string(np.squeeze(np.ravel(action)), **style)
+    return np.array2string(np.squeeze(_numbers(action)), **style)
+
+
+def _numbers(action: Any) -> list[float]:
+    """Lists all the numbers in an action, which may be made of lists and dicts."""
+    if not isinstance(action, list | dict):
+        return [action]
+    parts = action.values() if isinstance(action, dict) else action
+    return [number for part in parts for number in _numbers(part)]
 
 
 def draw_actions(instance: np.ndarray | Arrays, answer: Json, figure: "Figure") -> None:
@@ -38,7 +46,7 @@ def draw_actions(instance: np.ndarray | Arrays, answer: Json, figure: "Figure") 
     seen, done = figure.subplots(2, 1, sharex=True)
     lines = seen.plot(observations, marker=".")
     seen.legend(lines, list(columns)[:_MOST_LINES], loc="upper left", bbox_to_anchor=(1, 1))
-    actions = np.reshape(answer["actions"], (len(observations), -1))
+    actions = np.array([_numbers(action) for action in answer["actions"]])
     done.plot(actions[:, :_MOST_LINES], marker=".", drawstyle="steps-mid")
     seen.set(ylabel="observation")
     figures.use_whole_ticks(done.xaxis)

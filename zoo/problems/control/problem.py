@@ -1,5 +1,6 @@
 """The `Problem` for control, which ties its readers, solvers and plot together."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,13 +16,15 @@ from zoo.core.types import Arrays, Json
 from zoo.errors import require
 from zoo.files import tables
 from zoo.problems.control import plot, signature, solvers
-from zoo.problems.control.instances import STREAMS, Episodes, Options
+from zoo.problems.control.instances import STREAMS, Episodes, Options, draw_seeds
 from zoo.problems.control.judge import EpisodeJudge
 from zoo.problems.control.readers import files, named
 from zoo.problems.control.spaces import Spaces
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_TIMED_STEPS = 9
 
 
 class Control(Problem):
@@ -46,13 +49,15 @@ class Control(Problem):
         return files.shaped(instance, Spaces.of(model.record.arguments))
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Episodes]:
-        return [Episodes.drawn(options, count, STREAMS.test, seed)]
+        require(not options.total_steps, "--total_steps is for train. Here, use --instances.")
+        return [Episodes(options, draw_seeds(count, STREAMS.test, seed))]
 
     def solvers(self, model: TrainedModel) -> Methods:
         return {"random": lambda: solvers.at_random(Spaces.of(model.record.arguments))}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return signature.by_export(predict, Spaces.of(arguments))
+        spaces = Spaces.of(arguments)
+        return signature.by_export(predict, spaces, spaces.memory_size(arguments.get("memory", 0)))
 
     def judge(
         self,
@@ -66,16 +71,19 @@ class Control(Problem):
         )
         from zoo.problems.control import environments
 
+        (episodes,), known = instances, [Spaces.of(model.record.arguments) for model in models]
         with environments.make(options) as env:
             spaces = environments.spaces_of(env, options.env)
-        for model in models:
-            sides = spaces.differs_in(Spaces.of(model.record.arguments))
-            require(
-                not sides,
-                f"{options.env} has another {' and '.join(sides)} space than {model.name} was "
-                "trained for. Evaluate each model on the environment that it knows.",
-            )
-        return EpisodeJudge(self.metric, instances, f"{options.env} in Gymnasium")
+            for model, sides in zip(models, map(spaces.differs_in, known), strict=True):
+                require(
+                    not sides,
+                    f"{options.env} has another {' and '.join(sides)} space than {model.name} was "
+                    "trained for. Evaluate each model on the environment that it knows.",
+                )
+            if not episodes.most_steps:  # Otherwise training has timed it, within its budget.
+                is_slow = environments.wander(env, _TIMED_STEPS, bool(known[0].is_masked)).is_slow
+                episodes = dataclasses.replace(episodes, is_slow=is_slow)
+        return EpisodeJudge(self.metric, episodes, spaces)
 
     def summarize(self, instance: np.ndarray | Arrays, answer: Json) -> str:
         return plot.summarize(answer)

@@ -1,11 +1,11 @@
-"""The only classical rule for control: acting at random."""
+"""What a policy is compared with: acting at random, and the user's own controller."""
 
 import numpy as np
 
 from zoo.core.methods import Budget, Method
 from zoo.core.types import Arrays, Json
-from zoo.errors import UserError
-from zoo.problems.control.signature import Instance, answer_with
+from zoo.problems.control.instances import Episodes
+from zoo.problems.control.signature import Instance, by_export
 from zoo.problems.control.spaces import MASK, Spaces
 
 
@@ -15,16 +15,25 @@ def at_random(spaces: Spaces) -> Method:
     def method(instance: Instance, budget: Budget) -> Json:
         rng = np.random.default_rng(budget.seed)
 
-        def act(request: Arrays) -> np.ndarray:
+        def predict(request: Arrays) -> Arrays:
             rows = len(next(iter(request.values())))
-            actions = (
-                _choices(spaces, request, rng)
-                if spaces.action_ranges
-                else _floats(spaces, rows, rng)
-            )
-            return actions.reshape(rows, *spaces.shape_of_action)
+            whole = _choices(spaces, request, rng) if spaces.action_ranges else None
+            outputs = spaces.name_outputs(whole, _floats(spaces, rows, rng))
+            is_stuck = [~legal.any(axis=1) for legal in spaces.legal(request) if legal.size]
+            status = np.where(np.any(is_stuck, axis=0), f"{MASK} must allow an action", "ok")
+            return outputs | {"status": np.broadcast_to(status, rows)}
 
-        return answer_with(instance, act, spaces)
+        return by_export(predict, spaces)(instance, budget)
+
+    return method
+
+
+def by_own_controller(spaces: Spaces) -> Method:
+    """Builds the method that lets the controller of `--baseline` play."""
+    from zoo.problems.control import environments
+
+    def method(episodes: Episodes, _: Budget) -> Json:
+        return {"returns": environments.play(episodes, spaces, act=None)}
 
     return method
 
@@ -32,9 +41,7 @@ def at_random(spaces: Spaces) -> Method:
 def _choices(spaces: Spaces, request: Arrays, rng: np.random.Generator) -> np.ndarray:
     columns = []
     for (first, _), legal in zip(spaces.action_ranges, spaces.legal(request), strict=True):
-        for row in np.flatnonzero(~legal.any(axis=1)):
-            raise UserError(f"Row {row + 1:,}: {MASK} must allow an action.")
-        rank = rng.integers(legal.sum(axis=1))
+        rank = rng.integers(legal.sum(axis=1).clip(1))
         columns.append(first + (legal.cumsum(axis=1) > rank[:, None]).argmax(axis=1))
     return np.column_stack(columns)
 

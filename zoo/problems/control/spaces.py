@@ -2,19 +2,21 @@
 
 The network sees a row of float32: the observation as `gymnasium.spaces.flatten` gives it, except
 that a lone `Discrete` stays a number, and then the action mask if there is one. The export takes
-the same values as named inputs.
+the same values as named inputs. An action travels as a row too, which holds its parts in order.
 """
 
 import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from zoo.core.types import Arrays, Json
 
-OBSERVATION, MASK = "observation", "action_mask"
+OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
+MEMORY, NEXT_MEMORY = "memory", "next_memory"
 
 
 def input_name(path: Sequence[object]) -> str:
@@ -49,6 +51,24 @@ class Input:
 
 
 @dataclasses.dataclass(frozen=True)
+class Output:
+    """One part of an action, which is one named output of the export."""
+
+    path: Sequence[str | int]
+    """The keys of a `Dict` and the positions in a `Tuple` that lead to it."""
+    shape: Sequence[int]
+    is_whole: bool
+
+    @property
+    def name(self) -> str:
+        return input_name((ACTION, *self.path))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclasses.dataclass(frozen=True)
 class Spaces:
     """What a policy observes and what it can do."""
 
@@ -65,8 +85,10 @@ class Spaces:
     multi_choices: Sequence[Sequence[int]] | None = None
     """For an action of several whole numbers, the first value and the count of each."""
     action_shape: Sequence[int] | None = None
-    """Given unless the action is `Discrete` or a one-dimensional `Box` of floats."""
+    """The shape of a plain action, unless that is `Discrete` or a vector of floats."""
     is_masked: bool | None = None
+    action_parts: Sequence[Json] | None = None
+    """The fields of each `Output`, for a `Dict` or `Tuple` action."""
 
     @classmethod
     def of(cls, arguments: Json) -> "Spaces":
@@ -74,14 +96,14 @@ class Spaces:
 
     def as_json(self) -> Json:
         """Leaves out the unused fields that format 1 lacks, so that its spaces compare as equal."""
-        later = "parts", "multi_choices", "action_shape", "is_masked"
+        later = "parts", "multi_choices", "action_shape", "is_masked", "action_parts"
         return {key: x for key, x in vars(self).items() if x is not None or key not in later}
 
     def differs_in(self, other: "Spaces") -> list[str]:
         """Returns "observation", "action", both or neither. A mask makes no difference."""
         fields = {
             "observation": ("observation_shape", "states", "parts"),
-            "action": ("choices", "low", "high", "multi_choices", "action_shape"),
+            "action": ("choices", "low", "high", "multi_choices", "action_shape", "action_parts"),
         }
         return [
             side
@@ -99,14 +121,28 @@ class Spaces:
         return [self.choices] if self.choices else self.multi_choices or []
 
     @property
-    def shape_of_action(self) -> Sequence[int]:
-        if self.action_shape is not None:
-            return self.action_shape
-        return [] if self.choices else [len(self.low)]
+    def option_counts(self) -> list[int]:
+        return [count for _, count in self.action_ranges]
+
+    @property
+    def outputs(self) -> list[Output]:
+        if self.action_parts is not None:
+            return [Output(**part) for part in self.action_parts]
+        usual = [] if self.choices else [len(self.low)]
+        shape = usual if self.action_shape is None else self.action_shape
+        return [Output([], shape, bool(self.action_ranges))]
+
+    @property
+    def action_size(self) -> int:
+        return len(self.action_ranges) + len(self.low)
 
     @property
     def mask_size(self) -> int:
-        return sum(count for _, count in self.action_ranges) if self.is_masked else 0
+        return sum(self.option_counts) if self.is_masked else 0
+
+    @property
+    def row_size(self) -> int:
+        return self.observation_size + self.mask_size
 
     @property
     def observed(self) -> list[Input]:
@@ -120,6 +156,10 @@ class Spaces:
         is_separate = self.is_masked and all(part.name != MASK for part in self.observed)
         return self.observed + ([Input(MASK, [self.mask_size])] if is_separate else [])
 
+    def memory_size(self, units: int) -> int:
+        """A memory holds the state of a GRU of this size, if any, and the previous action."""
+        return units + sum(self.option_counts) + len(self.low) if units else 0
+
     def request(self, rows: np.ndarray) -> Arrays:
         """Turns the network's rows into the export's inputs."""
         rows = rows.reshape(len(rows), -1)
@@ -128,6 +168,38 @@ class Spaces:
 
     def legal(self, request: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """Returns the legal values of each whole number in an action, as `[rows, count]`."""
-        rows, counts = len(next(iter(request.values()))), [n for _, n in self.action_ranges]
+        rows, counts = len(next(iter(request.values()))), self.option_counts
         mask = request[MASK] if self.is_masked else np.ones((rows, sum(counts)))
         return np.split(mask.reshape(rows, -1) != 0, np.cumsum(counts)[:-1], axis=1)
+
+    def name_outputs(self, whole: Any, real: Any) -> dict[str, Any]:
+        """Deals an action's whole numbers and its real ones, `[B, ...]`, out to its flat parts."""
+        outputs, left = {}, {True: whole, False: real}
+        for part in self.outputs:
+            values = left[part.is_whole]
+            outputs[part.name], left[part.is_whole] = values[:, : part.size], values[:, part.size :]
+        return outputs
+
+    def action_rows(self, outputs: Arrays) -> np.ndarray:
+        parts = [np.reshape(outputs[part.name], (-1, part.size)) for part in self.outputs]
+        return np.concatenate(parts, axis=1, dtype=float)
+
+    def nested_actions(self, outputs: Arrays) -> list[Any]:
+        """Returns each row's action as JSON, with a dict for a `Dict` and a list for a `Tuple`."""
+        paths = [part.path for part in self.outputs]
+        parts = [outputs[part.name].reshape(-1, *part.shape).tolist() for part in self.outputs]
+        if self.action_parts is None:
+            return list(parts[0])
+        return [_nested(list(zip(paths, row, strict=True))) for row in zip(*parts, strict=True)]
+
+
+def _nested(leaves: Sequence[tuple[Sequence[str | int], Any]]) -> Any:
+    """Builds dicts and lists from each leaf's path and value."""
+    first_path, first_value = leaves[0]
+    if not first_path:
+        return first_value
+    branches: dict[str | int, list[Any]] = {}
+    for (key, *rest), value in leaves:
+        branches.setdefault(key, []).append((rest, value))
+    parts = {key: _nested(branch) for key, branch in branches.items()}
+    return list(parts.values()) if isinstance(first_path[0], int) else parts

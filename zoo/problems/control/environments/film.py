@@ -10,7 +10,7 @@ from PIL import Image
 from zoo.core.methods import Budget, Method
 from zoo.errors import require, warn_once
 from zoo.files import atomic
-from zoo.problems.control.environments.playing import make
+from zoo.problems.control.environments.single import make
 from zoo.problems.control.instances import Episodes
 
 _MOST_STEPS, _MOST_PIXELS_ACROSS = 1_000, 640

@@ -1,13 +1,15 @@
 """Finding an environment's action mask, in the places where Gymnasium and its users put one."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import MultiBinary
+from gymnasium.spaces import Dict, MultiBinary, Space, Tuple
 
-from zoo.problems.control.environments.describing import value_ranges
+from zoo.problems.control.environments import actions
+from zoo.problems.control.environments.describing import branches, leaves, value_ranges
 from zoo.problems.control.spaces import MASK
 
 _METHOD = "action_masks"
@@ -46,11 +48,16 @@ class Masks(gymnasium.Wrapper[Any, Any, Any, Any]):
         """Returns the action with each forbidden value replaced by a random one that is allowed."""
         if not self._masks or not self._ranges:
             return action
-        values = np.array(action).reshape(-1)
-        for n, legal in enumerate(np.split(self.legal(), self._ends[:-1])):
-            if not legal[values[n] - (first := self._ranges[n][0])]:
-                values[n] = first + rng.choice(np.flatnonzero(legal))
-        return values.reshape(np.shape(action))[()]
+        space = self.action_space
+        row, parts = actions.to_row(space, action), [leaf for _, leaf in leaves(space)]
+        is_whole = np.repeat(
+            [bool(value_ranges(part)) for part in parts], [math.prod(x.shape or ()) for x in parts]
+        )
+        choices = np.flatnonzero(is_whole), self._ranges, np.split(self.legal(), self._ends[:-1])
+        for place, (first, _), legal in zip(*choices, strict=True):
+            if not legal[int(row[place]) - first]:
+                row[place] = first + rng.choice(np.flatnonzero(legal))
+        return actions.from_row(space, row)
 
     def _find(self, observation: Any, info: Mapping[str, Any] | None) -> list[Any]:
         places = [x for x in (observation, info) if isinstance(x, Mapping)]
@@ -61,10 +68,7 @@ class Masks(gymnasium.Wrapper[Any, Any, Any, Any]):
         return [mask for mask in masks if mask is not None]
 
     def _parsed(self, given: Any) -> np.ndarray:
-        mask = _flat(given)
-        if isinstance(self.action_space, MultiBinary) and len(mask) == len(self._ranges):
-            # As `MultiBinary.sample` takes it, 0 and 1 force that value, and 2 allows both.
-            mask = np.column_stack([mask != 1, mask != 0]).ravel()
+        mask = _joined(self.action_space, given)
         if len(mask) != self._ends[-1] or not ((mask == 0) | (mask == 1)).all():
             raise MaskError(
                 f"the action mask must hold {self._ends[-1]} values of 0 or 1, one for each "
@@ -72,6 +76,23 @@ class Masks(gymnasium.Wrapper[Any, Any, Any, Any]):
                 "ControlData.action_masks = False"
             )
         return mask != 0
+
+
+def _joined(space: Space[Any], mask: Any) -> np.ndarray:
+    """Takes a mask that is joined already, or one in the form that the space's `sample` takes."""
+    ranges = value_ranges(space)
+    if mask is None:
+        return np.ones(sum(count for _, count in ranges))
+    if isinstance(space, Dict) and isinstance(mask, Mapping) and mask.keys() <= space.keys():
+        return np.concatenate([_joined(part, mask.get(key)) for key, part in branches(space)])
+    is_nested = isinstance(mask, tuple | list) and not any(map(np.isscalar, mask))
+    if isinstance(space, Tuple) and is_nested and len(mask) == len(space):
+        return np.concatenate(list(map(_joined, space, mask)))
+    flat = _flat(mask)
+    if isinstance(space, MultiBinary) and len(flat) == len(ranges):
+        # There, 0 and 1 force that value, and 2 allows both.
+        return np.column_stack([flat != 1, flat != 0]).ravel()
+    return flat
 
 
 def _flat(mask: Any) -> np.ndarray:

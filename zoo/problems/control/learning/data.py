@@ -6,22 +6,27 @@ import logging
 import gin
 import numpy as np
 
-from zoo.core.learning import Draw, Setup, TrainingData, Validation
+from zoo.core.learning import Draw, Setup, StepBudget, TrainingData, Validation
 from zoo.core.methods import Budget
 from zoo.core.options import make_options
 from zoo.core.simulator import Simulator
-from zoo.errors import require, require_counts
-from zoo.problems.control import environments, signature
+from zoo.errors import require, require_counts, require_whole
+from zoo.problems.control import environments
 from zoo.problems.control.environments.checking import check
-from zoo.problems.control.instances import STREAMS, Episodes, Options
+from zoo.problems.control.environments.controllers import new_controller
+from zoo.problems.control.instances import STREAMS, Episodes, Options, draw_seeds
 from zoo.problems.control.learning import export
-from zoo.problems.control.learning.network import ControlPolicy
+from zoo.problems.control.learning.base import ControlNetwork
 from zoo.problems.control.learning.simulator import TASKS, ControlSimulator
 from zoo.problems.control.spaces import MASK, Spaces
 
 _log = logging.getLogger(__name__)
 
-_WANDERING_STEPS = 2_000
+_WANDERING_STEPS = 100, 2_000
+# The shares of --total_steps for random play, and for the report. The report gets more, up to its
+# second share, if a whole episode for each method would not fit otherwise.
+_WANDERING_SHARE, _REPORT_SHARES = 0.02, (0.05, 0.2)
+_REPORT_EPISODES = 100
 # Rewards are scaled so that this many typical rewards sum to 1.
 _STEPS_PER_UNIT = 20
 
@@ -37,6 +42,7 @@ class ControlData(TrainingData):
         anywhere_share: In the TensorFlow version, the fraction of episodes that start from a random
             state, which helps the policy find distant goals.
         validation_episodes: The number of validation episodes, always played in Gymnasium itself.
+            With 0, or with `--total_steps`, the episodes of training serve instead.
         action_masks: Whether to honour the environment's action mask, if it gives one.
     """
 
@@ -50,25 +56,24 @@ class ControlData(TrainingData):
         action_masks: bool = False,
     ):
         require(not setup.instances, "Control learns by playing. Give --env, and no --input.")
-        require_counts("ControlData", steps=steps, validation_episodes=validation_episodes)
-        self.options, self.steps = make_options(Options, setup.options), steps
-        self.task = TASKS.get(self.options.env) if simulate else None
-        self._anywhere_share = anywhere_share
-        self._held_out = Episodes.drawn(self.options, validation_episodes, STREAMS.validation)
-        with environments.make(self.options) as env:
-            spaces = environments.spaces_of(env, self.options.env)
+        require_counts("ControlData", steps=steps)
+        require_whole("ControlData.validation_episodes", validation_episodes, low=0)
+        self.options = options = make_options(Options, setup.options)
+        self.steps, self._anywhere_share, total = steps, anywhere_share, options.total_steps
+        wandering = int(np.clip(_WANDERING_SHARE * (total or np.inf), *_WANDERING_STEPS))
+        with environments.make(options) as env:
+            spaces = environments.spaces_of(env, options.env)
             may_mask = action_masks and bool(spaces.action_ranges)
-            rows, rewards = environments.wander(env, _WANDERING_STEPS, may_mask)
-            is_masked = may_mask and env.has_given_mask
-        self._wandered, masks = np.split(rows.reshape(len(rows), -1), [spaces.observation_size], 1)
+            rows, rewards, self.is_slow = environments.wander(env, wandering, may_mask)
+            is_masked, time_limit = may_mask and env.has_given_mask, env.time_limit
+            if options.baseline:  # A faulty one should not wait for the report to be found.
+                env.begin(0)
+                new_controller(env)()
+        self._wandered, masks = np.split(rows, [spaces.observation_size], axis=1)
         require(
             not is_masked or masks.sum(axis=1).max() > len(spaces.action_ranges),
             f"The action mask of {self.options.env} never leaves a choice. For MultiBinary, give "
             "two values for each switch: whether it may be off, and whether it may be on.",
-        )
-        require(
-            bool(np.isfinite(self._wandered).all() and np.isfinite(rewards).all()),
-            f"{self.options.env} gives observations or rewards that are not finite.",
         )
         require(
             setup.start is None or not spaces.differs_in(Spaces.of(setup.start.record.arguments)),
@@ -82,13 +87,20 @@ class ControlData(TrainingData):
             f"The observation's {MASK} must hold {spaces.mask_size} values, one for each choice.",
         )
         self.model_arguments = {"spaces": spaces.as_json()}
-        check(self.options)
-        _log.info(
-            "%s is played in %s.", self.options.env, "TensorFlow" if self.task else "Gymnasium"
-        )
+        spent = wandering + check(options)
+        if total:
+            self._ration(total, spent, time_limit, fine_tunes=setup.start is not None)
+        seeds = draw_seeds(0 if total else validation_episodes, STREAMS.validation)
+        self._held_out = Episodes(options, seeds, is_slow=self.is_slow)
+        self.task = TASKS.get(options.env) if simulate and seeds and not options.copies else None
+        self.validates_by_training = not seeds
+        self.ended: dict[int, list[float]] = {}
+        """The returns of each copy's training episodes since the last validation."""
+        _log.info("%s is played in %s.", options.env, "TensorFlow" if self.task else "Gymnasium")
 
-    def initialize(self, model: ControlPolicy, start: ControlPolicy | None) -> None:
+    def initialize(self, model: ControlNetwork, start: ControlNetwork | None) -> None:
         model.normalize_like(self._wandered)
+        model.is_pretrained = start is not None
         super().initialize(model, start)
 
     def simulator(self) -> Simulator:
@@ -99,6 +111,23 @@ class ControlData(TrainingData):
     def sample(self, draw: Draw) -> np.ndarray:
         return draw.row_keys() / 2.0**64 < self._anywhere_share
 
-    def validation(self, model: ControlPolicy) -> Validation:
-        play = signature.by_export(export.make_endpoint(model).predict, model.spaces)
+    def validation(self, model: ControlNetwork) -> Validation:
+        if self.validates_by_training:
+            return Validation("return", self._take_ended, True, is_fixed=False)
+        play = export.make_method(model)
         return Validation("return", lambda: play(self._held_out, Budget())["returns"], True)
+
+    def _take_ended(self) -> np.ndarray:
+        returns = [total for copy in sorted(self.ended) for total in self.ended[copy]]
+        self.ended.clear()
+        return np.array(returns)
+
+    def _ration(self, total: int, spent: int, time_limit: int, fine_tunes: bool) -> None:
+        """Sets steps aside for the report, which plays the policy, `random` and any others."""
+        methods = 2 + bool(self.options.baseline) + fine_tunes
+        usual, most = (int(share * total / methods) for share in _REPORT_SHARES)
+        each = min(max(usual // time_limit, 1) * time_limit, most)
+        self.budget = StepBudget(total, spent, methods * each)
+        options = dataclasses.replace(self.options, max_steps=min(time_limit, each))
+        seeds = draw_seeds(_REPORT_EPISODES, STREAMS.test, 0)
+        self.test = [Episodes(options, seeds, is_slow=self.is_slow, most_steps=each)]

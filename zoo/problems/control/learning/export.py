@@ -3,35 +3,50 @@
 import numpy as np
 import tensorflow as tf
 
-from zoo.core.methods import Endpoint
+from zoo.core.methods import Endpoint, Method
 from zoo.core.network import as_rows
 from zoo.core.types import Arrays
 from zoo.exporting import rows
-from zoo.problems.control.learning.network import ControlPolicy
-from zoo.problems.control.signature import signature_of
-from zoo.problems.control.spaces import MASK
+from zoo.problems.control.learning.base import ControlNetwork
+from zoo.problems.control.signature import by_export, signature_of
+from zoo.problems.control.spaces import MASK, MEMORY
 
 
-def make_endpoint(policy: ControlPolicy) -> Endpoint:
+def make_endpoint(policy: ControlNetwork, is_portable: bool = False) -> Endpoint:
     spaces = policy.spaces
 
     def act(batch: rows.Batch) -> rows.Tensors:
         checks = batch.declared_checks()
         if spaces.is_masked:
-            is_legal = as_rows(MASK, batch[MASK], spaces.mask_size) != 0
-            by_choice = tf.split(is_legal, [count for _, count in spaces.action_ranges], axis=1)
-            has_action = [tf.reduce_any(choice, axis=1) for choice in by_choice]
+            mask = as_rows(MASK, batch[MASK], spaces.mask_size)
+            by_choice = tf.split(mask, spaces.option_counts, axis=1)
+            has_action = [tf.reduce_any(choice != 0, axis=1) for choice in by_choice]
             checks[f"{MASK} must allow an action"] = tf.reduce_all(has_action, axis=0)
-        decision, _ = policy.step((), policy.flatten(batch), ())
-        return batch.reply({"action": policy.for_environment(decision.distribution.mode())}, checks)
+        memory = batch[MEMORY] if policy.memory_size else None
+        return batch.reply(policy.answer(policy.flatten(batch), memory), checks, is_portable)
 
-    return rows.all_at_once(signature_of(spaces), act, _example(policy))
+    # A converted file is checked on its example alone, and so gets a larger one.
+    example = _example(policy, 200 if is_portable else 2)
+    return rows.all_at_once(signature_of(spaces, policy.memory_size), act, example)
 
 
-def _example(policy: ControlPolicy) -> Arrays:
-    spaces = policy.spaces
-    seen = np.stack([policy.centre.numpy(), (policy.centre + policy.spread).numpy()])
+def make_method(policy: ControlNetwork) -> Method:
+    return by_export(make_endpoint(policy).predict, policy.spaces, policy.memory_size)
+
+
+def _example(policy: ControlNetwork, count: int) -> Arrays:
+    """Returns rows like those of training. In the first two, every action is legal."""
+    spaces, rng = policy.spaces, np.random.default_rng(0)
+    deviations = rng.normal(size=(count, spaces.observation_size))
+    deviations[:2] = [[0], [1]]
+    seen = policy.centre.numpy() + deviations * policy.spread.numpy()
     if spaces.states:
-        seen = np.array([[spaces.states[0]], [sum(spaces.states) - 1]], np.float32)
-    example = dict(spaces.request(np.hstack([seen, np.ones((2, spaces.mask_size))])))
-    return example | ({MASK: np.ones_like(example[MASK])} if spaces.is_masked else {})
+        seen = np.linspace(spaces.states[0], sum(spaces.states) - 1, count).round()[:, None]
+    example = dict(spaces.request(np.hstack([seen, np.ones((count, spaces.mask_size))])))
+    if spaces.is_masked:
+        example[MASK] = rng.integers(2, size=example[MASK].shape).astype(np.float32)
+        example[MASK][:2] = 1
+    if policy.memory_size:
+        example[MEMORY] = rng.uniform(-1, 1, (count, policy.memory_size)).astype(np.float32)
+        example[MEMORY][:2] = 0
+    return example

@@ -1,10 +1,10 @@
 """Reading observations from a table or an array."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from zoo.core.options import split_names
 from zoo.core.types import Arrays
 from zoo.errors import UserError, require
 from zoo.files import tables
@@ -21,7 +21,7 @@ def read_observations(table: tables.Table, options: Options) -> Columns:
     """Reads one observation per row, with one entry per column."""
     cells = tables.read_whole([table], max_rows=MAX_ROWS)
     require(len(cells) > 0, "the table has no rows.")
-    listed = [cells.find(name, "columns") for name in _split(options.columns)]
+    listed = [cells.find(name, "columns") for name in split_names(options.columns)]
     require(len(set(listed)) == len(listed), "--columns names a column twice.")
     # A row that is at least half empty is taken for a title.
     require(
@@ -53,10 +53,6 @@ def _numbers(cells: Cells, name: str) -> np.ndarray:
             f"the column '{name}' holds no numbers. List the observation's columns with --columns.",
         )
     return cells.complete(name, values, "a number")
-
-
-def _split(columns: str | Sequence[str] | None) -> Sequence[str]:
-    return columns.split(",") if isinstance(columns, str) else columns or []
 
 
 def _value_columns(cells: Cells) -> list[str]:
