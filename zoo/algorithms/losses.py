@@ -41,6 +41,18 @@ def huber(value: Tensor, target: Tensor) -> Tensor:
     return tf.where(error < 1, error**2 / 2, error - 0.5)
 
 
+def scaled_regression(value: Tensor, target: Tensor, log_scale: Tensor) -> Tensor:
+    """(V - G)^2 / s, plus a small loss that makes the scale s predict |V - G|.
+
+    As under a Huber loss, cases with large errors do not drown the others. But V still tends to the
+    mean of the targets G and not to their median, so a rare large cost counts in full. Gradients
+    reach `value` through the first term alone, and `log_scale` through the second.
+    """
+    error, scale = value - tf.stop_gradient(target), tf.exp(log_scale) + 1e-3
+    laplace_loss = tf.math.log(scale) + tf.stop_gradient(tf.abs(error)) / scale
+    return error**2 / tf.stop_gradient(scale) + 0.1 * laplace_loss
+
+
 def valid_action(validity_logits: Tensor, legal: Tensor) -> Tensor:
     """Returns the cross-entropy of predicting which actions are legal, averaged over actions."""
     labels = tf.cast(legal, validity_logits.dtype)

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from zoo.algorithms import returns
+from zoo.algorithms import losses, returns
 from zoo.algorithms.replay import Steps
 from zoo.algorithms.scales import ObservationScale, ReturnScale
 from zoo.core import noise, replicas
@@ -22,7 +22,7 @@ from zoo.layers.mlp import MLP
 
 # The critics see real numbers this many times enlarged, or a long observation would drown them.
 _ACTION_GAIN = 3.0
-_EPISODIC_DISCOUNT, _CONTINUING_DISCOUNT = 0.995, 0.99
+_FIRST_LOG_SCALE = -2.5
 # When fine-tuning, the actor waits for the new critics for this share of the stage.
 _CRITIC_HEAD_START = 0.1
 # Separate random streams, for the next action, the actor's action and the order of a sequence.
@@ -73,8 +73,8 @@ class SAC(Objective):
 
     model: Actor
     discount: float | None = None
-    """By default 0.995 for a task whose episodes can terminate, and otherwise 0.99."""
-    trace_lambda: float = 0.8
+    """By default 0.99, or 0.995 if an action holds only choices."""
+    trace_lambda: float = 0.7
     trace_tolerance: float = 0.1
     """The mean squared distance from the policy's real numbers at which a trace fades to 1/e."""
     width: int = 128
@@ -92,8 +92,10 @@ class SAC(Objective):
         require_counts("SAC", width=self.width)
         for name in ("trace_lambda", "target_rate", "choice_entropy"):
             require_number(f"SAC.{name}", getattr(self, name), 0, 1)
-        if self.discount is not None:
-            require_number("SAC.discount", self.discount, 0, 0.99999)
+        self._discount = self.discount
+        if self.discount is None:
+            self._discount = 0.99 if self.model.real_count else 0.995
+        require_number("SAC.discount", self._discount, 0, 0.99999)
         for name in ("trace_tolerance", "temperature"):
             require_number(f"SAC.{name}", getattr(self, name), 1e-9)
         self._critics = [self._make_critic() for _ in range(2)]
@@ -118,20 +120,17 @@ class SAC(Objective):
         terminations = replicas.total(tf.reduce_sum(tf.cast(steps.terminated, tf.float32)))
         is_episodic = self._terminations + terminations > 0
         self._terminations.assign_add(terminations)
-        discount = tf.where(is_episodic, _EPISODIC_DISCOUNT, _CONTINUING_DISCOUNT)
-        if self.discount is not None:
-            discount = tf.constant(self.discount, tf.float32)
-        scaled = steps.reward / self._returns.update(steps.reward, steps.terminated, discount)
-        examples = self._compiled_examples(
-            steps._replace(reward=scaled), keys, discount, is_episodic
-        )
+        scale = self._returns.update(steps.reward, steps.terminated, self._discount)
+        scaled = steps._replace(reward=steps.reward / scale)
+        examples = self._compiled_examples(scaled, keys, is_episodic)
         reward = replicas.weighted_sum(_merged(steps.reward), weights)
         return (*examples, weights), {"reward": reward}
 
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
         observation, action, target, keys, weights = prepared
-        values = self._values(self._critics, observation, action)
-        value_loss = replicas.weighted_sum(tf.reduce_sum((values - target) ** 2, axis=0), weights)
+        values, log_scales = self._predict(self._critics, observation, action)
+        critic_losses = losses.scaled_regression(values, target, 2 * log_scales + _FIRST_LOG_SCALE)
+        value_loss = replicas.weighted_sum(tf.reduce_sum(critic_losses, axis=0), weights)
 
         # The actor's loss costs the most for each row, and half of them are enough.
         half = observation.shape[0] // 2
@@ -140,7 +139,7 @@ class SAC(Objective):
         # The critics are held fixed, by following their slope at the proposed action.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(fixed := tf.stop_gradient(proposal.action))
-            value = tf.reduce_mean(self._values(self._critics, observation, fixed), axis=0)
+            value = tf.reduce_mean(self._predict(self._critics, observation, fixed)[0], axis=0)
         slope = tf.stop_gradient(tape.gradient(value, fixed))
         gain = tf.reduce_sum(slope * proposal.action, axis=-1)
         excess = tf.reduce_sum(proposal.excess_entropy * weights[:, None], axis=0)
@@ -158,13 +157,11 @@ class SAC(Objective):
         return value_loss + (surrogate - tf.stop_gradient(surrogate)), metrics
 
     def _make_critic(self) -> MLP:
-        inputs, outputs = (
-            self.model.feature_size + self.model.real_count,
-            1 + self.model.option_count,
-        )
+        inputs = self.model.feature_size + self.model.real_count
+        outputs = 2 * (1 + self.model.option_count)
         return MLP(inputs, self.width, self.width, outputs, starts_at_zero=True, normalizes=True)
 
-    def _examples(self, steps: Steps, keys: Tensor, discount: Tensor, is_episodic: Tensor) -> Nest:
+    def _examples(self, steps: Steps, keys: Tensor, is_episodic: Tensor) -> Nest:
         """Returns each step's observation, action, target and key, in an order for minibatches."""
         for layer in (*self.model.layers, *self._critics):
             if isinstance(layer, MLP):
@@ -172,30 +169,31 @@ class SAC(Objective):
         for target, weight in zip(*map(_weights_of, (self._targets, self._critics)), strict=True):
             target.assign_add(self.target_rate * (weight - target))
 
-        keys = noise.split(keys, steps.reward.shape[1])
+        keys = noise.split(keys, length := steps.reward.shape[1])
         following = self._propose(steps.next_observation, noise.fold(keys, _NEXT))
-        values = self._values(self._targets, steps.next_observation, following.action)
+        values, _ = self._predict(self._targets, steps.next_observation, following.action)
         # Caution pays where a fall ends the episode. Elsewhere it only slows learning.
         value = tf.where(is_episodic, tf.reduce_min(values, axis=0), tf.reduce_mean(values, axis=0))
         value += tf.reduce_sum(tf.exp(self._log_temperatures) * following.excess_entropy, -1)
         agreement = self._agreement(tf.roll(steps.action, -1, axis=1), following.likeliest)
         lambdas = tf.where(steps.is_last, 0.0, self.trace_lambda * agreement)
-        discounts = tf.where(steps.terminated, 0.0, discount)
+        discounts = tf.where(steps.terminated, 0.0, self._discount)
         with_rollout_axis = (x[:, None] for x in (steps.reward, value, discounts, lambdas))
         target = returns.lambda_returns(*with_rollout_axis)[:, 0]
 
         # Neighbouring rows then come from different sequences, and from any place in them.
-        order = tf.argsort(noise.uniform(noise.fold(keys, _ORDER)))
+        start = tf.cast(length * noise.uniform(noise.fold(keys[:, :1], _ORDER)), tf.int32)
+        order = (start + tf.range(length)) % length
         examples = steps.observation, steps.action, target, noise.fold(keys, _ACTOR)
         shuffled = (tf.gather(x, order, batch_dims=1) for x in examples)
         return tuple(_merged(tf.experimental.numpy.swapaxes(x, 0, 1)) for x in shuffled)
 
-    def _values(self, critics: list[MLP], observation: Tensor, action: Tensor) -> Tensor:
-        """Returns each critic's value, `[2, ...]`."""
+    def _predict(self, critics: list[MLP], observation: Tensor, action: Tensor) -> list[Tensor]:
+        """Returns each critic's value, and the log of the error that it expects, both `[2, ...]`."""
         chosen, reals = self._split(action)
         inputs = tf.concat([self.model.features(observation), _ACTION_GAIN * reals], axis=-1)
-        outputs = tf.stack([critic(inputs) for critic in critics])
-        return outputs[..., 0] + tf.reduce_sum(outputs[..., 1:] * chosen, axis=-1)
+        heads = tf.split(tf.stack([critic(inputs) for critic in critics]), 2, axis=-1)
+        return [head[..., 0] + tf.reduce_sum(head[..., 1:] * chosen, axis=-1) for head in heads]
 
     def _propose(self, observation: Tensor, keys: Tensor) -> _Proposal:
         distribution = self.model.step((), observation, ())[0].distribution

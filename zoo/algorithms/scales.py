@@ -54,13 +54,13 @@ class ReturnScale:
         self._moments = _RunningMean(3)
         self.variables = self._moments.variables
 
-    def update(self, reward: Tensor, terminated: Tensor, discount: Tensor) -> Tensor:
+    def update(self, reward: Tensor, terminated: Tensor, discount: float) -> Tensor:
         """Takes a batch of steps, and returns the typical size of a discounted return."""
         reward = tf.cast(reward, tf.float64)
         measures = tf.stack([tf.abs(reward), reward**2, tf.cast(terminated, tf.float64)], axis=-1)
         moments = self._moments.update(tf.reshape(measures, [-1, 3]))
         magnitude, mean_square, end_rate = tf.unstack(moments)
-        horizon = 1 / (1 - tf.cast(discount, tf.float64) * (1 - end_rate))
+        horizon = 1 / (1 - discount * (1 - end_rate))
         # Steady rewards add up over the horizon, and rare ones as noise does.
         size = tf.cast(tf.sqrt((magnitude * horizon) ** 2 + mean_square * horizon), tf.float32)
         return tf.where(size > 0, size, 1.0)
