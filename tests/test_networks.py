@@ -30,6 +30,7 @@ NETWORKS = {
     "PlacementPolicy": ("placement", DATA / "placement/batch.json", {}),
     "RLiftNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
     "RoutingPolicy": ("routing", DATA / "routing/fleet.json", {}),
+    "SoftActor": ("control/hopper", np.zeros((2, 11)), {}),
     "TradingPolicy": (DATA / "runs/trading", DATA / "trading/prices.csv", {}),
     "UnstackedNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
 }

@@ -274,6 +274,7 @@ class Slow(Dial):
         time.sleep(0.002)
         self.steps += 1
         observation, reward, *rest = super().step(action)
+        reward += np.random.random() if "GLOBAL_NOISE" in os.environ else 0
         fault = os.environ.get("FAULT") if self.steps > int(os.environ.get("AFTER", 3)) else None
         if fault == "raise":
             raise RuntimeError("the pump burst")

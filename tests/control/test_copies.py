@@ -45,6 +45,13 @@ def test_only_a_slow_environment_gets_processes_and_they_change_no_return():
     assert not multiprocessing.active_children()
 
 
+def test_workers_do_not_share_numpys_global_random_numbers(monkeypatch):
+    quiet, _ = play(SLOW, range(4), 9.0, is_slow=True)
+    monkeypatch.setenv("GLOBAL_NOISE", "1")
+    noisy, _ = play(SLOW, range(4), 9.0, is_slow=True)
+    assert len(set(np.subtract(noisy, quiet).round(6))) == 4
+
+
 IN_ANY_PROCESS = {
     "raise": r"step of own_environments:Slow-v0 failed at .*own_environments.py, line \d+ .*burst",
     "hang": r"step of own_environments:Slow-v0 hangs at .*own_environments.py, line \d+",

@@ -22,7 +22,7 @@ RECALL = "own_environments:Recall-v0"
 @pytest.fixture(scope="module")
 def recall(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recall")
-    params = ["ControlPolicy.memory=8", "Stage.jit_compile=False", "Cosine.start=1e-2"]
+    params = ["ControlPolicy.memory=8", "Cosine.start=1e-2"]
     params += ["MinibatchUpdate.minibatches=1"]
     return zoo.train(
         "control/recurrent", gin_param=params, run_dir=folder, env=RECALL, total_steps=12_000
@@ -88,6 +88,7 @@ def test_litert_and_onnx_runtime_carry_the_memory_too(recall, tmp_path):
         assert [last_action(predict, cue, 8 + 3) for cue in (1, 2)] == [1, 2]
         request = episode(np.nan) | {"memory": np.zeros((4, 8 + 3), np.float32)}
         assert predict(request)["ok"].tolist() == [False, True, True, True]
+        assert np.isfinite(predict(request)["next_memory"]).all()
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from zoo.layers.mlp import MLP
 
 # The critics see real numbers this many times enlarged, or a long observation would drown them.
 _ACTION_GAIN = 3.0
+# The log of the error that an untrained critic expects, in typical returns.
 _FIRST_LOG_SCALE = -2.5
 # When fine-tuning, the actor waits for the new critics for this share of the stage.
 _CRITIC_HEAD_START = 0.1
@@ -68,7 +69,8 @@ class SAC(Objective):
 
     Each of the two critics sees the observation and the real numbers. It gives a base value, and a
     term for each option that is added if that option is chosen. So the expectation over the choices
-    is exact, and only the real numbers are sampled.
+    is exact, and only the real numbers are sampled. A second head predicts the size of the
+    critic's own error, by which `losses.scaled_regression` weights it.
     """
 
     model: Actor
@@ -128,8 +130,8 @@ class SAC(Objective):
 
     def loss(self, prepared: Nest, progress: Tensor) -> tuple[Tensor, Metrics]:
         observation, action, target, keys, weights = prepared
-        values, log_scales = self._predict(self._critics, observation, action)
-        critic_losses = losses.scaled_regression(values, target, 2 * log_scales + _FIRST_LOG_SCALE)
+        values, error_heads = self._predict(self._critics, observation, action)
+        critic_losses = losses.scaled_regression(values, target, 2 * error_heads + _FIRST_LOG_SCALE)
         value_loss = replicas.weighted_sum(tf.reduce_sum(critic_losses, axis=0), weights)
 
         # The actor's loss costs the most for each row, and half of them are enough.
@@ -148,7 +150,7 @@ class SAC(Objective):
         temperature_loss = tf.reduce_sum(self._log_temperatures * tf.stop_gradient(excess))
 
         # These two matter only for their gradients, so they add nothing to the loss that is logged.
-        has_started = progress >= _CRITIC_HEAD_START * self.model.is_pretrained
+        has_started = progress >= (_CRITIC_HEAD_START if self.model.is_pretrained else 0.0)
         surrogate = tf.where(has_started, policy_loss + temperature_loss, 0.0)
         metrics = {
             "value": replicas.weighted_sum(value, weights),
@@ -189,7 +191,7 @@ class SAC(Objective):
         return tuple(_merged(tf.experimental.numpy.swapaxes(x, 0, 1)) for x in shuffled)
 
     def _predict(self, critics: list[MLP], observation: Tensor, action: Tensor) -> list[Tensor]:
-        """Returns each critic's value, and the log of the error that it expects, both `[2, ...]`."""
+        """Returns each critic's value and its second head, for the error, both `[2, ...]`."""
         chosen, reals = self._split(action)
         inputs = tf.concat([self.model.features(observation), _ACTION_GAIN * reals], axis=-1)
         heads = tf.split(tf.stack([critic(inputs) for critic in critics]), 2, axis=-1)

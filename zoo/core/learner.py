@@ -117,23 +117,23 @@ class Learner:
         It takes the batch and the progress, and returns the mean metrics. The optimiser must be
         built, and there must be only one replica and no loss scaling.
         """
-        size, names = self.source.batch_size // parts, list[str]()
+        size = self.source.batch_size // parts
 
         def descend(batch: Nest, progress: Tensor) -> Metrics:
             minibatches = tf.nest.map_structure(
                 lambda x: tf.reshape(x, [parts, size, *x.shape[1:]]), batch
             )
 
-            def step(carry: Nest, part: Tensor) -> tuple[Nest, Tensor]:
+            def step(carry: Nest, part: Tensor) -> tuple[Nest, Metrics]:
                 minibatch = tf.nest.map_structure(lambda x: x[part], minibatches)
                 found = self._differentiate(minibatch, progress, 1.0, None, parts)
                 gradients, metrics = self._combine(*found)
                 optimizer.apply(gradients, self.weights)
-                names[:] = metrics
-                return carry, tf.stack(list(metrics.values()))[None, None]
+                # `scan` records tensors that have a batch axis and a rollout axis.
+                return carry, {name: tf.reshape(x, [1, 1]) for name, x in metrics.items()}
 
-            means = tf.reduce_mean(loops.scan(step, (), parts)[1][0, 0], axis=0)
-            return dict(zip(names, tf.unstack(means), strict=True))
+            _, recorded = loops.scan(step, (), parts)
+            return {name: tf.reduce_mean(values) for name, values in recorded.items()}
 
         uses_xla = self._jit_compile in (True, "gradients")
         compiled = tf.function(self._with_precision(descend), jit_compile=uses_xla, autograph=False)

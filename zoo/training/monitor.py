@@ -75,7 +75,7 @@ class Monitor(Silent):
         findings = []
         if score is not None:
             findings.append(f"{stage.validation.metric} {round(score, 10) + 0.0:.4g}")
-            if score == position.best_score and not position.validations_since_best:
+            if stage.validation.is_fixed and not position.validations_since_best:
                 findings.append("the best so far")
         if stage.environment_steps and 0 < position.step < stage.spec.steps:
             seconds = position.seconds * (stage.spec.steps / position.step - 1)
@@ -86,6 +86,10 @@ class Monitor(Silent):
     def ended(self, position: Position, reason: str) -> None:
         name = self._stages[position.stage].spec.name
         _log.info("%s ended after %.0f s: %s.", name, position.seconds, reason)
+        if self._budget and position.stage == len(self._stages) - 1:
+            _log.info(
+                "The last %s environment steps are for the report.", f"{self._budget.reserved:,}"
+            )
 
     def _where(self, position: Position) -> str:
         stage, (done, total) = self._stages[position.stage], self._count(position)

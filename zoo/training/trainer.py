@@ -59,7 +59,7 @@ class Trainer:
     def _run_stage(self, stage: BuiltStage, stop: threading.Event) -> None:
         position, spec = self._position, stage.spec
         started, stops = time.monotonic() - position.seconds, False
-        # The starting weights compete too, so that a stage never ends worse than it began.
+        # The starting weights compete too, so that on fixed cases a stage never ends worse.
         if not position.has_begun_stage:
             self._validate(stage)
         while not (reason := self._reason_to_end(stage)):
@@ -120,11 +120,12 @@ class Trainer:
         position, sign = self._position, 1 if validation.higher_is_better else -1
         if not len(scores):
             return not position.validations_since_best
-        score, best = float(scores.mean()), position.best_score
-        lead = math.inf if best is None else sign * (score - best)
-        if lead > 0:
-            position.best_score = score
-        is_kept = lead > 0 or (not validation.is_fixed and -lead <= _luck(scores))
+        score, luck = float(scores.mean()), 0.0 if validation.is_fixed else _luck(scores)
+        # With luck in play, the score to beat is the one that was reached for sure.
+        lead = math.inf if position.best_score is None else sign * (score - position.best_score)
+        if lead > luck:
+            position.best_score = score - sign * luck
+        is_kept = lead > 0 if validation.is_fixed else lead >= -luck
         position.validations_since_best = 0 if is_kept else position.validations_since_best + 1
         return is_kept
 
@@ -167,5 +168,5 @@ def _summarize(scores: np.ndarray) -> dict[str, float]:
 
 
 def _luck(scores: np.ndarray) -> float:
-    """Returns how far the mean of these scores may fall short of the best of many by chance."""
+    """Returns how far chance may have moved the mean of these scores."""
     return 3 * float(scores.std(ddof=1)) / math.sqrt(len(scores)) if len(scores) > 1 else math.inf

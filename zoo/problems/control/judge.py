@@ -19,10 +19,10 @@ BASELINE = "baseline"
 class EpisodeJudge(Judge):
     unit, exact_scores = "episodes", False
 
-    def __init__(self, metric: str, episodes: Episodes, spaces: Spaces):
+    def __init__(self, metric: str, episodes: Episodes, spaces: Spaces, time_limit: int):
         options = episodes.options
-        cut = f", for at most {options.max_steps:,} steps" if options.max_steps else ""
-        super().__init__(metric, [episodes], f"{options.env} in Gymnasium{cut}")
+        super().__init__(metric, [episodes], f"{options.env} in Gymnasium")
+        self._is_cut = (options.max_steps or time_limit) < time_limit
         self.skipped = ["best", "untrained export"]
         if episodes.most_steps:
             self.skipped += ["export", "untrained policy"]
@@ -40,4 +40,10 @@ class EpisodeJudge(Judge):
 
     def findings(self, report: Json) -> Json:
         intervals = "±: 95% interval over episodes, paired by their seeds."
-        return {"notes": [intervals, policy_verdict(report)]}
+        notes = [intervals, policy_verdict(report)]
+        if self._is_cut:
+            notes.append(
+                f"To keep to --total_steps, episodes were cut after "
+                f"{self.instances[0].options.max_steps:,} steps. For whole ones, run evaluate."
+            )
+        return {"notes": notes}

@@ -83,7 +83,7 @@ class Control(Problem):
             if not episodes.most_steps:  # Otherwise training has timed it, within its budget.
                 is_slow = environments.wander(env, _TIMED_STEPS, bool(known[0].is_masked)).is_slow
                 episodes = dataclasses.replace(episodes, is_slow=is_slow)
-        return EpisodeJudge(self.metric, episodes, spaces)
+        return EpisodeJudge(self.metric, episodes, spaces, env.time_limit)
 
     def summarize(self, instance: np.ndarray | Arrays, answer: Json) -> str:
         return plot.summarize(answer)

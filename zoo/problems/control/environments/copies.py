@@ -198,6 +198,8 @@ class _WorkerCopy(_Copy):
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             sys.stderr = sys.__stderr__  # The progress bar has redirected it.
             threading.Thread(target=_end_with_parent, daemon=True).start()
+        # Forked copies would otherwise all draw the same numbers from NumPy's global generator.
+        np.random.seed(seed)
         return super().reset(seed=seed, options=options)
 
 

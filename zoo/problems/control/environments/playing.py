@@ -34,18 +34,21 @@ def play(episodes: Episodes, spaces: Spaces, act: Act | None, memory_size: int =
     returns: list[float] = []
     playing, memory = np.full(count, _IDLE), np.zeros((count, memory_size), np.float32)
     ended, action_rows = np.arange(count), np.zeros((count, spaces.action_size))
+
+    def next_seed(copy: int) -> int | None:
+        """Gives an idle copy the next episode, if there is one and it may begin."""
+        others = np.count_nonzero(playing != _IDLE)
+        # When the steps run out, only the last episode may be left unfinished.
+        has_room = not others or steps_left >= longest * (others + 1)
+        if len(returns) == len(seeds) or not has_room:
+            return None
+        playing[copy], memory[copy] = len(returns), 0
+        returns.append(0.0)
+        return seeds[len(returns) - 1]
+
     with Copies(template, count, episodes.is_slow) as copies:
         while steps_left:
-            begun: dict[int, int | None] = dict.fromkeys(ended.tolist())
-            for copy in begun:
-                # At most one episode, the last, may be left unfinished when the steps run out.
-                others = np.count_nonzero(playing != _IDLE)
-                if len(returns) < len(seeds) and (
-                    not others or steps_left >= longest * (others + 1)
-                ):
-                    begun[copy], playing[copy], memory[copy] = seeds[len(returns)], len(returns), 0
-                    returns.append(0.0)
-            copies.begin(begun)
+            copies.begin({copy: next_seed(copy) for copy in ended.tolist()})
             is_playing = playing != _IDLE
             if (watch and not watch(copies.picture())) or not is_playing.any():
                 return returns

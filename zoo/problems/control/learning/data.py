@@ -42,7 +42,7 @@ class ControlData(TrainingData):
         anywhere_share: In the TensorFlow version, the fraction of episodes that start from a random
             state, which helps the policy find distant goals.
         validation_episodes: The number of validation episodes, always played in Gymnasium itself.
-            With 0, or with `--total_steps`, the episodes of training serve instead.
+            With 0, `--total_steps` or `--copies=1`, the episodes of training serve instead.
         action_masks: Whether to honour the environment's action mask, if it gives one.
     """
 
@@ -90,7 +90,9 @@ class ControlData(TrainingData):
         spent = wandering + check(options)
         if total:
             self._ration(total, spent, time_limit, fine_tunes=setup.start is not None)
-        seeds = draw_seeds(0 if total else validation_episodes, STREAMS.validation)
+        if total or options.copies == 1:  # Validation would need steps, or a second copy.
+            validation_episodes = 0
+        seeds = draw_seeds(validation_episodes, STREAMS.validation)
         self._held_out = Episodes(options, seeds, is_slow=self.is_slow)
         self.task = TASKS.get(options.env) if simulate and seeds and not options.copies else None
         self.validates_by_training = not seeds

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from zoo.core.methods import Endpoint, Method
 from zoo.core.network import as_rows
-from zoo.core.types import Arrays
+from zoo.core.types import Arrays, Tensor
 from zoo.exporting import rows
 from zoo.problems.control.learning.base import ControlNetwork
 from zoo.problems.control.signature import by_export, signature_of
@@ -22,8 +22,9 @@ def make_endpoint(policy: ControlNetwork, is_portable: bool = False) -> Endpoint
             by_choice = tf.split(mask, spaces.option_counts, axis=1)
             has_action = [tf.reduce_any(choice != 0, axis=1) for choice in by_choice]
             checks[f"{MASK} must allow an action"] = tf.reduce_all(has_action, axis=0)
-        memory = batch[MEMORY] if policy.memory_size else None
-        return batch.reply(policy.answer(policy.flatten(batch), memory), checks, is_portable)
+        inputs = {name: _finite(x) for name, x in batch.padded.items()} if is_portable else batch
+        memory = inputs[MEMORY] if policy.memory_size else None
+        return batch.reply(policy.answer(policy.flatten(inputs), memory), checks, is_portable)
 
     # A converted file is checked on its example alone, and so gets a larger one.
     example = _example(policy, 200 if is_portable else 2)
@@ -34,8 +35,13 @@ def make_method(policy: ControlNetwork) -> Method:
     return by_export(make_endpoint(policy).predict, policy.spaces, policy.memory_size)
 
 
+def _finite(values: Tensor) -> Tensor:
+    """The converter to ONNX turns any other `where` into a product, which lets NaN through."""
+    return tf.clip_by_value(tf.where(tf.math.is_nan(values), 0.0, values), -1e18, 1e18)
+
+
 def _example(policy: ControlNetwork, count: int) -> Arrays:
-    """Returns rows like those of training. In the first two, every action is legal."""
+    """Returns rows like those of training. The first two are valid, and the next two are not."""
     spaces, rng = policy.spaces, np.random.default_rng(0)
     deviations = rng.normal(size=(count, spaces.observation_size))
     deviations[:2] = [[0], [1]]
@@ -43,6 +49,7 @@ def _example(policy: ControlNetwork, count: int) -> Arrays:
     if spaces.states:
         seen = np.linspace(spaces.states[0], sum(spaces.states) - 1, count).round()[:, None]
     example = dict(spaces.request(np.hstack([seen, np.ones((count, spaces.mask_size))])))
+    example[spaces.inputs[0].name][2:3], example[spaces.inputs[0].name][3:4] = np.nan, np.inf
     if spaces.is_masked:
         example[MASK] = rng.integers(2, size=example[MASK].shape).astype(np.float32)
         example[MASK][:2] = 1

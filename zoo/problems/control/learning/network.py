@@ -105,24 +105,25 @@ class ControlPolicy(ControlNetwork):
             return Scores.of(self.step(encoding, observations, memory)[0], actions)
         features = self.features(observations)
 
-        def replay(memory: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        def replay(carry: Nest, time: Tensor) -> tuple[Tensor, Tensor]:
             seen, action, ended = loops.at_time((features, actions, encoding), time)
-            state = self._recall(seen, memory)
+            state = self._recall(seen, carry[0])
             return tf.where(ended[..., None], 0.0, self.remember(state, action)), state
 
-        _, states = loops.scan(replay, memory, tf.shape(features)[loops.TIME_AXIS])
+        # Under XLA, `loops.scan` cannot take the gradient of a concatenation.
+        times = tf.range(tf.shape(features)[loops.TIME_AXIS])
+        _, by_time = tf.scan(replay, times, (memory, memory[..., : self.cell.units]))
+        states = tf.transpose(by_time, [1, 2, 0, 3])
         return Scores.of(self._decide(observations, tf.concat([features, states], -1)), actions)
 
     def _recall(self, features: Tensor, memory: Tensor) -> Tensor:
         """Returns the GRU's next state. There may be any number of leading axes."""
         units = self.cell.units
         inputs = tf.concat([features, memory[..., units:]], axis=-1)
-        flat = (
-            tf.reshape(inputs, [-1, inputs.shape[-1]]),
-            tf.reshape(memory[..., :units], [-1, units]),
-        )
-        state, _ = self.cell(flat[0], [flat[1]])
-        return tf.reshape(state, tf.shape(memory[..., :units]))
+        before = memory[..., :units]
+        flat_inputs = tf.reshape(inputs, [-1, inputs.shape[-1]])
+        state, _ = self.cell(flat_inputs, [tf.reshape(before, [-1, units])])
+        return tf.ensure_shape(tf.reshape(state, tf.shape(before)), before.shape)
 
     def _decide(self, observation: Tensor, features: Tensor) -> Decision:
         outputs, reals = self.actor(features), None

@@ -145,7 +145,7 @@ class Replay(Source):
         self._bytes_each = megabytes * 10**6 // self._copies
         self._player = Player(model, data, jit_compile=True)
         self._buffers: dict[int, ReplayBuffer] = {}
-        self._saved: Mapping[str, np.ndarray] = {}
+        self._saved: dict[str, np.ndarray] = {}
 
     def fetch(self, draw: Draw) -> Nest:
         """Returns sequences that hold a step for each of `draw.rows`, and a key for each."""
@@ -178,11 +178,11 @@ class Replay(Source):
             for number, buffer in self._buffers.items()
             for name, values in buffer.get_state().items()
         }
-        return self._player.get_state() | stored
+        return self._player.get_state() | (stored or self._saved)
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        self._player.set_state(state)
-        self._buffers, self._saved = {}, state
+        self._buffers, self._saved = {}, {k: state[k] for k in state if k.startswith("replay_")}
+        self._player.set_state({k: state[k] for k in state.keys() - self._saved.keys()})
 
     def close(self) -> None:
         self._player.close()
@@ -190,10 +190,8 @@ class Replay(Source):
     def _buffer(self, number: int) -> ReplayBuffer:
         if number not in self._buffers:
             self._buffers[number], prefix = ReplayBuffer(self._bytes_each), f"replay_{number}/"
-            own = {
-                k.removeprefix(prefix): x for k, x in self._saved.items() if k.startswith(prefix)
-            }
-            if own:
+            if keys := [key for key in self._saved if key.startswith(prefix)]:
+                own = {key.removeprefix(prefix): self._saved.pop(key) for key in keys}
                 self._buffers[number].set_state(own)
         return self._buffers[number]
 
