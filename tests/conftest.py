@@ -1,5 +1,7 @@
+import gc
 import os
 import types
+from collections import Counter
 from pathlib import Path
 
 import hypothesis
@@ -15,6 +17,8 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 # Otherwise the notice would land in the output of whichever test first compiles a kernel.
 kernels.announce_compilation()
+# Tracing makes so many objects that the usual collections take about a twelfth of its time.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +100,15 @@ def refuses(capsys):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share costly fixtures, as a folder or a file does, go to the same worker."""
+    """Tests that share costly fixtures, as a folder or a file does, go to the same worker.
+
+    The groups with the most slow tests come first, so that both workers end at about the same time.
+    """
+
+    def group(item):
+        return item.nodeid.split("::")[0].split("/")[1]
+
+    slow = Counter(group(item) for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[group(item)])
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.nodeid.split("::")[0].split("/")[1]))
+        item.add_marker(pytest.mark.xdist_group(group(item)))

@@ -11,8 +11,10 @@ from servers import serving
 
 
 def every_model():
-    """By served name: each shipped model, and a stored run of each problem that ships none."""
-    shipped = registry.shipped_models()
+    """By served name: the shipped models, and a stored run of each problem that ships none."""
+    # Control's others differ from these only in their sizes.
+    kept = "control/cartpole", "control/pendulum", "control/hopper"
+    shipped = [x for x in registry.shipped_models() if x in kept or not x.startswith("control/")]
     found = {name.replace("/", "_"): name for name in shipped}
     for problem in registry.built_in_names():
         if not any(name.split("/")[0] == problem for name in shipped):

@@ -1,5 +1,6 @@
 """What every model's export promises. A new problem is covered as soon as its folder exists."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -148,8 +149,19 @@ def test_a_run_can_be_cancelled_until_its_loops_end(servable, endpoints):
         assert any(nodes[name].op == "Exit" for name in before)
 
 
+@pytest.fixture(scope="package")
+def replayer(bare_python):
+    """One process serves all models, since importing TensorFlow takes longer than replaying."""
+    command = [bare_python, "-I", Path(__file__).with_name("replay_export.py")]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        yield process
+        process.kill()
+
+
 def test_it_runs_under_the_tensorflow_of_tf_serving_without_zoo(
-    bare_python, servable, endpoints, tmp_path
+    replayer, servable, endpoints, tmp_path
 ):
     arrays = {
         f"{signature}/{side}/{key}": tf.constant(rows).numpy().astype(bytes)
@@ -163,7 +175,6 @@ def test_it_runs_under_the_tensorflow_of_tf_serving_without_zoo(
         for key, rows in named.items()
     }
     np.savez(tmp_path / "expected.npz", **arrays)
-    script = Path(__file__).with_name("replay_export.py")
-    command = [bare_python, "-I", script, servable.folder, tmp_path / "expected.npz"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.stdout.startswith("2.20."), done.stderr
+    paths = [str(servable.folder), str(tmp_path / "expected.npz")]
+    print(json.dumps(paths), file=replayer.stdin, flush=True)
+    assert replayer.stdout.readline().startswith("2.20.")
