@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from PIL import Image, ImageSequence
+
 import zoo
 from benchmarks.data import chosen
 
@@ -38,6 +40,17 @@ def draw_pictures() -> None:
         problem = name.partition("-")[0]
         source, plot = ROOT / "testdata" / problem / file, ROOT / "docs" / f"{name}.png"
         zoo.load(problem).solve(source, plot=plot, iterations=100, **flags)
+    film_walker()
+
+
+def film_walker() -> None:
+    """Keeps every second frame at half the size, so that the page loads quickly."""
+    film = ROOT / "docs" / "control-walker.gif"
+    zoo.evaluate("control/bipedalwalker", instances=1, max_steps=240, film=film)
+    with Image.open(film) as whole:
+        frames = [frame.convert("RGB").reduce(2) for frame in ImageSequence.Iterator(whole)][::2]
+    first, *others = (frame.quantize(32) for frame in frames)
+    first.save(film, save_all=True, append_images=others, duration=40, loop=0)
 
 
 def scripts() -> list[str]:

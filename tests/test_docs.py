@@ -25,6 +25,8 @@ def shortened(flags):
         return []
     config = read_config(files)
     bindings = [f"{key}=2" for key in config.bindings if key.endswith("Stage.steps")]
+    if any(flag.startswith("--total_steps") for flag in flags):
+        return ["--total_steps=2000", "--gin_param=Stage.jit_compile=False"]
     bindings += [f"{key}=False" for key in config.bindings if key.endswith("Stage.jit_compile")]
     few_cases = FEW_VALIDATION_CASES.get(config.problem, [])
     if config.bindings["Run.data"].value == "@LifelongData":
@@ -49,7 +51,9 @@ def check_result(command, flags, printed, figures):
     if command == "train":
         newest = max(Path("runs").glob("*/evaluation.json"), key=lambda x: x.stat().st_mtime)
         assert int(read_metrics(given.get("run_dir", newest.parent))[-1]["step"]) >= 2
-    if command == "export":
+    if command == "export" and "output" in given:
+        assert Path(printed.strip()).stat().st_size > 1000
+    elif command == "export":
         assert all(zoo.load(version).record.problem for version in printed.splitlines())
         assert printed.count("\n") == sum(flag.startswith("--model") for flag in flags)
     if command == "solve":
@@ -83,7 +87,8 @@ def test_commands(page, checkout, capsys, figures, monkeypatch):
         if program != "bin/test":
             command = program.removeprefix("bin/")
             if command == "train":
-                flags += shortened(flags)
+                short = shortened(flags)
+                flags = [flag for flag in flags if not flag.startswith("--total_steps")] + short
             assert main([command, *flags]) == 0, line
             printed = capsys.readouterr()
             check_result(command, flags, printed.out, figures)

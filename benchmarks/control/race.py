@@ -18,7 +18,7 @@ from benchmarks.data import chosen
 from zoo.files import figures
 
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
-RACED, RACE_SECONDS, SPEED_SECONDS = "Walker2d-v5", 240, 8
+RACED, RACE_SECONDS, SPEED_SECONDS = "Walker2d-v5", 150, 5
 PICTURE = Path(__file__).parents[2] / "docs" / "control-race.png"
 
 

@@ -1,16 +1,16 @@
 """Mean returns over 100 fresh episodes in real Gymnasium.
 
-python -m benchmarks.control.results [default] [shipped] [recurrent] [copies]
+python -m benchmarks.control.results [ENV ...] [shipped] [recurrent] [copies]
 
-`default` trains the default recipe on each task with three seeds, two runs at a time. Each shipped
+An ENV, such as Hopper-v5, trains the default recipe on that task with three seeds. Each shipped
 model for Box2D and MuJoCo is its run with seed 0. `recurrent` trains with and without a memory, and
-`copies` times a slow environment. Run `bin/zoo --with=envs` first.
+`copies` times a slow environment. They need the extra `envs`.
 """
 
 import contextlib
+import functools
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
@@ -26,35 +26,31 @@ from zoo.problems.control import PROBLEM, environments
 from zoo.problems.control.environments.copies import Copies, Template
 from zoo.problems.control.instances import Options
 
-SEEDS = range(3)
+SEEDS, HEADLINE_TASK = range(3), "Walker2d-v5"
 
 
-def default_recipe() -> None:
-    jobs = [(env, seed) for seed in SEEDS for env in reversed(runs.TOTAL_STEPS)]
-    with ThreadPoolExecutor(2) as pool:
-        found = dict(zip(jobs, pool.map(lambda job: runs.trained(*job), jobs), strict=True))
-    for env, steps in runs.TOTAL_STEPS.items():
-        means = [np.mean(found[env, seed]["returns"]) for seed in SEEDS]
-        minutes = np.mean([found[env, seed]["seconds"] for seed in SEEDS]) / 60
-        each = ", ".join(f"{mean:.0f}" for mean in means)
-        print(f"| {env} | {steps:,} | {np.mean(means):.0f} | {each} | {minutes:.1f} |", flush=True)
-        record("control", **{env.partition("-")[0].lower(): np.mean(means)})
+def default_recipe(env: str) -> None:
+    found = [runs.trained(env, seed) for seed in SEEDS]
+    means = [np.mean(run["returns"]) for run in found]
+    minutes = np.mean([run["seconds"] for run in found]) / 60
+    each, steps = ", ".join(f"{mean:.0f}" for mean in means), runs.TOTAL_STEPS[env]
+    print(f"| {env} | {steps:,} | {np.mean(means):.0f} | {each} | {minutes:.1f} |", flush=True)
+    if env == HEADLINE_TASK:
+        record("control", score=np.mean(means), minutes=minutes)
 
 
 def shipped() -> None:
     for name in (name for name in registry.shipped_models() if name.startswith("control/")):
         model = zoo.load(name)
-        policy, random = (
-            estimate(np.array(runs.fresh_returns(model, x))) for x in ("policy", "random")
-        )
-        print(f"| `{name}` | {interval(policy, 1)} | {random['mean']:.1f} |", flush=True)
-        record(name, policy=policy["mean"], random=random["mean"])
+        score = estimate(np.array(runs.fresh_returns(model)))
+        print(f"| `{name}` | {interval(score, 1)} |", flush=True)
+        record(name, policy=score["mean"])
 
 
 def recurrent() -> None:
     sys.path.append(str(Path(__file__).parents[2] / "examples"))
     for recipe in ("recurrent", "ppo"):
-        flags = {"env": "blind_pole:BlindPole-v0", "total_steps": 300_000}
+        flags = {"env": "blind_pole:BlindPole-v0", "total_steps": 200_000}
         model = zoo.train(
             f"control/{recipe}", run_dir=runs.FOLDER / f"control-blind-{recipe}", **flags
         )
@@ -109,11 +105,7 @@ def training_rate(recipe: str, count: int) -> float:
 
 
 if __name__ == "__main__":
-    parts = {
-        "default": default_recipe,
-        "shipped": shipped,
-        "recurrent": recurrent,
-        "copies": copies,
-    }
+    parts = {env: functools.partial(default_recipe, env) for env in runs.TOTAL_STEPS}
+    parts |= {"shipped": shipped, "recurrent": recurrent, "copies": copies}
     for part in chosen(parts):
         parts[part]()

@@ -150,7 +150,7 @@ def test_fine_tuning_keeps_what_was_learned(plant, tmp_path, no_export):
 def test_a_run_in_processes_that_a_fault_ends_resumes_exactly(tmp_path, monkeypatch, no_export):
     def train(name, **flags):
         flags |= {"env": "own_environments:Slow-v0", "total_steps": 1_000, "copies": 3}
-        params = [*SMALL, "Stage.jit_compile=False", "Stage.validate_every=500"]
+        params = [*SMALL, "Stage.validate_every=500"]
         return zoo.train("control/default", gin_param=params, run_dir=tmp_path / name, **flags)
 
     with monkeypatch.context() as patch:

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import gin
 
@@ -52,10 +52,10 @@ def bound(config: Config) -> Iterator[None]:
         gin.clear_config()
 
 
-def require_overrides_used(config: Config, replaced: Mapping[str, str]) -> None:
+def require_overrides_used(config: Config, has_budget: bool = False) -> None:
     """Refuses a `--gin_param` that changed nothing. Call it once every part has been built.
 
-    `replaced` names the flag that has taken the place of a parameter.
+    With `has_budget`, `--total_steps` has taken the place of `Stage.steps`.
     """
     used = re.findall(r"^([\w./]+) = ", gin.operative_config_str(), re.MULTILINE)
     for key, binding in config.bindings.items():
@@ -63,8 +63,8 @@ def require_overrides_used(config: Config, replaced: Mapping[str, str]) -> None:
             continue
         name = _parameter(key)
         require(
-            name not in replaced,
-            f"{binding.origin} has no effect, because {replaced.get(name)} sets it. Remove one.",
+            not (has_budget and name == "Stage.steps"),
+            f"{binding.origin} has no effect, because --total_steps sets it. Remove one.",
         )
         scopes = [_scope(other) for other in used if _parameter(other) == name]
         require(

@@ -92,8 +92,7 @@ def run_experiment(
             parts = build(Setup(instances, identity.options, identity.seed, start, not is_new))
             for stage in parts.stages if is_new else []:
                 stage.rehearse()
-            replaced = {"Stage.steps": "--total_steps"} if parts.data.budget else {}
-            bindings.require_overrides_used(config, replaced)
+            bindings.require_overrides_used(config, has_budget=bool(parts.data.budget))
             operative_config = gin.operative_config_str()
         first = dataclasses.replace(stored.identity, options=identity.options) if stored else None
         record = _make_record(problem, parts, first or identity, start)
