@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.problems.offloading.generator import generate_app, generate_graph
-from zoo.problems.offloading.instances import TaskGraph
+from zoo.problems.offloading.graphs import TaskGraph
 from zoo.problems.offloading.problem import Offloading
 from zoo.problems.offloading.readers.files import write_graph
 

@@ -11,18 +11,8 @@ import numpy as np
 
 from zoo.core.splits import Streams
 from zoo.errors import require, require_choice
-from zoo.problems.offloading.instances import (
-    ALL_RULES,
-    DATAFLOW,
-    FREE,
-    MAX_TASKS,
-    MIB,
-    RULE_SETS,
-    SHARED,
-    DataflowGraph,
-    Platform,
-    TaskGraph,
-)
+from zoo.problems.offloading.graphs import FREE, MAX_TASKS, MIB, SHARED, TaskGraph
+from zoo.problems.offloading.options import ALL_RULES, DATAFLOW, RULE_SETS, Platform
 
 STREAMS = Streams(validation=7_001, test=7_002)
 
@@ -71,7 +61,8 @@ def generate_graph(
     edges = np.stack(np.divmod(np.unique(parents * tasks + children), tasks), axis=1)
 
     result_size = 1024 * np.floor(rng.uniform(5 * MIB, 50 * MIB, tasks) / 1024)
-    return TaskGraph(tuple(range(1, tasks + 1)), np.round(result_size / ccr), result_size, edges)
+    ids = tuple(range(1, tasks + 1))
+    return TaskGraph.of_sizes(ids, np.round(result_size / ccr), result_size, edges)
 
 
 class _Outline(NamedTuple):
@@ -136,7 +127,7 @@ def _random(tasks: int, rng: np.random.Generator) -> _Outline:
     fat, density, regular = rng.uniform([0.1, 0.2, 0.3], [0.8, 1.0, 0.9])
     jump = int(rng.integers(1, 4))
     graph = generate_graph(tasks, fat=fat, density=density, regular=regular, jump=jump, seed=rng)
-    work, output = graph.size * rng.lognormal(0, rng.choice([0, 0.5, 1.2]), (2, tasks))
+    work, output = graph.input_bytes * rng.lognormal(0, rng.choice([0, 0.5, 1.2]), (2, tasks))
     return _Outline(graph.edges, work, output)
 
 
@@ -147,7 +138,7 @@ _TYPICAL_RATE = 20 * MIB / 8
 
 def generate_app(
     tasks: int = 20, *, shape: str = "pipeline", seed: int | np.random.Generator = 0
-) -> DataflowGraph:
+) -> TaskGraph:
     """Generates a task graph for the dataflow rules, which takes 0.1 to 2 s on the device.
 
     Args:
@@ -178,7 +169,7 @@ def generate_app(
     pinned[is_first & (rng.random() < (0.9 if is_layers else 0.15))] = 0
     pinned[is_last & (rng.random() < 0.2)] = 0
     measured = seconds * rng.lognormal(np.log(0.1), 0.8, tasks)
-    return DataflowGraph(
+    return TaskGraph(
         ids=tuple(range(1, tasks + 1)),
         seconds=seconds,
         server_seconds=np.where(rng.random() < 0.2, measured, np.nan),
@@ -198,7 +189,7 @@ class Family(NamedTuple):
     """A distribution of graphs of one shape on one platform. Meta-learning treats it as a task."""
 
     platform: Platform
-    graph: Callable[..., TaskGraph | DataflowGraph]
+    graph: Callable[..., TaskGraph]
     """Draws a graph, as in `graph(tasks, seed=rng)`."""
 
 
@@ -223,9 +214,8 @@ def _noisy_graph(
     """`scatter` is the sigma of log-normal noise on sizes. Results get weaker, correlated noise."""
     graph = generate_graph(tasks, **shape, ccr=ccrs[seed.integers(len(ccrs))], seed=seed)
     work, result = seed.lognormal(0, scatter, (2, tasks))
-    return dataclasses.replace(
-        graph, size=graph.size * work, result_size=graph.result_size * np.sqrt(work * result)
-    )
+    sizes = graph.input_bytes * work, graph.output_bytes * np.sqrt(work * result)
+    return TaskGraph.of_sizes(graph.ids, *sizes, graph.edges)
 
 
 @gin.register(module="zoo.offloading")

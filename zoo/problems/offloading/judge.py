@@ -1,6 +1,5 @@
 """The report on generated apps, which adds how the network does under the papers' rules."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +8,8 @@ from zoo.core.judge import Judge
 from zoo.core.methods import Budget
 from zoo.core.model import TrainedModel
 from zoo.core.types import Json
-from zoo.problems.offloading.instances import RULE_SETS, Instance
+from zoo.problems.offloading.instances import Instance
+from zoo.problems.offloading.options import RULE_SETS
 
 GENERATED_APPS = "generated, under the dataflow rules"
 """The description of the instances that a run on generated graphs is judged on."""
@@ -27,10 +27,7 @@ class AppsJudge(Judge):
 
         gains = []
         for rules in RULE_SETS:
-            cases = [
-                Instance(each.graph, dataclasses.replace(each.platform, rules=rules))
-                for each in self._graphs
-            ]
+            cases = [each.on(rules=rules) for each in self._graphs]
             policy, eft = (self._costs(name, cases) for name in ("policy", "eft"))
             ratio = estimate(100 * policy / eft)
             gains.append(f"{ratio['mean']:.1f}% ± {ratio['margin']:.1f} of eft under {rules}")

@@ -8,8 +8,8 @@ import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
-from zoo.problems.offloading.instances import Instance, Sweep
-from zoo.problems.offloading.solution import RESOURCES, describe, read_plan
+from zoo.problems.offloading.instances import RESOURCES, Instance, Sweep
+from zoo.problems.offloading.solution import describe, read_plan
 from zoo.problems.offloading.solvers import rules
 
 if TYPE_CHECKING:

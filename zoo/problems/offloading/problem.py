@@ -14,17 +14,10 @@ from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.errors import warn_once
 from zoo.problems.offloading import plot, signature
-from zoo.problems.offloading.generator import STREAMS, GraphMix, app_family
-from zoo.problems.offloading.instances import (
-    DATAFLOW,
-    MODEL_FLAGS,
-    DataflowGraph,
-    Instance,
-    Platform,
-    Sweep,
-    TaskGraph,
-    make_instance,
-)
+from zoo.problems.offloading.generator import STREAMS, GraphMix, app_family, generate_app
+from zoo.problems.offloading.graphs import TaskGraph
+from zoo.problems.offloading.instances import Instance, Sweep, make_instance
+from zoo.problems.offloading.options import DATAFLOW, MODEL_FLAGS, Platform
 from zoo.problems.offloading.judge import GENERATED_APPS, AppsJudge
 from zoo.problems.offloading.readers import files
 from zoo.problems.offloading.solution import Plan, describe
@@ -75,8 +68,7 @@ class Offloading(Problem):
         return {**by_rule, "exact": _exact}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        knows_dataflow = arguments.get("dataflow", False)
-        return for_any_input(signature.by_export(predict), knows_dataflow=knows_dataflow)
+        return for_any_input(signature.by_export(predict))
 
     def summarize(self, instance: Instance | Sweep, answer: Json) -> str:
         return plot.summarize(answer)
@@ -106,7 +98,7 @@ def _asks_for_apps(options: Platform) -> bool:
     return options.rules == DATAFLOW or (options.rules is None and options.rtt_ms > 0)
 
 
-def _from_graph(graph: TaskGraph | DataflowGraph, options: Platform) -> Instance | Sweep:
+def _from_graph(graph: TaskGraph, options: Platform) -> Instance | Sweep:
     for flag in MODEL_FLAGS:
         if getattr(options, flag) is not None:
             warn_once(f"--{flag} is ignored for a task graph. It counts only for a Keras model.")
@@ -125,4 +117,5 @@ def _exact() -> Method:
         plan = search.improve(instance, search.rule_plans(instance), rounds, budget.seed)
         return describe(instance, plan)
 
-    return for_any_input(exact, search.compile_kernels, searches=True)
+    search.compile_kernels(Instance(generate_app(2), Platform()))
+    return for_any_input(exact, searches=True)

@@ -9,21 +9,21 @@ from zoo.core.types import Json
 from zoo.exporting.layout import DEFAULT_SIGNATURE
 from zoo.exporting.requests import only_row
 from zoo.exporting.schema import TEXT, Input, Output, Signature
-from zoo.problems.offloading import instances
-from zoo.problems.offloading.instances import FREE, RATES, SIDES, DataflowInstance, Instance
+from zoo.problems.offloading import graphs, options
+from zoo.problems.offloading.graphs import FREE, SIDES
+from zoo.problems.offloading.instances import Instance
 from zoo.problems.offloading.solution import Plan, describe
 
-DATAFLOW_SIGNATURE = "dataflow"
 TASK_NUMBERS = ("seconds", "server_seconds", "input_bytes", "output_bytes")
 PINS = ("", *SIDES)
 
-_BYTES = Input(np.float64, ("task_count",), within=(0, instances.MAX_BYTES))
-_SECONDS = Input(np.float64, ("task_count",), within=(0, instances.MAX_SECONDS))
-_RATE = Input(np.float64, within=instances.RATE_RANGE)
+_BYTES = Input(np.float64, ("task_count",), within=(0, graphs.MAX_BYTES))
+_SECONDS = Input(np.float64, ("task_count",), within=(0, graphs.MAX_SECONDS))
+_RATE = Input(np.float64, within=options.RATE_RANGE)
 _SHARE = Input(np.float64, within=(0, 1))
 _COUNTS = {
-    "task_count": Input(np.int32, within=(1, instances.MAX_TASKS)),
-    "edge_count": Input(np.int32, within=(0, instances.MAX_EDGES)),
+    "task_count": Input(np.int32, within=(1, graphs.MAX_TASKS)),
+    "edge_count": Input(np.int32, within=(0, graphs.MAX_EDGES)),
 }
 _EDGES = dict.fromkeys(("edge_from", "edge_to"), Input(np.int32, ("edge_count",)))
 
@@ -32,8 +32,7 @@ def _plan(per_task: str) -> dict[str, Output]:
     return {
         "order": Output(np.int32, (per_task,), blank=-1),
         "offloaded": Output(np.bool_, (per_task,)),
-        "latency": Output(np.float64),
-        "energy": Output(np.float64),
+        **dict.fromkeys(("latency", "energy", "frame_rate"), Output(np.float64)),
     }
 
 
@@ -45,7 +44,7 @@ PAPERS = Signature(
         **_EDGES,
         "rules": Input(TEXT),
         "energy_weight": _SHARE,
-        **dict.fromkeys(RATES, _RATE),
+        **dict.fromkeys(options.RATES, _RATE),
     },
     outputs=_plan("size"),
 )
@@ -59,38 +58,64 @@ DATAFLOW = Signature(
         "edge_bytes": Input(np.float64, ("edge_count",)),
         "energy_weight": _SHARE,
         **dict.fromkeys(("uplink_mbps", "downlink_mbps"), _RATE),
-        "rtt_ms": Input(np.float64, within=(0, instances.MAX_RTT_MS)),
+        "rtt_ms": Input(np.float64, within=(0, options.MAX_RTT_MS)),
     },
     outputs=_plan("seconds"),
 )
+CONSTRAINED = Signature(
+    inputs={
+        **DATAFLOW.inputs,
+        "rules": Input(TEXT),
+        "frame_rate": Input(np.float64, within=(0, options.RATE_RANGE[1])),
+        "single_cut": Input(np.bool_),
+    },
+    outputs=_plan("seconds"),
+)
+"""The general form, which any instance fits. The other two are short for it."""
+SIGNATURES = {DEFAULT_SIGNATURE: PAPERS, "dataflow": DATAFLOW, "constrained": CONSTRAINED}
 
 
-def make_request(batch: Sequence[Instance], tasks: int = 0) -> dict[str, np.ndarray]:
-    """Builds the export's inputs for instances of one kind, padded to at least `tasks` tasks."""
-    signature = DATAFLOW if isinstance(batch[0], DataflowInstance) else PAPERS
+def make_request(
+    batch: Sequence[Instance], signature: Signature = CONSTRAINED, tasks: int = 0
+) -> dict[str, np.ndarray]:
+    """Builds the export's inputs, padded to at least `tasks` tasks."""
     return signature.request([_row(instance) for instance in batch], task_count=tasks)
-
-
-def _row(instance: Instance) -> Json:
-    graph = instance.graph
-    row = vars(instance.platform) | {"edge_from": graph.edges[:, 0], "edge_to": graph.edges[:, 1]}
-    if not isinstance(instance, DataflowInstance):
-        return row | {"size": graph.size, "result_size": graph.result_size, "rules": instance.rules}
-    return row | {
-        "seconds": graph.seconds,
-        "server_seconds": instance.seconds[:, 2],
-        "input_bytes": graph.input_bytes,
-        "output_bytes": graph.output_bytes,
-        "pinned": np.array(PINS, TEXT)[graph.pinned - FREE],
-        "edge_bytes": graph.edge_bytes,
-    }
 
 
 def by_export(predict: Predict) -> Method:
     def export(instance: Instance, _: Budget) -> Json:
-        name = DATAFLOW_SIGNATURE if isinstance(instance, DataflowInstance) else DEFAULT_SIGNATURE
-        reply = only_row(predict(make_request([instance]), name))
+        name = _shortest_signature(instance)
+        reply = only_row(predict(make_request([instance], SIGNATURES[name]), name))
         order = reply["order"][: len(instance.graph)].tolist()
         return describe(instance, Plan(order, reply["offloaded"][order].tolist()))
 
     return export
+
+
+def _shortest_signature(instance: Instance) -> str:
+    """A server may hold an export that has no other."""
+    graph = instance.graph
+    if instance.platform.frame_rate or graph.single_cut:
+        return "constrained"
+    if graph.is_sized:
+        return DEFAULT_SIGNATURE if instance.allowed.all() else "constrained"
+    return "dataflow"
+
+
+def _row(instance: Instance) -> Json:
+    graph = instance.graph
+    return vars(instance.platform) | {
+        "size": graph.input_bytes,
+        "result_size": graph.output_bytes,
+        "seconds": instance.seconds[:, 0],
+        "server_seconds": instance.seconds[:, 2],
+        "input_bytes": graph.input_bytes,
+        "output_bytes": graph.output_bytes,
+        "pinned": np.array(PINS, TEXT)[graph.pinned - FREE],
+        "edge_from": graph.edges[:, 0],
+        "edge_to": graph.edges[:, 1],
+        "edge_bytes": graph.edge_bytes,
+        "rules": instance.rules,
+        "frame_rate": instance.platform.frame_rate or 0,
+        "single_cut": graph.single_cut,
+    }

@@ -8,14 +8,7 @@ import numpy as np
 
 from zoo.errors import UserError, first_few, require, warn_once
 from zoo.files import text
-from zoo.problems.offloading.instances import (
-    FREE,
-    SHARED,
-    SIDES,
-    DataflowGraph,
-    TaskGraph,
-    TaskId,
-)
+from zoo.problems.offloading.graphs import FREE, SHARED, SIDES, TaskGraph, TaskId
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +41,7 @@ class Edge(NamedTuple):
 
 def assemble(
     tasks: Sequence[Task], edges: Sequence[Edge], source: object, to_end: Sequence[Edge] = ()
-) -> TaskGraph | DataflowGraph:
+) -> TaskGraph:
     """Builds a `DataflowGraph` if the tasks give seconds, and otherwise a `TaskGraph`.
 
     `to_end` are the edges to SimGrid's `end` marker, which give result sizes but no dependency.
@@ -71,12 +64,12 @@ def assemble(
         values = (getattr(task, key) for task in tasks)
         return np.array([default if value is None else value for value in values], float)
 
-    graph: TaskGraph | DataflowGraph
+    graph: TaskGraph
     if has_seconds:
         if len(codes) < len(edges):
             _refuse_repeated_bytes(edges)
         carried = np.array([SHARED if edge.bytes is None else edge.bytes for edge in edges], float)
-        graph = DataflowGraph(
+        graph = TaskGraph(
             ids=ids,
             seconds=column("seconds"),
             server_seconds=column("server_seconds", np.nan),
@@ -87,7 +80,7 @@ def assemble(
             edge_bytes=carried[first],
         )
     else:
-        graph = TaskGraph(ids, column("size"), column("result_size"), pairs)
+        graph = TaskGraph.of_sizes(ids, column("size"), column("result_size"), pairs)
     _ = graph.index_order  # This refuses a cycle now, while the error can still name the file.
     return graph
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from zoo.errors import UserError, require
 from zoo.files.plain import bare_key
-from zoo.problems.offloading.instances import MAX_EDGES, MAX_TASKS
+from zoo.problems.offloading.graphs import MAX_EDGES, MAX_TASKS
 
 _KEYWORDS = {"strict", "graph", "digraph", "subgraph", "node", "edge"}
 COMPASS_POINTS = {"n", "ne", "e", "se", "s", "sw", "w", "nw", "c", "_"}

@@ -2,7 +2,8 @@
 
 from zoo.errors import first_few, warn_once
 from zoo.files import plain
-from zoo.problems.offloading.instances import MAX_BYTES, MAX_SECONDS, PLATFORM_FLAGS
+from zoo.problems.offloading.graphs import MAX_BYTES, MAX_SECONDS
+from zoo.problems.offloading.options import PLATFORM_FLAGS
 from zoo.problems.offloading.readers.assembly import DATAFLOW_KEYS, Edge, Task
 from zoo.problems.offloading.readers.dot import COMPASS_POINTS, Attributes, Digraph
 

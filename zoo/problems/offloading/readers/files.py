@@ -7,7 +7,7 @@ from typing import Any
 
 from zoo.core.types import Json, PathLike
 from zoo.files import atomic, text
-from zoo.problems.offloading.instances import FREE, SHARED, SIDES, DataflowGraph, TaskGraph, TaskId
+from zoo.problems.offloading.graphs import FREE, SHARED, SIDES, TaskGraph, TaskId
 from zoo.problems.offloading.readers import schema
 from zoo.problems.offloading.readers.assembly import DATAFLOW_KEYS, Edge, Task, assemble
 from zoo.problems.offloading.readers.dot import parse_dot
@@ -16,7 +16,7 @@ from zoo.problems.offloading.readers.dot_tasks import read_tasks
 MAX_FILE_BYTES = 32 << 20
 
 
-def read_graph(path: Path, encoding: str | None = None) -> TaskGraph | DataflowGraph:
+def read_graph(path: Path, encoding: str | None = None) -> TaskGraph:
     content = text.read_text(path, MAX_FILE_BYTES, encoding)
     if text.is_json(path, content):
         return parse_graph(text.parse_json(content), path)
@@ -26,9 +26,9 @@ def read_graph(path: Path, encoding: str | None = None) -> TaskGraph | DataflowG
     return assemble(tasks, between, path, [edge for edge in edges if edge.child not in names])
 
 
-def parse_graph(content: Any, source: object = "The graph") -> TaskGraph | DataflowGraph:
+def parse_graph(content: Any, source: object = "The graph") -> TaskGraph:
     """Reads the JSON form, as plain Python objects."""
-    if isinstance(content, TaskGraph | DataflowGraph):
+    if isinstance(content, TaskGraph):
         content = _as_json(content)
     given = schema.Graph.read(content, "the graph")
     tasks = [_task(task, index) for index, task in enumerate(given.tasks)]
@@ -41,7 +41,7 @@ def parse_graph(content: Any, source: object = "The graph") -> TaskGraph | Dataf
     return assemble(tasks, edges, source)
 
 
-def write_graph(graph: TaskGraph | DataflowGraph, path: PathLike) -> None:
+def write_graph(graph: TaskGraph, path: PathLike) -> None:
     """Writes JSON if the name ends in `.json`, and DOT otherwise."""
     content = _as_json(graph)
     if Path(path).suffix.lower() == ".json":
@@ -63,10 +63,10 @@ def write_graph(graph: TaskGraph | DataflowGraph, path: PathLike) -> None:
     atomic.write_text(Path(path), "digraph G {\n" + "".join(f"  {x}\n" for x in lines) + "}\n")
 
 
-def _as_json(graph: TaskGraph | DataflowGraph) -> Json:
+def _as_json(graph: TaskGraph) -> Json:
     edges: list[Any] = [[graph.ids[parent], graph.ids[child]] for parent, child in graph.edges]
-    if isinstance(graph, TaskGraph):
-        columns = {"size": graph.size.tolist(), "result_size": graph.result_size.tolist()}
+    if graph.is_sized:
+        columns = {"size": graph.input_bytes.tolist(), "result_size": graph.output_bytes.tolist()}
     else:
         columns = {key: getattr(graph, key).tolist() for key in DATAFLOW_KEYS}
         columns["server_seconds"] = [

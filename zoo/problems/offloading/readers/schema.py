@@ -6,13 +6,8 @@ from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
 from zoo.errors import require
 from zoo.files.schema import Id, Items, ObjectOr, Schema, listed, number, pair
-from zoo.problems.offloading.instances import (
-    MAX_BYTES,
-    MAX_EDGES,
-    MAX_SECONDS,
-    MAX_TASKS,
-    PLATFORM_FLAGS,
-)
+from zoo.problems.offloading.graphs import MAX_BYTES, MAX_EDGES, MAX_SECONDS, MAX_TASKS
+from zoo.problems.offloading.options import PLATFORM_FLAGS
 
 _TASK = '{"id": "a", "seconds": 0.02, "output_bytes": 4000}'
 _EDGE = '[parent, child] or {"from": parent, "to": child}'

@@ -1,85 +1,148 @@
 """The minimum cut between device and server, as in DADS (Hu et al., INFOCOM 2019)."""
 
-from typing import Any
+import decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.problems.offloading.instances import (
-    LOCAL,
-    SHARED,
-    UPLOAD,
-    DataflowInstance,
-    Instance,
-)
+from zoo.errors import UserError
+from zoo.files import muting
+from zoo.problems.offloading.graphs import SHARED
+from zoo.problems.offloading.instances import DEVICE, DOWNLINK, RESOURCES, SERVER, UPLINK, Instance
 
 # SciPy's maximum flow takes 32-bit integers. This many units stand for the cost of a known plan.
 _UNITS = 2**28
+# The integer program counts a frame's period as this many units, since its tolerance is absolute.
+_PERIOD = 1e3
+_LIMITS = {"node_limit": 500, "time_limit": 10}
+_SOLVED, _INFEASIBLE = 0, 2
 
 
-def cheapest_sides(instance: DataflowInstance) -> np.ndarray:
+class _Arcs(NamedTuple):
+    """An arc is cut, and takes time on a resource, if it leads from the device to the server."""
+
+    tail: np.ndarray
+    head: np.ndarray
+    seconds: np.ndarray
+    """Infinite for an arc that must not be cut."""
+    resource: np.ndarray
+
+
+def cheapest_sides(instance: Instance) -> np.ndarray:
     """Returns which tasks to offload so that running and transfer costs have the least sum."""
     from scipy import sparse
 
-    tasks = len(instance.graph)
-    device, server = 3 * tasks, 3 * tasks + 1
-    tails, heads, costs = _arcs(instance, device, server)
-    all_local = _cut_cost(instance, ~instance.allowed[:, 0])
-    all_remote = _cut_cost(instance, instance.allowed[:, 1])
-    known = min(all_local, all_remote)
-    if known == 0:
-        return np.asarray(instance.allowed[:, 1] if all_local else ~instance.allowed[:, 0])
+    arcs, (device, server) = _arcs(instance), _terminals(instance)
+    costs = _prices(instance, arcs)
+    plain = min(~instance.allowed[:, 0], instance.allowed[:, 1], key=lambda x: _most(instance, x))
+    if not (known := _most(instance, plain)):
+        return np.asarray(plain)
     # An arc that costs more than a known plan is never cut, so capping it changes nothing.
-    capacities = np.round(_UNITS * np.minimum(costs / known, 2)).astype(np.int32)
-    network = sparse.csr_array((capacities, (tails, heads)), shape=(server + 1, server + 1))
+    network = sparse.csr_array((costs / known, (arcs.tail, arcs.head)), (server + 1, server + 1))
+    network.data = np.round(_UNITS * np.minimum(network.data, 2)).astype(np.int32)
     flow = sparse.csgraph.maximum_flow(network, device, server).flow
     # Ties stay on the device: only tasks that can still send flow to the server are offloaded.
     unsaturated = (network - flow > 0).T
     reached = sparse.csgraph.breadth_first_order(unsaturated, server, return_predecessors=False)
-    return np.isin(np.arange(tasks), reached)
+    return np.isin(np.arange(len(instance.graph)), reached)
 
 
-def task_costs(instance: Instance) -> np.ndarray:
-    """Returns each task's own cost on the device and on the server, `[N, 2]`."""
-    seconds = np.stack(
-        [instance.seconds[:, LOCAL], instance.seconds[:, UPLOAD:].sum(axis=1)], axis=1
+def sustaining_sides(instance: Instance) -> np.ndarray | None:
+    """Returns a cheap cut that sustains the frame rate, or None if none was found in time.
+
+    Raises:
+        UserError: It is proved that no plan can sustain it.
+    """
+    found = _solve(instance, is_limited=True)
+    if found.status == _INFEASIBLE:
+        fastest, best = _solve(instance, is_limited=False), ""
+        if fastest.x is not None:
+            rate = _PERIOD / instance.period / fastest.fun
+            rounded_down = decimal.Context(4, decimal.ROUND_FLOOR).create_decimal(rate * (1 + 1e-9))
+            is_proved = fastest.status == _SOLVED
+            best = f" The most {'possible' if is_proved else 'found'} is {float(rounded_down):g}."
+        raise UserError(
+            f"No plan can sustain {instance.platform.frame_rate:g} frames a second with an uplink "
+            f"of {instance.platform.uplink_mbps:g} Mbps.{best}"
+        )
+    return None if found.x is None else np.asarray(found.x[: len(instance.graph)] > 0.5)
+
+
+def _solve(instance: Instance, is_limited: bool) -> Any:
+    """Minimises the cut's cost within the period, or else the time of the busiest resource.
+
+    The variables are each node's side, whether each arc is cut, and that time.
+    """
+    from scipy import optimize, sparse
+
+    arcs, (device, server) = _arcs(instance), _terminals(instance)
+    nodes, may_be_cut = sparse.eye_array(server + 1, format="csr"), np.isfinite(arcs.seconds)
+    seconds = np.where(may_be_cut, arcs.seconds, 0) * _PERIOD / instance.period
+    if is_limited:
+        may_be_cut &= seconds <= _PERIOD
+    seconds = np.minimum(seconds, 1e9 * _PERIOD) * may_be_cut
+    loads = seconds * (arcs.resource == np.arange(len(RESOURCES))[:, None])
+    matrix = sparse.block_array(
+        [
+            [nodes[arcs.head] - nodes[arcs.tail], -sparse.eye_array(len(seconds)), None],
+            [None, loads, -np.ones((len(RESOURCES), 1))],
+        ]
     )
-    return np.asarray((1 - instance.platform.energy_weight) * seconds + instance.tolls)
+    node = np.arange(matrix.shape[1])
+    most = np.r_[node[: server + 1] != device, may_be_cut, _PERIOD if is_limited else np.inf]
+    costs = np.r_[np.zeros(server + 1), _prices(instance, arcs._replace(seconds=seconds)), 0]
+    with muting.dropping(muting.HIGHS_DEBUGGING_LINE):
+        return optimize.milp(
+            costs if is_limited else node == node[-1],
+            integrality=node < len(instance.graph),
+            bounds=(node == server, most),
+            constraints=(matrix, -np.inf, 0),
+            options=dict(_LIMITS),
+        )
 
 
-def _cut_cost(instance: DataflowInstance, offloaded: np.ndarray) -> float:
-    """Returns an upper bound on the cut's cost, which counts shared data once for each edge."""
-    sides = offloaded.astype(int)
-    parent, child = sides[instance.graph.edges.T]
-    crossing = _edge_costs(instance)[np.arange(len(child)), child] * (parent != child)
-    return float(task_costs(instance)[np.arange(len(sides)), sides].sum() + crossing.sum())
+def _terminals(instance: Instance) -> tuple[int, int]:
+    return 3 * len(instance.graph), 3 * len(instance.graph) + 1
 
 
-def _edge_costs(instance: DataflowInstance) -> np.ndarray:
-    per_second = 1 - instance.platform.energy_weight + instance.link_tolls
-    return np.asarray(instance.edge_seconds * per_second)
+def _prices(instance: Instance, arcs: _Arcs) -> np.ndarray:
+    per_second = 1 - instance.platform.energy_weight + instance.tolls[arcs.resource]
+    is_finite = np.isfinite(arcs.seconds)
+    return np.where(is_finite, np.where(is_finite, arcs.seconds, 0) * per_second, np.inf)
 
 
-def _arcs(instance: DataflowInstance, device: int, server: int) -> list[np.ndarray]:
-    """Returns the arcs' tails, heads and costs. An arc is cut if it leads from device to server.
+def _most(instance: Instance, offloaded: np.ndarray) -> float:
+    """Returns an upper bound on a cut's cost, which counts shared data once for each edge."""
+    per_second = 1 - instance.platform.energy_weight + instance.tolls
+    own = instance.seconds * (offloaded[:, None] != (np.arange(len(RESOURCES)) == DEVICE))
+    parent, child = offloaded[instance.graph.edges.T]
+    crossing = instance.edge_seconds * np.stack([parent > child, parent < child], axis=1)
+    return float((own @ per_second).sum() + (crossing @ per_second[[DOWNLINK, UPLINK]]).sum())
+
+
+def _arcs(instance: Instance) -> _Arcs:
+    """Builds the network whose cuts are the plans' sides.
 
     Shared data must be paid for once, however many children need it. So each task has two helper
     nodes, for its upload and its download, which uncuttable arcs join to its children.
     """
-    tasks = np.arange(len(instance.graph))
-    own = np.where(instance.allowed, task_costs(instance), np.inf)
+    tasks, (device, server) = np.arange(len(instance.graph)), _terminals(instance)
+    own = np.where(instance.allowed[:, [0, 1, 1, 1]], instance.seconds, np.inf)
     parent, child = instance.graph.edges.T
-    down, up = _edge_costs(instance).T
-    shared = instance.graph.edge_bytes == SHARED
+    down, up = instance.edge_seconds.T
+    shared, follows = instance.graph.edge_bytes == SHARED, instance.follows[child]
+    alone = ~shared & (up > 0)
     sharer, first = np.unique(parent[shared], return_index=True)
-    arcs: list[tuple[Any, Any, Any]] = [
-        (device, tasks, own[:, 1]),
-        (tasks, server, own[:, 0]),
-        (parent[~shared], child[~shared], up[~shared]),
-        (child[~shared], parent[~shared], down[~shared]),
-        (sharer, len(tasks) + sharer, up[shared][first]),
-        (len(tasks) + parent[shared], child[shared], np.inf),
-        (2 * len(tasks) + sharer, sharer, down[shared][first]),
-        (child[shared], 2 * len(tasks) + parent[shared], np.inf),
+    arcs: list[tuple[Any, Any, Any, int]] = [
+        (tasks, server, own[:, DEVICE], DEVICE),
+        *((device, tasks, own[:, each], each) for each in (UPLINK, SERVER, DOWNLINK)),
+        (parent[alone], child[alone], up[alone], UPLINK),
+        (child[alone], parent[alone], down[alone], DOWNLINK),
+        (child[follows], parent[follows], np.inf, DOWNLINK),
+        (sharer, len(tasks) + sharer, up[shared][first], UPLINK),
+        (len(tasks) + parent[shared], child[shared], np.inf, UPLINK),
+        (2 * len(tasks) + sharer, sharer, down[shared][first], DOWNLINK),
+        (child[shared], 2 * len(tasks) + parent[shared], np.inf, DOWNLINK),
     ]
     columns = zip(*(np.broadcast_arrays(*arc) for arc in arcs), strict=True)
-    return [np.concatenate(column) for column in columns]
+    return _Arcs(*map(np.concatenate, columns))

@@ -1,176 +1,207 @@
-"""Numba kernels that work on one plan: scoring, simulated annealing, and branch and bound.
+"""The timing rules as Numba kernels, with a lower bound on the cost after each task.
 
-A plan is scored into `rows`: row k + 1 holds the state after the task at position k, so a change
-at k recomputes only what follows it.
+Tasks are numbered in rank order. Side 0 is the device and side 1 is the server. Row k + 1 of
+`Work.rows` holds the clocks after the task at position k, so a change there recomputes only what
+follows it.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from zoo.core.kernels import kernel
-from zoo.problems.offloading.instances import DOWNLOAD, LOCAL, REMOTE, UPLOAD
+from zoo.core.kernels import inlined_kernel, kernel
+from zoo.problems.offloading.instances import DEVICE, DOWNLINK, SERVER, UPLINK
 
-DEVICE, UPLINK, SERVER, DOWNLINK, LATEST, TOLL, SENT, DONE, BOUND = range(9)
-COLUMNS = 9
+# A row has each resource's clock, and from LOAD on, the time for which each has worked.
+LOAD, LATEST, USED_DOWNLINK, COLUMNS = 4, 8, 9, 10
+DELAY = 2
 # Costs within this relative tolerance differ only by rounding, and count as equal.
 TOLERANCE = 1e-12
 
 
 class Tables(NamedTuple):
-    """One instance as arrays, indexed by each task's position in rank order."""
+    """One instance as arrays. `Instance` explains the fields that it has too."""
 
-    seconds: np.ndarray
-    tolls: np.ndarray
+    run: np.ndarray
+    """Each task's time on each side; `[N, 2]`."""
+    input_bytes: np.ndarray
+    returned_bytes: np.ndarray
+    allowed: np.ndarray
+    follows: np.ndarray
+    uploads: np.ndarray
+    holds_uplink: np.ndarray
+    returns: np.ndarray
+    downloads: np.ndarray
+    round_trips: bool
+    reorders: bool
+    """Whether plans may leave rank order."""
     parent_starts: np.ndarray
     parents: np.ndarray
-    holds_uplink: np.ndarray
-    strict: bool
+    """Each edge's parent. The edges into a task are those from `parent_starts[task]` on."""
+    carried_bytes: np.ndarray
+    is_shared: np.ndarray
+    child_starts: np.ndarray
+    children: np.ndarray
+    link: np.ndarray
+    """The seconds that a byte takes to each side, and then the `DELAY`."""
     latency_weight: float
-    path: np.ndarray
-    """A lower bound on the time from a task's start to the end, if kept or offloaded; `[N, 2]`."""
-    least_toll_left: np.ndarray
-    device_shares: np.ndarray
-    """The multipliers s of the load bounds, latency >= s * device + (1 - s) * uplink; `[K]`."""
-    load_left: np.ndarray
-    """The least that the tasks from each position on add to each load bound; `[N + 1, K]`."""
+    tolls: np.ndarray
+    period: float
+    penalty: float
+    """What a plan pays for missing the frame rate. It is more than any plan costs."""
 
 
-@kernel
-def fill_paths(
-    seconds: np.ndarray, parent_starts: np.ndarray, parents: np.ndarray, path: np.ndarray
-) -> None:
-    """Fills the zeroed array `path` with `Tables.path`, assuming no resource ever has a queue."""
-    for task in range(len(seconds) - 1, -1, -1):
-        # At this point, the row holds the least time needed after the task's run or upload.
-        kept = seconds[task, LOCAL] + path[task, 0]
-        offloaded = seconds[task, UPLOAD] + max(
-            path[task, 1], seconds[task, REMOTE] + seconds[task, DOWNLOAD]
-        )
-        path[task, 0], path[task, 1] = kept, offloaded
-        for edge in range(parent_starts[task], parent_starts[task + 1]):
-            parent = parents[edge]
-            back = seconds[parent, REMOTE] + seconds[parent, DOWNLOAD]
-            path[parent, 0] = max(path[parent, 0], min(kept, offloaded))
-            path[parent, 1] = max(path[parent, 1], min(back + kept, offloaded))
+class Bounds(NamedTuple):
+    """The terms of K lower bounds on the cost. With all zeros, they bound by the cost so far."""
+
+    tail: np.ndarray
+    """The least time that follows once a task has handed on, by its side; `[N, 2]`."""
+    shares: np.ndarray
+    """The weight of each resource's clock, and lastly of the longest path; `[K, 5]`."""
+    least_load: np.ndarray
+    """The least that each task adds to each bound; `[N, K]`."""
+    left: np.ndarray
+    """What is still to be added before each position, of which row 0 is given; `[N + 1, K]`."""
 
 
-@kernel
-def place(tables: Tables, rows: np.ndarray, task: int, offload: int) -> None:
-    """Places `task` and fills row `task + 1`, whose BOUND is a lower bound on the final cost."""
-    before, after = task, task + 1
-    device, uplink = rows[before, DEVICE], rows[before, UPLINK]
-    server, downlink = rows[before, SERVER], rows[before, DOWNLINK]
-    start, wait_for = (uplink, SENT) if offload else (device, DONE)
-    for edge in range(tables.parent_starts[task], tables.parent_starts[after]):
-        start = max(start, rows[tables.parents[edge] + 1, wait_for])
-    if offload:
-        sent = start + tables.seconds[task, UPLOAD]
+class Work(NamedTuple):
+    """A schedule in the making. Only `rows` and `order` go by position, and the rest by task."""
+
+    rows: np.ndarray
+    order: np.ndarray
+    position: np.ndarray
+    sides: np.ndarray
+    handed_on: np.ndarray
+    done: np.ndarray
+    fetched_by: np.ndarray
+    """The child that last took each shared result across. It may be left from another plan."""
+    inbox: np.ndarray
+    """The edges into each task, in their parents' order."""
+
+
+@inlined_kernel
+def _sort_inbox(tables: Tables, work: Work, task: int) -> None:
+    """Sorts by insertion, since the edges are nearly in order from the plan before."""
+    first = tables.parent_starts[task]
+    for slot in range(first + 1, tables.parent_starts[task + 1]):
+        edge = work.inbox[slot]
+        turn = work.position[tables.parents[edge]]
+        while slot > first and work.position[tables.parents[work.inbox[slot - 1]]] > turn:
+            work.inbox[slot] = work.inbox[slot - 1]
+            slot -= 1  # noqa: PLW2901
+        work.inbox[slot] = edge
+
+
+@inlined_kernel
+def place(tables: Tables, bounds: Bounds, work: Work, position: int) -> float:
+    """Places the task at a position, and returns a lower bound on the plan's cost.
+
+    After the last task, that is the cost itself.
+    """
+    task, rows, after = work.order[position], work.rows, position + 1
+    side, delay = work.sides[task], tables.link[DELAY]
+    machine, link = (SERVER, UPLINK) if side else (DEVICE, DOWNLINK)
+    for column in range(COLUMNS):
+        rows[after, column] = rows[position, column]
+    edges = range(tables.parent_starts[task], tables.parent_starts[task + 1])
+
+    # Nothing reaches the server in less than half a round trip.
+    start, uploaded, sending = max(rows[after, machine], side * delay), 0.0, 0.0
+    if side and tables.uploads[task]:
+        uploaded, sending = rows[after, UPLINK], tables.input_bytes[task] * tables.link[1]
+        if tables.round_trips:
+            for edge in edges:
+                uploaded = max(uploaded, work.handed_on[tables.parents[edge]])
+        uploaded += sending
+        start = max(start, uploaded + delay)
         if tables.holds_uplink[task]:
-            uplink = sent
-        server = max(server, sent) + tables.seconds[task, REMOTE]
-        download_starts = max(downlink, server) if tables.strict else server
-        done = downlink = download_starts + tables.seconds[task, DOWNLOAD]
-    else:
-        done = sent = device = start + tables.seconds[task, LOCAL]
-    latest = max(rows[before, LATEST], done, start + tables.path[task, offload])
-    toll = rows[before, TOLL] + tables.tolls[task, offload]
+            rows[after, UPLINK] = uploaded
+    if tables.reorders:
+        _sort_inbox(tables, work, task)
+    for slot in edges:
+        edge = work.inbox[slot]
+        parent = tables.parents[edge]
+        if work.sides[parent] == side:
+            continue
+        if tables.follows[task] and not side:
+            return np.inf
+        if tables.is_shared[edge]:
+            sibling = work.fetched_by[parent]
+            if work.sides[sibling] == side and work.position[sibling] < position:
+                continue
+            work.fetched_by[parent] = task
+        sent, seconds = work.done[parent], tables.carried_bytes[edge] * tables.link[side]
+        if seconds > 0:
+            sent = rows[after, link] = max(rows[after, link], sent) + seconds
+            sending += seconds
+        start = max(start, sent + delay)
 
-    bound = tables.latency_weight * latest + tables.least_toll_left[after]
-    if after < len(tables.seconds):
-        for k in range(len(tables.device_shares)):
-            share = tables.device_shares[k]
-            load = tables.latency_weight * (share * device + (1 - share) * uplink)
-            bound = max(bound, load + tables.load_left[after, k])
-    rows[after, DEVICE], rows[after, UPLINK] = device, uplink
-    rows[after, SERVER], rows[after, DOWNLINK] = server, downlink
-    rows[after, LATEST], rows[after, TOLL] = latest, toll
-    rows[after, SENT], rows[after, DONE], rows[after, BOUND] = sent, done, bound + toll
+    done = end = rows[after, machine] = start + tables.run[task, side]
+    rows[after, LOAD + machine] += tables.run[task, side]
+    rows[after, LOAD + link] += sending
+    rows[after, USED_DOWNLINK] = tables.returned_bytes[task] if side else sending
+    if side and tables.returns[task]:
+        seconds = tables.returned_bytes[task] * tables.link[0]
+        rows[after, LOAD + DOWNLINK] += seconds
+        done += seconds
+        if tables.downloads[task]:
+            done = rows[after, DOWNLINK] = max(rows[after, DOWNLINK], end) + seconds
+        done += delay
+    handed_on = uploaded if side and tables.round_trips else end
+    work.handed_on[task], work.done[task] = handed_on, done
+    rows[after, LATEST] = max(rows[after, LATEST], done, handed_on + bounds.tail[task, side])
+    return _bound(tables, bounds, work, position)
+
+
+@inlined_kernel
+def _bound(tables: Tables, bounds: Bounds, work: Work, position: int) -> float:
+    task, rows, after = work.order[position], work.rows, position + 1
+    bound, toll, busiest = 0.0, 0.0, 0.0
+    for k in range(len(bounds.shares)):
+        bounds.left[after, k] = bounds.left[position, k] - bounds.least_load[task, k]
+        time = bounds.shares[k, LOAD] * rows[after, LATEST]
+        for resource in range(LOAD):
+            time += bounds.shares[k, resource] * rows[after, resource]
+        bound = max(bound, tables.latency_weight * time + bounds.left[after, k])
+    for resource in range(LOAD):
+        toll += tables.tolls[resource] * rows[after, LOAD + resource]
+        busiest = max(busiest, rows[after, LOAD + resource])
+    if busiest > tables.period:
+        toll += tables.penalty * busiest / tables.period
+    return bound + toll
 
 
 @kernel
-def score(tables: Tables, rows: np.ndarray, plan: np.ndarray) -> float:
-    """Fills `rows` for the whole plan, and returns the plan's cost."""
-    for task in range(len(plan)):
-        place(tables, rows, task, plan[task])
-    return rows[len(plan), BOUND]
+def score(tables: Tables, bounds: Bounds, work: Work, first: int, stop: int) -> float:
+    """Places the tasks from `first` up to `stop`, and returns the bound there."""
+    bound = 0.0
+    for position in range(first, stop):
+        bound = place(tables, bounds, work, position)
+        if bound == np.inf:
+            break
+    return bound
 
 
 @kernel
-def anneal(
-    tables: Tables,
-    rows: np.ndarray,
-    plan: np.ndarray,
-    best: np.ndarray,
-    horizon: int,
-    moves: np.ndarray,
-    allowances: np.ndarray,
+def score_on_links(
+    tables: Tables, no_bounds: Bounds, work: Work, links: np.ndarray, costs: np.ndarray
 ) -> None:
-    """Tries each move on `plan`, and copies the best plan found to `best`.
-
-    A move lists up to three positions to flip, padded with -1. It is accepted if it raises the
-    bound at `horizon` by no more than its allowance. If `horizon` is the number of tasks, that
-    bound is the plan's cost.
-    """
-    score(tables, rows, plan)
-    current = lowest = rows[horizon, BOUND]
-    stale = horizon  # Rows after this task are left over from a rejected move.
-    for move in range(len(moves)):
-        first = horizon
-        for flipped in moves[move]:
-            if flipped >= 0:
-                plan[flipped] ^= 1
-                first = min(first, flipped)
-        limit, task = current + allowances[move], min(first, stale)
-        while task < horizon:
-            place(tables, rows, task, plan[task])
-            if task >= first and rows[task + 1, BOUND] > limit:
-                break
-            task += 1
-        if task < horizon:
-            stale = first
-            for flipped in moves[move]:
-                if flipped >= 0:
-                    plan[flipped] ^= 1
-            continue
-        current, stale = rows[horizon, BOUND], horizon
-        if current < lowest:
-            lowest = current
-            for task in range(len(plan)):
-                best[task] = plan[task]
+    """Fills `costs` with the plan's cost for each row of `links`, overwriting `tables.link`."""
+    for row in range(len(links)):
+        for column in range(len(tables.link)):
+            tables.link[column] = links[row, column]
+        costs[row] = score(tables, no_bounds, work, 0, len(work.order))
 
 
 @kernel
-def branch(
-    tables: Tables,
-    rows: np.ndarray,
-    plan: np.ndarray,
-    tried: np.ndarray,
-    depth: int,
-    best: np.ndarray,
-    cost: float,
-    nodes: int,
-) -> tuple[int, float]:
-    """Resumes depth-first branch and bound for `nodes` nodes, keeping the best plan in `best`.
+def fill_tails(tables: Tables, held: np.ndarray, ways: np.ndarray, tail: np.ndarray) -> None:
+    """Raises `tail` to PEFT's optimistic times, which assume that there are no queues.
 
-    `rows`, `plan`, `tried` (branches taken per position) and `depth` are the search's stack.
-    Returns the new depth, which is -1 once `best` is proved optimal, and the cost of `best`.
+    `held` is the time until each task hands on, and `ways` is each edge's time if it crosses.
     """
-    while depth >= 0 and nodes > 0:
-        if tried[depth] == 2:
-            tried[depth] = 0
-            depth -= 1
-            continue
-        plan[depth] = plan[depth] ^ 1 if tried[depth] else best[depth]
-        tried[depth] += 1
-        nodes -= 1
-        place(tables, rows, depth, plan[depth])
-        if rows[depth + 1, BOUND] >= cost * (1 - TOLERANCE):
-            continue
-        if depth + 1 < len(plan):
-            depth += 1
-        else:
-            cost = rows[depth + 1, BOUND]
-            for task in range(len(plan)):
-                best[task] = plan[task]
-    return depth, cost
+    for child in range(len(tail) - 1, -1, -1):
+        local, remote = held[child, 0] + tail[child, 0], held[child, 1] + tail[child, 1]
+        for edge in range(tables.parent_starts[child], tables.parent_starts[child + 1]):
+            parent = tables.parents[edge]
+            tail[parent, 0] = max(tail[parent, 0], min(local, ways[edge, 1] + remote))
+            tail[parent, 1] = max(tail[parent, 1], min(ways[edge, 0] + local, remote))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.problems.offloading.instances import DataflowInstance, Instance
-from zoo.problems.offloading.solution import Plan, Timeline, blend, make_timeline
+from zoo.problems.offloading.instances import Instance
+from zoo.problems.offloading.solution import Plan, Timeline, blend, describe, sustains
 from zoo.problems.offloading.solvers import cut
 
 
@@ -21,28 +21,26 @@ def all_remote(instance: Instance) -> Plan:
 
 def min_cut(instance: Instance) -> Plan:
     """Minimises the sum of all running and transfer times, as if nothing overlapped."""
-    if isinstance(instance, DataflowInstance):
-        return _in_rank_order(instance, cut.cheapest_sides(instance))
-    # Under the papers' rules no data crosses an edge, so each task is decided on its own.
-    kept, offloaded = cut.task_costs(instance).T
-    return _in_rank_order(instance, offloaded < kept)
+    plan = _in_rank_order(instance, cut.cheapest_sides(instance))
+    if instance.platform.frame_rate and not sustains(instance, describe(instance, plan)):
+        sides = cut.sustaining_sides(instance)
+        return plan if sides is None else _in_rank_order(instance, sides)
+    return plan
 
 
 def eft(instance: Instance) -> Plan:
     """Applies earliest finish time (EFT): in rank order, each task goes where it ends first."""
-    return _earliest_finish(instance, instance.rank_order, make_timeline(instance))
+    return _earliest_finish(instance, instance.rank_order)
 
 
 def heft(instance: Instance) -> Plan:
     """Plans like `eft`, but assumes that every upload blocks the uplink, as under `strict`."""
-    timeline = make_timeline(instance, roots_hold_uplink=True)
-    return _earliest_finish(instance, instance.rank_order, timeline)
+    return _earliest_finish(_with_queueing_uploads(instance), instance.rank_order)
 
 
 def greedy(instance: Instance) -> Plan:
     """Plans like `heft`, but takes the tasks in index order (parents first), not rank order."""
-    timeline = make_timeline(instance, roots_hold_uplink=True)
-    return _earliest_finish(instance, instance.graph.index_order, timeline)
+    return _earliest_finish(_with_queueing_uploads(instance), instance.graph.index_order)
 
 
 RULES = {rule.__name__: rule for rule in (eft, heft, greedy, min_cut, all_remote, all_local)}
@@ -52,14 +50,22 @@ def _in_rank_order(instance: Instance, offloaded: np.ndarray) -> Plan:
     return Plan(instance.rank_order, offloaded[instance.rank_order].tolist())
 
 
-def _earliest_finish(instance: Instance, order: Sequence[int], timeline: Timeline) -> Plan:
+def _with_queueing_uploads(instance: Instance) -> Instance:
+    assumed = instance.on()
+    vars(assumed)["holds_uplink"] = np.ones(len(instance.graph), bool)  # It is a cached property.
+    return assumed
+
+
+def _earliest_finish(instance: Instance, order: Sequence[int]) -> Plan:
+    timeline, decisions = Timeline(instance), []
+
     def cost(task: int, offload: bool) -> float:
+        if not timeline.allows(task, offload):
+            return np.inf
         placed = timeline.preview(task, offload)
         return blend(instance, placed.done, placed.joules)
 
-    decisions, allowed = [], instance.allowed.tolist()
     for task in order:
-        is_free = all(allowed[task])
-        decisions.append(cost(task, True) <= cost(task, False) if is_free else allowed[task][1])
+        decisions.append(cost(task, True) <= cost(task, False))
         timeline.add(task, decisions[-1])
     return Plan(order, decisions)

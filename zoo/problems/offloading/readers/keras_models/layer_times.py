@@ -9,7 +9,7 @@ from zoo.errors import suggest, warn_once
 from zoo.files import tables, text
 from zoo.files.tables import headers
 from zoo.files.tables.cells import Cells, column_key
-from zoo.problems.offloading.instances import MAX_SECONDS, MAX_TASKS
+from zoo.problems.offloading.graphs import MAX_SECONDS, MAX_TASKS
 
 _COLUMNS = ("layer", "seconds", "server_seconds")
 

@@ -11,7 +11,8 @@ import keras
 import tensorflow as tf
 
 from zoo.errors import UserError, first_few, require, warn_once
-from zoo.problems.offloading.instances import MAX_TASKS, DataflowGraph, Platform
+from zoo.problems.offloading.graphs import MAX_TASKS, TaskGraph
+from zoo.problems.offloading.options import Platform
 from zoo.problems.offloading.readers.assembly import Edge, Task, assemble
 from zoo.problems.offloading.readers.keras_models import layer_costs, layer_graph, layer_times
 from zoo.problems.offloading.readers.keras_models.layer_graph import Call
@@ -32,7 +33,7 @@ def load(path: Path) -> keras.Model:
         raise UserError(f"Keras cannot load it: {str(error).strip()[:300]}") from None
 
 
-def read_model(model: keras.Model, platform: Platform) -> DataflowGraph:
+def read_model(model: keras.Model, platform: Platform) -> TaskGraph:
     graph = layer_graph.trace(model)
     require(len(graph.calls) <= MAX_TASKS, f"the model is over the limit of {MAX_TASKS:,} layers.")
     made_by = {id(tensor): call for call in graph.calls for tensor in call.outputs}
@@ -71,7 +72,7 @@ def read_model(model: keras.Model, platform: Platform) -> DataflowGraph:
             tasks.append(Task(name, f"layer '{name}'", seconds=0.0, pinned="device"))
             edges.append(edge._replace(child=name))
     result = assemble(tasks, edges, model.name)
-    assert isinstance(result, DataflowGraph)
+    assert isinstance(result, TaskGraph)
     return result
 
 
