@@ -24,7 +24,7 @@ _TOWERS = (
 _ORDER = {
     "BalancingPolicy": ("actor", "critic"),
     "ControlPolicy": ("log_deviation", "centre", "spread", "actor", "critic"),
-    "OffloadingPolicy": (
+    "RankOrderPolicy": (
         "embed", "blocks", "from_task", "from_clocks", "summarize", "recurrence", "to_items",
         "attention", "hidden", "deeper", "head",
     ),

@@ -42,6 +42,9 @@ class Retired(NamedTuple):
 
 
 RETIRED = {
+    "zoo>RankOrderPolicy": Retired(
+        "zoo.storage.retired.offloading", {"OffloadingPolicy": "RankOrderPolicy"}
+    ),
     "zoo>UnstackedNetwork": Retired(
         "zoo.storage.retired.uplift",
         {
@@ -75,12 +78,17 @@ def _list_balancing_signatures(record: Record) -> Record:
     return record | {"arguments": arguments | {"signatures": [*first, "serving_default"]}}
 
 
+def _retire_rank_order(record: Record) -> Record:
+    return record | {"network": "zoo>RankOrderPolicy"}
+
+
 CHANGES = [
     Change(
         "BalancingPolicy", 3, "in_flight", _list_balancing_signatures, new_argument="signatures"
     ),
     Change("EffectNetwork", 3, "stacked", _retire_unless_stacked, new_argument="refitted"),
     Change("RLiftNetwork", 3, "stacked", _without_stacked),
+    Change("OffloadingPolicy", 3, "attend", _retire_rank_order),
 ]
 """In the order in which they were made."""
 

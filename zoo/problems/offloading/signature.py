@@ -14,6 +14,7 @@ from zoo.problems.offloading.graphs import FREE, SIDES
 from zoo.problems.offloading.instances import Instance
 from zoo.problems.offloading.solution import Plan, describe
 
+GENERAL = "constrained"
 TASK_NUMBERS = ("seconds", "server_seconds", "input_bytes", "output_bytes")
 PINS = ("", *SIDES)
 
@@ -72,19 +73,19 @@ CONSTRAINED = Signature(
     outputs=_plan("seconds"),
 )
 """The general form, which any instance fits. The other two are short for it."""
-SIGNATURES = {DEFAULT_SIGNATURE: PAPERS, "dataflow": DATAFLOW, "constrained": CONSTRAINED}
+SIGNATURES = {DEFAULT_SIGNATURE: PAPERS, "dataflow": DATAFLOW, GENERAL: CONSTRAINED}
 
 
 def make_request(
-    batch: Sequence[Instance], signature: Signature = CONSTRAINED, tasks: int = 0
+    batch: Sequence[Instance], signature: Signature = CONSTRAINED, **at_least: int
 ) -> dict[str, np.ndarray]:
-    """Builds the export's inputs, padded to at least `tasks` tasks."""
-    return signature.request([_row(instance) for instance in batch], task_count=tasks)
+    """Builds the export's inputs, padded to `at_least` some `task_count` or `edge_count`."""
+    return signature.request([_row(instance) for instance in batch], **at_least)
 
 
-def by_export(predict: Predict) -> Method:
+def by_export(predict: Predict, signature: str | None = None) -> Method:
     def export(instance: Instance, _: Budget) -> Json:
-        name = _shortest_signature(instance)
+        name = signature or _shortest_signature(instance)
         reply = only_row(predict(make_request([instance], SIGNATURES[name]), name))
         order = reply["order"][: len(instance.graph)].tolist()
         return describe(instance, Plan(order, reply["offloaded"][order].tolist()))
@@ -96,9 +97,9 @@ def _shortest_signature(instance: Instance) -> str:
     """A server may hold an export that has no other."""
     graph = instance.graph
     if instance.platform.frame_rate or graph.single_cut:
-        return "constrained"
+        return GENERAL
     if graph.is_sized:
-        return DEFAULT_SIGNATURE if instance.allowed.all() else "constrained"
+        return DEFAULT_SIGNATURE if instance.allowed.all() else GENERAL
     return "dataflow"
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -16,21 +15,16 @@ from zoo.core.splits import split_at_random
 from zoo.errors import require, require_counts
 from zoo.evaluation.statistics import gaps_in_percent
 from zoo.problems.offloading.generator import STREAMS, GraphMix
-from zoo.problems.offloading.instances import DATAFLOW, DataflowInstance, Instance, Platform
+from zoo.problems.offloading.instances import Instance
 from zoo.problems.offloading.judge import GENERATED_APPS
-from zoo.problems.offloading.learning import decoding
-from zoo.problems.offloading.learning.flows import to_graphs
-from zoo.problems.offloading.learning.network import knows_dataflow
+from zoo.problems.offloading.learning.one_pass import compile_one_pass, simulator_for
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
-from zoo.problems.offloading.learning.tensors import Graphs
-from zoo.problems.offloading.solution import describe
+from zoo.problems.offloading.learning.state import CANDIDATES
+from zoo.problems.offloading.learning.tensors import Graphs, to_graphs
+from zoo.problems.offloading.options import DATAFLOW, Platform
+from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import search
-from zoo.problems.offloading.solvers.dispatch import require_rules
 
-_log = logging.getLogger(__name__)
-
-# The memory of a training step grows with the square of the task count.
-MAX_TRAINING_TASKS = 500
 _FEWEST_TO_SPLIT = 10
 _HELD_OUT_SHARE = 0.15
 _REPORT_STREAM = 7_003
@@ -70,14 +64,7 @@ class OffloadingData(TrainingData):
         self._mix, self._expert_rounds = mix or GraphMix(), expert_rounds
         if rules_given := self._options.get("rules"):
             self._mix = dataclasses.replace(self._mix, rules=[rules_given] * len(self._mix.rules))
-        sizes = [len(each.graph) for each in instances] or [most for _, most in self._mix.sizes]
-        require(
-            max(sizes) <= MAX_TRAINING_TASKS,
-            f"Training takes graphs of up to {MAX_TRAINING_TASKS} tasks, and one has {max(sizes)}. "
-            "Train on smaller ones: the model then solves larger graphs too.",
-        )
         self._own: list[Instance] = []
-        self._counts = validation_graphs, test_apps
         if instances:
             self._own, self._held_out, self.test, self.test_description = split_at_random(
                 instances,
@@ -86,55 +73,42 @@ class OffloadingData(TrainingData):
                 _HELD_OUT_SHARE,
                 _HELD_OUT_SHARE,
             )
-            self._has_flows = any(each.rules == DATAFLOW for each in instances)
         else:
-            self._generate_held_out()
+            self._generate_held_out(validation_graphs, test_apps)
+            require(
+                DATAFLOW in self._mix.rules or platform.rtt_ms == 0,
+                "--rtt_ms counts only under the dataflow rules, which this run does not train on.",
+            )
         self._own_by_size = _by_padded_size(self._own)
-        require(
-            self._has_flows or platform.rtt_ms == 0,
-            "--rtt_ms counts only under the dataflow rules, which this run does not train on.",
-        )
-        if self._has_flows and (instances or rules_given) and not setup.start:
-            self.model_arguments = {"dataflow": True}
+        self._simulator = OffloadingSimulator()
 
     def initialize(self, model: Policy, start: Policy | None) -> None:
         super().initialize(model, start)
-        others = [rules for rules in self._mix.rules if rules != DATAFLOW]
-        if self._has_flows and not knows_dataflow(model) and not self._own and others:
-            _log.warning(
-                "This network lacks the inputs for the dataflow rules (OffloadingPolicy.dataflow), "
-                "so it is trained under the papers' rules alone."
-            )
-            self._mix = dataclasses.replace(self._mix, rules=others)
-            self._generate_held_out()
+        self._simulator = simulator_for(model)
 
     def simulator(self) -> OffloadingSimulator:
-        return OffloadingSimulator()
+        return self._simulator
 
     def sample(self, draw: Draw) -> Graphs:
-        return to_graphs(*self._pick(draw), self._has_flows)
+        return to_graphs(*self._pick(draw))
 
     def demonstrate(self, draw: Draw) -> tuple[Graphs, np.ndarray]:
         batch, tasks = self._pick(draw)
-        sides = np.zeros((len(batch), tasks), np.int32)
-        for row, instance in zip(sides, batch, strict=True):
-            plan = search.best_sides(instance, self._expert_rounds)
-            row[plan.order] = plan.offload
-        graphs = to_graphs(batch, tasks, self._has_flows)
-        return graphs, np.take_along_axis(sides, graphs.order.numpy(), axis=1)
+        actions = np.zeros((len(batch), tasks), np.int32)
+        for row, instance in zip(actions, batch, strict=True):
+            plan = search.demonstrate(instance, self._expert_rounds, self._simulator.reorders)
+            row[: len(instance.graph)] = as_actions(instance, plan)
+        return to_graphs(batch, tasks), actions
 
     def validation(self, model: Policy) -> Validation:
-        for instance in (*self._own, *self._held_out):
-            require_rules(instance, knows_dataflow(model))
         batches, best, by_rule = self._validation_set
-        one_pass = decoding.compile_one_pass(model)
+        one_pass = compile_one_pass(model)
 
         def measure() -> np.ndarray:
             costs = np.concatenate([one_pass(graphs).cost for graphs in batches])
             return gaps_in_percent(costs, best)
 
-        name = "best rule" if self._has_flows else "eft"
-        references = {name: float(gaps_in_percent(by_rule, best).mean())}
+        references = {"best rule": float(gaps_in_percent(by_rule, best).mean())}
         return Validation("% above search", measure, references=references)
 
     @functools.cached_property
@@ -142,9 +116,9 @@ class OffloadingData(TrainingData):
         """Returns the batched graphs, and each one's cost by search and by the best rule."""
         batches, best, by_rule = [], [], []
         for tasks, group in _by_padded_size(self._held_out).items():
-            size = max(1, 2**20 // tasks**2)
+            size = max(1, 2**14 // tasks)
             parts = (group[first : first + size] for first in range(0, len(group), size))
-            batches += [to_graphs(part, tasks, self._has_flows) for part in parts]
+            batches += [to_graphs(part, tasks) for part in parts]
             for instance in group:
                 starts = search.rule_plans(instance)
                 found = search.improve(instance, starts, range(_VALIDATION_ROUNDS))
@@ -152,19 +126,17 @@ class OffloadingData(TrainingData):
                 by_rule.append(min(describe(instance, start)["cost"] for start in starts))
         return batches, np.array(best), np.array(by_rule)
 
-    def _generate_held_out(self) -> None:
+    def _generate_held_out(self, validation_graphs: int, test_apps: int) -> None:
         """Generates the validation graphs and, under the dataflow rules, the apps to report on."""
-        (validation_graphs, test_apps), sizes = self._counts, self._mix.sizes
-        rng = STREAMS.validation_rng()
+        sizes, rng = self._mix.sizes, STREAMS.validation_rng()
         self._held_out = [
             self._generate(sizes[n % len(sizes)], rng, rng) for n in range(validation_graphs)
         ]
-        self._has_flows = DATAFLOW in self._mix.rules
-        rng = np.random.default_rng(_REPORT_STREAM)
-        apps = dataclasses.replace(self._mix, rules=[DATAFLOW])
-        count = test_apps if self._has_flows else 0
-        self.test = [self._generate((10, 30), rng, rng, apps) for _ in range(count)]
-        self.test_description = GENERATED_APPS if self._has_flows else ""
+        if DATAFLOW in self._mix.rules:
+            rng = np.random.default_rng(_REPORT_STREAM)
+            apps = dataclasses.replace(self._mix, rules=[DATAFLOW])
+            self.test = [self._generate((10, 30), rng, rng, apps) for _ in range(test_apps)]
+            self.test_description = GENERATED_APPS
 
     def _pick(self, draw: Draw) -> tuple[list[Instance], int]:
         """Returns a batch of instances of similar size, and the task count to pad them to.
@@ -193,13 +165,28 @@ class OffloadingData(TrainingData):
     ) -> Instance:
         family = (mix or self._mix).family(family_rng)
         graph = family.graph(int(rng.integers(*sizes, endpoint=True)), seed=rng)
-        kind = DataflowInstance if family.platform.rules == DATAFLOW else Instance
-        return kind(graph, dataclasses.replace(family.platform, **self._options))
+        return Instance(graph, dataclasses.replace(family.platform, **self._options))
+
+
+def as_actions(instance: Instance, plan: Plan) -> list[int]:
+    """Returns the actions that come nearest to a plan, whose next task may be no candidate."""
+    ranked = np.argsort(instance.rank_order)
+    turn = dict(zip(ranked[list(plan.order)].tolist(), enumerate(plan.offload), strict=True))
+    edges = ranked[instance.graph.edges]
+    waiting = np.bincount(edges[:, 1], minlength=len(ranked))
+    ready, actions = np.flatnonzero(waiting == 0).tolist(), []
+    while ready:
+        task = min(ready[:CANDIDATES], key=turn.__getitem__)
+        actions.append(2 * ready.index(task) + turn[task][1])
+        children = edges[edges[:, 0] == task, 1]
+        waiting[children] -= 1
+        ready = sorted({*ready, *children[waiting[children] == 0].tolist()} - {task})
+    return actions
 
 
 def _padded_size(instance: Instance) -> int:
     """Rounds the size up to 10, 15, 20, 30, 40, 60, ...; above 10, under a third is padding."""
-    sizes = (base << doubling for doubling in range(8) for base in (10, 15))
+    sizes = (base << doubling for doubling in range(9) for base in (10, 15))
     return next(size for size in sizes if size >= len(instance.graph))
 
 

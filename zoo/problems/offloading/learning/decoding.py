@@ -1,116 +1,79 @@
-"""Decodes plans in the TensorFlow graph: greedily, or by beam search and then local search."""
+"""The export's search: plans from the network and from rules, which a local search improves."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
 
 import tensorflow as tf
 
-from zoo.core import beam, loops, rollout
+from zoo.core import loops, noise
 from zoo.core.policy import Policy
 from zoo.core.types import Nest, Tensor
-from zoo.problems.offloading.learning import flows, local_search, tensors
-from zoo.problems.offloading.learning.simulator import OffloadingSimulator
+from zoo.problems.offloading.learning import local_search
+from zoo.problems.offloading.learning.one_pass import simulator_for
 from zoo.problems.offloading.learning.state import State
-from zoo.problems.offloading.learning.tensors import Graphs
+from zoo.problems.offloading.learning.tensors import Graphs, blend
 
-_SIMULATOR = OffloadingSimulator()
-
-# The beam and the local search shrink as task graphs grow, which bounds the work per graph.
-# A beam is given as its greatest width, and the most decisions that it may make in all.
-_BEAM, _APP_BEAM = (128, 6_400), (32, 1_600)
-_FLIP_SPAN, _FLIP_WORK, _FLIP_ROUNDS = 8, 2_000_000, 3
-
-
-class Decoded(NamedTuple):
-    """One finished plan for each instance."""
-
-    offloaded: Tensor
-    """Whether each task is offloaded, by position in rank order; `[B, N]`."""
-    cost: Tensor
-    latency: Tensor
-    energy: Tensor
-
-
-def compile_one_pass(policy: Policy) -> Callable[[Graphs], Decoded]:
-    """Returns a function that decodes greedily. It is traced once for each kind of batch."""
-
-    def one_pass(graphs: Graphs) -> Decoded:
-        state, _ = rollout.play_greedily(policy, _SIMULATOR, graphs, _keys(graphs, 1))
-        return _cheapest(graphs, state)
-
-    @functools.cache
-    def traced(with_flows: bool) -> Any:
-        spec = (flows if with_flows else tensors).arrange.get_concrete_function().structured_outputs
-        signature = [tf.nest.map_structure(tf.TensorSpec.from_tensor, spec)]
-        return tf.function(one_pass, input_signature=signature, autograph=False)
-
-    return lambda graphs: traced(bool(graphs.flows))(graphs)
+# The number of plans shrinks as graphs grow, which bounds the work for each.
+_MOST_SAMPLES, _DECISIONS = 64, 1_200
+_MOST_CUTS, _CUT_WORK = 256, 1_000_000
+_BY_RULE, _GREEDY = 0, 1
 
 
 def search_in_graph(policy: Policy, graph: Graphs) -> dict[str, Tensor]:
-    """Returns the export's outputs for an unpadded batch of one instance.
-
-    A local search starts from the plans of a beam search and of some rules: the cuts and both
-    one-sided plans under the dataflow rules, and EFT under the papers' rules.
-    """
-    widest, decisions = _APP_BEAM if graph.flows else _BEAM
-    width = tf.clip_by_value(decisions // _SIMULATOR.horizon(graph), 2, widest)
-    beams = beam.beam_search(policy, _SIMULATOR, graph, _keys(graph, width))
-    order = graph.order[0]
-    if graph.flows:
-        barred = graph.flows.barred
-        plain = [tf.transpose(graph.flows.cut[0]), barred[..., 0], ~barred[..., 1]]
-        starts = tf.concat([beams.offloaded[0], *plain], axis=0)
-        positions, offloaded, (_, latency, energy, _) = local_search.improve(graph, starts)
-        order = tf.gather(order, tf.argsort(positions[0]))
-    else:
-        by_rule = _play(graph, 1, lambda state, _: _SIMULATOR.earliest_finish(graph, state))
-        both = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=1), beams, by_rule)
-        offloaded, _, latency, energy = _flip_while_better(graph, _cheapest(graph, both))
-    by_task = tf.gather(offloaded[0], tf.argsort(graph.order[0]))
-    return {"order": order, "offloaded": by_task, "latency": latency[0], "energy": energy[0]}
-
-
-def _flip_while_better(graph: Graphs, start: Decoded) -> Decoded:
-    """Runs steepest descent; a move flips one task's decision, or two close in rank order."""
-    tasks = _SIMULATOR.horizon(graph)
-    span = tf.minimum(_FLIP_WORK // tasks // tasks // tasks, tf.minimum(_FLIP_SPAN, tasks))
-    moves = tf.range(span * tasks)
-    first, second = moves % tasks, moves % tasks + moves // tasks
-
-    def descend(choice: Decoded, _: Tensor) -> tuple[Decoded, Tensor]:
-        def flipped(_: State, time: Tensor) -> Tensor:
-            # Rollout 0 flips nothing, so the plan never gets worse.
-            flips = tf.pad((first == time) | (second == time), [[1, 0]])
-            return tf.cast(choice.offloaded[:, time, None] != flips, tf.int32)
-
-        found = _cheapest(graph, _play(graph, tf.size(moves) + 1, flipped))
-        found = loops.shaped_as(choice, found)
-        return found, tf.reduce_any(found.cost < choice.cost)
-
-    best, _ = tf.while_loop(
-        lambda _, improved: improved, descend, (start, span > 0), maximum_iterations=_FLIP_ROUNDS
+    """Returns the export's outputs for an unpadded batch of one instance."""
+    played, by_rule = _sample(policy, graph), _cuts(graph)
+    in_rank_order = tf.range(tf.shape(by_rule)[1]) + tf.zeros_like(by_rule, tf.int32)
+    positions, offloaded, scored = local_search.improve(
+        graph,
+        tf.concat([played.positions[0], in_rank_order], axis=0),
+        tf.concat([played.offloaded[0], by_rule], axis=0),
     )
-    return best
+    busiest, order = scored.busiest[0], graph.order[0]
+    missed = "no plan was found that sustains frame_rate"
+    return {
+        "status": tf.where(busiest <= graph.period[0], "ok", missed),
+        "order": tf.gather(order, tf.argsort(positions[0])),
+        "offloaded": tf.gather(offloaded[0], tf.argsort(order)),
+        "latency": scored.latency[0],
+        "energy": scored.energy[0],
+        "frame_rate": tf.math.reciprocal_no_nan(busiest),
+    }
 
 
-def _play(graphs: Graphs, rollouts: Tensor, act: Callable[[State, Tensor], Tensor]) -> State:
-    def advance(state: State, time: Tensor) -> tuple[State, Nest]:
-        return _SIMULATOR.step(graphs, state, act(state, time))[0], ()
+def _sample(policy: Policy, graph: Graphs) -> State:
+    """Plays the earliest-finish rule once, the likeliest actions once, and samples the rest."""
+    simulator, encoding = simulator_for(policy), policy.encode(graph)
+    tasks = simulator.horizon(graph)
+    rollout = tf.range(tf.clip_by_value(_DECISIONS // tasks, _GREEDY + 1, _MOST_SAMPLES))[None]
+    keys = tf.cast(rollout, tf.uint64)
 
-    start = _SIMULATOR.reset(graphs, _keys(graphs, rollouts))
-    state: State = loops.scan(advance, start, _SIMULATOR.horizon(graphs))[0]
+    def advance(carry: Nest, time: Tensor) -> tuple[Nest, Nest]:
+        state, memory = carry
+        (choice, _), memory = policy.step(encoding, simulator.observe(graph, state), memory)
+        action = tf.where(rollout > _GREEDY, noise.sample(choice, noise.fold(keys, time)), choice.mode())
+        action = tf.where(rollout == _BY_RULE, _earliest_finish(graph, state), action)
+        return (simulator.step(graph, state, action)[0], memory), ()
+
+    start = simulator.reset(graph, keys), policy.first_memory(encoding, keys)
+    state: State = loops.scan(advance, start, tasks)[0][0]
     return state
 
 
-def _cheapest(graphs: Graphs, state: State) -> Decoded:
-    cost = _SIMULATOR.cost(graphs, state)
-    choices = Decoded(state.offloaded, cost, state.clocks.bound, state.clocks.energy)
-    choice: Decoded = loops.gather_rollouts(choices, tf.argmin(cost, axis=1))
-    return choice
+def _earliest_finish(graph: Graphs, state: State) -> Tensor:
+    legal, outcomes = state.options.legal[0, _BY_RULE, 0], state.options.outcomes
+    cost = blend(graph.energy_weight, outcomes.done[0, _BY_RULE, 0], outcomes.joules[0, _BY_RULE, 0])
+    kept, offloaded = tf.unstack(tf.where(legal, cost, math.inf), 2)
+    return tf.cast(offloaded <= kept, tf.int32)
 
 
-def _keys(graphs: Graphs, rollouts: Tensor) -> Tensor:
-    """Returns all-zero random keys. Decoding is deterministic, so only their shape is used."""
-    return tf.zeros([tf.shape(graphs.real)[0], rollouts], tf.uint64)
+def _cuts(graph: Graphs) -> Tensor:
+    """Returns the sides of the estimated cuts, and of plans that offload from some position on.
+
+    Those positions are only the two ends, unless a limit makes the other plans likely to fail.
+    """
+    tasks, edges = tf.shape(graph.real)[1], tf.shape(graph.incoming.task)[1]
+    is_limited = tf.math.is_finite(graph.period[0]) | tf.reduce_any(graph.follows)
+    most = tf.minimum(tasks, tf.clip_by_value(_CUT_WORK // (tasks + edges), 1, _MOST_CUTS))
+    steps = tf.where(is_limited, most, 1)
+    from_here = tf.range(tasks) >= tf.range(steps + 1)[:, None] * tasks // steps
+    sides = tf.concat([tf.transpose(graph.cut[0]), from_here], axis=0)
+    return ~graph.allowed[..., 0] | (sides & graph.allowed[..., 1])

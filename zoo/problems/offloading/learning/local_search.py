@@ -1,4 +1,4 @@
-"""The export's local search under the dataflow rules, which changes the order and the sides."""
+"""The export's local search, which changes the sides and, if the rules allow, the order."""
 
 from typing import NamedTuple
 
@@ -25,8 +25,8 @@ class Plans(NamedTuple):
     scored: Scored
 
 
-def improve(graph: Graphs, starts: Tensor) -> Plans:
-    """Returns the best plan found from the sides `starts`, `[R, N]`, which are in rank order.
+def improve(graph: Graphs, positions: Tensor, starts: Tensor) -> Plans:
+    """Returns the best plan found from those with these positions and sides, `[R, N]`.
 
     Each round tries many random changes to the few best plans so far. The random numbers and the
     number of rounds are fixed, so the same request always gets the same answer.
@@ -34,22 +34,21 @@ def improve(graph: Graphs, starts: Tensor) -> Plans:
     replay, tasks = Replay(graph), tf.shape(starts)[1]
     rounds = tf.minimum(_WORK // (3 * tasks + tf.size(replay.parent)), _MOST_ROUNDS)
     rounds = tf.where(tasks <= _MOST_TASKS, rounds, 0)
-    children = graph.children[0]
-    descendants = tf.cond(rounds > 0, lambda: _closure(children), lambda: children)
+    descendants = _closure(replay.parent, replay.child, tf.where(rounds > 0, tasks, 0))
 
     def run_round(count: Tensor, plans: Plans, best: Plans) -> tuple[Tensor, Plans, Plans]:
         # The first round scores the starts. Tracing `Replay` only once keeps the export small.
-        positions, offloaded = tf.cond(
+        tried = tf.cond(
             count == 0,
-            lambda: (tf.range(tasks) + tf.zeros_like(starts, tf.int32), starts),
+            lambda: (positions, starts),
             lambda: _Moves(graph, descendants, count).vary(plans),
         )
-        trials = Plans(positions, offloaded, replay.score(positions, offloaded))
+        trials = Plans(*tried, replay.score(*tried))
         found = _fittest(_join(trials, plans)), _cheapest(_join(best, trials))
         return count + 1, *loops.shaped_as((plans, best), found)
 
     none = tf.zeros([0 * tasks], tf.float64)
-    empty = Plans(tf.cast(starts[:0], tf.int32), starts[:0], Scored(none, none, none, none))
+    empty = Plans(positions[:0], starts[:0], Scored(*[none] * len(Scored._fields)))
     empty = tf.nest.map_structure(_of_any_size, empty)
     best: Plans = tf.while_loop(lambda count, *_: count <= rounds, run_round, (0, empty, empty))[2]
     return best
@@ -59,7 +58,8 @@ class _Moves:
     """One round's random changes. Every tensor has a row for each trial."""
 
     def __init__(self, graph: Graphs, descendants: Tensor, count: Tensor):
-        self._barred, self._descendants = graph.flows.barred, descendants
+        self._allowed, self._descendants = graph.allowed, descendants
+        self._reorders = ~graph.round_trips[0]
         self._tasks = tf.shape(descendants)[0]
         self._length = tf.cast(self._tasks, tf.float32)
         self._dice = iter(tf.unstack(tf.random.stateless_uniform([9, _TRIALS, 1], [count, 0])))
@@ -68,11 +68,11 @@ class _Moves:
         """Moves a task to the other side, or to another position, or both."""
         chosen = tf.cast(self._roll()[:, 0] ** 2 * _SURVIVORS, tf.int32) % _SURVIVORS
         positions, offloaded = (tf.gather(x, chosen) for x in (plans.positions, plans.offloaded))
-        task, kind = self._task(), self._roll()
+        task, kind = self._task(), self._roll() * tf.where(self._reorders, 1.0, 0.0)
         # One flip unbalances the load, so half of the flips come with a second one.
         second = (self._roll() < 0.5) & (tf.range(self._tasks) == self._task())
         offloaded = offloaded != ((kind < 0.5) & (self._region(offloaded, task) | second))
-        offloaded = self._barred[..., 0] | (offloaded & ~self._barred[..., 1])
+        offloaded = ~self._allowed[..., 0] | (offloaded & self._allowed[..., 1])
         keys = tf.cast(positions, tf.float32)
         order = tf.argsort(tf.where(kind < 0.25, keys, self._shifted(keys, task)))
         return tf.argsort(order), offloaded
@@ -103,9 +103,10 @@ class _Moves:
         return next(self._dice)
 
 
-def _closure(children: Tensor) -> Tensor:
-    """Returns True at `[a, b]` if b is a or one of its descendants."""
-    reach = tf.cast(children, tf.float32) + tf.eye(tf.shape(children)[0])
+def _closure(parent: Tensor, child: Tensor, tasks: Tensor) -> Tensor:
+    """Returns True at `[a, b]` if b is a or one of its descendants. `tasks` may be 0."""
+    edges = tf.stack([parent, child], axis=1)[: tasks * tasks]
+    reach = tf.tensor_scatter_nd_update(tf.eye(tasks), edges, tf.ones(tf.shape(edges)[:1]))
     for _ in range(_MOST_TASKS.bit_length()):
         reach = tf.sign(reach @ reach)
     return reach > 0

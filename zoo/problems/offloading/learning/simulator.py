@@ -1,235 +1,275 @@
-"""The batched simulator: one task is placed per step, in rank order, in float64."""
+"""The batched simulator, in which each step places one ready task on one side.
+
+A step looks only at the edges of a few candidates, so its work does not grow with the other edges.
+"""
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from zoo.core.simulator import Simulator, Transition
-from zoo.core.types import Nest, Tensor
-from zoo.problems.offloading.instances import DEVICE_WATTS
-from zoo.problems.offloading.learning import transfers
-from zoo.problems.offloading.learning.state import Clocks, Results, State
-from zoo.problems.offloading.learning.tensors import Graphs, at, scaled
+from zoo.core.types import Tensor
+from zoo.problems.offloading.instances import DOWNLINK, SERVER, UPLINK, WATTS
+from zoo.problems.offloading.learning import observations
+from zoo.problems.offloading.learning.state import CANDIDATES, Options, Outcomes, State
+from zoo.problems.offloading.learning.tensors import Edges, Graphs, at, blend
 
-WINDOW = 6
-"""The number of upcoming tasks that the observation describes."""
-FEATURES = 2 * (9 + 2 * WINDOW)
-
-
-class Observation(NamedTuple):
-    position: Tensor
-    features: Tensor
-    """The immediate effects of keeping the task and of offloading it; `[B, R, FEATURES]`."""
-    margin: Tensor
-    """How strongly a rule favours offloading: earliest finish time (EFT) under the papers' rules,
-    and an estimated minimum cut under the dataflow rules."""
-    flows: Nest = ()
-    """Under the dataflow rules, the `FlowObservation`."""
-
-
-class _Outcomes(NamedTuple):
-    """The results of both actions. Each tensor's last axis is (keep, offload)."""
-
-    clocks: Clocks
-    idle: Tensor
-    sent: Tensor
-    done: Tensor
-    arrivals: Nest
+_ON_SERVER = np.array([0.0, 1.0])
 
 
 class OffloadingSimulator(Simulator):
-    """Action 0 keeps the task on the device and 1 offloads it. A pinned task ignores its action.
+    """Action 2k keeps candidate k on the device, and action 2k + 1 offloads it.
+
+    The candidates are the ready tasks that come first in rank order. Spare places show the tasks
+    that come next, which cannot be chosen. With round trips, only the first candidate can.
 
     The reward is minus the increase in a lower bound on the cost, in units of a typical task's
     time. Rewards therefore sum to a constant minus the cost, and idle time is charged to the step
     that causes it.
     """
 
+    reorders = True
+    """False if the expert must keep to rank order, because the policy can do nothing else."""
+
     def horizon(self, instance: Graphs) -> Tensor:
         return tf.shape(instance.real)[1]
 
     def reset(self, instance: Graphs, keys: Tensor) -> State:
-        zero = tf.zeros_like(keys, tf.float64)
-        per_task = zero[..., None] + tf.zeros_like(instance.path_after)[:, None]
-        clocks = Clocks(zero, zero, zero, zero, zero + instance.work_left[:, :1], zero)
-        state = State(tf.zeros_like(keys, tf.int32), clocks, per_task, per_task, per_task > 0)
-        if not instance.flows:
-            return state
-        # Nothing reaches the server in less than half a round trip.
-        clocks = clocks._replace(server=zero + instance.flows.delay[:, None])
-        return state._replace(clocks=clocks, results=Results(per_task, per_task > 0))
+        def each(per_graph: Tensor) -> Tensor:
+            return tf.repeat(per_graph[:, None], tf.shape(keys)[1], axis=1)
 
-    def observe(self, instance: Graphs, state: State) -> Observation:
-        position = self._position(instance, state)
-        clocks, idle, sent, done, arrivals = self._outcomes(instance, state)
-        share = instance.device_share[:, None, None]
-        now = share * clocks.device + (1 - share) * clocks.uplink
-        work_left = at(instance.work_left, position + 1)[..., None]
-        at_once = [
-            idle,
-            clocks.device - clocks.uplink,
-            clocks.server - clocks.uplink,
-            clocks.downlink - clocks.uplink,
-            done - clocks.device,
-            clocks.bound - state.clocks.bound[..., None],
-            clocks.bound - clocks.device,
-            clocks.bound - clocks.uplink,
-            clocks.bound - now - work_left,
-        ]
+        zero = tf.zeros_like(instance.seconds)
+        parents = instance.incoming.starts[:, 1:] - instance.incoming.starts[:, :-1]
+        left = tf.reduce_sum(instance.work, axis=1)
+        state = State(
+            placed=tf.zeros_like(keys, tf.int32),
+            # Nothing reaches the server in less than half a round trip.
+            clocks=each(instance.delay[:, None] * tf.one_hot(SERVER, 4, dtype=tf.float64)),
+            bound=each(left[:, -1]),
+            energy=tf.zeros_like(keys, tf.float64),
+            left=each(left),
+            waiting=each(tf.where(instance.real, parents, 1)),
+            offloaded=each(tf.zeros_like(instance.real)),
+            available=each(zero[..., :3]),
+            owed=each(tf.stack([zero[..., :2]] * 2, axis=2)),
+            inbox=each(zero),
+        )
+        return state._replace(options=_look_ahead(instance, state))
 
-        # Measure how long each upcoming task would leave the device or the uplink waiting.
-        coming = position + 1 + tf.range(WINDOW)
-        inside = tf.minimum(coming, self.horizon(instance) - 1)
-        exists = ((coming == inside) & at(instance.real, inside))[:, None, None]
-        is_child = at(at(instance.children, position)[:, 0], inside)[:, None, None]
-        waits = []
-        for ready, own, free in (
-            (state.may_run, done, clocks.device),
-            (state.may_upload, sent, clocks.uplink),
-        ):
-            ready = tf.gather(ready, inside, axis=2, batch_dims=1)[:, :, None]
-            ready = tf.maximum(ready, tf.where(is_child, own[..., None], 0.0))
-            waits.append(tf.where(exists, tf.nn.relu(ready - free[..., None]), 0.0))
-
-        features = tf.concat([tf.stack(at_once, axis=-1), *waits], axis=-1)
-        features = tf.concat(tf.unstack(features, 2, axis=2), axis=-1)
-        features = scaled(features, instance.unit[:, None, None])
-        margin = scaled(self._margin(instance, done, clocks.energy), instance.unit[:, None])
-        if not instance.flows:
-            return Observation(state.position, features, margin)
-        flows, by_cut = transfers.observe(instance, position, state, arrivals, done)
-        margin = tf.where(instance.flows.active[:, None], by_cut, margin)
-        return Observation(state.position, features, margin, flows)
+    def observe(self, instance: Graphs, state: State) -> observations.Observation:
+        edges = _edges_of(instance.outgoing, state.options.task, state)
+        waiting = tf.cast(tf.maximum(edges.read(state.waiting), 1), tf.float64)[:, None]
+        pulls = edges.read(state.inbox)[:, 2:]
+        children = edges.total(tf.concat([pulls, 1 / waiting, tf.floor(1 / waiting)], axis=1))
+        return observations.observe(instance, state, children)
 
     def step(
         self, instance: Graphs, state: State, action: Tensor, keys: Tensor = None
     ) -> tuple[State, Transition]:
-        position = self._position(instance, state)
-        valid = at(instance.real, position) & (state.position == position)
-        offload, outcomes = action == 1, self._outcomes(instance, state)
-        if instance.flows:
-            barred = at(instance.flows.barred, position)
-            offload = barred[..., 0] | (offload & ~barred[..., 1])
-        offload &= valid
-        clocks, sent, done = tf.nest.map_structure(
-            lambda both: tf.where(offload, both[..., 1], both[..., 0]),
-            (outcomes.clocks, outcomes.sent, outcomes.done),
+        options, side = state.options, action % 2
+        task = tf.gather(options.task, action // 2, batch_dims=2)
+        choice = _flat_range(action) * 2 * CANDIDATES + action
+        end, link, downlink, handed_on, done, bound, joules = (
+            tf.gather(tf.reshape(both, [-1]), choice) for both in options.outcomes
         )
-        clocks = tf.nest.map_structure(
-            lambda new, old: tf.where(valid, new, old), clocks, state.clocks
-        )
-        children = tf.cast(at(instance.children, position), tf.float64)
-        here = tf.range(self.horizon(instance)) == position[..., None]
-        results = state.results
-        if instance.flows:
-            # Under the dataflow rules a child waits for transfers, and not for these two times.
-            children = tf.where(
-                instance.flows.active[:, None, None], tf.zeros_like(children), children
-            )
-            end = tf.where(offload, clocks.server, clocks.device)
-            shared = outcomes.arrivals.shared
-            results = Results(
-                tf.where(here, end[..., None], results.finish),
-                results.crossed | tf.where(offload[..., None], shared[:, :, 1], shared[:, :, 0]),
-            )
-        following = State(
-            state.position + 1,
-            clocks,
-            tf.maximum(state.may_run, children * done[..., None]),
-            tf.maximum(state.may_upload, children * sent[..., None]),
-            state.offloaded | (here & offload[..., None]),
-            results,
-        )
+        offload, (device, uplink, server, _) = side == 1, tf.unstack(state.clocks, axis=-1)
+        if_kept, if_offloaded = [end, uplink, server, downlink], [device, link, end, downlink]
+        clocks = tf.where(offload[..., None], tf.stack(if_offloaded, -1), tf.stack(if_kept, -1))
 
-        least_energy = tf.where(valid, tf.reduce_min(at(instance.joules, position), axis=-1), 0.0)
-        rise = _blend(
-            instance.energy_weight[:, None],
-            clocks.bound - state.clocks.bound,
-            clocks.energy - state.clocks.energy - least_energy,
+        delay, remote = instance.delay[:, None], tf.cast(side, tf.float64)
+        gate = tf.where(instance.round_trips[:, None], handed_on, 0.0)
+        available = tf.stack([done + remote * delay, (1 - remote) * (done + delay), gate], axis=-1)
+        is_far = tf.one_hot(1 - side, 2, dtype=tf.float64)
+        row = _flat_range(task) * self.horizon(instance) + task
+
+        # Shared results that this task has fetched need not cross again.
+        into = _edges_of(instance.incoming, task, state)
+        piece = 2 * (2 * into.other + 1) + into.of_task(side)
+        remains = 1 - tf.cast(into.field(instance.incoming.is_shared), tf.float64)
+        owed = tf.tensor_scatter_nd_min(tf.reshape(state.owed, [-1]), piece[:, None], remains)
+
+        # Parents join a child's queue in the order in which they are placed.
+        out = _edges_of(instance.outgoing, task, state)
+        seconds = out.field(instance.outgoing.seconds) * out.of_task(is_far)
+        queue_end, pull = tf.split(out.read(state.inbox), 2, axis=1)
+        queue_end = tf.maximum(queue_end, out.of_task(done)[:, None] * tf.sign(seconds)) + seconds
+        pull += out.field(instance.outgoing.shares) * out.of_task(is_far)
+        waiting = _write(state.waiting, out.other, out.read(state.waiting) - 1)
+
+        following = State(
+            placed=state.placed + 1,
+            clocks=clocks,
+            bound=bound,
+            energy=state.energy + joules,
+            left=state.left - at(instance.work, task),
+            waiting=_write(waiting, row, -1 - state.placed),
+            offloaded=_write(state.offloaded, row, offload),
+            available=_write(state.available, row, available),
+            owed=_write(_like(owed, state.owed), row, tf.stack([is_far, is_far], axis=2)),
+            inbox=_write(state.inbox, out.other, tf.concat([queue_end, pull], axis=1)),
         )
+        valid = at(instance.real, task)
+        least = tf.reduce_min(_joules(at(instance.seconds, task)), axis=-1)
+        rise = blend(instance.energy_weight[:, None], bound - state.bound, joules - least)
         tasks = tf.math.count_nonzero(instance.real, axis=1, keepdims=True, dtype=tf.int32)
-        return following, Transition(
-            executed=tf.cast(offload, tf.int32),
-            reward=tf.cast(-rise / instance.unit[:, None], tf.float32),
+        return following._replace(options=_look_ahead(instance, following)), Transition(
+            executed=action,
+            reward=tf.cast(tf.where(valid, -rise / instance.unit[:, None], 0.0), tf.float32),
             valid=valid,
-            terminated=following.position == tasks,
+            terminated=following.placed == tasks,
             truncated=tf.zeros_like(valid),
         )
 
     def cost(self, instance: Graphs, state: State) -> Tensor:
         """Returns the cost of finished plans, in seconds; `[B, R]`."""
-        return _blend(instance.energy_weight[:, None], state.clocks.bound, state.clocks.energy)
+        return blend(instance.energy_weight[:, None], state.bound, state.energy)
 
-    def earliest_finish(self, instance: Graphs, state: State) -> Tensor:
-        """Returns the action that the earliest-finish-time (EFT) rule would take."""
-        outcomes = self._outcomes(instance, state)
-        return tf.cast(self._margin(instance, outcomes.done, outcomes.clocks.energy) >= 0, tf.int32)
 
-    def _margin(self, instance: Graphs, done: Tensor, energy: Tensor) -> Tensor:
-        both = _blend(instance.energy_weight[:, None, None], done, energy)
-        return both[..., 0] - both[..., 1]
+def _candidates(graphs: Graphs, state: State) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the candidates, whether there is a task in each place, and whether it is ready."""
+    tasks = tf.shape(graphs.real)[1]
+    if_blocked = tf.where(graphs.round_trips, 0, tasks)[:, None, None]
+    lateness = tf.range(tasks) + tf.where(state.waiting > 0, if_blocked, 0)
+    lateness = tf.where(state.waiting < 0, 2 * tasks, lateness)
+    spare = [[0, 0], [0, 0], [0, CANDIDATES]]
+    earliness, task = tf.math.top_k(-tf.pad(lateness, spare, constant_values=2 * tasks), CANDIDATES)
+    task, is_first = tf.minimum(task, tasks - 1), tf.range(CANDIDATES) == 0
+    is_there = (earliness > -2 * tasks) & at(graphs.real, task)
+    is_ready = is_there & (earliness > -if_blocked)
+    return task, is_there, is_ready | is_first
 
-    def _position(self, instance: Graphs, state: State) -> Tensor:
-        return tf.minimum(state.position[:, :1], self.horizon(instance) - 1)
 
-    def _outcomes(self, instance: Graphs, state: State) -> _Outcomes:
-        position, clocks = self._position(instance, state), state.clocks
-        local, upload, server, download = tf.unstack(at(instance.seconds, position), axis=-1)
-        may_run, may_upload = (
-            tf.gather(ready, position[:, 0], axis=2, batch_dims=1)
-            for ready in (state.may_run, state.may_upload)
+def _look_ahead(graphs: Graphs, state: State) -> Options:
+    """Applies the timing rules to every candidate on both sides, `[B, R, K, 2]`."""
+    task, is_there, is_ready = _candidates(graphs, state)
+    edges = _edges_of(graphs.incoming, task, state)
+    owed = tf.reshape(state.owed, [-1, 2])
+    is_owed = tf.gather(owed, 2 * edges.other + edges.field(graphs.incoming.is_shared))
+    sending, shares, is_far = (
+        edges.total(values)
+        for values in (
+            is_owed * edges.field(graphs.incoming.seconds),
+            is_owed * edges.field(graphs.incoming.shares),
+            tf.gather(owed, 2 * edges.other),
         )
-        upload_start = tf.maximum(clocks.uplink, may_upload)
-        uploaded = on_server = upload_start + upload
-        joules, fetched, arrivals = at(instance.joules, position), clocks.downlink, None
-        if instance.flows:
-            links = _both(clocks.downlink, uploaded)
-            arrivals = transfers.fetch(instance, position, state, links)
-            fetched, uploaded = tf.unstack(arrivals.link, axis=-1)
-            on_device, from_parents = tf.unstack(arrivals.time, axis=-1)
-            may_run = tf.maximum(may_run, on_device)
-            on_server = tf.where(instance.flows.active[:, None], from_parents, on_server)
-            joules += arrivals.joules
-        run_start = tf.maximum(clocks.device, may_run)
-        ran = run_start + local
-        served = tf.maximum(clocks.server, on_server) + server
-        queue = tf.where(instance.strict[:, None], clocks.downlink, 0.0)
-        downloaded = returned = tf.maximum(queue, served) + download
-        if instance.flows:
-            # Only a result that has some bytes waits for the downlink.
-            skips = instance.flows.active[:, None] & (download == 0)
-            is_last, delay = at(instance.flows.is_last, position), instance.flows.delay[:, None]
-            returned = tf.where(skips, served, downloaded) + tf.where(is_last, delay, 0.0)
-            downloaded = tf.where(skips, clocks.downlink, downloaded)
+    )
+    latest, gate = tf.split(edges.latest(edges.read(state.available)), [2, 1], axis=-1)
+    queue_end = tf.gather(state.inbox, task, batch_dims=2)[..., :2]
 
-        sent, done = _both(ran, uploaded), _both(ran, returned)
-        device = _both(ran, clocks.device)
-        held = tf.where(at(instance.holds_uplink, position), uploaded, clocks.uplink)
-        uplink = _both(clocks.uplink, held)
-        share = instance.device_share[:, None, None]
-        work_left = at(instance.work_left, position + 1)[..., None]
-        by_load = share * device + (1 - share) * uplink + work_left
-        by_path = tf.maximum(done, sent + at(instance.path_after, position)[..., None])
-        if instance.flows:
-            by_tail = _both(ran, served) + at(instance.flows.tail, position)
-            by_path = tf.where(
-                instance.flows.active[:, None, None], tf.maximum(done, by_tail), by_path
-            )
-        after = Clocks(
-            device,
-            uplink,
-            _both(clocks.server, served),
-            _both(fetched, downloaded),
-            tf.maximum(clocks.bound[..., None], tf.maximum(by_load, by_path)),
-            clocks.energy[..., None] + joules,
+    round_trips, queues, delay, share = (
+        per_graph[:, None, None, None]
+        for per_graph in (
+            graphs.round_trips,
+            graphs.downloads_queue,
+            graphs.delay,
+            graphs.device_share,
         )
-        idle = _both(run_start - clocks.device, upload_start - clocks.uplink)
-        return _Outcomes(after, idle, sent, done, arrivals)
+    )
+    seconds, clocks = at(graphs.seconds, task), state.clocks[:, :, None]
+    run, link = seconds[..., ::2], tf.gather(clocks, [DOWNLINK, UPLINK], axis=-1)
+    upload, download = (seconds[..., x, None] * _ON_SERVER for x in (UPLINK, DOWNLINK))
+    on_server = _ON_SERVER > 0
+
+    upload_start = tf.maximum(link, gate * _ON_SERVER)
+    uploaded = upload_start + upload
+    # Data that has crossed since it joined a queue is behind the link's clock, and has no effect.
+    sent = tf.maximum(uploaded + sending, queue_end)
+    is_sent = (upload + sending > 0) | (round_trips & on_server)
+    start = tf.maximum(tf.maximum(clocks[..., ::2], latest), tf.where(is_sent, sent + delay, 0.0))
+    end = start + run
+    link_after = tf.where(at(graphs.holds_uplink, task)[..., None], sent, link)
+
+    downloads = (download > 0) | (round_trips & on_server)
+    returned = tf.maximum(end, tf.where(downloads & queues, link[..., :1], 0.0)) + download
+    done = returned + tf.where(at(graphs.returns, task)[..., None] & on_server, delay, 0.0)
+    downlink = tf.where(downloads, returned, tf.where(on_server, link[..., :1], sent))
+    handed_on = tf.where(round_trips & on_server, uploaded, end)
+
+    estimate = tf.maximum(done, handed_on + at(graphs.tail, task))
+    device = tf.where(on_server, clocks[..., :1], end)
+    uplink = tf.where(on_server, link_after, link[..., 1:])
+    left = state.left[:, :, None, -1:] - at(graphs.work[..., -1:], task)
+    by_load = share * device + (1 - share) * uplink + left
+    bound = tf.maximum(state.bound[..., None, None], tf.maximum(estimate, by_load))
+    joules = _joules(seconds) + sending * [WATTS[DOWNLINK], WATTS[UPLINK]]
+
+    must_follow = at(graphs.follows, task)[..., None] & (is_far > 0) & ~on_server
+    return Options(
+        task=task,
+        is_there=is_there,
+        legal=is_ready[..., None] & at(graphs.allowed, task) & ~must_follow,
+        outcomes=Outcomes(end, link_after, downlink, handed_on, done, bound, joules),
+        start=start,
+        upload_start=upload_start,
+        sent=sent,
+        sending=sending,
+        shares=shares,
+        estimate=estimate,
+    )
 
 
-def _both(kept: Tensor, offloaded: Tensor) -> Tensor:
-    return tf.stack([kept, offloaded], axis=-1)
+class _EdgeList(NamedTuple):
+    """The edges of some tasks in every rollout, as one flat list."""
+
+    index: Tensor
+    """Each edge's row in the flattened `Edges`."""
+    owner: Tensor
+    """Its task's index among the flattened `tasks`."""
+    other: Tensor
+    """The row of its other end, in a flattened table of the state."""
+    tasks: Tensor
+
+    def field(self, per_edge: Tensor) -> Tensor:
+        return tf.gather(_flat(per_edge, 2), self.index)
+
+    def of_task(self, values: Tensor) -> Tensor:
+        return tf.gather(_flat(values, self.tasks.shape.rank), self.owner)
+
+    def read(self, table: Tensor) -> Tensor:
+        return tf.gather(_flat(table, 3), self.other)
+
+    def total(self, values: Tensor) -> Tensor:
+        return self._by_task(tf.math.unsorted_segment_sum(values, self.owner, tf.size(self.tasks)))
+
+    def latest(self, times: Tensor) -> Tensor:
+        latest = tf.math.unsorted_segment_max(times, self.owner, tf.size(self.tasks))
+        return self._by_task(tf.nn.relu(latest))
+
+    def _by_task(self, flat: Tensor) -> Tensor:
+        by_task = tf.reshape(flat, tf.concat([tf.shape(self.tasks), [flat.shape[-1]]], axis=0))
+        return tf.ensure_shape(by_task, [*self.tasks.shape, flat.shape[-1]])
 
 
-def _blend(energy_weight: Tensor, latency: Tensor, energy: Tensor) -> Tensor:
-    return (1 - energy_weight) * latency + energy_weight / DEVICE_WATTS * energy
+def _edges_of(edges: Edges, tasks: Tensor, state: State) -> _EdgeList:
+    """Lists the edges of `tasks`, which are `[B, R]` or `[B, R, K]`."""
+    batch, length = tf.unstack(tf.shape(edges.other))
+    starts = edges.starts + tf.range(0, batch * length, length)[:, None]
+    first, stop = (tf.reshape(at(starts, x), [-1]) for x in (tasks, tasks + 1))
+    splits, index = tf.raw_ops.RaggedRange(starts=first, limits=stop, deltas=1, Tsplits=tf.int32)
+    owner = tf.searchsorted(splits[1:], tf.range(tf.size(index)), side="right")
+    rollout = owner // CANDIDATES if tasks.shape.rank == 3 else owner
+    other = rollout * tf.shape(state.waiting)[2] + tf.gather(_flat(edges.other, 2), index)
+    return _EdgeList(index, owner, other, tasks)
+
+
+def _joules(seconds: Tensor) -> Tensor:
+    """Returns the energy of tasks' own times, if they are kept and if they are offloaded."""
+    local, upload, _, download = tf.unstack(seconds * WATTS, axis=-1)
+    return tf.stack([local, upload + download], axis=-1)
+
+
+def _write(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    return _like(tf.tensor_scatter_nd_update(_flat(table, 3), rows[..., None], values), table)
+
+
+def _flat(values: Tensor, axes: int) -> Tensor:
+    return tf.reshape(values, [-1, *values.shape[axes:]])
+
+
+def _like(flat: Tensor, table: Tensor) -> Tensor:
+    return tf.reshape(flat, tf.shape(table))
+
+
+def _flat_range(values: Tensor) -> Tensor:
+    return _like(tf.range(tf.size(values)), values)
