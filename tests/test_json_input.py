@@ -67,10 +67,9 @@ def test_remarks_are_passed_over_and_other_keys_are_not(name, sample, caplog):
     remarks = {"name": "Monday", "_comment": "", "$schema": "a.json", "Description": ""}
     assert parse(name, sample | remarks) == parse(name, sample)
     assert not caplog.text
-    if name != "offloading":
-        key = next(iter(sample))
-        with pytest.raises(UserError, match=rf"unknown key '{key}x'\. Did you mean '{key}'"):
-            parse(name, sample | {f"{key}x": 1})
+    key = next(iter(sample))
+    with pytest.raises(UserError, match=rf"unknown key '{key}x'\. Did you mean '{key}'"):
+        parse(name, sample | {f"{key}x": 1})
 
 
 @each_sample

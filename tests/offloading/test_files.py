@@ -3,13 +3,17 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zoo import UserError
-from zoo.problems.offloading import generate_graph, write_graph
+from zoo.problems.offloading import PROBLEM, generate_app, generate_graph, write_graph
+from zoo.problems.offloading.options import Platform
 from zoo.problems.offloading.readers.files import parse_graph, read_graph
+from zoo.problems.offloading.solution import describe
+from zoo.problems.offloading.solvers import rules
 
 from helpers import APP
 
@@ -18,7 +22,7 @@ TEXT = APP.read_text()
 
 def plain(graph):
     ids = [str(name) for name in graph.ids]
-    return ids, graph.size.tolist(), graph.result_size.tolist(), graph.edges.tolist()
+    return ids, graph.input_bytes.tolist(), graph.output_bytes.tolist(), graph.edges.tolist()
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +96,13 @@ def test_stock_daggen_gives_result_sizes_on_edges(read, caplog):
       2 [size="70", alpha="0.3"]
     }"""
     assert read(text) == (["1", "2", "10"], [50, 70, 60], [9, 0, 0], [[0, 1], [0, 2]])
-    assert "the 2 without children return nothing" in caplog.text
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(("edge", "results"), [("[size=8]", [8, 0, 0]), ("", [0, 0, 0])])
+def test_an_edge_without_a_size_only_orders_its_tasks(read, edge, results):
+    text = f"digraph {{ node [size=5]; a -> b {edge}; b -> c }}"
+    assert read(text)[2:] == (results, [[0, 1], [1, 2]])
 
 
 TWO = "digraph {\n a [size=1, result_size=1]\n b [size=1, result_size=1]\n%s\n}"
@@ -130,6 +140,7 @@ TASK = {"id": "a", "size": 1, "result_size": 1}
         ('{"tasks": [}', "line 1, column 12"),
         ('{"tasks": [], "tasks": []}', "stands twice"),
         ("[" * 100_000, "nested too deeply"),
+        ({"tasks": [TASK], "egdes": [["a", "a"]]}, "Did you mean 'edges'"),
         ({"tasks": [TASK], "egdes": []}, "has no 'edges'"),
         ({"tasks": [TASK, TASK], "edges": []}, "two tasks have the id 'a'"),
         ({"tasks": [TASK], "edges": [["a", "z"]]}, "names 'z'"),
@@ -164,15 +175,80 @@ def test_json_ids_default_to_positions_and_keep_their_type():
 
 @pytest.mark.parametrize("edges", ["edges", "links"])
 def test_what_networkx_writes(edges, caplog):
-    content = {"directed": True, "multigraph": False, "graph": {}}
-    content |= {"nodes": [TASK, TASK | {"id": "b"}], edges: [{"source": "b", "target": "a"}]}
+    content = {"directed": True, "multigraph": False, "graph": {"name": "app"}}
+    content |= {
+        "nodes": [TASK, TASK | {"id": "b"}],
+        edges: [{"source": "b", "target": "a", "key": 0}],
+    }
     assert parse_graph(content).edges.tolist() == [[1, 0]]
     assert not caplog.text
 
 
-def test_a_key_that_is_not_read_draws_a_warning(caplog):
-    parse_graph({"tasks": [TASK | {"depends_on": ["b"]}], "edges": []})
-    assert "'depends_on' of a task is ignored" in caplog.text
+def app(*tasks, edges=()):
+    return {
+        "tasks": [{"id": name} | task for name, task in zip("ab", tasks, strict=False)],
+        "edges": list(edges),
+    }
+
+
+ONE, SIZED = {"seconds": 1}, {"size": 1, "result_size": 1}
+TWICE = [["a", "b"], {"from": "a", "to": "b", "bytes": 3}]
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        (app(ONE, SIZED), {}, "task 'b' gives a size, and task 'a' gives seconds"),
+        (app(ONE | SIZED), {}, "task 'a' gives both a size and seconds"),
+        (app(ONE, {}), {}, "task 'b' has no seconds"),
+        (app(ONE | {"result_size": 4}), {}, "task 'a' .* call it output_bytes"),
+        (app(ONE, ONE | {"pinned": "cloud"}), {}, "task 'b' is pinned to 'cloud'"),
+        (app(ONE | {"pinned": True}), {}, "task 'a' is pinned to 'True'"),
+        (app(ONE, {"seconds": -1}), {}, "task 'b': seconds"),
+        (app(ONE | {"server_seconds": "soon"}), {}, "task 'a': server_seconds"),
+        (app(ONE, ONE, edges=TWICE), {}, "a -> b is given twice"),
+        (app(ONE), {"rules": "strict"}, "Pass --rules=dataflow"),
+        (app(SIZED), {"rules": "dataflow"}, "need each task's seconds"),
+        (app(SIZED), {"rtt_ms": 5}, "--rtt_ms counts only"),
+        (app(ONE), {"uplink_mbps": [5, 0]}, "uplink_mbps"),
+        ("a [seconds=1]; b [seconds=-2]", {}, "line 1: seconds of task 'b'"),
+        ("a [seconds=1, pinned=cloud]", {}, "line 1: task 'a' is pinned to 'cloud'"),
+        ("node [seconds=1]; a -> b [size=5]", {}, "a -> b has a size"),
+        ("a [seconds=1]; a -> end", {}, "task 'end' has no seconds"),
+    ],
+)
+def test_a_faulty_app_is_refused_by_name(tmp_path, content, flags, message):
+    path = tmp_path / "app"
+    path.write_text(f"digraph {{ {content} }}" if isinstance(content, str) else json.dumps(content))
+    with pytest.raises(UserError, match=message):
+        PROBLEM.read(path, Platform(**flags))
+
+
+@pytest.mark.parametrize("suffix", [".json", ".gv"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_written_app_is_read_back_whole(tmp_path, suffix, seed):
+    graph = generate_app(25, shape=["layers", "pipeline", "random"][seed % 3], seed=seed)
+    write_graph(graph, tmp_path / f"app{suffix}")
+    read = read_graph(tmp_path / f"app{suffix}")
+    for key in ("seconds", "server_seconds", "input_bytes", "output_bytes", "pinned", "edge_bytes"):
+        np.testing.assert_array_equal(getattr(read, key), getattr(graph, key))
+    np.testing.assert_array_equal(read.edges, graph.edges)
+
+
+@pytest.mark.parametrize("name", ["app.json", "app.gv"])
+def test_tasks_that_give_a_size_keep_their_pins(tmp_path, name):
+    graph = parse_graph(app(SIZED | {"pinned": "device"}, SIZED | {"pinned": "server"}))
+    write_graph(graph, tmp_path / name)
+    for mbps in (0.01, 1000):
+        instance = PROBLEM.read(tmp_path / name, Platform(uplink_mbps=mbps, downlink_mbps=mbps))
+        assert describe(instance, rules.eft(instance))["offloaded"] == ["b"]
+
+
+def test_the_flag_that_waives_a_key_reaches_both_readers(tmp_path):
+    content, options = app(ONE | {"deadline": 3}), Platform(ignore="Deadline,other")
+    (tmp_path / "app.json").write_text(json.dumps(content))
+    for instance in (PROBLEM.parse(content, options), PROBLEM.read(tmp_path / "app.json", options)):
+        assert instance.graph.ignored == ("deadline",)
 
 
 @given(st.data(), st.sampled_from([TEXT, APP.with_suffix(".json").read_text()]))

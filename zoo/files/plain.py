@@ -15,7 +15,7 @@ import numpy as np
 
 from zoo.errors import UserError, require, suggest, warn_once
 
-_REMARK = re.compile(r"[$_].*|name|(comment|description|note|remark)s?")
+REMARK = re.compile(r"[$_].*|name|(comment|description|note|remark)s?")
 _NOT_NUMBERS = bool, np.bool_, np.complexfloating
 
 
@@ -72,7 +72,7 @@ def fields(
             if key in found:
                 raise UserError(f"{name} has '{key}' twice, spelt two ways. Keep one.")
             found[key] = value
-        elif not _REMARK.fullmatch(bare_key(written)):
+        elif not REMARK.fullmatch(bare_key(written)):
             unknown.append(str(written)[:40])
     if unknown and warn_of is None:
         hint = suggest(unknown[0].lower(), known.values())

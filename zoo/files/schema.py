@@ -8,11 +8,11 @@ value's place in the input, such as `vehicles[2]: speed`.
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, KeysView, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import pydantic
-from pydantic import BeforeValidator, Discriminator, Tag, ValidationError
+from pydantic import BeforeValidator, Discriminator, Tag, ValidationError, ValidationInfo
 
 from zoo.errors import UserError, require
 from zoo.files import plain
@@ -58,12 +58,17 @@ class Schema(pydantic.BaseModel):
         aliases = {key: field.validation_alias for key, field in cls.model_fields.items()}
         return [getattr(alias, "choices", [key]) for key, alias in aliases.items()]
 
+    @classmethod
+    @functools.cache
+    def known_keys(cls) -> KeysView[str]:
+        return dict.fromkeys(itertools.chain(*cls._key_names())).keys()
+
     @pydantic.model_validator(mode="wrap")
     @classmethod
-    def _match_keys(cls, content: Any, build: Callable[[Any], Self]) -> Self:
-        if cls.refused and isinstance(content, Mapping):
-            content = cls._without_refused(content)
-        keys = list(itertools.chain(*cls._key_names()))
+    def _match_keys(cls, content: Any, build: Callable[[Any], Self], info: ValidationInfo) -> Self:
+        if isinstance(content, Mapping) and not content.keys() <= cls.known_keys():
+            content = cls.without_unread(content, info.context)
+        keys = list(cls.known_keys())
         given = plain.fields(content, HERE, optional=keys, example=cls.example, warn_of=cls.warn_of)
         given = {key: value for key, value in given.items() if value is not None}
         for key, *aliases in cls._key_names():
@@ -85,8 +90,8 @@ class Schema(pydantic.BaseModel):
             raise
 
     @classmethod
-    def _without_refused(cls, content: Mapping[Any, Any]) -> dict[Any, Any]:
-        """Raises the message of a refused key, unless its value is null."""
+    def without_unread(cls, content: Mapping[Any, Any], context: Any) -> Mapping[Any, Any]:
+        """Drops the keys that are not read, or raises. A `refused` key passes only as null."""
         messages = {plain.bare_key(key): message for key, message in cls.refused.items()}
         for key, value in content.items():
             if value is not None and (message := messages.get(plain.bare_key(key))):

@@ -31,6 +31,7 @@ _TOKEN = re.compile(
 
 
 class Attribute(NamedTuple):
+    name: str
     text: str
     line: int
 
@@ -45,14 +46,12 @@ class Digraph:
     lines: dict[str, int] = dataclasses.field(default_factory=dict)
     """The line on which each node first appears."""
     edges: list[tuple[str, str, Attributes]] = dataclasses.field(default_factory=list)
-    overwritten: list[tuple[str, str, Attribute, Attribute]] = dataclasses.field(
-        default_factory=list
-    )
-    """The node, key, old value and new value of every node attribute that was set twice."""
+    overwritten: list[tuple[str, Attribute, Attribute]] = dataclasses.field(default_factory=list)
+    """The owner, as messages name it, and both values of every attribute that was set twice."""
     ports: dict[str, dict[str, None]] = dataclasses.field(default_factory=dict)
     """The ports that the file uses on each node, in order of appearance."""
-    spellings: dict[str, str] = dataclasses.field(default_factory=dict)
-    """The file's own spelling of every attribute name, including the graph's attributes."""
+    attributes: list[tuple[str, Attribute]] = dataclasses.field(default_factory=list)
+    """Those of the graph and its subgraphs."""
 
 
 def parse_dot(text: str) -> Digraph:
@@ -142,7 +141,9 @@ class _Parser:
         require(depth <= _MAX_NESTING, f"line {self._next.line}: subgraphs nest too deeply.")
         self._expect("{", "'{'")
         while not self._accept("}"):
-            if self._next.kind in ("graph", "node", "edge"):
+            if self._accept("graph"):
+                self._graph.attributes += self._attributes()
+            elif self._next.kind in ("node", "edge"):
                 scope.defaults.setdefault(self._advance().kind, {}).update(self._attributes())
             elif not self._accept(";"):
                 defaults = {k: inherited[k] | scope.defaults.get(k, {}) for k in inherited}
@@ -157,21 +158,26 @@ class _Parser:
             self._next.kind != "--", f"line {self._next.line}: write '->' for an edge, not '--'."
         )
         attributes = self._attributes()
+        own = dict(attributes)
         if len(groups) == 1 and not is_subgraph:
             for name in groups[0]:
-                self._set(name, attributes)
-        own = dict(attributes)
+                self._graph.nodes[name] |= own
+                self._note(f"task '{name}'", attributes)
+        elif len(groups) == 1:
+            self._graph.attributes += attributes  # Graphviz gives these to none of its nodes.
+        elif len(own) < len(attributes):
+            self._note(f"edge number {self._edges_read + 1}", attributes)
         whole = defaults["edge"] | own
         for tails, heads in itertools.pairwise(groups):
             for tail, head in itertools.product(tails, heads):
                 self._add_edge(tail, head, own, whole)
         scope.nodes.update(dict.fromkeys(itertools.chain(*groups)))
 
-    def _set(self, name: str, attributes: list[tuple[str, Attribute]]) -> None:
+    def _note(self, owner: str, attributes: list[tuple[str, Attribute]]) -> None:
         for key, value in attributes:
-            if (name, key) in self._stated:
-                self._graph.overwritten.append((name, key, self._stated[name, key], value))
-            self._stated[name, key] = self._graph.nodes[name][key] = value
+            if (owner, key) in self._stated:
+                self._graph.overwritten.append((owner, self._stated[owner, key], value))
+            self._stated[owner, key] = value
 
     def _add_edge(self, tail: str, head: str, own: Attributes, whole: Attributes) -> None:
         """In a strict graph, or under one `key`, a repeated edge only updates the first."""
@@ -196,8 +202,7 @@ class _Parser:
         while not names or self._accept(","):
             line, name = self._next.line, self._id("a task's name or '}'")
             if self._accept("="):
-                self._graph.spellings[bare_key(name)] = name
-                self._id()
+                self._graph.attributes.append((bare_key(name), Attribute(name, self._id(), line)))
                 break
             ports = []
             while self._accept(":"):
@@ -222,8 +227,7 @@ class _Parser:
                 name = self._id("an attribute's name or ']'")
                 self._expect("=", f"'=' after {name[:40]!r}")
                 line = self._next.line
-                attributes.append((bare_key(name), Attribute(self._id(), line)))
-                self._graph.spellings[bare_key(name)] = name
+                attributes.append((bare_key(name), Attribute(name, self._id(), line)))
                 _ = self._accept(",") or self._accept(";")
         return attributes
 

@@ -1,44 +1,37 @@
-"""Reads and writes task graphs as DOT or JSON."""
+"""Reads and writes task graphs as DOT or JSON, and reads WfCommons workflows."""
 
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from zoo.core.options import Waivers
 from zoo.core.types import Json, PathLike
-from zoo.files import atomic, text
+from zoo.files import atomic, plain, text
 from zoo.problems.offloading.graphs import FREE, SHARED, SIDES, TaskGraph, TaskId
-from zoo.problems.offloading.readers import schema
-from zoo.problems.offloading.readers.assembly import DATAFLOW_KEYS, Edge, Task, assemble
+from zoo.problems.offloading.readers import dot_tasks, schema, wfcommons
+from zoo.problems.offloading.readers.assembly import DATAFLOW_KEYS, assemble
 from zoo.problems.offloading.readers.dot import parse_dot
-from zoo.problems.offloading.readers.dot_tasks import read_tasks
 
 MAX_FILE_BYTES = 32 << 20
 
 
-def read_graph(path: Path, encoding: str | None = None) -> TaskGraph:
-    content = text.read_text(path, MAX_FILE_BYTES, encoding)
+def read_graph(path: Path, encoding: str | None = None, ignore: Any = None) -> TaskGraph:
+    content, waivers = text.read_text(path, MAX_FILE_BYTES, encoding), Waivers(ignore)
     if text.is_json(path, content):
-        return parse_graph(text.parse_json(content), path)
-    tasks, edges = read_tasks(parse_dot(content), path)
-    names = {task.id for task in tasks}
-    between = [edge for edge in edges if edge.child in names]
-    return assemble(tasks, between, path, [edge for edge in edges if edge.child not in names])
+        return parse_graph(text.parse_json(content), ignore)
+    return assemble(*dot_tasks.read_tasks(parse_dot(content), waivers), "the graph", waivers)
 
 
-def parse_graph(content: Any, source: object = "The graph") -> TaskGraph:
-    """Reads the JSON form, as plain Python objects."""
+def parse_graph(content: Any, ignore: Any = None) -> TaskGraph:
+    """Reads either JSON form, as plain Python objects."""
     if isinstance(content, TaskGraph):
         content = _as_json(content)
-    given = schema.Graph.read(content, "the graph")
-    tasks = [_task(task, index) for index, task in enumerate(given.tasks)]
-    edges = [
-        Edge(str(edge[0]), str(edge[1]))
-        if isinstance(edge, tuple)
-        else Edge(str(edge.parent), str(edge.child), bytes=edge.bytes)
-        for edge in given.edges
-    ]
-    return assemble(tasks, edges, source)
+    keys = set(map(plain.bare_key, content)) if isinstance(content, Mapping) else set()
+    is_workflow = "workflow" in keys and not keys & {"tasks", "nodes"}
+    reader, waivers = wfcommons if is_workflow else schema, Waivers(ignore)
+    return assemble(*reader.read_tasks(content, waivers), "the graph", waivers)
 
 
 def write_graph(graph: TaskGraph, path: PathLike) -> None:
@@ -72,19 +65,13 @@ def _as_json(graph: TaskGraph) -> Json:
         columns["server_seconds"] = [
             None if math.isnan(x) else x for x in columns["server_seconds"]
         ]
-        columns["pinned"] = [None if side == FREE else SIDES[side] for side in graph.pinned]
         edges = [
             ends if own == SHARED else {"from": ends[0], "to": ends[1], "bytes": own}
             for ends, own in zip(edges, graph.edge_bytes.tolist(), strict=True)
         ]
+    columns["pinned"] = [None if side == FREE else SIDES[side] for side in graph.pinned]
     tasks = [
         {"id": name} | {key: x for key, x in zip(columns, row, strict=True) if x is not None}
         for name, *row in zip(graph.ids, *columns.values(), strict=True)
     ]
     return {"tasks": tasks, "edges": edges}
-
-
-def _task(given: schema.Task, index: int) -> Task:
-    name = index if given.id is None else given.id
-    values = {key: value for key, value in given if key != "id"}
-    return Task(name, f"task '{name}'", **values)
