@@ -66,11 +66,13 @@ class Schema(pydantic.BaseModel):
     @pydantic.model_validator(mode="wrap")
     @classmethod
     def _match_keys(cls, content: Any, build: Callable[[Any], Self], info: ValidationInfo) -> Self:
-        if isinstance(content, Mapping) and not content.keys() <= cls.known_keys():
-            content = cls.without_unread(content, info.context)
-        keys = list(cls.known_keys())
-        given = plain.fields(content, HERE, optional=keys, example=cls.example, warn_of=cls.warn_of)
-        given = {key: value for key, value in given.items() if value is not None}
+        keys, is_object = cls.known_keys(), isinstance(content, Mapping)
+        if not (is_object and content.keys() <= keys):
+            content = cls.without_unread(content, info.context) if is_object else content
+            content = plain.fields(
+                content, HERE, (), [*keys], example=cls.example, warn_of=cls.warn_of
+            )
+        given = {key: value for key, value in content.items() if value is not None}
         for key, *aliases in cls._key_names():
             for alias in aliases:
                 require(

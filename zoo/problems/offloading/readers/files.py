@@ -30,8 +30,8 @@ def parse_graph(content: Any, ignore: Any = None) -> TaskGraph:
         content = _as_json(content)
     keys = set(map(plain.bare_key, content)) if isinstance(content, Mapping) else set()
     is_workflow = "workflow" in keys and not keys & {"tasks", "nodes"}
-    reader, waivers = wfcommons if is_workflow else schema, Waivers(ignore)
-    return assemble(*reader.read_tasks(content, waivers), "the graph", waivers)
+    read, waivers = wfcommons.read_tasks if is_workflow else schema.read_tasks, Waivers(ignore)
+    return assemble(*read(content, waivers), "the graph", waivers)
 
 
 def write_graph(graph: TaskGraph, path: PathLike) -> None:

@@ -98,7 +98,8 @@ def read_tasks(content: Any, waivers: Waivers) -> tuple[list[assembly.Task], lis
     tasks = []
     for index, task in enumerate(given.tasks):
         name = index if task.id is None else task.id
-        tasks.append(assembly.Task(**dict(task, id=name), place=f"task '{name}'"))
+        values = {key: value for key, value in task if key != "id"}
+        tasks.append(assembly.Task(name, f"task '{name}'", **values))
     return tasks, [
         assembly.Edge(str(edge[0]), str(edge[1]))
         if isinstance(edge, tuple)

@@ -23,6 +23,7 @@ Bundles = dict[tuple[str, tuple[str, ...]], Sizes]
 
 class File(Part):
     example = '{"id": "a.out", "sizeInBytes": 4000}'
+    named_by = ("file", "id")
 
     id: Id | None = None
     name: Id = ""
@@ -33,6 +34,7 @@ class File(Part):
 
 class Run(Part):
     example = '{"id": "a", "runtimeInSeconds": 2}'
+    named_by = ("task", "id")
 
     id: Id | None = None
     time: Seconds | None = Field(None, validation_alias=AliasChoices("runtimeInSeconds", "runtime"))
@@ -71,13 +73,15 @@ class Workflow(Part):
         [], validation_alias=AliasChoices("tasks", "jobs")
     )
     files: Annotated[Items[File], _OBJECTS] = Field([])
-    execution: Execution = Field(default_factory=Execution)
+    execution: Execution | None = None
 
 
 def read_tasks(content: Any, waivers: Waivers) -> tuple[list[Task], list[Edge]]:
-    workflow = Workflow.read(content, "the workflow", waivers=waivers).inner or Workflow()
+    whole = Workflow.read(content, "the workflow", waivers=waivers)
+    workflow = whole.inner or whole
     listing = workflow.inner or workflow
-    times = _by_id(((run.id, run.time) for run in workflow.execution.tasks), waivers)
+    runs = workflow.execution.tasks if workflow.execution else []
+    times = _by_id(((run.id, run.time) for run in runs), waivers)
     sizes = _by_id(((file.id or file.name, file.size) for file in listing.files), waivers)
     cited = {name for job in listing.tasks for name in job.parents + job.children}
     by_name = listing is workflow and cited <= {job.name for job in listing.tasks}
