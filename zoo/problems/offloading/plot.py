@@ -1,15 +1,14 @@
 """The Gantt chart of a plan, and the chart of latency against the uplink rate."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
 from zoo.problems.offloading.instances import RESOURCES, Instance, Sweep
-from zoo.problems.offloading.solution import describe, read_plan
+from zoo.problems.offloading.solution import Plan, describe, read_plan
 from zoo.problems.offloading.solvers import rules
 
 if TYPE_CHECKING:
@@ -28,15 +27,18 @@ def summarize(answer: Json) -> str:
     plans = (
         f"at {plan['uplink_mbps']:g} Mbps, {_summarize_plan(plan)}" for plan in answer["plans"]
     )
-    return "\n  ".join([f"plans for {len(answer['plans'])} uplink rates", *plans])
+    rates = ", ".join(f"{each['from_mbps']:.5g}" for each in answer["ranges"][1:])
+    changes = f"the best plan changes at {rates} Mbps" if rates else "one plan is the best throughout"
+    return "\n  ".join([changes, *plans])
 
 
 def _summarize_plan(plan: Json) -> str:
     unit, per_second = _unit(plan["latency"])
+    frames = f", {plan['frame_rate']:.4g} frames a second" if plan["frame_rate"] else ""
     return (
         f"{len(plan['offloaded'])} of {len(plan['order'])} tasks offloaded, latency "
-        f"{plan['latency'] * per_second:.5g} {_SYMBOLS[unit]}, energy {plan['energy']:.5g} J "
-        f"({plan['rules']} rules)"
+        f"{plan['latency'] * per_second:.5g} {_SYMBOLS[unit]}, energy {plan['energy']:.5g} J"
+        f"{frames} ({plan['rules']} rules)"
     )
 
 
@@ -76,35 +78,26 @@ def draw_schedule(answer: Json, figure: "Figure") -> None:
 
 
 def draw_sweep(sweep: Sweep, answer: Json, figure: "Figure") -> None:
-    """Draws latency against the uplink rate. Between two rates, the cheaper plan is drawn."""
-    first, plans = sweep.instances[0], answer["plans"]
+    """Draws the latency of the best plan, and of the two plain ones, against the uplink rate."""
+    first, plans, ranges = sweep.instances[0], answer["plans"], answer["ranges"]
     given = np.array([plan["uplink_mbps"] for plan in plans], float)
-    rates = np.union1d(given, np.geomspace(given[0], given[-1], _CURVE_POINTS)[1:-1])
-    instances = [
-        dataclasses.replace(first, platform=dataclasses.replace(first.platform, uplink_mbps=rate))
-        for rate in rates.tolist()
-    ]
     unit, per_second = _unit(plans[0]["latency"])
     axes = figure.subplots()
-    for rule, style in ((rules.all_local, "--"), (rules.all_remote, ":")):
-        latencies = [per_second * describe(each, rule(each))["latency"] for each in instances]
-        axes.plot(rates, latencies, style, color="0.3", label=rule.__name__.replace("_", " "))
 
-    chosen = []
-    for instance, rate in zip(instances, rates, strict=True):
-        nearest = {np.searchsorted(given, rate, "right") - 1, np.searchsorted(given, rate)}
-        tried = [describe(instance, read_plan(instance, plans[index])) for index in sorted(nearest)]
-        chosen.append(min(tried, key=lambda plan: plan["cost"]))
-    latencies = [per_second * plan["latency"] for plan in chosen]
-    sides = [frozenset(plan["offloaded"]) for plan in chosen]
-    starts = [n for n in range(len(rates)) if n == 0 or sides[n] != sides[n - 1]]
-    stops = [*starts[1:], len(rates) - 1]
-    for start, stop, colour in zip(starts, stops, figures.colours(len(starts)), strict=True):
-        since = "from about" if start > 0 else "from"
-        label = f"{since} {rates[start]:.3g} Mbps: {_cut(first, chosen[start])}"
-        shown = slice(start, stop + 1)
-        axes.plot(rates[shown], latencies[shown], color=colour, linewidth=2.5, label=label)
-        axes.axvspan(rates[start], rates[stop], color=colour, alpha=0.1, linewidth=0)
+    def draw(plan: Plan, low: float, high: float, **style: Any) -> None:
+        share = np.log(high / low) / np.log(given[-1] / given[0]) if high > low else 0
+        rates = np.geomspace(low, high, 2 + int(_CURVE_POINTS * share))
+        latencies = [describe(first.on(uplink_mbps=rate), plan)["latency"] for rate in rates.tolist()]
+        axes.plot(rates, per_second * np.array(latencies), **style)
+
+    for rule, style in ((rules.all_local, "--"), (rules.all_remote, ":")):
+        label = rule.__name__.replace("_", " ")
+        draw(rule(first), given[0], given[-1], linestyle=style, color="0.3", label=label)
+    for each, colour in zip(ranges, figures.colours(len(ranges)), strict=True):
+        low, high = each["from_mbps"], each["to_mbps"]
+        label = f"from {low:.4g} Mbps: {_cut(first, each)}"
+        draw(read_plan(first, each), low, high, color=colour, linewidth=2.5, label=label)
+        axes.axvspan(low, high, color=colour, alpha=0.1, linewidth=0)
     axes.plot(given, [per_second * plan["latency"] for plan in plans], "o", color="black")
 
     axes.set(xscale="log", xlabel="uplink rate, Mbps", ylabel=f"latency, {unit}")
@@ -113,9 +106,9 @@ def draw_sweep(sweep: Sweep, answer: Json, figure: "Figure") -> None:
     axes.set_xticks([], minor=True)
     figures.use_log_scale(axes)
     axes.margins(x=0.01)
-    axes.legend(fontsize=8, frameon=True, ncols=1 + len(starts) // 12)
+    axes.legend(fontsize=8, frameon=True, ncols=1 + len(ranges) // 12)
     changes = {1: "does not change", 2: "changes once"}.get(
-        len(starts), f"changes {len(starts) - 1} times"
+        len(ranges), f"changes {len(ranges) - 1} times"
     )
     figures.set_title(figure, answer, f"the plan {changes} from {given[0]:g} to {given[-1]:g} Mbps")
 

@@ -4,7 +4,7 @@ import functools
 
 from zoo.core.methods import Budget, Method
 from zoo.core.types import Json
-from zoo.errors import UserError
+from zoo.errors import UserError, require
 from zoo.problems.offloading.instances import Instance, Sweep
 from zoo.problems.offloading.solution import sustains
 from zoo.problems.offloading.solvers import cut
@@ -25,6 +25,7 @@ def for_any_input(method: Method, searches: bool = False) -> Method:
 
 
 def _sustaining(method: Method, instance: Instance, budget: Budget) -> Json:
+    require(instance.platform.link_trace is None, "Only evaluate takes --link_trace.")
     answer = method(instance, budget)
     if sustains(instance, answer):
         return answer

@@ -4,7 +4,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from zoo.problems.offloading.graphs import MIB
 from zoo.problems.offloading.instances import Instance
 from zoo.problems.offloading.solution import Plan
 from zoo.problems.offloading.solvers import annealing, branching, kernels, rules, tables
@@ -152,11 +154,16 @@ def demonstrate(instance: Instance, rounds: int, reorders: bool) -> Plan:
     return search.result()
 
 
-def costs_on_links(instance: Instance, plans: Sequence[Plan], links: np.ndarray) -> np.ndarray:
-    """Returns each plan's cost on each link, `[plans, links]`. Missing the frame rate costs more.
-
-    A row of `links` has the seconds that a byte takes to each side, and then half the round trip.
-    """
+def costs_on_links(
+    instance: Instance,
+    plans: Sequence[Plan],
+    uplink_mbps: ArrayLike,
+    downlink_mbps: ArrayLike,
+    rtt_ms: ArrayLike,
+) -> np.ndarray:
+    """Returns each plan's cost on each link, `[plans, links]`. Missing the frame rate costs more."""
+    up, down, rtt = np.broadcast_arrays(uplink_mbps, downlink_mbps, rtt_ms)
+    links = np.stack([8 / MIB / down, 8 / MIB / up, rtt / 2000], axis=1)
     made = tables.make_tables(instance)
     work, costs = tables.make_work(made), np.zeros((len(plans), len(links)))
     for plan, row in zip(plans, costs, strict=True):
