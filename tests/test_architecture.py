@@ -77,7 +77,7 @@ def test_a_problem_has_the_usual_parts_and_keeps_to_itself(problem):
 
 
 def test_in_a_problem_only_learning_and_the_reader_of_keras_models_import_tensorflow():
-    loaded_late = {"learning", "keras_models"}
+    loaded_late = {"learning", "keras_model.py"}
     files = [
         x for x in files_of("problems") if loaded_late.isdisjoint(x.relative_to(PACKAGE).parts)
     ]
@@ -112,6 +112,6 @@ def test_every_dependency_is_used_and_every_import_declared():
     modules = {name.partition(".")[0] for file in files_of() for name in imports(file)}
     modules -= {"zoo", *sys.stdlib_module_names}
     used = {plain(home) for module in modules for home in homes[module]}
-    # TensorFlow, TensorFlow Probability, Gymnasium and tf2onnx load these for us.
-    assert declared - used == {"tensorboard", "tf-keras", "pygame-ce", "onnx"}
+    # TensorFlow, TensorFlow Probability and Gymnasium load these for us.
+    assert declared - used == {"tensorboard", "tf-keras", "pygame-ce"}
     assert used - declared == set()

@@ -105,6 +105,7 @@ class _Solving(ProblemModel, abc.ABC):
         answer = {"method": method, **solve(instance, budget)}
         if self.problem.spends_time_limit(method, instance):
             budget.warn_if_overrun(method, time.monotonic() - started)
+        answer = self.problem.complete(instance, answer)
         if plot is not None and Path(plot).suffix.lower() == ".gif":
             figures.film(Path(plot), functools.partial(self.problem.animate, instance, answer))
         elif plot is not None:

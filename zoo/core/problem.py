@@ -85,6 +85,10 @@ class Problem(abc.ABC):
         """Returns whether a method searches on this instance, and so should keep to the limit."""
         return bool(self.searches) and method in ("best", *self.searches)
 
+    def complete(self, instance: Any, answer: Json) -> Json:
+        """Returns the final answer, after any work that is no part of the search or its time."""
+        return answer
+
     def served(self, arguments: Json, predict: Predict) -> Method:
         """Returns a method that answers through the export alone, for `solve --server`.
 

@@ -2,8 +2,9 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -31,18 +32,33 @@ def write(endpoint: Endpoint, path: Path) -> None:
         scratch.write_bytes(content)
 
 
-def _to_litert(endpoint: Endpoint) -> tuple[bytes, Run]:
-    function = endpoint.function.get_concrete_function()  # type: ignore[attr-defined]
+def save(function: Any, folder: Path | str, tables: Sequence[Any] = ()) -> None:
+    """Writes a SavedModel whose one signature is a `tf.function` with an input signature.
+
+    `tables` are the lookup tables that the function uses.
+    """
+    concrete, module = function.get_concrete_function(), tf.Module()
+    module.weights, module.tables = list(concrete.variables), list(tables)
+    tf.saved_model.save(module, str(folder), signatures=concrete)
+
+
+def to_litert(function: Any, tables: Sequence[Any] = ()) -> bytes:
     # Only by way of a SavedModel do the inputs and outputs keep their names.
-    module = tf.Module()
-    module.weights = list(function.variables)
     with tempfile.TemporaryDirectory() as folder:
-        tf.saved_model.save(module, folder, signatures=function)
-        content = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+        save(function, folder, tables)
+        return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+
+
+def load_litert(content: bytes) -> Run:
     # TensorFlow's copy of the interpreter points to LiteRT's package, which would be one more.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         run = tf.lite.Interpreter(model_content=content).get_signature_runner()
-    return content, lambda request: run(**request)
+    return lambda request: run(**request)
+
+
+def _to_litert(endpoint: Endpoint) -> tuple[bytes, Run]:
+    content = to_litert(endpoint.function)
+    return content, load_litert(content)
 
 
 def _to_onnx(endpoint: Endpoint) -> tuple[bytes, Run]:

@@ -10,7 +10,7 @@ from zoo.problems.offloading.problem import Offloading
 from zoo.problems.offloading.readers.files import write_graph
 
 if TYPE_CHECKING:
-    from zoo.problems.offloading.readers.keras_models.layer_graph import Model
+    from zoo.problems.offloading.readers.models.keras_model import Model
 
 PROBLEM = Offloading()
 
@@ -22,8 +22,7 @@ def split_model(model: "Model", plan: Json) -> tuple["Model", "Model"]:
 
     Args:
         model: The Keras model that was planned.
-        plan: The answer of `solve`, or one of its `plans`. It must be a single cut: something is
-            offloaded, and no layer on the device needs a result from the server.
+        plan: The answer of `solve`, or one of its `plans`. It must offload something.
 
     Returns:
         The part for the device and the part for the server. `server(device(x))` equals `model(x)`.
@@ -32,7 +31,7 @@ def split_model(model: "Model", plan: Json) -> tuple["Model", "Model"]:
         >>> plan = zoo.load("offloading").solve(model, uplink_mbps=100)
         >>> device, server = split_model(model, plan)
     """
-    from zoo.problems.offloading.readers.keras_models import layer_graph
+    from zoo.problems.offloading.readers.models.keras_model import KerasNetwork
 
     require("offloaded" in plan, "Pass one plan. With several uplink rates, choose from 'plans'.")
-    return layer_graph.split(model, plan["offloaded"])
+    return KerasNetwork(model).split(plan["offloaded"])

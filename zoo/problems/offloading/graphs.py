@@ -6,7 +6,7 @@ import functools
 import graphlib
 import heapq
 import itertools
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class TaskGraph:
     """Whether a result may return from the server only to a task that is pinned to the device."""
     ignored: tuple[str, ...] = ()
     """What the input states, but the user has waived with `--ignore`."""
+    model: Any = None
+    """For the layers of a neural network, the `Source` that its reader keeps."""
 
     @classmethod
     def of_sizes(

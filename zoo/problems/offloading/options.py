@@ -1,6 +1,8 @@
 """The flags, which describe the device, the server and the links between them."""
 
 import dataclasses
+import functools
+import os
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from zoo.core.file_options import TableOptions
 from zoo.core.options import NumberList, ignore_option, option
 from zoo.errors import require, require_choice, require_number
-from zoo.problems.offloading.graphs import MAX_BYTES
+from zoo.problems.offloading.graphs import MAX_BYTES, SIDES
 
 RATE_RANGE = (1e-6, 1e15)
 MAX_RTT_MS = 1e9
@@ -63,19 +65,35 @@ class Platform(TableOptions):
     )
     ignore: Any = ignore_option()
     device_gflops: float | None = option(
-        None, "For a Keras model: the device's speed, in 10^9 operations a second.", kind=float
+        None, "For a model: the device's speed, in 10^9 operations a second.", kind=float
     )
     server_gflops: float | None = option(
-        None, "For a Keras model: the server's speed, in 10^9 operations a second.", kind=float
+        None, "For a model: the server's speed, in 10^9 operations a second.", kind=float
     )
     input_bytes: float | None = option(
-        None, "For a Keras model: its input's size as it is sent, such as a JPEG's.", kind=float
+        None, "For a model: its input's size as it is sent, such as a JPEG's.", kind=float
     )
     layer_times: str | None = option(
         None,
-        "For a Keras model: a table of measured times, with layer, seconds and server_seconds.",
+        "For a model: a table of measured times, with layer, seconds and server_seconds.",
         kind=str,
         stored=False,
+    )
+    profile: str | None = option(
+        None,
+        "For solve: measure a model's layers on this machine, plan with those times, and save "
+        "them in this table for --layer_times.",
+        kind=str,
+        stored=False,
+    )
+    profile_side: str | None = option(
+        None,
+        "The side that this machine is for --profile: device, the default, or server.",
+        kind=str,
+        stored=False,
+    )
+    split: str | None = option(
+        None, "For solve: write a model's two halves into this new folder.", kind=str, stored=False
     )
 
     def __post_init__(self) -> None:
@@ -96,6 +114,13 @@ class Platform(TableOptions):
         require_number("rtt_ms", self.rtt_ms, 0, MAX_RTT_MS)
         if self.rules is not None:
             require_choice("rules", self.rules, ALL_RULES)
+        if self.profile_side is not None:
+            require_choice("profile_side", self.profile_side, SIDES)
+            require(self.profile is not None, "--profile_side needs --profile=FILE.csv.")
+        for name in ("layer_times", "profile", "split"):
+            path = getattr(self, name)
+            is_path = isinstance(path, str | os.PathLike) and path != ""
+            require(path is None or is_path, f"--{name} needs a path, not {path!r}.")
 
     @property
     def uplinks(self) -> list[float]:
@@ -105,6 +130,16 @@ class Platform(TableOptions):
     def require_one_uplink(self) -> None:
         require(len(self.uplinks) == 1, "Only solve takes several uplink rates. Give one.")
 
+    def claim(self, flag: str) -> None:
+        """Reserves the place that a flag names for one input. A command's inputs share `self`."""
+        require(flag not in self._claimed, f"--{flag} takes one model at a time. Give one input.")
+        self._claimed.add(flag)
+
+    @functools.cached_property
+    def _claimed(self) -> set[str]:
+        return set()
+
 
 PLATFORM_FLAGS = (*RATES, "rules", "energy_weight", "rtt_ms", "frame_rate")
 MODEL_FLAGS = ("device_gflops", "server_gflops", "input_bytes", "layer_times")
+SOLVE_FLAGS = ("frame_rate", "profile", "split")
