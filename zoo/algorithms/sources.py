@@ -7,7 +7,7 @@ import gin
 import keras
 import tensorflow as tf
 
-from zoo.core import loops, noise, rollout
+from zoo.core import noise, rollout
 from zoo.core.learning import Draw, Source, TrainingData
 from zoo.core.policy import Policy
 from zoo.core.types import Nest
@@ -74,23 +74,6 @@ class FixedRollouts(Rollouts):
     def fetch(self, draw: Draw) -> Nest:
         first_step = dataclasses.replace(draw, stream=(*draw.stream[:-1], 0), progress=0.0)
         return self.data.sample(first_step), draw.row_keys()
-
-
-@gin.register(module="zoo")
-class BestRollouts(Rollouts):
-    """A source that keeps only the best episode of each instance, for `Imitation` to learn from.
-
-    The policy so improves on its own samples (Corsini et al., 2024), and only one episode in
-    `rollouts` costs a gradient. The simulator must have no randomness of its own.
-    """
-
-    def collect(self, fetched: Nest) -> rollout.Trajectory:
-        instance, keys = fetched
-        tried, sampled = noise.split(keys, self.rollouts), tf.range(self.rollouts) > 0
-        _, steps = rollout.play_greedily(self.policy, self.simulator, instance, tried, sampled)
-        best = tf.argmax(tf.reduce_sum(steps.reward, axis=2), axis=1)[:, None]
-        actions = loops.gather_rollouts(steps.executed, best)
-        return rollout.follow(self.policy, self.simulator, instance, keys[:, None], actions)
 
 
 @gin.register(module="zoo")

@@ -15,7 +15,7 @@ from zoo.core.types import Nest, Tensor
 from zoo.layers.attention import UNRELATED, RelationalAttention, RelationalBlock
 from zoo.layers.mlp import dense
 from zoo.problems.offloading.instances import DEVICE, DOWNLINK, UPLINK, WATTS
-from zoo.problems.offloading.learning.cuts import CUTS
+from zoo.problems.offloading.learning.cuts import ESTIMATES
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
 from zoo.problems.offloading.learning.state import State
 from zoo.problems.offloading.learning.tensors import Graphs, at, blend
@@ -23,8 +23,8 @@ from zoo.problems.offloading.learning.tensors import Graphs, at, blend
 _WINDOW, _REACH, _HEADS, _CONTEXT, _LOGIT_GAIN = 6, 12, 4, 32, 4.0
 _OFFSETS = 2 * _REACH + 1
 _RELATIONS = 1 + 2 * _OFFSETS
-_FEATURES, _FLOW_FEATURES = 2 * (9 + 2 * _WINDOW), 17 + 6 * CUTS
-_TASK_FEATURES, _TASK_FLOW_FEATURES = 20 + 4 * _WINDOW, 13 + 2 * CUTS
+_FEATURES, _FLOW_FEATURES = 2 * (9 + 2 * _WINDOW), 17 + 6 * ESTIMATES
+_TASK_FEATURES, _TASK_FLOW_FEATURES = 20 + 4 * _WINDOW, 13 + 2 * ESTIMATES
 
 
 class _WholeState(OffloadingSimulator):
@@ -198,7 +198,7 @@ def _task_flow_features(view: _Dense) -> Tensor:
         graphs.delay[:, None, None] + tf.zeros_like(graphs.tail[..., :1]),
     ]
     others = tf.stack([graphs.returns, tf.reduce_any(view.is_shared, 1), graphs.real], axis=-1)
-    switches = tf.cast(tf.concat([graphs.cut, ~graphs.allowed, others], axis=-1), tf.float32)
+    switches = tf.cast(tf.concat([graphs.cut[..., :ESTIMATES], ~graphs.allowed, others], axis=-1), tf.float32)
     features = tf.concat([_scaled(tf.concat(times, axis=-1), view.unit), switches], axis=-1)
     return tf.where(graphs.round_trips[:, None, None], 0.0, features)
 
@@ -244,7 +244,7 @@ def _flow_features(view: _Dense, state: State, position: Tensor) -> Tensor:
     sending = options.sending + at(graphs.seconds, position)[..., UPLINK, None] * [0, 1]
     arrival = tf.where(sending > 0, options.sent + graphs.delay[:, None, None], 0.0)
     arrival = tf.maximum(arrival, tf.reduce_max(needed * state.available[..., :2], axis=2))
-    loads_left = tf.split(at(view.work_left, position)[..., : 4 * CUTS], CUTS, axis=-1)
+    loads_left = tf.split(at(view.work_left, position)[..., : 4 * ESTIMATES], ESTIMATES, axis=-1)
     ends = [state.clocks + loads for loads in loads_left]
     worst = [tf.reduce_max(each, axis=-1, keepdims=True) for each in ends]
     gain, estimate = at(graphs.gain, position), options.outcomes.done + at(graphs.tail, position)

@@ -20,14 +20,16 @@ _PRICES = [
     [1.0, 0.3, 1.0, 0.3, 0.0],
     [0.3, 1.0, 0.3, 0.3, 0.0],
 ]
-CUTS = len(_PRICES)
+ESTIMATES = len(_PRICES)
+CUTS = ESTIMATES + 2
+"""The estimates are followed by two plain cuts: all that may be is kept, and is offloaded."""
 # A pinned task prefers its side by more than any valid input can cost.
 _PINNED_GAIN = 1e60
 
 
 class Cuts(NamedTuple):
     gain: Tensor
-    """What a task and its descendants gain if it is offloaded; `[T, CUTS]`."""
+    """What a task and its descendants gain if it is offloaded; `[T, ESTIMATES]`."""
     edge_shares: Tensor
     """Each child's part of the cost of its parent's data, in the first cut; `[E, 2]`."""
     offloaded: Tensor
@@ -78,6 +80,7 @@ def estimate_cuts(graph: Joined) -> Cuts:
         return gain + tf.math.unsorted_segment_sum(pulls, graph.child, tasks) > 0
 
     offloaded, _ = settle(pass_forward, gain > 0, graph.most_tasks)
+    offloaded = tf.concat([offloaded, ~graph.allowed[:, :1], graph.allowed[:, 1:]], axis=1)
     sides = tf.one_hot(tf.cast(offloaded, tf.int32), 2, dtype=tf.float64)
     crosses = tf.gather(sides, graph.child) * tf.gather(sides[..., ::-1], graph.parent)
     sending = tf.math.divide_no_nan(crosses, per_piece(crosses)) * graph.edge_seconds[:, None]

@@ -66,14 +66,11 @@ def _earliest_finish(graph: Graphs, state: State) -> Tensor:
 
 
 def _cuts(graph: Graphs) -> Tensor:
-    """Returns the sides of the estimated cuts, and of plans that offload from some position on.
-
-    Those positions are only the two ends, unless a limit makes the other plans likely to fail.
-    """
+    """Returns the cuts' sides. Under a limit, it adds plans that offload from some position on."""
     tasks, edges = tf.shape(graph.real)[1], tf.shape(graph.incoming.task)[1]
     is_limited = tf.math.is_finite(graph.period[0]) | tf.reduce_any(graph.follows)
-    most = tf.minimum(tasks, tf.clip_by_value(_CUT_WORK // (tasks + edges), 1, _MOST_CUTS))
-    steps = tf.where(is_limited, most, 1)
-    from_here = tf.range(tasks) >= tf.range(steps + 1)[:, None] * tasks // steps
+    count = tf.where(is_limited, tf.minimum(_CUT_WORK // (tasks + edges), _MOST_CUTS), 0)
+    count = tf.minimum(count, tasks)
+    from_here = tf.range(tasks) >= tf.range(count)[:, None] * tasks // tf.maximum(count, 1)
     sides = tf.concat([tf.transpose(graph.cut[0]), from_here], axis=0)
     return ~graph.allowed[..., 0] | (sides & graph.allowed[..., 1])

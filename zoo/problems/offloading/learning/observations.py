@@ -6,13 +6,13 @@ import tensorflow as tf
 
 from zoo.core.types import Tensor
 from zoo.problems.offloading.instances import DEVICE, DOWNLINK, SERVER, UPLINK, WATTS
-from zoo.problems.offloading.learning.cuts import CUTS
+from zoo.problems.offloading.learning.cuts import CUTS, ESTIMATES
 from zoo.problems.offloading.learning.state import State
 from zoo.problems.offloading.learning.tensors import Edges, Graphs, at, blend
 
 _NEAR = 4
-TASK_FEATURES, EDGE_FEATURES = 25 + 2 * CUTS + 2 * _NEAR, 5 + _NEAR
-CANDIDATE_FEATURES, CLOCK_FEATURES = 2 * 27 + 5, 2 * (5 * CUTS + 10) + 3
+TASK_FEATURES, EDGE_FEATURES = 26 + ESTIMATES + 2 * CUTS + 2 * _NEAR, 5 + _NEAR
+CANDIDATE_FEATURES, CLOCK_FEATURES = 2 * 27 + 5, 2 * (5 * CUTS + 14) + 3
 
 
 class Observation(NamedTuple):
@@ -39,7 +39,12 @@ def observe(graphs: Graphs, state: State, children: Tensor) -> Observation:
     worst = tf.stack([tf.reduce_max(x, axis=-1) for x in tf.split(ends, CUTS, axis=-1)], axis=-1)
     device, bound = state.clocks[..., :1], state.bound[..., None]
     target = tf.maximum(tf.reduce_min(worst, axis=-1, keepdims=True), bound)
+    # The data that would have to cross if all the other tasks went to one side.
+    is_left = tf.cast(state.waiting >= 0, tf.float64)[:, :, None]
+    frontier = (is_left @ state.inbox)[:, :, 0, 2:]
     standing = [
+        frontier,
+        frontier + worst[..., ESTIMATES:] - target,
         tf.repeat(worst, 4, axis=-1) - ends,
         worst - target,
         target - bound,
@@ -118,7 +123,11 @@ def task_features(graphs: Graphs) -> Tensor:
         tf.math.divide_no_nan(2 * totals[:, SERVER], totals[:, SERVER] + totals[:, DEVICE])[:, None],
     ]
     real = tf.cast(graphs.real, tf.float32)
+    merits = _merits(graphs)[:, None]
+    vote = tf.reduce_sum(tf.nn.softmax(8 * merits) * tf.cast(graphs.cut, tf.float32), axis=-1)
     features = [
+        2 * merits * real[..., None],
+        4 * vote[..., None] - 2,
         _logarithmic(tf.concat(times, axis=-1), unit),
         2 * tf.nn.softsign(tf.cast(paths / (4 * unit), tf.float32)),
         tf.cast(tf.concat([graphs.cut, graphs.allowed], axis=-1), tf.float32),
@@ -133,6 +142,13 @@ def edge_features(graphs: Graphs, edges: Edges) -> Tensor:
     """Returns `[B, E, EDGE_FEATURES]`."""
     times = _logarithmic(tf.concat([edges.seconds, edges.shares], -1), graphs.unit[:, None, None])
     return tf.concat([times, tf.cast(edges.is_shared[..., None], tf.float32), _nearness(edges)], -1)
+
+
+def _merits(graphs: Graphs) -> Tensor:
+    """Rates each cut from 0 to 1, by its busiest resource and its sum of times; `[B, CUTS]`."""
+    loads = tf.reshape(tf.reduce_sum(graphs.work[..., : 4 * CUTS], axis=1), [-1, CUTS, 4])
+    times = tf.reduce_max(loads, axis=-1) + tf.reduce_sum(loads, axis=-1)
+    return tf.cast(tf.math.divide_no_nan(tf.reduce_min(times, -1, keepdims=True), times), tf.float32)
 
 
 def _summarize(edges: Edges) -> tuple[Tensor, Tensor, Tensor]:

@@ -53,9 +53,9 @@ class Graphs(NamedTuple):
     tail: Tensor
     """A lower bound on the time from when a task hands on to the end, by its side."""
     gain: Tensor
-    """What each estimated cut gains by offloading the task; `[B, N, CUTS]`."""
+    """What each estimated cut gains by offloading the task; `[B, N, ESTIMATES]`."""
     cut: Tensor
-    """Whether each estimated cut offloads the task; `[B, N, CUTS]`."""
+    """Whether each cut offloads the task; `[B, N, CUTS]`."""
     work: Tensor
     """The task's time on each resource in each of the cuts, then its own `seconds`, and lastly the
     least that it adds to the bound of `device_share`; `[B, N, 4 * CUTS + 5]`."""
