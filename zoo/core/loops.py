@@ -60,7 +60,13 @@ def scan(
 
 def shaped_as(before: Nest, after: Nest) -> Nest:
     """Returns `after` with the static shapes of `before`, as `tf.while_loop` requires."""
-    return tf.nest.map_structure(lambda old, new: tf.ensure_shape(new, old.shape), before, after)
+
+    def shaped(old: Tensor, new: Tensor) -> Tensor:
+        # The check is an operation of its own, which a loop would pay for in every step.
+        is_known = tf.is_tensor(new) and new.shape == old.shape
+        return new if is_known else tf.ensure_shape(new, old.shape)
+
+    return tf.nest.map_structure(shaped, before, after)
 
 
 def at_time(nest: Nest, time: Tensor) -> Nest:

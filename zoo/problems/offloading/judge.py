@@ -51,7 +51,15 @@ class TraceJudge(Judge):
     """Starts a frame at each row of a link's trace, and compares ways to choose the frame's plan."""
 
     unit = "frames"
-    skipped = ("policy", "export", "best", "untrained policy", "untrained export", "exact", *rules.RULES)
+    skipped = (
+        "policy",
+        "export",
+        "best",
+        "untrained policy",
+        "untrained export",
+        "exact",
+        *rules.RULES,
+    )
     columns = {"switches": "switches"}  # noqa: RUF012
 
     def __init__(self, instances: Sequence[Instance], model: TrainedModel):

@@ -127,8 +127,10 @@ class Platform(TableOptions):
         is_list = isinstance(self.uplink_mbps, list | tuple | range | np.ndarray)
         return np.array(self.uplink_mbps, object).tolist() if is_list else [self.uplink_mbps]
 
-    def require_one_uplink(self) -> None:
+    def refuse_flags_of_solve(self) -> None:
         require(len(self.uplinks) == 1, "Only solve takes several uplink rates. Give one.")
+        for flag in ("frame_rate", "profile", "split"):
+            require(getattr(self, flag) is None, f"Only solve takes --{flag}.")
 
     def claim(self, flag: str) -> None:
         """Reserves the place that a flag names for one input. A command's inputs share `self`."""
@@ -142,4 +144,3 @@ class Platform(TableOptions):
 
 PLATFORM_FLAGS = (*RATES, "rules", "energy_weight", "rtt_ms", "frame_rate")
 MODEL_FLAGS = ("device_gflops", "server_gflops", "input_bytes", "layer_times")
-SOLVE_FLAGS = ("frame_rate", "profile", "split")

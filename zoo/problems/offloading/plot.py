@@ -28,7 +28,9 @@ def summarize(answer: Json) -> str:
         f"at {plan['uplink_mbps']:g} Mbps, {_summarize_plan(plan)}" for plan in answer["plans"]
     )
     rates = ", ".join(f"{each['from_mbps']:.5g}" for each in answer["ranges"][1:])
-    changes = f"the best plan changes at {rates} Mbps" if rates else "one plan is the best throughout"
+    changes = (
+        f"the best plan changes at {rates} Mbps" if rates else "one plan is the best throughout"
+    )
     return "\n  ".join([changes, *plans])
 
 
@@ -87,7 +89,9 @@ def draw_sweep(sweep: Sweep, answer: Json, figure: "Figure") -> None:
     def draw(plan: Plan, low: float, high: float, **style: Any) -> None:
         share = np.log(high / low) / np.log(given[-1] / given[0]) if high > low else 0
         rates = np.geomspace(low, high, 2 + int(_CURVE_POINTS * share))
-        latencies = [describe(first.on(uplink_mbps=rate), plan)["latency"] for rate in rates.tolist()]
+        latencies = [
+            describe(first.on(uplink_mbps=rate), plan)["latency"] for rate in rates.tolist()
+        ]
         axes.plot(rates, per_second * np.array(latencies), **style)
 
     for rule, style in ((rules.all_local, "--"), (rules.all_remote, ":")):

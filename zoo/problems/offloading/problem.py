@@ -17,8 +17,8 @@ from zoo.problems.offloading import plot, signature
 from zoo.problems.offloading.generator import STREAMS, GraphMix, app_family, generate_app
 from zoo.problems.offloading.graphs import TaskGraph
 from zoo.problems.offloading.instances import Instance, Sweep, make_instance
-from zoo.problems.offloading.options import DATAFLOW, MODEL_FLAGS, Platform
 from zoo.problems.offloading.judge import GENERATED_APPS, AppsJudge, TraceJudge
+from zoo.problems.offloading.options import DATAFLOW, MODEL_FLAGS, Platform
 from zoo.problems.offloading.readers import files
 from zoo.problems.offloading.readers.models import reader
 from zoo.problems.offloading.solution import Plan, describe
@@ -99,7 +99,7 @@ class Offloading(Problem):
         description: str,
         options: Platform,
     ) -> Judge:
-        options.require_one_uplink()
+        options.refuse_flags_of_solve()
         if options.link_trace is not None:
             return TraceJudge(instances, models[0])
         if description != GENERATED_APPS or _asks_for_apps(options):

@@ -100,7 +100,9 @@ class RankOrderPolicy(Policy):
         features, positions = _task_features(graphs), tf.range(tf.shape(instance.real)[1])
         offset = positions - positions[:, None]
         linked = graphs.parents + tf.transpose(graphs.parents, [0, 2, 1]) > 0
-        kind = 1 + _REACH + tf.clip_by_value(offset, -_REACH, _REACH) + tf.where(linked, _OFFSETS, 0)
+        kind = (
+            1 + _REACH + tf.clip_by_value(offset, -_REACH, _REACH) + tf.where(linked, _OFFSETS, 0)
+        )
         visible = instance.real[:, None] & (linked | (tf.abs(offset) <= _REACH))
         relation, tasks, direct = tf.where(visible, kind, UNRELATED), self.embed(features), 0.0
         if self.dataflow:
@@ -124,7 +126,9 @@ class RankOrderPolicy(Policy):
         flows, situation = _flow_features(graphs, state, position), at(tasks, position)
         situation += self.from_clocks(features)
         situation = tf.nn.relu(situation + self.from_flows(flows) if self.dataflow else situation)
-        inputs, before = (tf.reshape(x, [-1, self.memory_size]) for x in (self.summarize(situation), memory))
+        inputs, before = (
+            tf.reshape(x, [-1, self.memory_size]) for x in (self.summarize(situation), memory)
+        )
         memory = tf.reshape(self.recurrence.cell(inputs, [before])[0], tf.shape(memory))
         known = [situation, memory]
         if self.attend:
@@ -151,7 +155,9 @@ def _dense(graphs: Graphs) -> _Dense:
     shares = matrix(tf.cast(tf.minimum(edges.shares / unit, 1e20), tf.float32))
     flat = tf.reshape(shares, [batch, tasks, -1])
     ties = [flat, tf.cumsum(flat, 1, exclusive=True, reverse=True), tf.matmul(parents, flat, True)]
-    ties = tf.transpose(tf.reshape(tf.stack(ties, -1), [batch, tasks, tasks, 2, 3]), [0, 1, 3, 2, 4])
+    ties = tf.transpose(
+        tf.reshape(tf.stack(ties, -1), [batch, tasks, tasks, 2, 3]), [0, 1, 3, 2, 4]
+    )
     work_left = tf.pad(tf.cumsum(graphs.work, axis=1, reverse=True), [[0, 0], [0, 1], [0, 0]])
     is_shared, seconds = matrix(edges.is_shared) > 0, matrix(edges.seconds)
     return _Dense(graphs, parents, is_shared, seconds, ties, work_left, unit)
@@ -179,7 +185,11 @@ def _task_features(view: _Dense) -> Tensor:
     ]
     plain = tf.stack([tf.cast(feature, tf.float32) * real for feature in plain], axis=-1)
     coming, beyond = positions[:, None] + 1 + tf.range(_WINDOW), [0, _WINDOW]
-    described = own[..., DEVICE], own[..., DOWNLINK], real * tf.cast(~graphs.holds_uplink, tf.float32)
+    described = (
+        own[..., DEVICE],
+        own[..., DOWNLINK],
+        real * tf.cast(~graphs.holds_uplink, tf.float32),
+    )
     window = [tf.gather(tf.pad(x, [[0, 0], beyond]), coming, axis=1) for x in described]
     children = tf.pad(children, [[0, 0], [0, 0], beyond])
     window.append(tf.gather(children, coming + 0 * graphs.order[..., None], batch_dims=2))
@@ -198,7 +208,9 @@ def _task_flow_features(view: _Dense) -> Tensor:
         graphs.delay[:, None, None] + tf.zeros_like(graphs.tail[..., :1]),
     ]
     others = tf.stack([graphs.returns, tf.reduce_any(view.is_shared, 1), graphs.real], axis=-1)
-    switches = tf.cast(tf.concat([graphs.cut[..., :ESTIMATES], ~graphs.allowed, others], axis=-1), tf.float32)
+    switches = tf.cast(
+        tf.concat([graphs.cut[..., :ESTIMATES], ~graphs.allowed, others], axis=-1), tf.float32
+    )
     features = tf.concat([_scaled(tf.concat(times, axis=-1), view.unit), switches], axis=-1)
     return tf.where(graphs.round_trips[:, None, None], 0.0, features)
 
@@ -209,7 +221,10 @@ def _step_features(view: _Dense, state: State, position: Tensor) -> tuple[Tensor
     on_server, share = tf.constant([False, True]), graphs.device_share[:, None, None]
     device, uplink, server, _ = tf.split(state.clocks, 4, axis=-1)
     idle = tf.where(on_server, options.upload_start - uplink, options.start - device)
-    device, server = tf.where(on_server, device, outcomes.end), tf.where(on_server, outcomes.end, server)
+    device, server = (
+        tf.where(on_server, device, outcomes.end),
+        tf.where(on_server, outcomes.end, server),
+    )
     uplink, bound = tf.where(on_server, outcomes.link, uplink), outcomes.bound
     by_load = share * device + (1 - share) * uplink + at(view.work_left, position + 1)[..., -1:]
     ahead = [device - uplink, server - uplink, outcomes.downlink - uplink, outcomes.done - device]

@@ -47,7 +47,9 @@ def estimate_cuts(graph: Joined) -> Cuts:
     seconds = tf.where(is_overlapped, tf.zeros_like(graph.seconds), graph.seconds)[:, None]
     local, upload, server, download = tf.unstack(seconds * prices[..., :4], axis=-1)
     delay = graph.delay[:, None] * prices[..., 4]
-    parents = tf.math.unsorted_segment_sum(tf.ones_like(graph.child, tf.float64), graph.child, tasks)
+    parents = tf.math.unsorted_segment_sum(
+        tf.ones_like(graph.child, tf.float64), graph.child, tasks
+    )
     trips = tf.cast(parents == 0, tf.float64) + tf.cast(graph.returns, tf.float64)
     pull = tf.cast(graph.allowed[:, 1:], tf.float64) - tf.cast(graph.allowed[:, :1], tf.float64)
     own = local - upload - server - download - trips[:, None] * delay + _PINNED_GAIN * pull

@@ -60,7 +60,8 @@ class OffloadingData(TrainingData):
         )
         instances, self._options = setup.instances, setup.options
         platform = make_options(Platform, self._options)
-        platform.require_one_uplink()
+        platform.refuse_flags_of_solve()
+        require(platform.link_trace is None, "Only evaluate takes --link_trace.")
         self._mix, self._expert_rounds = mix or GraphMix(), expert_rounds
         if rules_given := self._options.get("rules"):
             self._mix = dataclasses.replace(self._mix, rules=[rules_given] * len(self._mix.rules))

@@ -9,11 +9,12 @@ from zoo.core.policy import Policy
 from zoo.core.types import Nest, Tensor
 from zoo.problems.offloading.learning import local_search
 from zoo.problems.offloading.learning.one_pass import simulator_for
-from zoo.problems.offloading.learning.state import State
+from zoo.problems.offloading.learning.simulator import look_ahead
+from zoo.problems.offloading.learning.state import CANDIDATES, State
 from zoo.problems.offloading.learning.tensors import Graphs, blend
 
 # The number of plans shrinks as graphs grow, which bounds the work for each.
-_MOST_SAMPLES, _DECISIONS = 64, 1_200
+_MOST_SAMPLES, _DECISIONS = 48, 1_100
 _MOST_CUTS, _CUT_WORK = 256, 1_000_000
 _BY_RULE, _GREEDY = 0, 1
 
@@ -22,20 +23,19 @@ def search_in_graph(policy: Policy, graph: Graphs) -> dict[str, Tensor]:
     """Returns the export's outputs for an unpadded batch of one instance."""
     played, by_rule = _sample(policy, graph), _cuts(graph)
     in_rank_order = tf.range(tf.shape(by_rule)[1]) + tf.zeros_like(by_rule, tf.int32)
-    positions, offloaded, scored = local_search.improve(
-        graph,
+    starts = local_search.Plans(
         tf.concat([played.positions[0], in_rank_order], axis=0),
         tf.concat([played.offloaded[0], by_rule], axis=0),
     )
-    busiest, order = scored.busiest[0], graph.order[0]
+    best, scored = local_search.improve(graph, starts)
     missed = "no plan was found that sustains frame_rate"
     return {
-        "status": tf.where(busiest <= graph.period[0], "ok", missed),
-        "order": tf.gather(order, tf.argsort(positions[0])),
-        "offloaded": tf.gather(offloaded[0], tf.argsort(order)),
-        "latency": scored.latency[0],
-        "energy": scored.energy[0],
-        "frame_rate": tf.math.reciprocal_no_nan(busiest),
+        "status": tf.where(scored.busiest <= graph.period[0], "ok", missed),
+        "order": tf.gather(graph.order[0], tf.argsort(best.positions)),
+        "offloaded": tf.gather(best.offloaded, tf.argsort(graph.order[0])),
+        "latency": scored.latency,
+        "energy": scored.energy,
+        "frame_rate": tf.math.reciprocal_no_nan(scored.busiest),
     }
 
 
@@ -46,21 +46,30 @@ def _sample(policy: Policy, graph: Graphs) -> State:
     rollout = tf.range(tf.clip_by_value(_DECISIONS // tasks, _GREEDY + 1, _MOST_SAMPLES))[None]
     keys = tf.cast(rollout, tf.uint64)
 
+    # Every operation in the loop counts. So the noise is drawn here, and no options are carried.
+    gumbel = noise.gumbel(noise.split(noise.split(keys[0], tasks), 2 * CANDIDATES))
+    gumbel *= tf.cast(rollout[0, :, None, None] > _GREEDY, tf.float32)
+
     def advance(carry: Nest, time: Tensor) -> tuple[Nest, Nest]:
         state, memory = carry
+        state = state._replace(options=look_ahead(graph, state))
         (choice, _), memory = policy.step(encoding, simulator.observe(graph, state), memory)
-        action = tf.where(rollout > _GREEDY, noise.sample(choice, noise.fold(keys, time)), choice.mode())
+        logits = choice.logits_parameter()
+        logits += gumbel[:, time, : logits.shape[-1]]
+        action = tf.argmax(logits, axis=-1, output_type=tf.int32)
         action = tf.where(rollout == _BY_RULE, _earliest_finish(graph, state), action)
-        return (simulator.step(graph, state, action)[0], memory), ()
+        return (simulator.step(graph, state, action)[0]._replace(options=()), memory), ()
 
-    start = simulator.reset(graph, keys), policy.first_memory(encoding, keys)
+    start = simulator.reset(graph, keys)._replace(options=()), policy.first_memory(encoding, keys)
     state: State = loops.scan(advance, start, tasks)[0][0]
     return state
 
 
 def _earliest_finish(graph: Graphs, state: State) -> Tensor:
     legal, outcomes = state.options.legal[0, _BY_RULE, 0], state.options.outcomes
-    cost = blend(graph.energy_weight, outcomes.done[0, _BY_RULE, 0], outcomes.joules[0, _BY_RULE, 0])
+    cost = blend(
+        graph.energy_weight, outcomes.done[0, _BY_RULE, 0], outcomes.joules[0, _BY_RULE, 0]
+    )
     kept, offloaded = tf.unstack(tf.where(legal, cost, math.inf), 2)
     return tf.cast(offloaded <= kept, tf.int32)
 

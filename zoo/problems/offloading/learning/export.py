@@ -44,7 +44,7 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
         (limited, _general_checks, dict),
     ]
     search = functools.partial(decoding.search_in_graph, policy)
-    traced = tf.function(search, [tensors.graphs_spec()], autograph=False)
+    traced = tf.function(search, [tensors.graphs_spec(batch=1)], autograph=False)
     return {
         name: rows.one_by_one(
             signature,
@@ -53,7 +53,9 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
             checks,
             _limits,
         )
-        for (name, signature), (example, checks, convert) in zip(SIGNATURES.items(), forms, strict=True)
+        for (name, signature), (example, checks, convert) in zip(
+            SIGNATURES.items(), forms, strict=True
+        )
     }
 
 
@@ -133,6 +135,8 @@ def _general_checks(row: Row) -> Checks:
     is_dataflow = row["rules"] == options.DATAFLOW
     return {
         **_app_checks(row),
-        "rules must be dataflow, strict or published": tf.reduce_any(row["rules"] == options.ALL_RULES),
+        "rules must be dataflow, strict or published": tf.reduce_any(
+            row["rules"] == options.ALL_RULES
+        ),
         "rtt_ms and edge_bytes must be 0, except under the dataflow rules": is_dataflow | is_plain,
     }

@@ -6,134 +6,148 @@ import tensorflow as tf
 
 from zoo.core import loops
 from zoo.core.types import Tensor
+from zoo.problems.offloading.learning.joined import settle
 from zoo.problems.offloading.learning.replay import Replay, Scored
-from zoo.problems.offloading.learning.tensors import Graphs
+from zoo.problems.offloading.learning.tensors import Graphs, at
 
 _TRIALS, _SURVIVORS = 64, 6
 # A round's work grows with the tasks and edges, so a larger graph gets fewer rounds.
-_MOST_ROUNDS, _WORK = 24, 3_600
-_MOST_TASKS = 500
+_MOST_ROUNDS, _MOST_ROUNDS_IN_RANK_ORDER, _WORK = 26, 10, 4_000
+# The moves need a matrix of descendants, so they stop at this size.
+_MOST_TASKS = 512
 # Many plans tie on cost. Among them, the search prefers those that free the resources sooner.
-_SLACK_WEIGHT = 0.1
+_SLACK_WEIGHT = 0.2
+_SPLICE_SHARE = 0.25
 
 
 class Plans(NamedTuple):
-    """R plans for one graph, whose tasks are numbered in rank order."""
+    """Each task's position and side in R plans, `[R, N]`. Tasks are numbered in rank order."""
 
     positions: Tensor
     offloaded: Tensor
-    scored: Scored
 
 
-def improve(graph: Graphs, positions: Tensor, starts: Tensor) -> Plans:
-    """Returns the best plan found from those with these positions and sides, `[R, N]`.
+def improve(graph: Graphs, starts: Plans) -> tuple[Plans, Scored]:
+    """Returns the best plan found from `starts`.
 
     Each round tries many random changes to the few best plans so far. The random numbers and the
     number of rounds are fixed, so the same request always gets the same answer.
     """
-    replay, tasks = Replay(graph), tf.shape(starts)[1]
-    rounds = tf.minimum(_WORK // (3 * tasks + tf.size(replay.parent)), _MOST_ROUNDS)
+    replay, tasks = Replay(graph), tf.shape(graph.real)[1]
+    most = tf.where(graph.round_trips[0], _MOST_ROUNDS_IN_RANK_ORDER, _MOST_ROUNDS)
+    rounds = tf.minimum(_WORK // (3 * tasks + tf.size(replay.parent)), most)
     rounds = tf.where(tasks <= _MOST_TASKS, rounds, 0)
-    descendants = _closure(replay.parent, replay.child, tf.where(rounds > 0, tasks, 0))
+    kin = _kin(replay.parent, replay.child, tf.where(rounds > 0, tasks, 0))
 
-    def run_round(count: Tensor, plans: Plans, best: Plans) -> tuple[Tensor, Plans, Plans]:
+    def run_round(count: Tensor, plans: Plans, scored: Scored) -> tuple[Tensor, Plans, Scored]:
         # The first round scores the starts. Tracing `Replay` only once keeps the export small.
-        tried = tf.cond(
-            count == 0,
-            lambda: (positions, starts),
-            lambda: _Moves(graph, descendants, count).vary(plans),
+        trials = tf.cond(
+            count == 0, lambda: starts, lambda: _Moves(graph, kin, count).vary(plans, starts)
         )
-        trials = Plans(*tried, replay.score(*tried))
-        found = _fittest(_join(trials, plans)), _cheapest(_join(best, trials))
-        return count + 1, *loops.shaped_as((plans, best), found)
+        both = (trials, replay.score(*trials)), (plans, scored)
+        joined = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), *both)
+        rows = _survivors(joined[1])
+        kept = tf.nest.map_structure(lambda x: tf.gather(x, rows), joined)
+        return count + 1, *loops.shaped_as((plans, scored), kept)
 
-    none = tf.zeros([0 * tasks], tf.float64)
-    empty = Plans(positions[:0], starts[:0], Scored(*[none] * len(Scored._fields)))
-    empty = tf.nest.map_structure(_of_any_size, empty)
-    best: Plans = tf.while_loop(lambda count, *_: count <= rounds, run_round, (0, empty, empty))[2]
-    return best
+    none = Scored(*[tf.zeros([0], tf.float64)] * len(Scored._fields))
+    empty = tf.nest.map_structure(lambda x: _of_any_size(x[:0]), (starts, none))
+    _, *found = tf.while_loop(lambda count, *_: count <= rounds, run_round, (0, *empty))
+    best, scored = tf.nest.map_structure(lambda x: x[-1], found)
+    return best, scored
 
 
 class _Moves:
     """One round's random changes. Every tensor has a row for each trial."""
 
-    def __init__(self, graph: Graphs, descendants: Tensor, count: Tensor):
-        self._allowed, self._descendants = graph.allowed, descendants
-        self._reorders = ~graph.round_trips[0]
-        self._tasks = tf.shape(descendants)[0]
+    def __init__(self, graph: Graphs, kin: Tensor, count: Tensor):
+        self._graph, self._kin, self._tasks = graph, kin, tf.shape(graph.real)[1]
         self._length = tf.cast(self._tasks, tf.float32)
-        self._dice = iter(tf.unstack(tf.random.stateless_uniform([9, _TRIALS, 1], [count, 0])))
+        self._dice = iter(tf.unstack(tf.random.stateless_uniform([13, _TRIALS, 1], [count, 0])))
 
-    def vary(self, plans: Plans) -> tuple[Tensor, Tensor]:
-        """Moves a task to the other side, or to another position, or both."""
-        chosen = tf.cast(self._roll()[:, 0] ** 2 * _SURVIVORS, tf.int32) % _SURVIVORS
-        positions, offloaded = (tf.gather(x, chosen) for x in (plans.positions, plans.offloaded))
-        task, kind = self._task(), self._roll() * tf.where(self._reorders, 1.0, 0.0)
-        # One flip unbalances the load, so half of the flips come with a second one.
-        second = (self._roll() < 0.5) & (tf.range(self._tasks) == self._task())
-        offloaded = offloaded != ((kind < 0.5) & (self._region(offloaded, task) | second))
-        offloaded = ~self._allowed[..., 0] | (offloaded & self._allowed[..., 1])
-        keys = tf.cast(positions, tf.float32)
-        order = tf.argsort(tf.where(kind < 0.25, keys, self._shifted(keys, task)))
-        return tf.argsort(order), offloaded
+    def vary(self, plans: Plans, starts: Plans) -> Plans:
+        """Moves a task to the other side, or to another position, or both.
 
-    def _region(self, offloaded: Tensor, task: Tensor) -> Tensor:
-        """Returns the task and, often, some nearby ancestors or descendants on its side."""
-        distance = tf.cast(tf.abs(tf.range(self._tasks) - task), tf.float32)
-        is_near = distance <= tf.nn.relu(self._length * (3 * self._roll() - 1))
-        is_alike = offloaded == tf.gather(offloaded, task, batch_dims=1)
-        return self._kin(task, self._roll() < 0.5) & is_alike & is_near
+        Other trials splice in a stretch of a starting plan, so the network proposes those moves.
+        """
+        positions, offloaded = self._pick(plans, _SURVIVORS, self._roll() ** 2)
+        donor = self._pick(starts, tf.shape(starts.positions)[0], self._roll())
+        task, places = self._below(self._tasks, self._roll()), tf.cast(positions, tf.float32)
+        kind = self._roll() * tf.cast(~self._graph.round_trips, tf.float32)
+        is_spliced, centre = self._roll() < _SPLICE_SHARE, self._roll() * self._length
+        reach = tf.maximum(self._roll() ** 1.5 * self._length / 2, 1)
+        in_stretch = is_spliced & (tf.abs(places - centre) <= reach)
 
-    def _shifted(self, positions: Tensor, task: Tensor) -> Tensor:
-        """Returns sort keys that move a task, and the relatives that must stay beyond it."""
+        flips = ~is_spliced & (kind < 0.5) & self._flips(offloaded, task)
+        offloaded = tf.where(in_stretch, donor.offloaded, offloaded != flips)
+        allowed = self._graph.allowed
         target = tf.floor((self._length + 1) * self._roll()) - 0.75
-        is_later = target > tf.gather(positions, task, batch_dims=1)
-        moves = self._kin(task, is_later) & ((positions < target) == is_later)
-        return tf.where(moves, target + positions / (2 * self._length), positions)
+        is_later = target > at(places, task)
+        # The relatives that must stay beyond a task move with it.
+        shifts = ~is_spliced & (kind >= 0.25) & self._relatives(task, is_later)
+        keys = tf.where(
+            shifts & ((places < target) == is_later), target + places / 2 / self._length, places
+        )
+        keys = tf.where(
+            in_stretch, centre + tf.cast(donor.positions, tf.float32) / 2 / self._length, keys
+        )
+        return Plans(_positions(keys), ~allowed[..., 0] | (offloaded & allowed[..., 1]))
 
-    def _kin(self, task: Tensor, is_downward: Tensor) -> Tensor:
-        below = tf.gather(self._descendants, task[:, 0])
-        above = tf.transpose(tf.gather(self._descendants, task[:, 0], axis=1))
-        return tf.where(is_downward, below, above)
+    def _flips(self, offloaded: Tensor, task: Tensor) -> Tensor:
+        """Returns the task, often some near relatives on its side, and often one of the other side.
 
-    def _task(self) -> Tensor:
-        return tf.cast(self._roll() * self._length, tf.int32) % self._tasks
+        One flip alone unbalances the load.
+        """
+        is_alike, number = offloaded == at(offloaded, task), tf.range(self._tasks)
+        reach = tf.cast((self._length + 1) ** self._roll() ** 2, tf.int32)
+        region = (
+            self._relatives(task, self._roll() < 0.5) & is_alike & (tf.abs(number - task) < reach)
+        )
+        # Half of the trials have no second flip, since they aim beyond the last task.
+        aim = self._below(2 * self._tasks, self._roll())
+        distance = tf.where(is_alike, 2 * self._tasks, tf.abs(number - aim))
+        other = tf.argmin(distance, axis=1, output_type=tf.int32)[:, None]
+        return region | ((number == other) & (aim < self._tasks))
+
+    def _relatives(self, task: Tensor, is_downward: Tensor) -> Tensor:
+        return tf.gather(self._kin, tf.where(is_downward, task, task + self._tasks)[:, 0])
+
+    def _pick(self, plans: Plans, count: Tensor, roll: Tensor) -> Plans:
+        rows = self._below(count, roll)[:, 0]
+        return Plans(*(tf.gather(x, rows) for x in plans))
+
+    def _below(self, count: Tensor, roll: Tensor) -> Tensor:
+        return tf.cast(roll * tf.cast(count, tf.float32), tf.int32) % count
 
     def _roll(self) -> Tensor:
         return next(self._dice)
 
 
-def _closure(parent: Tensor, child: Tensor, tasks: Tensor) -> Tensor:
-    """Returns True at `[a, b]` if b is a or one of its descendants. `tasks` may be 0."""
+def _kin(parent: Tensor, child: Tensor, tasks: Tensor) -> Tensor:
+    """Marks each task and its descendants in one row, and its ancestors N rows on. N may be 0."""
     edges = tf.stack([parent, child], axis=1)[: tasks * tasks]
     reach = tf.tensor_scatter_nd_update(tf.eye(tasks), edges, tf.ones(tf.shape(edges)[:1]))
-    for _ in range(_MOST_TASKS.bit_length()):
-        reach = tf.sign(reach @ reach)
-    return reach > 0
+    reach, _ = settle(lambda reach: tf.sign(reach @ reach), reach, tasks)
+    return tf.concat([reach, tf.transpose(reach)], axis=0) > 0
 
 
-def _fittest(plans: Plans) -> Plans:
-    """Keeps the best few plans, and passes over those that score exactly as a better one does."""
-    fitness = plans.scored.cost + _SLACK_WEIGHT * plans.scored.mean_clock
-    best_first = tf.argsort(fitness, stable=True)
-    fitness = tf.gather(fitness, best_first)
-    is_repeat = tf.pad(fitness[1:] == fitness[:-1], [[1, 0]])
-    chosen = tf.gather(best_first, tf.argsort(tf.cast(is_repeat, tf.int32), stable=True))
-    return _select(plans, tf.gather(chosen, tf.range(_SURVIVORS) % tf.size(chosen)))
+def _positions(keys: Tensor) -> Tensor:
+    plans, tasks = tf.unstack(tf.shape(keys))
+    first = tasks * tf.range(plans)[:, None]
+    order = tf.math.top_k(-keys, tasks).indices + first
+    return tf.reshape(tf.math.invert_permutation(tf.reshape(order, [-1])), [plans, tasks]) - first
 
 
-def _cheapest(plans: Plans) -> Plans:
-    return _select(plans, tf.argmin(plans.scored.cost)[None])
-
-
-def _select(plans: Plans, rows: Tensor) -> Plans:
-    chosen: Plans = tf.nest.map_structure(lambda x: tf.gather(x, rows), plans)
-    return chosen
-
-
-def _join(first: Plans, second: Plans) -> Plans:
-    joined: Plans = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), first, second)
-    return joined
+def _survivors(scored: Scored) -> Tensor:
+    """Returns the rows of the fittest plans, without equals, and lastly that of the cheapest."""
+    fitness, rows = tf.math.top_k(
+        -scored.cost - _SLACK_WEIGHT * scored.mean_clock, tf.size(scored.cost)
+    )
+    distinct = tf.gather(
+        rows, tf.where(tf.pad(fitness[1:] != fitness[:-1], [[1, 0]], "CONSTANT", True))[:, 0]
+    )
+    fittest = tf.gather(distinct, tf.range(_SURVIVORS) % tf.size(distinct))
+    return tf.concat([fittest, [tf.argmin(scored.cost, output_type=tf.int32)]], axis=0)
 
 
 def _of_any_size(tensor: Tensor) -> Tensor:

@@ -82,7 +82,9 @@ class OffloadingPolicy(MemorylessPolicy):
         self.finish_building()
 
     def encode(self, instance: Graphs) -> Tensor:
-        features = tf.reshape(observations.task_features(instance), [-1, observations.TASK_FEATURES])
+        features = tf.reshape(
+            observations.task_features(instance), [-1, observations.TASK_FEATURES]
+        )
         edge_lists = [_listed(instance, edges) for edges in (instance.incoming, instance.outgoing)]
         tasks = self.embed(features)
         for block in self.blocks:

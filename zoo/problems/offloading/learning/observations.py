@@ -57,7 +57,9 @@ def observe(graphs: Graphs, state: State, children: Tensor) -> Observation:
     clocks = state.clocks[:, :, None]
     machine, link = clocks[..., ::2], tf.gather(clocks, [DOWNLINK, UPLINK], axis=-1)
     finish = blend(graphs.energy_weight[:, None, None, None], outcomes.done, outcomes.joules)
-    sooner, by_path, saved = (x[..., :1] - x[..., 1:] for x in (finish, options.estimate, options.shares))
+    sooner, by_path, saved = (
+        x[..., :1] - x[..., 1:] for x in (finish, options.estimate, options.shares)
+    )
     gain = at(graphs.gain[..., :1], options.task) + saved
     pulls, readiness = tf.split(children, 2, axis=-1)
     effects = [
@@ -101,7 +103,11 @@ def observe(graphs: Graphs, state: State, children: Tensor) -> Observation:
 
 def task_features(graphs: Graphs) -> Tensor:
     """Returns what is known of each task before any is placed, `[B, N, TASK_FEATURES]`."""
-    unit, seconds, weight = graphs.unit[:, None, None], graphs.seconds, graphs.energy_weight[:, None]
+    unit, seconds, weight = (
+        graphs.unit[:, None, None],
+        graphs.seconds,
+        graphs.energy_weight[:, None],
+    )
     saving = weight * tf.reduce_sum(seconds * WATTS * [1, -1, -1, -1], axis=-1) / WATTS[DEVICE]
     (into, parents, near_parents), (out, children, near_children) = (
         _summarize(edges) for edges in (graphs.incoming, graphs.outgoing)
@@ -120,7 +126,9 @@ def task_features(graphs: Graphs) -> Tensor:
         graphs.downloads_queue[:, None],
         weight,
         4 * graphs.device_share[:, None] - 2,
-        tf.math.divide_no_nan(2 * totals[:, SERVER], totals[:, SERVER] + totals[:, DEVICE])[:, None],
+        tf.math.divide_no_nan(2 * totals[:, SERVER], totals[:, SERVER] + totals[:, DEVICE])[
+            :, None
+        ],
     ]
     real = tf.cast(graphs.real, tf.float32)
     merits = _merits(graphs)[:, None]
@@ -148,7 +156,9 @@ def _merits(graphs: Graphs) -> Tensor:
     """Rates each cut from 0 to 1, by its busiest resource and its sum of times; `[B, CUTS]`."""
     loads = tf.reshape(tf.reduce_sum(graphs.work[..., : 4 * CUTS], axis=1), [-1, CUTS, 4])
     times = tf.reduce_max(loads, axis=-1) + tf.reduce_sum(loads, axis=-1)
-    return tf.cast(tf.math.divide_no_nan(tf.reduce_min(times, -1, keepdims=True), times), tf.float32)
+    return tf.cast(
+        tf.math.divide_no_nan(tf.reduce_min(times, -1, keepdims=True), times), tf.float32
+    )
 
 
 def _summarize(edges: Edges) -> tuple[Tensor, Tensor, Tensor]:

@@ -100,7 +100,9 @@ class Replay:
         return Scored(cost, latency, energy, busiest, tf.reduce_mean(clocks[:, :_RESOURCES], 1))
 
     def _fetches(self, seconds: Tensor) -> _Instructions:
-        seconds = tf.where(self._must_follow & [True, False], tf.constant(_NEVER, tf.float64), seconds)
+        seconds = tf.where(
+            self._must_follow & [True, False], tf.constant(_NEVER, tf.float64), seconds
+        )
         source = self._clocks_of(self.parent)[:, ::-1]
         link = [DOWNLINK, UPLINK] + 0 * source
         # With round trips, it is the child's upload that waits.
@@ -150,9 +152,11 @@ class Replay:
             tf.transpose(tf.where(is_needed, x, otherwise))
             for x, otherwise in ((keys, tf.int32.max), (row, 2 * count))
         )
-        in_order = tf.math.top_k(-keys, tf.reduce_max(most)).indices
+        in_order = tf.math.top_k(-keys, count).indices[:, : tf.reduce_max(most)]
         program = tf.transpose(tf.gather(row, in_order, batch_dims=1))
-        return tf.pad(program, [[0, -tf.shape(program)[0] % _UNROLL], [0, 0]], "CONSTANT", 2 * count)
+        return tf.pad(
+            program, [[0, -tf.shape(program)[0] % _UNROLL], [0, 0]], "CONSTANT", 2 * count
+        )
 
     def _execute(self, program: Tensor) -> Tensor:
         """Runs the programs, and returns each plan's clocks."""

@@ -5,17 +5,16 @@ A step looks only at the edges of a few candidates, so its work does not grow wi
 
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Tensor
-from zoo.problems.offloading.instances import DOWNLINK, SERVER, UPLINK, WATTS
+from zoo.problems.offloading.instances import DEVICE, DOWNLINK, SERVER, UPLINK, WATTS
 from zoo.problems.offloading.learning import observations
 from zoo.problems.offloading.learning.state import CANDIDATES, Options, Outcomes, State
-from zoo.problems.offloading.learning.tensors import Edges, Graphs, at, blend
+from zoo.problems.offloading.learning.tensors import Edges, Graphs, Sides, at, blend
 
-_ON_SERVER = np.array([0.0, 1.0])
+_ON_SERVER = (False, True)
 
 
 class OffloadingSimulator(Simulator):
@@ -55,7 +54,7 @@ class OffloadingSimulator(Simulator):
             owed=each(tf.stack([zero[..., :2]] * 2, axis=2)),
             inbox=each(zero),
         )
-        return state._replace(options=_look_ahead(instance, state))
+        return state._replace(options=look_ahead(instance, state))
 
     def observe(self, instance: Graphs, state: State) -> observations.Observation:
         edges = _edges_of(instance.outgoing, state.options.task, state)
@@ -110,10 +109,10 @@ class OffloadingSimulator(Simulator):
             inbox=_write(state.inbox, out.other, tf.concat([queue_end, pull], axis=1)),
         )
         valid = at(instance.real, task)
-        least = tf.reduce_min(_joules(at(instance.seconds, task)), axis=-1)
+        least = tf.reduce_min(Sides(*tf.unstack(at(instance.sides, task), axis=2)).joules, axis=-1)
         rise = blend(instance.energy_weight[:, None], bound - state.bound, joules - least)
         tasks = tf.math.count_nonzero(instance.real, axis=1, keepdims=True, dtype=tf.int32)
-        return following._replace(options=_look_ahead(instance, following)), Transition(
+        return following._replace(options=look_ahead(instance, following)), Transition(
             executed=action,
             reward=tf.cast(tf.where(valid, -rise / instance.unit[:, None], 0.0), tf.float32),
             valid=valid,
@@ -140,13 +139,13 @@ def _candidates(graphs: Graphs, state: State) -> tuple[Tensor, Tensor, Tensor]:
     return task, is_there, is_ready | is_first
 
 
-def _look_ahead(graphs: Graphs, state: State) -> Options:
+def look_ahead(graphs: Graphs, state: State) -> Options:
     """Applies the timing rules to every candidate on both sides, `[B, R, K, 2]`."""
     task, is_there, is_ready = _candidates(graphs, state)
     edges = _edges_of(graphs.incoming, task, state)
     owed = tf.reshape(state.owed, [-1, 2])
     is_owed = tf.gather(owed, 2 * edges.other + edges.field(graphs.incoming.is_shared))
-    sending, shares, is_far = (
+    sending, shares, far_parents = (
         edges.total(values)
         for values in (
             is_owed * edges.field(graphs.incoming.seconds),
@@ -157,49 +156,34 @@ def _look_ahead(graphs: Graphs, state: State) -> Options:
     latest, gate = tf.split(edges.latest(edges.read(state.available)), [2, 1], axis=-1)
     queue_end = tf.gather(state.inbox, task, batch_dims=2)[..., :2]
 
-    round_trips, queues, delay, share = (
-        per_graph[:, None, None, None]
-        for per_graph in (
-            graphs.round_trips,
-            graphs.downloads_queue,
-            graphs.delay,
-            graphs.device_share,
-        )
+    rules = Sides(*tf.unstack(at(graphs.sides, task), axis=3))
+    machine, link, device, uplink, downlink = (
+        tf.gather(state.clocks, [resources], axis=-1)
+        for resources in ([DEVICE, SERVER], [DOWNLINK, UPLINK], [DEVICE], [UPLINK], [DOWNLINK])
     )
-    seconds, clocks = at(graphs.seconds, task), state.clocks[:, :, None]
-    run, link = seconds[..., ::2], tf.gather(clocks, [DOWNLINK, UPLINK], axis=-1)
-    upload, download = (seconds[..., x, None] * _ON_SERVER for x in (UPLINK, DOWNLINK))
-    on_server = _ON_SERVER > 0
 
-    upload_start = tf.maximum(link, gate * _ON_SERVER)
-    uploaded = upload_start + upload
+    upload_start = tf.maximum(link, gate * rules.round_trip)
+    uploaded = upload_start + rules.upload
     # Data that has crossed since it joined a queue is behind the link's clock, and has no effect.
     sent = tf.maximum(uploaded + sending, queue_end)
-    is_sent = (upload + sending > 0) | (round_trips & on_server)
-    start = tf.maximum(tf.maximum(clocks[..., ::2], latest), tf.where(is_sent, sent + delay, 0.0))
-    end = start + run
-    link_after = tf.where(at(graphs.holds_uplink, task)[..., None], sent, link)
+    arrival = tf.sign(rules.upload + sending + rules.round_trip) * (sent + rules.delay)
+    start = tf.maximum(tf.maximum(machine, latest), arrival)
+    end, link = start + rules.run, tf.maximum(link, rules.holds_link * sent)
+    returned = tf.maximum(end, rules.waits_for_downlink * downlink) + rules.download
+    done, handed_on = returned + rules.delay_home, tf.where(rules.round_trip > 0, uploaded, end)
 
-    downloads = (download > 0) | (round_trips & on_server)
-    returned = tf.maximum(end, tf.where(downloads & queues, link[..., :1], 0.0)) + download
-    done = returned + tf.where(at(graphs.returns, task)[..., None] & on_server, delay, 0.0)
-    downlink = tf.where(downloads, returned, tf.where(on_server, link[..., :1], sent))
-    handed_on = tf.where(round_trips & on_server, uploaded, end)
-
-    estimate = tf.maximum(done, handed_on + at(graphs.tail, task))
-    device = tf.where(on_server, clocks[..., :1], end)
-    uplink = tf.where(on_server, link_after, link[..., 1:])
-    left = state.left[:, :, None, -1:] - at(graphs.work[..., -1:], task)
-    by_load = share * device + (1 - share) * uplink + left
+    device, uplink = tf.where(_ON_SERVER, device, end), tf.where(_ON_SERVER, link, uplink)
+    downlink = tf.where(rules.uses_downlink > 0, returned, tf.where(_ON_SERVER, downlink, link))
+    estimate = tf.maximum(done, handed_on + rules.tail)
+    left = state.left[:, :, None, -1:] - rules.least_load
+    by_load = rules.device_share * device + (1 - rules.device_share) * uplink + left
     bound = tf.maximum(state.bound[..., None, None], tf.maximum(estimate, by_load))
-    joules = _joules(seconds) + sending * [WATTS[DOWNLINK], WATTS[UPLINK]]
-
-    must_follow = at(graphs.follows, task)[..., None] & (is_far > 0) & ~on_server
+    joules = rules.joules + sending * [WATTS[DOWNLINK], WATTS[UPLINK]]
     return Options(
         task=task,
         is_there=is_there,
-        legal=is_ready[..., None] & at(graphs.allowed, task) & ~must_follow,
-        outcomes=Outcomes(end, link_after, downlink, handed_on, done, bound, joules),
+        legal=is_ready[..., None] & (far_parents <= rules.most_far_parents),
+        outcomes=Outcomes(end, link, downlink, handed_on, done, bound, joules),
         start=start,
         upload_start=upload_start,
         sent=sent,
@@ -251,12 +235,6 @@ def _edges_of(edges: Edges, tasks: Tensor, state: State) -> _EdgeList:
     rollout = owner // CANDIDATES if tasks.shape.rank == 3 else owner
     other = rollout * tf.shape(state.waiting)[2] + tf.gather(_flat(edges.other, 2), index)
     return _EdgeList(index, owner, other, tasks)
-
-
-def _joules(seconds: Tensor) -> Tensor:
-    """Returns the energy of tasks' own times, if they are kept and if they are offloaded."""
-    local, upload, _, download = tf.unstack(seconds * WATTS, axis=-1)
-    return tf.stack([local, upload + download], axis=-1)
 
 
 def _write(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:

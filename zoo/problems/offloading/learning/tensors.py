@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from zoo.core.types import Tensor
 from zoo.exporting import rows
+from zoo.problems.offloading.graphs import MAX_TASKS
 from zoo.problems.offloading.instances import DEVICE, PERIOD_SLACK, WATTS, Instance
 from zoo.problems.offloading.learning import cuts, joined
 from zoo.problems.offloading.options import DATAFLOW
@@ -31,6 +32,28 @@ class Edges(NamedTuple):
     shares: Tensor
     """The child's part of that cost, if it shares the data with others."""
     is_shared: Tensor
+
+
+class Sides(NamedTuple):
+    """What the rules make of a task on each side, `[..., 2]`. A switch is 1 for yes and 0 for no."""
+
+    run: Tensor
+    upload: Tensor
+    download: Tensor
+    round_trip: Tensor
+    holds_link: Tensor
+    uses_downlink: Tensor
+    waits_for_downlink: Tensor
+    delay: Tensor
+    delay_home: Tensor
+    tail: Tensor
+    joules: Tensor
+    """The energy of the task's own times."""
+    device_share: Tensor
+    least_load: Tensor
+    """The least that the task adds to the bound of `Graphs.device_share`, on either side."""
+    most_far_parents: Tensor
+    """How many of its parents may be on the other side. It is -1 for a side that is barred."""
 
 
 class Graphs(NamedTuple):
@@ -59,6 +82,8 @@ class Graphs(NamedTuple):
     work: Tensor
     """The task's time on each resource in each of the cuts, then its own `seconds`, and lastly the
     least that it adds to the bound of `device_share`; `[B, N, 4 * CUTS + 5]`."""
+    sides: Tensor
+    """The fields of `Sides` in one tensor, which a step gathers at once; `[B, N, fields, 2]`."""
     incoming: Edges
     outgoing: Edges
     round_trips: Tensor
@@ -111,9 +136,15 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
         is_shared = by_row(tf.cast(graph.data == graph.parent, tf.int32))
         by_task = tf.argsort(task, stable=True)
         task, *rest = (at(x, by_task) for x in (task, *map(by_row, columns), is_shared))
-        return Edges(tf.searchsorted(task, tf.tile(tf.range(tasks + 1)[None], [batch, 1])), task, *rest)
+        return Edges(
+            tf.searchsorted(task, tf.tile(tf.range(tasks + 1)[None], [batch, 1])), task, *rest
+        )
 
-    seconds, allowed, loads = in_order(graph.seconds), in_order(graph.allowed), in_order(found.loads)
+    seconds, allowed, loads = (
+        in_order(graph.seconds),
+        in_order(graph.allowed),
+        in_order(found.loads),
+    )
     unit = tf.reduce_sum(loads[:, :, 0], axis=[1, 2]) / tf.cast(request["task_count"], tf.float64)
     local, upload, _, _ = tf.unstack(tf.reduce_sum(seconds, axis=1), axis=1)
     round_trips = request["rules"] != DATAFLOW
@@ -122,7 +153,8 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
     weights = tf.stack([share, 1 - share], axis=1)[:, None]
     added = weights * tf.stack([seconds[..., 0], tf.where(holds_uplink, seconds[..., 1], 0.0)], -1)
     least = tf.reduce_min(tf.where(allowed, added, tf.float64.max), axis=-1, keepdims=True)
-    return Graphs(
+    graphs = Graphs(
+        sides=(),
         order=order,
         real=real,
         seconds=seconds,
@@ -146,12 +178,47 @@ def arrange(request: Mapping[str, Tensor]) -> Graphs:
         unit=tf.where(unit > 0, unit, 1.0),
         acyclic=acyclic,
     )
+    return graphs._replace(sides=_sides(graphs))
 
 
-def graphs_spec() -> Graphs:
-    """Returns the specs of a batch of any size."""
+def _sides(graphs: Graphs) -> Tensor:
+    def both(per_task: Tensor) -> Tensor:
+        return tf.cast(per_task, tf.float64)[..., None] + tf.zeros_like(graphs.tail)
+
+    def on_server(per_task: Tensor) -> Tensor:
+        return both(per_task) * [0, 1]
+
+    _, upload, _, download = tf.unstack(graphs.seconds, axis=-1)
+    local, up, _, down = tf.unstack(graphs.seconds * WATTS, axis=-1)
+    round_trips, delay = graphs.round_trips[:, None], graphs.delay[:, None]
+    downloads = round_trips | (download > 0)
+    sides = Sides(
+        run=graphs.seconds[..., ::2],
+        upload=on_server(upload),
+        download=on_server(download),
+        round_trip=on_server(round_trips),
+        holds_link=1 - on_server(~graphs.holds_uplink),
+        uses_downlink=on_server(downloads),
+        waits_for_downlink=on_server(downloads & graphs.downloads_queue[:, None]),
+        delay=both(delay),
+        delay_home=on_server(graphs.returns) * both(delay),
+        tail=graphs.tail,
+        joules=tf.stack([local, up + down], axis=-1),
+        device_share=both(graphs.device_share[:, None]),
+        least_load=both(graphs.work[..., -1]),
+        most_far_parents=tf.where(
+            graphs.allowed, MAX_TASKS * (1 - both(graphs.follows) * [1, 0]), -1
+        ),
+    )
+    return tf.stack(sides, axis=2)
+
+
+def graphs_spec(batch: int | None = None) -> Graphs:
+    """Returns the specs of a batch of graphs of any size."""
     traced = arrange.get_concrete_function().structured_outputs
-    specs: Graphs = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced)
+    specs: Graphs = tf.nest.map_structure(
+        lambda x: tf.TensorSpec([batch, *x.shape[1:]], x.dtype), traced
+    )
     return specs
 
 

@@ -88,7 +88,7 @@ def _sort_inbox(tables: Tables, work: Work, task: int) -> None:
         turn = work.position[tables.parents[edge]]
         while slot > first and work.position[tables.parents[work.inbox[slot - 1]]] > turn:
             work.inbox[slot] = work.inbox[slot - 1]
-            slot -= 1  # noqa: PLW2901
+            slot -= 1
         work.inbox[slot] = edge
 
 
