@@ -46,7 +46,9 @@ class OwnBalancer(OneWeight):
 @registered
 class OwnOffloader(OneWeight):
     def distribution(self, view):
-        return MaskedCategorical(tf.stack([0 * view.margin, self.gain * view.margin], axis=-1))
+        logits = tf.stack([0 * view.margin, self.gain * view.margin], axis=-1)
+        shape = tf.concat([tf.shape(view.task)[:-1], [-1]], axis=0)
+        return MaskedCategorical(tf.reshape(logits, shape), tf.reshape(view.legal, shape))
 
 
 @registered

@@ -28,6 +28,7 @@ NETWORKS = {
     "PackingPolicy": ("packing", DATA / "packing/cluster.json", {}),
     "PathfindingPolicy": ("pathfinding", DATA / "pathfinding/passing.json", {}),
     "PlacementPolicy": ("placement", DATA / "placement/batch.json", {}),
+    "RankOrderPolicy": (DATA / "runs/offloading", APP, {}),
     "RLiftNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
     "RoutingPolicy": ("routing", DATA / "routing/fleet.json", {}),
     "SoftActor": ("control/hopper", np.zeros((2, 11)), {}),

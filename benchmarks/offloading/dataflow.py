@@ -16,8 +16,11 @@ import numpy as np
 import zoo
 from benchmarks import data
 from zoo.core.methods import Budget, Method
+from zoo.evaluation.report import interval
+from zoo.evaluation.statistics import estimate
 from zoo.problems.offloading import PROBLEM, generate_app
-from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.offloading.instances import Instance
+from zoo.problems.offloading.options import Platform
 from zoo.problems.offloading.solution import describe, read_plan
 
 GROUPS = ("layers", "workflow", "random")
@@ -69,7 +72,8 @@ def main() -> None:
     best = np.array([float(row["best"]) for row in rows])
     groups = np.array([row["app"].partition("_")[0] for row in rows])
     is_50 = np.array([len(case.graph) == 50 for case in cases])
-    print(f"method | excess in %: {' | '.join(GROUPS)} | all | proved | slowest of 50 tasks, ms")
+    print(f"method | excess in %: {' | '.join(GROUPS)} | all | proved | mean ms | for 50 tasks")
+    found = {}
     for label in flags.methods.split(","):
         name = label.removeprefix("untrained_")
         method = model.method(name, cases[0]) if name == label else untrained[name]()
@@ -77,12 +81,17 @@ def main() -> None:
         gc.collect()  # Otherwise one answer pays for clearing up after the compilation.
         answers, seconds = zip(*(timed(method, case) for case in cases), strict=True)
         excess = 100 * (np.array([answer["latency"] for answer in answers]) / best - 1)
+        found[label] = excess
         means = [excess[groups == group].mean() for group in GROUPS] + [excess.mean()]
         proved = sum(answer["optimal"] for answer in answers)
-        slowest = 1e3 * np.array(seconds)[is_50].max()
-        print(label, *(f"{mean:.2f}" for mean in means), proved, f"{slowest:.0f}", sep=" | ")
+        times = (f"{1e3 * x:.0f}" for x in (np.mean(seconds), np.array(seconds)[is_50].max()))
+        print(label, *(f"{mean:.2f}" for mean in means), proved, *times, sep=" | ", flush=True)
         if flags.model == "offloading":
             data.record("offloading", **{label: means[-1]})
+    if {"export", "untrained_export"} <= found.keys():
+        graphs = np.unique([row["app"] for row in rows], return_inverse=True)[1]
+        gain = estimate(found["untrained_export"] - found["export"], graphs)
+        print(f"Training gains the export {interval(gain, 2)} points, paired by graph.")
 
     ratios, times = [], []
     for seed in range(5):

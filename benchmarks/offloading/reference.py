@@ -19,11 +19,11 @@ from benchmarks.data import offer_help, public_data
 from zoo.core import loops
 from zoo.core.types import Nest
 from zoo.problems.offloading import TaskGraph
-from zoo.problems.offloading.instances import RULE_SETS, Instance, Platform
+from zoo.problems.offloading.instances import Instance
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
-from zoo.problems.offloading.learning.tensors import Graphs, arrange
+from zoo.problems.offloading.learning.tensors import Graphs, to_graphs
+from zoo.problems.offloading.options import RULE_SETS, Platform
 from zoo.problems.offloading.readers.files import read_graph
-from zoo.problems.offloading.signature import make_request
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers.rules import RULES
 
@@ -41,7 +41,7 @@ class Case(NamedTuple):
 
 
 def read_reference(data: Path | None = None) -> list[Case]:
-    """The rows of reference.csv with their graphs, from `data` or else from zooDATA."""
+    """The rows of reference.csv with their graphs, from `data` or else from ZOO_DATA."""
     folder = (data or public_data()) / "offloading"
     with (
         tempfile.TemporaryDirectory() as unpacked,
@@ -58,7 +58,7 @@ def read_reference(data: Path | None = None) -> list[Case]:
 
 @tf.function(reduce_retracing=True, autograph=False)
 def simulate(graphs: Graphs, plans: np.ndarray) -> Nest:
-    """The last clocks and the transitions of `plans[B, R, N]` in the TensorFlow simulator."""
+    """The last state and the transitions of `plans[B, R, N]` in the TensorFlow simulator."""
     simulator = OffloadingSimulator()
     start = simulator.reset(graphs, tf.zeros_like(plans[..., 0], tf.uint64))
     state, steps = loops.scan(
@@ -66,7 +66,7 @@ def simulate(graphs: Graphs, plans: np.ndarray) -> Nest:
         start,
         simulator.horizon(graphs),
     )
-    return state.clocks, steps
+    return state, steps
 
 
 def worst_errors(cases: Sequence[Case]) -> dict[str, float]:
@@ -78,14 +78,14 @@ def worst_errors(cases: Sequence[Case]) -> dict[str, float]:
 
     for rules in RULE_SETS:
         batch = [case.instance(rules) for case in cases]
-        graphs = arrange(make_request(batch))
+        graphs = to_graphs(batch)
         plans = np.zeros((len(cases), 2, graphs.real.shape[1]), np.int32)
         for case, pair in zip(cases, plans, strict=True):
             bits = [
                 list(map(int, text)) for text in (case.row["plan"], case.column("best_plan", rules))
             ]
             pair[:, : len(case.graph)] = bits
-        clocks, _ = tf.nest.map_structure(np.array, simulate(graphs, plans))
+        state, _ = tf.nest.map_structure(np.array, simulate(graphs, plans))
 
         for n, (case, instance) in enumerate(zip(cases, batch, strict=True)):
             order = list(map(int, case.row["order"].split()))
@@ -96,10 +96,10 @@ def worst_errors(cases: Sequence[Case]) -> dict[str, float]:
                 note(f"{rules} {column}", answer["latency"], case.column(column, rules))
                 note(
                     f"{rules} {column} (TensorFlow)",
-                    clocks.bound[n, index],
+                    state.bound[n, index],
                     case.column(column, rules),
                 )
-            note("plan_energy (TensorFlow)", clocks.energy[n, 0], case.row["plan_energy"])
+            note("plan_energy (TensorFlow)", state.energy[n, 0], case.row["plan_energy"])
             for name in ("heft", "eft") if rules == "strict" else RULES.keys() - {"min_cut"}:
                 expected = case.row["strict_heft" if rules == "strict" else name]
                 note(

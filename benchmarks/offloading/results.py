@@ -1,6 +1,6 @@
 """Each method's gap to the best known plan, over every row of the public reference table.
 
-python -m benchmarks.offloading.results [--model=offloading] [--methods=policy,export,...]
+python -m benchmarks.offloading.results [--model=offloading] [--methods=policy,...] [--every=1]
 """
 
 import argparse
@@ -14,7 +14,7 @@ from benchmarks.offloading.reference import Case, read_reference
 from zoo.core.methods import Budget, Method
 from zoo.evaluation import report
 from zoo.evaluation.statistics import estimate
-from zoo.problems.offloading.instances import RULE_SETS
+from zoo.problems.offloading.options import RULE_SETS
 
 METHODS = "greedy,heft,eft,policy,untrained_export,export,exact,best"
 # The MRLCO paper's mean latencies after adaptation, at 7 Mbps.
@@ -49,8 +49,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="offloading")
     parser.add_argument("--methods", default=METHODS)
+    parser.add_argument("--every", type=int, default=1, help="Take only every so many rows.")
     flags = parser.parse_args()
-    model, cases = zoo.load(flags.model), read_reference()
+    model, cases = zoo.load(flags.model), read_reference()[:: flags.every]
 
     print(" | ".join(["method", *(f"gap %, {rules}" for rules in RULE_SETS), "ms", *PAPER]))
     print(" | ".join(["MRLCO paper", "", "", "", *map(str, PAPER.values())]))

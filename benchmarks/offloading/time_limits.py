@@ -11,7 +11,7 @@ import numpy as np
 import zoo
 from benchmarks.data import offer_help
 from zoo.core.methods import Budget
-from zoo.problems.offloading.instances import MAX_EDGES
+from zoo.problems.offloading.graphs import MAX_EDGES
 
 
 def dense_graph(tasks: int, first_child: int) -> dict[str, object]:

@@ -17,9 +17,9 @@ import zoo
 from benchmarks.data import chosen
 from benchmarks.offloading.reference import Case, read_reference
 from benchmarks.offloading.results import PAPER, gaps, in_set, interval
-from zoo.problems.offloading.instances import RULE_SETS
-from zoo.problems.offloading.learning.decoding import compile_one_pass
-from zoo.problems.offloading.learning.flows import to_graphs
+from zoo.problems.offloading.learning.one_pass import compile_one_pass
+from zoo.problems.offloading.learning.tensors import to_graphs
+from zoo.problems.offloading.options import RULE_SETS
 
 SHORT_REPORT = ["Run.report_instances=2", "Run.report_iterations=1"]
 
@@ -28,7 +28,7 @@ def one_pass(model: zoo.Model, cases: Sequence[Case], rules: str) -> np.ndarray:
     plan = compile_one_pass(model.network)
     chunks = (cases[start : start + 200] for start in range(0, len(cases), 200))
     batches = (to_graphs([case.instance(rules) for case in chunk]) for chunk in chunks)
-    return np.concatenate([plan(graphs).latency for graphs in batches])
+    return np.concatenate([plan(graphs).cost for graphs in batches])
 
 
 def quick(runs: Path, cases: Sequence[Case]) -> None:

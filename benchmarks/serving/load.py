@@ -18,7 +18,8 @@ from benchmarks.data import offer_help
 from benchmarks.serving.clients import Server, as_body, connect, serving
 from zoo.problems.offloading import generate_graph
 from zoo.problems.offloading import signature as offloading
-from zoo.problems.offloading.instances import Instance, Platform
+from zoo.problems.offloading.instances import Instance
+from zoo.problems.offloading.options import Platform
 from zoo.problems.placement import signature as placement
 from zoo.problems.placement.instances import empty_cluster
 
@@ -46,7 +47,9 @@ def make_bodies(count: int, customer: dict[str, object]) -> dict[str, list[bytes
             for closes in rng.uniform(99, 101, (count, 1, 201)).round(2)
         ],
         "offloading": [
-            offloading.make_request([Instance(generate_graph(20, seed=seed), Platform())])
+            offloading.make_request(
+                [Instance(generate_graph(20, seed=seed), Platform())], offloading.PAPERS
+            )
             for seed in range(count)
         ],
         "placement": [

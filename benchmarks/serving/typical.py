@@ -9,7 +9,8 @@ from zoo.core.types import Arrays
 from zoo.problems.offloading import generate_graph
 from zoo.problems.offloading import signature as offloading
 from zoo.problems.offloading.generator import generate_app
-from zoo.problems.offloading.instances import DataflowInstance, Instance, Platform
+from zoo.problems.offloading.instances import Instance
+from zoo.problems.offloading.options import Platform
 from zoo.problems.packing import generator as pods
 from zoo.problems.packing import signature as packing
 from zoo.problems.packing import workload
@@ -28,10 +29,10 @@ Requests = dict[str, tuple[str, Arrays]]
 def _offloading(scale: int, rng: np.random.Generator) -> Requests:
     tasks, seed = 20 * scale, int(rng.integers(1000))
     graph = Instance(generate_graph(tasks, seed=seed), Platform())
-    app = DataflowInstance(generate_app(tasks, seed=seed), Platform())
+    app = Instance(generate_app(tasks, seed=seed), Platform())
     return {
-        name: (f"{tasks} tasks", offloading.make_request([instance]))
-        for name, instance in (("serving_default", graph), ("dataflow", app))
+        name: (f"{tasks} tasks", offloading.make_request([instance], offloading.SIGNATURES[name]))
+        for name, instance in (("serving_default", graph), ("dataflow", app), ("constrained", app))
     }
 
 

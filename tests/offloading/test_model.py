@@ -1,23 +1,25 @@
 """The network, the shipped weights, the export, and training on a user's graphs."""
 
-import functools
+import dataclasses
 import json
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import zoo
-from zoo.core import noise, rollout
+from zoo.core import interruptible, noise, rollout
 from zoo.core.learning import Draw, Setup
-from zoo.exporting.servable import Servable
-from zoo.problems.offloading import PROBLEM, generate_graph, write_graph
-from zoo.problems.offloading.instances import Instance, Platform
-from zoo.problems.offloading.learning import decoding
+from zoo.core.methods import Budget
+from zoo.problems.offloading import PROBLEM, generate_app, generate_graph, write_graph
+from zoo.problems.offloading.instances import Instance
 from zoo.problems.offloading.learning.data import OffloadingData
 from zoo.problems.offloading.learning.network import OffloadingPolicy
+from zoo.problems.offloading.learning.one_pass import compile_one_pass
 from zoo.problems.offloading.learning.simulator import OffloadingSimulator
-from zoo.problems.offloading.learning.tensors import arrange
-from zoo.problems.offloading.signature import make_request
+from zoo.problems.offloading.learning.tensors import to_graphs
+from zoo.problems.offloading.options import Platform
+from zoo.problems.offloading.signature import SIGNATURES, make_request
 from zoo.problems.offloading.solution import Plan, describe
 from zoo.problems.offloading.solvers import rules
 
@@ -25,7 +27,7 @@ from helpers import APP, ROOT, read_metrics
 
 pytestmark = pytest.mark.slow
 
-MIXED = [
+SIZED = [
     Instance(generate_graph(tasks, seed=tasks), platform)
     for tasks, platform in [
         (1, Platform()),
@@ -34,45 +36,46 @@ MIXED = [
         (40, Platform()),
     ]
 ]
+LINK = {"uplink_mbps": 20, "downlink_mbps": 80, "rtt_ms": 30}
+APPS = [
+    Instance(generate_app(tasks, shape=shape, seed=tasks), Platform(**LINK, energy_weight=weight))
+    for tasks, shape, weight in [
+        (1, "random", 0),
+        (9, "random", 0),
+        (17, "layers", 0.3),
+        (30, "pipeline", 0),
+    ]
+]
+BATCHES = {"serving_default": SIZED, "dataflow": APPS, "constrained": APPS + SIZED}
 
 
-@pytest.fixture(scope="module")
-def predict(shipped, tmp_path_factory):
-    servable = Servable(zoo.export(shipped, tmp_path_factory.mktemp("export")))
-    return functools.partial(servable.predict, "serving_default")
-
-
-def test_an_untrained_policy_is_eft():
-    got = decoding.compile_one_pass(OffloadingPolicy())(arrange(make_request(MIXED))).cost
-    assert got.numpy() == pytest.approx([describe(x, rules.eft(x))["cost"] for x in MIXED])
+def test_an_untrained_policy_is_eft_with_round_trips():
+    got = compile_one_pass(OffloadingPolicy(8, 4, 1))(to_graphs(SIZED)).cost
+    assert got.numpy() == pytest.approx([describe(x, rules.eft(x))["cost"] for x in SIZED])
 
 
 def test_one_batched_pass_scores_as_the_steps_did_whatever_the_padding(shipped):
-    keys = noise.split(np.arange(len(MIXED), dtype=np.uint64), 3)
-    graphs = arrange(make_request(MIXED))
-    played = rollout.play_sampled(shipped.network, OffloadingSimulator(), graphs, keys)
+    play = tf.function(rollout.play_sampled, reduce_retracing=True, autograph=False)
+    keys, simulator = noise.split(np.arange(8, dtype=np.uint64), 3), OffloadingSimulator()
+    played = play(shipped.network, simulator, to_graphs(APPS + SIZED, 44), keys)
     scored = played.scored_by(shipped.network).log_prob
     np.testing.assert_allclose(scored[played.valid], played.log_prob[played.valid], atol=1e-4)
-
-    alone = arrange(make_request(MIXED[1:2]))
-    unpadded = rollout.play_sampled(shipped.network, OffloadingSimulator(), alone, keys[1:2])
+    unpadded = play(shipped.network, simulator, to_graphs(APPS[1:2]), keys[1:2])
     np.testing.assert_allclose(unpadded.log_prob[0], played.log_prob[1, :, :9], atol=1e-4)
 
 
-@pytest.mark.parametrize(("rules", "most"), [("strict", 1.5), ("published", 3.0)])
-def test_the_shipped_weights_keep_their_score(shipped, rules, most):
-    cases = PROBLEM.generate(60, 5, Platform(rules=rules))
+@pytest.mark.parametrize(
+    ("flags", "export", "policy"),
+    [({"rules": "strict"}, 0.1, 1.2), ({"rules": "published"}, 0.2, 2.5), (LINK, 0.7, 6)],
+)
+def test_the_shipped_weights_keep_their_score(shipped, flags, export, policy):
+    cases = PROBLEM.generate(40, 5, Platform(**flags))
     costs = {
-        method: np.array(
-            [
-                shipped.solve(c.graph, method=method, iterations=5, rules=rules)["cost"]
-                for c in cases
-            ]
-        )
-        for method in ("eft", "policy", "export", "best")
+        name: np.array([shipped.method(name)(x, Budget(iterations=5))["cost"] for x in cases])
+        for name in ("eft", "policy", "export", "best")
     }
     gap = {method: 100 * np.mean(cost / costs["best"] - 1) for method, cost in costs.items()}
-    assert gap["export"] < 0.2 < gap["policy"] < most < gap["eft"]
+    assert gap["export"] < export < gap["policy"] < policy < gap["eft"]
     for better in ("export", "best"):
         assert (costs[better] <= np.minimum(costs["eft"], costs["policy"]) * (1 + 1e-9)).all()
 
@@ -98,57 +101,99 @@ def test_a_large_graph_is_no_worse_than_eft(shipped):
     graph = generate_graph(500)
     latency = {
         m: shipped.solve(graph, method=m, iterations=3)["latency"]
-        for m in ("eft", "export", "best")
+        for m in ("eft", "policy", "export", "best")
     }
-    assert max(latency["best"], latency["export"]) <= latency["eft"]
+    assert max(latency.values()) == latency["eft"]
 
 
-def test_served_rows_are_right_and_independent_of_neighbours_and_padding(predict):
-    request = make_request(MIXED)
-    for name, count in [("size", "task_count"), ("edge_to", "edge_count")]:
-        beyond = np.arange(request[name].shape[1]) >= request[count][:, None]
-        request[name][beyond] = -7
-    reply = predict(request)
-    for row, instance in enumerate(MIXED):
-        tasks, alone = len(instance.graph), predict(make_request([instance]))
-        order, offloaded = reply["order"][row], reply["offloaded"][row]
-        assert order.tolist() == instance.rank_order + [-1] * (40 - tasks)
-        assert offloaded.tolist() == alone["offloaded"][0].tolist() + [False] * (40 - tasks)
-        answer = describe(instance, Plan(instance.rank_order, offloaded[instance.rank_order]))
-        assert reply["latency"][row] == pytest.approx(answer["latency"])
-        assert reply["energy"][row] == pytest.approx(answer["energy"])
+def test_best_skips_a_pass_that_the_limit_has_no_room_for(shipped, monkeypatch):
+    shipped.method("best")
+    monkeypatch.setattr(interruptible, "call", None)
+    assert shipped.solve(generate_graph(300), time_limit=0.05)["latency"] > 0
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_served_rows_are_right_and_independent_of_neighbours_and_padding(shipped, name):
+    request = make_request(BATCHES[name], SIGNATURES[name])
+    for key in request.keys() & {"size", "seconds", "edge_to"}:
+        count = request["edge_count" if key == "edge_to" else "task_count"]
+        request[key][np.arange(request[key].shape[1]) >= count[:, None]] = -7
+    reply = shipped.predict(request, name)
+    for row, instance in enumerate(BATCHES[name]):
+        order, padding = np.split(reply["order"][row], [len(instance.graph)])
+        alone = shipped.predict(make_request([instance], SIGNATURES[name]), name)
+        assert (order.tolist(), set(padding) - {-1}) == (alone["order"][0].tolist(), set())
+        answer = describe(instance, Plan(order, reply["offloaded"][row, order]))
+        for key in ("latency", "energy", "frame_rate"):
+            assert reply[key][row] == pytest.approx(answer[key])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_export_honours_a_single_cut_and_a_frame_rate(shipped, seed):
+    graph = dataclasses.replace(generate_app(60, shape="layers", seed=seed), single_cut=True)
+    instance, budget = Instance(graph, Platform(**LINK)), Budget(iterations=5)
+    assert shipped.method("policy")(instance, budget)["latency"] > 0  # The checker has passed it.
+    request = make_request([instance.on(frame_rate=1e6)])
+    assert "no plan was found" in shipped.predict(request, "constrained")["status"][0]
+    with pytest.raises(zoo.UserError, match="No plan can sustain") as refusal:
+        shipped.method("export")(instance.on(frame_rate=1e6), budget)
+    limited = instance.on(frame_rate=0.97 * float(str(refusal.value).split()[-1][:-1]))
+    served, exact = (shipped.method(name)(limited, budget) for name in ("export", "exact"))
+    assert served["frame_rate"] >= limited.platform.frame_rate
+    assert served["latency"] <= 1.05 * exact["latency"]
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "named"),
+    ("name", "changes", "named"),
     [
-        ("task_count", 0, "task_count must be"),
-        ("task_count", -3, "task_count must be"),
-        ("task_count", 10, "size has fewer"),
-        ("edge_count", 2**31 - 1, "edge_count must be"),
-        ("edge_count", 999, "edge_from has fewer"),
-        ("size", np.nan, "size must be"),
-        ("result_size", -1, "result_size must be"),
-        ("edge_to", 9, "edge_to must be"),
-        ("edge_to", MIXED[1].graph.edges[:, 0], "cycle"),
-        ("uplink_mbps", 0, "uplink_mbps must be"),
-        ("server_speed", np.inf, "server_speed must be"),
-        ("rules", "loose", "rules must be"),
+        ("serving_default", {"task_count": 0}, "task_count must be"),
+        ("serving_default", {"task_count": -3}, "task_count must be"),
+        ("serving_default", {"task_count": 10}, "size has fewer"),
+        ("serving_default", {"edge_count": 2**31 - 1}, "edge_count must be"),
+        ("serving_default", {"edge_count": 999}, "edge_from has fewer"),
+        ("serving_default", {"size": np.nan}, "size must be"),
+        ("serving_default", {"result_size": -1}, "result_size must be"),
+        ("serving_default", {"edge_to": 9}, "edge_to must be"),
+        ("serving_default", {"edge_to": SIZED[1].graph.edges[:, 0]}, "cycle"),
+        ("serving_default", {"uplink_mbps": 0}, "uplink_mbps must be"),
+        ("serving_default", {"server_speed": np.inf}, "server_speed must be"),
+        ("serving_default", {"rules": "loose"}, "rules must be"),
+        ("serving_default", {"edge_from": 0, "edge_to": 1}, "ok"),
+        ("dataflow", {"task_count": 10}, "seconds has fewer"),
+        ("dataflow", {"seconds": np.nan}, "seconds must be"),
+        ("dataflow", {"server_seconds": -1}, "server_seconds must be"),
+        ("dataflow", {"pinned": "cloud"}, "pinned must be"),
+        ("dataflow", {"edge_bytes": -2}, "edge_bytes must be"),
+        ("dataflow", {"rtt_ms": -1}, "rtt_ms must be"),
+        ("dataflow", {"edge_to": 9}, "edge_to must be"),
+        ("dataflow", {"edge_from": 0, "edge_to": 1}, "given twice"),
+        ("dataflow", {"edge_count": 1, "edge_from": 2, "edge_to": 2}, "cycle"),
+        ("constrained", {"frame_rate": -1}, "frame_rate must be"),
+        ("constrained", {"rules": "loose"}, "rules must be"),
+        ("constrained", {"rules": "strict"}, "rtt_ms and edge_bytes must be 0"),
     ],
 )
-def test_a_faulty_row_gets_a_status_and_spoils_no_other(predict, name, value, named):
-    request = make_request([MIXED[1]] * 2)
-    request[name][0] = value
-    reply = predict(request)
-    assert named in reply["status"][0].decode()
-    assert reply["status"][1] == b"ok"
-    assert reply["latency"][0] == 0 < reply["latency"][1]
+def test_a_row_gets_its_status_and_spoils_no_other(shipped, name, changes, named):
+    request = make_request([BATCHES[name][1]] * 2, SIGNATURES[name])
+    for key, value in changes.items():
+        request[key][0] = value
+    reply = shipped.predict(request, name)
+    assert named in reply["status"][0]
+    assert reply["status"][1] == "ok"
+    assert (reply["latency"] > 0).tolist() == [named == "ok", True]
 
 
-def test_the_example_request_is_answered(predict):
-    (row,) = json.loads((ROOT / "testdata/offloading/request.json").read_text())["instances"]
-    reply = predict({name: np.array([value]) for name, value in row.items()})
-    assert reply["status"].tolist() == [b"ok"]
+def test_a_stored_model_keeps_to_rank_order_and_answers_as_it_did():
+    stored = ROOT / "testdata" / "runs" / "unfinished_2" / "offloading"
+    model = zoo.load(stored)
+    answers = [model.method("policy")(x, Budget()) for x in APPS[1:]]
+    for instance, answer in zip(APPS[1:], answers, strict=True):
+        assert answer["order"] == [instance.graph.ids[task] for task in instance.rank_order]
+    # Format 2's own code gave these.
+    assert [answer["cost"] for answer in answers] == pytest.approx(
+        [0.149012658, 0.217004848, 0.113162181]
+    )
+    assert model.method("export")(APPS[3], Budget())["cost"] <= answers[2]["cost"]
 
 
 def test_a_meta_task_is_one_platform_and_flags_pin_it():
@@ -156,8 +201,8 @@ def test_a_meta_task_is_one_platform_and_flags_pin_it():
 
     def shares(step, task):
         graphs = data.sample(Draw((0, step), task=task, rows=range(6)))
-        assert not graphs.strict.numpy().any()
-        return set(graphs.device_share.numpy())
+        assert not graphs.downloads_queue.numpy().any()
+        return set(graphs.device_share.numpy().round(9))
 
     assert len(shares(0, None)) == 6
     assert len(shares(0, (1,))) == 1
@@ -172,7 +217,7 @@ def test_a_users_graphs_are_split_without_overlap():
         return set(np.round(np.sum(sizes, axis=-1)))
 
     trained = totals(data.sample(Draw((0,), rows=range(300))).seconds[..., 0] * 2**20)
-    tested = totals([instance.graph.size for instance in data.test])
+    tested = totals([instance.graph.input_bytes for instance in data.test])
     assert (len(trained), len(tested), len(trained & tested)) == (14, 3, 0)
     assert "trained on" in OffloadingData(Setup(own[:3])).test_description
 

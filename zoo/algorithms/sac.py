@@ -94,9 +94,8 @@ class SAC(Objective):
         require_counts("SAC", width=self.width)
         for name in ("trace_lambda", "target_rate", "choice_entropy"):
             require_number(f"SAC.{name}", getattr(self, name), 0, 1)
-        self._discount = self.discount
-        if self.discount is None:
-            self._discount = 0.99 if self.model.real_count else 0.995
+        usual = 0.99 if self.model.real_count else 0.995
+        self._discount = usual if self.discount is None else self.discount
         require_number("SAC.discount", self._discount, 0, 0.99999)
         for name in ("trace_tolerance", "temperature"):
             require_number(f"SAC.{name}", getattr(self, name), 1e-9)

@@ -48,7 +48,7 @@ class AppsJudge(Judge):
 
 
 class TraceJudge(Judge):
-    """Starts a frame at each row of a link's trace, and compares ways to choose the frame's plan."""
+    """Starts a frame at each row of a link's trace, and compares ways to choose its plan."""
 
     unit = "frames"
     skipped = (

@@ -15,6 +15,7 @@ from zoo.problems.offloading.instances import Instance
 from zoo.problems.offloading.solution import Plan, describe
 
 GENERAL = "constrained"
+TOO_SLOW = "no plan was found that sustains frame_rate"
 TASK_NUMBERS = ("seconds", "server_seconds", "input_bytes", "output_bytes")
 PINS = ("", *SIDES)
 
@@ -86,7 +87,8 @@ def make_request(
 def by_export(predict: Predict, signature: str | None = None) -> Method:
     def export(instance: Instance, _: Budget) -> Json:
         name = signature or _shortest_signature(instance)
-        reply = only_row(predict(make_request([instance], SIGNATURES[name]), name))
+        # A plan that misses the frame rate is in the reply too, for the caller to explain.
+        reply = only_row(predict(make_request([instance], SIGNATURES[name]), name), TOO_SLOW)
         order = reply["order"][: len(instance.graph)].tolist()
         return describe(instance, Plan(order, reply["offloaded"][order].tolist()))
 

@@ -12,6 +12,7 @@ from zoo.problems.offloading.learning.one_pass import simulator_for
 from zoo.problems.offloading.learning.simulator import look_ahead
 from zoo.problems.offloading.learning.state import CANDIDATES, State
 from zoo.problems.offloading.learning.tensors import Graphs, blend
+from zoo.problems.offloading.signature import TOO_SLOW
 
 # The number of plans shrinks as graphs grow, which bounds the work for each.
 _MOST_SAMPLES, _DECISIONS = 48, 1_100
@@ -28,9 +29,8 @@ def search_in_graph(policy: Policy, graph: Graphs) -> dict[str, Tensor]:
         tf.concat([played.offloaded[0], by_rule], axis=0),
     )
     best, scored = local_search.improve(graph, starts)
-    missed = "no plan was found that sustains frame_rate"
     return {
-        "status": tf.where(scored.busiest <= graph.period[0], "ok", missed),
+        "status": tf.where(scored.busiest <= graph.period[0], "ok", TOO_SLOW),
         "order": tf.gather(graph.order[0], tf.argsort(best.positions)),
         "offloaded": tf.gather(best.offloaded, tf.argsort(graph.order[0])),
         "latency": scored.latency,
@@ -55,7 +55,7 @@ def _sample(policy: Policy, graph: Graphs) -> State:
         state = state._replace(options=look_ahead(graph, state))
         (choice, _), memory = policy.step(encoding, simulator.observe(graph, state), memory)
         logits = choice.logits_parameter()
-        logits += gumbel[:, time, : logits.shape[-1]]
+        logits += gumbel[:, time, : tf.shape(logits)[-1]]
         action = tf.argmax(logits, axis=-1, output_type=tf.int32)
         action = tf.where(rollout == _BY_RULE, _earliest_finish(graph, state), action)
         return (simulator.step(graph, state, action)[0]._replace(options=()), memory), ()

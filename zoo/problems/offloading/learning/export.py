@@ -38,7 +38,7 @@ def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
     ]
     layers = dataclasses.replace(apps[0].graph, single_cut=True)
     limited = [Instance(layers, Platform(frame_rate=0.1)), sized[0]]
-    forms = [
+    forms: list[tuple[list[Instance], Callable[[Row], Checks], Callable[[Row], Tensors]]] = [
         (sized, _sized_checks, _from_sizes),
         (apps, _app_checks, _without_limits),
         (limited, _general_checks, dict),

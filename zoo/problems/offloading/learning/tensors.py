@@ -35,7 +35,7 @@ class Edges(NamedTuple):
 
 
 class Sides(NamedTuple):
-    """What the rules make of a task on each side, `[..., 2]`. A switch is 1 for yes and 0 for no."""
+    """What the rules make of a task on each side, `[..., 2]`. A switch is 1 or 0."""
 
     run: Tensor
     upload: Tensor

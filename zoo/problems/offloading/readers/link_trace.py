@@ -49,25 +49,27 @@ def read(path: Path, options: Platform) -> LinkTrace:
         rows = np.arange(len(cells))
         # A trace that ends in an outage is taken to start again.
         back = working[np.searchsorted(working, rows) % len(working)]
-        outage = _seconds_until(cells, back) if (back != rows).any() else np.zeros(len(rows))
+        outage = np.zeros(len(rows))
+        if "seconds" in given:
+            outage = _seconds_until(cells, back)
+        require(
+            "seconds" in given or len(working) == len(rows),
+            "a rate of 0 is an outage, whose length is not known. Add a column 'seconds' with the "
+            "time of each row.",
+        )
         return LinkTrace(uplink[back], downlink[back], rtt[back], outage)
 
 
 def _column(cells: Cells, name: str) -> np.ndarray:
     values = cells.complete(name, cells.numbers(name).values, "a number")
-    for row in np.flatnonzero((values < 0) | (values > _LIMITS.get(name, np.inf))):
+    for row in np.flatnonzero((values < 0) | (values > _LIMITS.get(name, np.inf))).tolist():
         raise cells.fault(name, row, "is out of range")
     return values
 
 
 def _seconds_until(cells: Cells, rows: np.ndarray) -> np.ndarray:
-    require(
-        "seconds" in map(column_key, cells.rows.column_names),
-        "a rate of 0 is an outage, whose length is not known. Add a column 'seconds' with the "
-        "time of each row.",
-    )
     seconds = _column(cells, "seconds")
-    for row in np.flatnonzero(np.diff(seconds) <= 0):
+    for row in np.flatnonzero(np.diff(seconds) <= 0).tolist():
         raise cells.fault("seconds", row + 1, "is not later than the row before. Sort the rows")
-    duration = seconds[-1] - seconds[0] + np.median(np.diff(seconds))
+    duration = seconds[-1] - seconds[0] + (np.median(np.diff(seconds)) if len(rows) > 1 else 1)
     return np.asarray((seconds[rows] - seconds) % duration)

@@ -34,9 +34,9 @@ def cheapest_sides(instance: Instance) -> np.ndarray:
 
     arcs, (device, server) = _arcs(instance), _terminals(instance)
     costs = _prices(instance, arcs)
-    plain = min(~instance.allowed[:, 0], instance.allowed[:, 1], key=lambda x: _most(instance, x))
-    if not (known := _most(instance, plain)):
-        return np.asarray(plain)
+    plain, known = _plain_cut(instance)
+    if not known:
+        return plain
     # An arc that costs more than a known plan is never cut, so capping it changes nothing.
     network = sparse.csr_array((costs / known, (arcs.tail, arcs.head)), (server + 1, server + 1))
     network.data = np.round(_UNITS * np.minimum(network.data, 2)).astype(np.int32)
@@ -53,11 +53,13 @@ def sustaining_sides(instance: Instance) -> np.ndarray | None:
     Raises:
         UserError: It is proved that no plan can sustain it.
     """
-    found = _solve(instance, is_limited=True)
+    found = _solve(instance, instance.period, minimises_cost=True)
     if found.status == _INFEASIBLE:
-        fastest, best = _solve(instance, is_limited=False), ""
-        if fastest.x is not None:
-            rate = _PERIOD / instance.period / fastest.fun
+        # No resource is busy for longer than a plain plan takes in all.
+        longest = 1.01 * _plain_cut(instance.on(energy_weight=0.0))[1]
+        fastest, best = _solve(instance, longest, minimises_cost=False), ""
+        if fastest.x is not None and fastest.fun > 0:
+            rate = _PERIOD / longest / fastest.fun
             rounded_down = decimal.Context(4, decimal.ROUND_FLOOR).create_decimal(rate * (1 + 1e-9))
             is_proved = fastest.status == _SOLVED
             best = f" The most {'possible' if is_proved else 'found'} is {float(rounded_down):g}."
@@ -68,19 +70,16 @@ def sustaining_sides(instance: Instance) -> np.ndarray | None:
     return None if found.x is None else np.asarray(found.x[: len(instance.graph)] > 0.5)
 
 
-def _solve(instance: Instance, is_limited: bool) -> Any:
-    """Minimises the cut's cost within the period, or else the time of the busiest resource.
+def _solve(instance: Instance, period: float, minimises_cost: bool) -> Any:
+    """Keeps every resource within the period, and minimises the cost or the busiest one's time.
 
     The variables are each node's side, whether each arc is cut, and that time.
     """
     from scipy import optimize, sparse
 
     arcs, (device, server) = _arcs(instance), _terminals(instance)
-    nodes, may_be_cut = sparse.eye_array(server + 1, format="csr"), np.isfinite(arcs.seconds)
-    seconds = np.where(may_be_cut, arcs.seconds, 0) * _PERIOD / instance.period
-    if is_limited:
-        may_be_cut &= seconds <= _PERIOD
-    seconds = np.minimum(seconds, 1e9 * _PERIOD) * may_be_cut
+    nodes, may_be_cut = sparse.eye_array(server + 1, format="csr"), arcs.seconds <= period
+    seconds = np.where(may_be_cut, arcs.seconds, 0) * _PERIOD / period
     loads = seconds * (arcs.resource == np.arange(len(RESOURCES))[:, None])
     matrix = sparse.block_array(
         [
@@ -89,15 +88,15 @@ def _solve(instance: Instance, is_limited: bool) -> Any:
         ]
     )
     node = np.arange(matrix.shape[1])
-    most = np.r_[node[: server + 1] != device, may_be_cut, _PERIOD if is_limited else np.inf]
+    most = np.r_[node[: server + 1] != device, may_be_cut, _PERIOD]
     costs = np.r_[np.zeros(server + 1), _prices(instance, arcs._replace(seconds=seconds)), 0]
     with muting.dropping(muting.HIGHS_DEBUGGING_LINE):
         return optimize.milp(
-            costs if is_limited else node == node[-1],
+            costs if minimises_cost else node == node[-1],
             integrality=node < len(instance.graph),
             bounds=(node == server, most),
             constraints=(matrix, -np.inf, 0),
-            options=dict(_LIMITS),
+            options=_LIMITS | {"mip_rel_gap": 1e-4 if minimises_cost else 1e-7},
         )
 
 
@@ -109,6 +108,12 @@ def _prices(instance: Instance, arcs: _Arcs) -> np.ndarray:
     per_second = 1 - instance.platform.energy_weight + instance.tolls[arcs.resource]
     is_finite = np.isfinite(arcs.seconds)
     return np.where(is_finite, np.where(is_finite, arcs.seconds, 0) * per_second, np.inf)
+
+
+def _plain_cut(instance: Instance) -> tuple[np.ndarray, float]:
+    """Returns the better of keeping and of offloading all that may be, and a bound on its cost."""
+    cuts = [(sides, _most(instance, sides)) for sides in (~instance.allowed[:, 0], instance.allowed[:, 1])]
+    return min(cuts, key=lambda cut: cut[1])
 
 
 def _most(instance: Instance, offloaded: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """The classical rules."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,11 +62,11 @@ def _earliest_finish(instance: Instance, order: Sequence[int]) -> Plan:
 
     def cost(task: int, offload: bool) -> float:
         if not timeline.allows(task, offload):
-            return np.inf
+            return math.inf
         placed = timeline.preview(task, offload)
         return blend(instance, placed.done, placed.joules)
 
     for task in order:
-        decisions.append(cost(task, True) <= cost(task, False))
+        decisions.append(bool(cost(task, True) <= cost(task, False)))
         timeline.add(task, decisions[-1])
     return Plan(order, decisions)

@@ -161,7 +161,7 @@ def costs_on_links(
     downlink_mbps: ArrayLike,
     rtt_ms: ArrayLike,
 ) -> np.ndarray:
-    """Returns each plan's cost on each link, `[plans, links]`. Missing the frame rate costs more."""
+    """Returns each plan's cost on each link, `[plans, links]`, with any penalty."""
     up, down, rtt = np.broadcast_arrays(uplink_mbps, downlink_mbps, rtt_ms)
     links = np.stack([8 / MIB / down, 8 / MIB / up, rtt / 2000], axis=1)
     made = tables.make_tables(instance)

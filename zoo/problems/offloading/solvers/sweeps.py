@@ -1,4 +1,4 @@
-"""Plans one graph for a range of uplink rates, and finds the rates at which the best plan changes."""
+"""Plans one graph for a range of uplink rates, and finds where the best plan changes."""
 
 import dataclasses
 import itertools

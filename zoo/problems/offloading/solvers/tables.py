@@ -1,5 +1,7 @@
 """Builds the arrays that the kernels work on."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from zoo.problems.offloading.graphs import SHARED
@@ -9,8 +11,8 @@ from zoo.problems.offloading.solvers import kernels
 from zoo.problems.offloading.solvers.kernels import Bounds, Tables, Work
 
 # Each row weighs the clocks of the device, uplink, server and downlink, and the longest path.
-PATH = [[0, 0, 0, 0, 1]]
-DEVICE_AND_UPLINK = [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0]]
+PATH = [[0.0, 0, 0, 0, 1]]
+DEVICE_AND_UPLINK = [[1.0, 0, 0, 0, 0], [0, 1, 0, 0, 0]]
 WITH_SERVER = [[0, 0, 1, 0, 0], [0.1, 0, 0.9, 0, 0], [0.3, 0, 0.7, 0, 0], [0.1, 0.45, 0.45, 0, 0]]
 
 
@@ -65,7 +67,7 @@ def no_bounds(tables: Tables) -> Bounds:
     return Bounds(np.zeros((tasks, 2)), np.array(PATH, float), least_load, left)
 
 
-def make_bounds(instance: Instance, tables: Tables, rows: list) -> Bounds:
+def make_bounds(instance: Instance, tables: Tables, rows: Sequence[Sequence[float]]) -> Bounds:
     """Builds a bound for each row of weights.
 
     The latency is at least any weighted mean of the clocks, to which each task that is still to
