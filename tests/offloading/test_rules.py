@@ -41,17 +41,17 @@ def random_instance(seed, tasks):
     pinned = rng.choice([-1, -1, -1, -1, 0, 1], tasks)
     flags = {"rules": str(rules), "energy_weight": rng.choice([0, 0, 0.4, 1])}
     if rules == "dataflow":
-        flags["rtt_ms"] = rng.choice([0, 400])
+        flags["rtt_ms"], single_cut = rng.choice([0, 400]), rng.random() < 0.3
         graph = TaskGraph(
             ids=ids,
             seconds=amounts(tasks),
             server_seconds=np.where(rng.random(tasks) < 0.5, amounts(tasks, 0.3), np.nan),
             input_bytes=amounts(tasks, MIB / 3) * (rng.random(tasks) < 0.5),
             output_bytes=amounts(tasks, MIB / 2),
-            pinned=pinned,
+            pinned=np.minimum(pinned, 0) if single_cut else pinned,  # As in a model.
             edges=edges,
             edge_bytes=np.where(rng.random(len(edges)) < 0.4, amounts(len(edges), MIB / 2), SHARED),
-            single_cut=rng.random() < 0.3,
+            single_cut=single_cut,
         )
     else:
         graph = TaskGraph.of_sizes(ids, amounts(tasks, MIB), amounts(tasks, MIB), edges)
@@ -189,9 +189,7 @@ def test_the_highest_frame_rate_is_met_and_a_higher_one_is_refused(seed):
     assert most * 0.999 < float(str(refusal.value).split()[-1][:-1]) <= most * (1 + 1e-8)
 
 
-@pytest.mark.parametrize(
-    "graph", [generate_graph(300, fat=0.4), generate_app(60, seed=1)]
-)
+@pytest.mark.parametrize("graph", [generate_graph(300, fat=0.4), generate_app(60, seed=1)])
 def test_search_improves_large_graphs_repeatably_and_claims_no_proof(graph):
     instance = Instance(graph, Platform(7, 20))
     start = rules.eft(instance)

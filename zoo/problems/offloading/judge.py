@@ -19,6 +19,7 @@ from zoo.problems.offloading.solvers import rules
 
 GENERATED_APPS = "generated, under the dataflow rules"
 """The description of the instances that a run on generated graphs is judged on."""
+_LEARNED = "policy", "export", "best"
 _LOCAL, _REMOTE = 0, 1
 _RATES, _STRETCHES = 8, 20
 
@@ -51,15 +52,7 @@ class TraceJudge(Judge):
     """Starts a frame at each row of a link's trace, and compares ways to choose its plan."""
 
     unit = "frames"
-    skipped = (
-        "policy",
-        "export",
-        "best",
-        "untrained policy",
-        "untrained export",
-        "exact",
-        *rules.RULES,
-    )
+    skipped = (*_LEARNED, *(f"untrained {name}" for name in _LEARNED), "exact", *rules.RULES)
     columns = {"switches": "switches"}  # noqa: RUF012
 
     def __init__(self, instances: Sequence[Instance], model: TrainedModel):
@@ -111,7 +104,7 @@ class TraceJudge(Judge):
 
     def _replay(self, instance: Instance, budget: Budget) -> np.ndarray:
         """Returns the cost of each plan that may be the best, for each frame."""
-        from zoo.problems.offloading.solvers import search  # So would Numba.
+        from zoo.problems.offloading.solvers import search  # Numba is slow to import.
 
         uplink, downlink, rtt, outage = self._trace
         rates = np.unique(np.geomspace(uplink.min(), uplink.max(), _RATES)).tolist()

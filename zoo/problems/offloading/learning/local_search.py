@@ -17,7 +17,8 @@ _MOST_ROUNDS, _MOST_ROUNDS_IN_RANK_ORDER, _WORK = 26, 10, 4_000
 _MOST_TASKS = 512
 # Many plans tie on cost. Among them, the search prefers those that free the resources sooner.
 _SLACK_WEIGHT = 0.2
-_SPLICE_SHARE = 0.25
+# Of the trials that do not splice, the first half flip, and all but the first quarter shift.
+_SPLICE_SHARE, _FLIP_BELOW, _SHIFT_FROM = 0.25, 0.5, 0.25
 
 
 class Plans(NamedTuple):
@@ -72,25 +73,25 @@ class _Moves:
         """
         positions, offloaded = self._pick(plans, _SURVIVORS, self._roll() ** 2)
         donor = self._pick(starts, tf.shape(starts.positions)[0], self._roll())
-        task, places = self._below(self._tasks, self._roll()), tf.cast(positions, tf.float32)
+        task = self._below(self._tasks, self._roll())
         kind = self._roll() * tf.cast(~self._graph.round_trips, tf.float32)
+        # Tasks are sorted by these keys. Those that move together share half a place.
+        keys, donors_keys = (tf.cast(x, tf.float32) for x in (positions, donor.positions))
         is_spliced, centre = self._roll() < _SPLICE_SHARE, self._roll() * self._length
         reach = tf.maximum(self._roll() ** 1.5 * self._length / 2, 1)
-        in_stretch = is_spliced & (tf.abs(places - centre) <= reach)
+        in_stretch = is_spliced & (tf.abs(keys - centre) <= reach)
 
-        flips = ~is_spliced & (kind < 0.5) & self._flips(offloaded, task)
+        flips = ~is_spliced & (kind < _FLIP_BELOW) & self._flips(offloaded, task)
         offloaded = tf.where(in_stretch, donor.offloaded, offloaded != flips)
-        allowed = self._graph.allowed
+        allowed, step = self._graph.allowed, 0.5 / self._length
         target = tf.floor((self._length + 1) * self._roll()) - 0.75
-        is_later = target > at(places, task)
+        is_later = target > at(keys, task)
         # The relatives that must stay beyond a task move with it.
-        shifts = ~is_spliced & (kind >= 0.25) & self._relatives(task, is_later)
+        in_the_way = self._relatives(task, is_later) & ((keys < target) == is_later)
         keys = tf.where(
-            shifts & ((places < target) == is_later), target + places / 2 / self._length, places
+            ~is_spliced & (kind >= _SHIFT_FROM) & in_the_way, target + step * keys, keys
         )
-        keys = tf.where(
-            in_stretch, centre + tf.cast(donor.positions, tf.float32) / 2 / self._length, keys
-        )
+        keys = tf.where(in_stretch, centre + step * donors_keys, keys)
         return Plans(_positions(keys), ~allowed[..., 0] | (offloaded & allowed[..., 1]))
 
     def _flips(self, offloaded: Tensor, task: Tensor) -> Tensor:
@@ -100,9 +101,8 @@ class _Moves:
         """
         is_alike, number = offloaded == at(offloaded, task), tf.range(self._tasks)
         reach = tf.cast((self._length + 1) ** self._roll() ** 2, tf.int32)
-        region = (
-            self._relatives(task, self._roll() < 0.5) & is_alike & (tf.abs(number - task) < reach)
-        )
+        is_near = tf.abs(number - task) < reach
+        region = self._relatives(task, self._roll() < 0.5) & is_alike & is_near
         # Half of the trials have no second flip, since they aim beyond the last task.
         aim = self._below(2 * self._tasks, self._roll())
         distance = tf.where(is_alike, 2 * self._tasks, tf.abs(number - aim))
@@ -140,12 +140,10 @@ def _positions(keys: Tensor) -> Tensor:
 
 def _survivors(scored: Scored) -> Tensor:
     """Returns the rows of the fittest plans, without equals, and lastly that of the cheapest."""
-    fitness, rows = tf.math.top_k(
-        -scored.cost - _SLACK_WEIGHT * scored.mean_clock, tf.size(scored.cost)
-    )
-    distinct = tf.gather(
-        rows, tf.where(tf.pad(fitness[1:] != fitness[:-1], [[1, 0]], "CONSTANT", True))[:, 0]
-    )
+    fitness = -scored.cost - _SLACK_WEIGHT * scored.mean_clock
+    fitness, rows = tf.math.top_k(fitness, tf.size(fitness))
+    is_new = tf.concat([[True], fitness[1:] != fitness[:-1]], axis=0)
+    distinct = tf.gather(rows, tf.where(is_new)[:, 0])
     fittest = tf.gather(distinct, tf.range(_SURVIVORS) % tf.size(distinct))
     return tf.concat([fittest, [tf.argmin(scored.cost, output_type=tf.int32)]], axis=0)
 

@@ -32,7 +32,11 @@ class Observation(NamedTuple):
 
 
 def observe(graphs: Graphs, state: State, children: Tensor) -> Observation:
-    """`children` sums, for each candidate's children: their pulls, 1 / waiting, and waiting = 1."""
+    """Describes a step.
+
+    For each candidate, `children` has four sums over its children: the cost of their other data on
+    each side, its share of the parents that they wait for, and those that it would make ready.
+    """
     options, outcomes = state.options, state.options.outcomes
     by_cut, own, least = tf.split(state.left, [4 * CUTS, 4, 1], axis=-1)
     ends = tf.tile(state.clocks, [1, 1, CUTS]) + by_cut

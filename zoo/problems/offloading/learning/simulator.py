@@ -3,16 +3,15 @@
 A step looks only at the edges of a few candidates, so its work does not grow with the other edges.
 """
 
-from typing import NamedTuple
-
 import tensorflow as tf
 
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Tensor
 from zoo.problems.offloading.instances import DEVICE, DOWNLINK, SERVER, UPLINK, WATTS
 from zoo.problems.offloading.learning import observations
+from zoo.problems.offloading.learning.edge_lists import edges_of, flat
 from zoo.problems.offloading.learning.state import CANDIDATES, Options, Outcomes, State
-from zoo.problems.offloading.learning.tensors import Edges, Graphs, Sides, at, blend
+from zoo.problems.offloading.learning.tensors import Graphs, Sides, at, blend
 
 _ON_SERVER = (False, True)
 
@@ -57,10 +56,10 @@ class OffloadingSimulator(Simulator):
         return state._replace(options=look_ahead(instance, state))
 
     def observe(self, instance: Graphs, state: State) -> observations.Observation:
-        edges = _edges_of(instance.outgoing, state.options.task, state)
-        waiting = tf.cast(tf.maximum(edges.read(state.waiting), 1), tf.float64)[:, None]
-        pulls = edges.read(state.inbox)[:, 2:]
-        children = edges.total(tf.concat([pulls, 1 / waiting, tf.floor(1 / waiting)], axis=1))
+        edges = edges_of(instance.outgoing, state.options.task, state)
+        share = 1 / tf.cast(tf.maximum(edges.read(state.waiting), 1), tf.float64)[:, None]
+        _, pulls = tf.split(edges.read(state.inbox), 2, axis=1)
+        children = edges.total(tf.concat([pulls, share, tf.floor(share)], axis=1))
         return observations.observe(instance, state, children)
 
     def step(
@@ -83,13 +82,13 @@ class OffloadingSimulator(Simulator):
         row = _flat_range(task) * self.horizon(instance) + task
 
         # Shared results that this task has fetched need not cross again.
-        into = _edges_of(instance.incoming, task, state)
-        piece = 2 * (2 * into.other + 1) + into.of_task(side)
+        into = edges_of(instance.incoming, task, state)
+        piece = 4 * into.other + 2 + into.of_task(side)  # It is [parent, shared, side], flattened.
         remains = 1 - tf.cast(into.field(instance.incoming.is_shared), tf.float64)
         owed = tf.tensor_scatter_nd_min(tf.reshape(state.owed, [-1]), piece[:, None], remains)
 
         # Parents join a child's queue in the order in which they are placed.
-        out = _edges_of(instance.outgoing, task, state)
+        out = edges_of(instance.outgoing, task, state)
         seconds = out.field(instance.outgoing.seconds) * out.of_task(is_far)
         queue_end, pull = tf.split(out.read(state.inbox), 2, axis=1)
         queue_end = tf.maximum(queue_end, out.of_task(done)[:, None] * tf.sign(seconds)) + seconds
@@ -142,7 +141,7 @@ def _candidates(graphs: Graphs, state: State) -> tuple[Tensor, Tensor, Tensor]:
 def look_ahead(graphs: Graphs, state: State) -> Options:
     """Applies the timing rules to every candidate on both sides, `[B, R, K, 2]`."""
     task, is_there, is_ready = _candidates(graphs, state)
-    edges = _edges_of(graphs.incoming, task, state)
+    edges = edges_of(graphs.incoming, task, state)
     owed = tf.reshape(state.owed, [-1, 2])
     is_owed = tf.gather(owed, 2 * edges.other + edges.field(graphs.incoming.is_shared))
     sending, shares, far_parents = (
@@ -154,7 +153,7 @@ def look_ahead(graphs: Graphs, state: State) -> Options:
         )
     )
     latest, gate = tf.split(edges.latest(edges.read(state.available)), [2, 1], axis=-1)
-    queue_end = tf.gather(state.inbox, task, batch_dims=2)[..., :2]
+    queue_end, _ = tf.split(tf.gather(state.inbox, task, batch_dims=2), 2, axis=-1)
 
     rules = Sides(*tf.unstack(at(graphs.sides, task), axis=3))
     machine, link, device, uplink, downlink = (
@@ -193,60 +192,12 @@ def look_ahead(graphs: Graphs, state: State) -> Options:
     )
 
 
-class _EdgeList(NamedTuple):
-    """The edges of some tasks in every rollout, as one flat list."""
-
-    index: Tensor
-    """Each edge's row in the flattened `Edges`."""
-    owner: Tensor
-    """Its task's index among the flattened `tasks`."""
-    other: Tensor
-    """The row of its other end, in a flattened table of the state."""
-    tasks: Tensor
-
-    def field(self, per_edge: Tensor) -> Tensor:
-        return tf.gather(_flat(per_edge, 2), self.index)
-
-    def of_task(self, values: Tensor) -> Tensor:
-        return tf.gather(_flat(values, self.tasks.shape.rank), self.owner)
-
-    def read(self, table: Tensor) -> Tensor:
-        return tf.gather(_flat(table, 3), self.other)
-
-    def total(self, values: Tensor) -> Tensor:
-        return self._by_task(tf.math.unsorted_segment_sum(values, self.owner, tf.size(self.tasks)))
-
-    def latest(self, times: Tensor) -> Tensor:
-        latest = tf.math.unsorted_segment_max(times, self.owner, tf.size(self.tasks))
-        return self._by_task(tf.nn.relu(latest))
-
-    def _by_task(self, flat: Tensor) -> Tensor:
-        by_task = tf.reshape(flat, tf.concat([tf.shape(self.tasks), [flat.shape[-1]]], axis=0))
-        return tf.ensure_shape(by_task, [*self.tasks.shape, flat.shape[-1]])
-
-
-def _edges_of(edges: Edges, tasks: Tensor, state: State) -> _EdgeList:
-    """Lists the edges of `tasks`, which are `[B, R]` or `[B, R, K]`."""
-    batch, length = tf.unstack(tf.shape(edges.other))
-    starts = edges.starts + tf.range(0, batch * length, length)[:, None]
-    first, stop = (tf.reshape(at(starts, x), [-1]) for x in (tasks, tasks + 1))
-    splits, index = tf.raw_ops.RaggedRange(starts=first, limits=stop, deltas=1, Tsplits=tf.int32)
-    owner = tf.searchsorted(splits[1:], tf.range(tf.size(index)), side="right")
-    rollout = owner // CANDIDATES if tasks.shape.rank == 3 else owner
-    other = rollout * tf.shape(state.waiting)[2] + tf.gather(_flat(edges.other, 2), index)
-    return _EdgeList(index, owner, other, tasks)
-
-
 def _write(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    return _like(tf.tensor_scatter_nd_update(_flat(table, 3), rows[..., None], values), table)
+    return _like(tf.tensor_scatter_nd_update(flat(table, 3), rows[..., None], values), table)
 
 
-def _flat(values: Tensor, axes: int) -> Tensor:
-    return tf.reshape(values, [-1, *values.shape[axes:]])
-
-
-def _like(flat: Tensor, table: Tensor) -> Tensor:
-    return tf.reshape(flat, tf.shape(table))
+def _like(rows: Tensor, table: Tensor) -> Tensor:
+    return tf.reshape(rows, tf.shape(table))
 
 
 def _flat_range(values: Tensor) -> Tensor:

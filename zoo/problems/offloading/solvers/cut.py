@@ -112,7 +112,10 @@ def _prices(instance: Instance, arcs: _Arcs) -> np.ndarray:
 
 def _plain_cut(instance: Instance) -> tuple[np.ndarray, float]:
     """Returns the better of keeping and of offloading all that may be, and a bound on its cost."""
-    cuts = [(sides, _most(instance, sides)) for sides in (~instance.allowed[:, 0], instance.allowed[:, 1])]
+    cuts = [
+        (sides, _most(instance, sides))
+        for sides in (~instance.allowed[:, 0], instance.allowed[:, 1])
+    ]
     return min(cuts, key=lambda cut: cut[1])
 
 
