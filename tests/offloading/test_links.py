@@ -7,6 +7,7 @@ import pytest
 
 import zoo
 from zoo.cli.main import main
+from zoo.problems.offloading import generate_app
 from zoo.problems.offloading.graphs import MIB
 
 from helpers import APP
@@ -97,6 +98,17 @@ def test_a_trace_worked_by_hand(shipped, tmp_path):
     costs = replay(shipped, tmp_path, "seconds,uplink_mbps,rtt_ms\n0,80,0\n1,0,0\n11,80,500\n")
     assert costs["stay remote"] == pytest.approx((0.4 + 10.9 + 0.9) / 3)
     assert costs["perfect foresight"] == pytest.approx((0.4 + 3 + 0.9) / 3)
+    blank = "Seconds,Uplink (Mbps),RTT [ms]\n0,80,0\n1,0,\n11,80,500\n"
+    assert replay(shipped, tmp_path, blank) == costs
+    # The first row's best plan is never the best at the median round trip.
+    costs = replay(shipped, tmp_path, "uplink_mbps,rtt_ms\n4,0\n4,9000\n4,9000\n")
+    assert costs["perfect foresight"] == pytest.approx((1.7 + 3 + 3) / 3)
+
+
+def test_a_sweep_passes_over_a_rate_between_at_which_a_rule_misses_the_frame_rate(shipped):
+    flags = {"method": "eft", "uplink_mbps": [5, 100], "frame_rate": 2.105, "iterations": 1}
+    plans = shipped.solve(generate_app(12, seed=0), **flags)["plans"]
+    assert min(plan["frame_rate"] for plan in plans) >= 2.105
 
 
 @pytest.mark.parametrize(
@@ -109,6 +121,7 @@ def test_a_trace_worked_by_hand(shipped, tmp_path):
         ("uplink_mbps\n0\n0\n", "no row has a rate above 0"),
         ("seconds,uplink_mbps\n2,5\n1,4\n", "Sort the rows"),
         ("uplink_mbps,ping\n5,30\n", "--ignore=ping"),
+        ("uplink_mbps,dl_mbps\n5,30\n", "--ignore=dl_mbps"),
     ],
 )
 def test_a_faulty_trace_is_refused_by_name(shipped, tmp_path, table, message):

@@ -14,14 +14,14 @@ from zoo.core.types import Json
 from zoo.errors import require
 from zoo.problems.offloading.instances import Instance, Sweep
 from zoo.problems.offloading.options import RULE_SETS
-from zoo.problems.offloading.solution import describe, read_plan
+from zoo.problems.offloading.solution import read_plan
 from zoo.problems.offloading.solvers import rules
 
 GENERATED_APPS = "generated, under the dataflow rules"
 """The description of the instances that a run on generated graphs is judged on."""
 _LEARNED = "policy", "export", "best"
 _LOCAL, _REMOTE = 0, 1
-_RATES, _STRETCHES = 8, 20
+_RATES, _SAMPLED_ROWS, _STRETCHES = 8, 48, 20
 
 
 class AppsJudge(Judge):
@@ -87,8 +87,8 @@ class TraceJudge(Judge):
 
     def findings(self, report: Json) -> Json:
         note = (
-            f"Each frame gets one of {len(self._costs)} plans, which the search found for the "
-            "trace's range of rates. The last two rows know the future, so no device can use them."
+            f"Costs are in seconds. Each frame gets one of the {len(self._costs)} plans that were "
+            "found for this trace. The last two rows know the future, so no device can use them."
         )
         return {"notes": [note]}
 
@@ -108,15 +108,18 @@ class TraceJudge(Judge):
 
         uplink, downlink, rtt, outage = self._trace
         rates = np.unique(np.geomspace(uplink.min(), uplink.max(), _RATES)).tolist()
-        found = [describe(instance, rule(instance)) for rule in (rules.all_local, rules.all_remote)]
         for_each_rate = dataclasses.replace(budget, time_limit=budget.time_limit * _RATES)
-        slow, usual, fast = np.quantile([downlink, -rtt], [0, 0.5, 1], axis=1).tolist()
-        for down, delay in dict.fromkeys(map(tuple, (slow, usual, fast))):
-            link = instance.on(downlink_mbps=down, rtt_ms=abs(delay))
-            sweep = Sweep([link.on(uplink_mbps=rate) for rate in rates])
-            found += self._exact(sweep, for_each_rate)["ranges"]
-        distinct = {(*x["order"], None, *x["offloaded"]): x for x in found[_REMOTE + 1 :]}
-        plans = [read_plan(instance, x) for x in (*found[: _REMOTE + 1], *distinct.values())]
+        usual = instance.on(downlink_mbps=float(np.median(downlink)), rtt_ms=float(np.median(rtt)))
+        sweep = Sweep([usual.on(uplink_mbps=rate) for rate in rates])
+        searched = self._exact(sweep, for_each_rate)["ranges"]
+        if np.ptp(downlink) or np.ptp(rtt):  # The sweep covers only the uplink, so add real rows.
+            links = np.unique(np.transpose([uplink, downlink, rtt]), axis=0)
+            for up, down, trip in links[:: 1 + len(links) // _SAMPLED_ROWS].tolist():
+                link = instance.on(uplink_mbps=up, downlink_mbps=down, rtt_ms=trip)
+                searched.append(self._exact(link, budget))
+        distinct = {(tuple(x["order"]), tuple(x["offloaded"])): x for x in searched}
+        plans = [rules.all_local(instance), rules.all_remote(instance)]
+        plans += [read_plan(instance, answer) for answer in distinct.values()]
         waits = np.outer([any(plan.offload) for plan in plans], outage)
         costs = search.costs_on_links(instance, plans, uplink, downlink, rtt)
         return np.asarray(costs + (1 - instance.platform.energy_weight) * waits)

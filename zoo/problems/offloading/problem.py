@@ -81,7 +81,7 @@ class Offloading(Problem):
         return {**by_rule, "exact": _exact}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return for_any_input(signature.by_export(predict))
+        return for_any_input(signature.by_export(predict), searches=True)
 
     def summarize(self, instance: Instance | Sweep, answer: Json) -> str:
         return "\n  ".join([plot.summarize(answer), *reader.summarize(answer)])

@@ -11,6 +11,8 @@ from zoo.problems.offloading.learning.replay import Replay, Scored
 from zoo.problems.offloading.learning.tensors import Graphs, at
 
 _TRIALS, _SURVIVORS = 64, 6
+_ROLLS = 13
+"""The random numbers that one trial takes."""
 # A round's work grows with the tasks and edges, so a larger graph gets fewer rounds.
 _MOST_ROUNDS, _MOST_ROUNDS_IN_RANK_ORDER, _WORK = 26, 10, 4_000
 # The moves need a matrix of descendants, so they stop at this size.
@@ -64,7 +66,7 @@ class _Moves:
     def __init__(self, graph: Graphs, kin: Tensor, count: Tensor):
         self._graph, self._kin, self._tasks = graph, kin, tf.shape(graph.real)[1]
         self._length = tf.cast(self._tasks, tf.float32)
-        self._dice = iter(tf.unstack(tf.random.stateless_uniform([13, _TRIALS, 1], [count, 0])))
+        self._dice = iter(tf.unstack(tf.random.stateless_uniform([_ROLLS, _TRIALS, 1], [count, 0])))
 
     def vary(self, plans: Plans, starts: Plans) -> Plans:
         """Moves a task to the other side, or to another position, or both.
@@ -84,7 +86,7 @@ class _Moves:
         flips = ~is_spliced & (kind < _FLIP_BELOW) & self._flips(offloaded, task)
         offloaded = tf.where(in_stretch, donor.offloaded, offloaded != flips)
         allowed, step = self._graph.allowed, 0.5 / self._length
-        target = tf.floor((self._length + 1) * self._roll()) - 0.75
+        target = tf.floor((self._length + 1) * self._roll()) - 0.75  # It is between two places.
         is_later = target > at(keys, task)
         # The relatives that must stay beyond a task move with it.
         in_the_way = self._relatives(task, is_later) & ((keys < target) == is_later)

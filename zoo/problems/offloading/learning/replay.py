@@ -70,10 +70,10 @@ class Replay:
         self._own_transfers = tf.concat([uploading, returning], axis=0)
         self._task = tf.concat([self.child, self._own_transfers, tf.range(tasks)], axis=0)
 
-        # A task's instructions take their turns around those of its edges, which are 1 to N.
-        first = tf.where(graph.round_trips, tasks + 1, 0)
+        # A task's instructions take turns. Its edges have 1 to N, by their parents' positions.
+        upload, run, download = tf.where(graph.round_trips, tasks + 1, 0), tasks + 2, tasks + 3
         counts = [tf.size(uploading), tf.size(returning), tasks]
-        self._turn = tf.repeat([first, tasks + 3, tasks + 2], counts)[:, None]
+        self._turn = tf.repeat([upload, download, run], counts)[:, None]
         parts = (
             self._fetches(edges.seconds),
             self._uploads(uploading),

@@ -48,7 +48,9 @@ class OffloadingMethods(LearnedMethods):
 
     def export(self) -> Method:
         general = export.make_endpoints(self._policy)[GENERAL]
-        return self._warmed_up(by_export(lambda request, _: general.predict(request), GENERAL))
+        return self._warmed_up(
+            by_export(lambda request, _: general.predict(request), GENERAL), searches=True
+        )
 
     def _warmed_up(self, method: Method, searches: bool = False) -> Method:
         method(self._tiny, Budget(iterations=1))

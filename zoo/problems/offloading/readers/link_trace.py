@@ -1,5 +1,6 @@
 """Reads a table of the rates that a link had, one measurement after another."""
 
+import dataclasses
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,9 @@ from zoo.problems.offloading.options import MAX_RTT_MS, RATE_RANGE, Platform
 
 MAX_ROWS = 200_000
 _LIMITS = {"uplink_mbps": RATE_RANGE[1], "downlink_mbps": RATE_RANGE[1], "rtt_ms": MAX_RTT_MS}
-_ABOUT_THE_LINK = re.compile("down|rtt|ping|delay|latency|loss")
+_ABOUT_THE_LINK = re.compile(
+    "bps|bit|bandwidth|throughput|down|^dl|^rx|rtt|trip|^ping|delay|latency|loss"
+)
 
 
 class LinkTrace(NamedTuple):
@@ -32,10 +35,12 @@ def read(path: Path, options: Platform) -> LinkTrace:
     with text.naming(path):
         cells = tables.read_whole([options.open_table(path)], MAX_ROWS)
         cells = headers.under_header(cells, "uplink_mbps")
+        without_brackets = [re.sub(r"[][()]", "", name) for name in cells.rows.column_names]
+        cells = dataclasses.replace(cells, rows=cells.rows.rename_columns(without_brackets))
         given = {column_key(name): name for name in cells.rows.column_names}
         uplink = _column(cells, "uplink_mbps")
         downlink, rtt = (
-            _column(cells, name)
+            _column(cells, name, is_unused=uplink == 0)
             if column_key(name) in given
             else np.full(len(cells), getattr(options, name))
             for name in ("downlink_mbps", "rtt_ms")
@@ -60,8 +65,8 @@ def read(path: Path, options: Platform) -> LinkTrace:
         return LinkTrace(uplink[back], downlink[back], rtt[back], outage)
 
 
-def _column(cells: Cells, name: str) -> np.ndarray:
-    values = cells.complete(name, cells.numbers(name).values, "a number")
+def _column(cells: Cells, name: str, is_unused: np.ndarray | bool = False) -> np.ndarray:
+    values = cells.complete(name, np.where(is_unused, 0, cells.numbers(name).values), "a number")
     for row in np.flatnonzero((values < 0) | (values > _LIMITS.get(name, np.inf))).tolist():
         raise cells.fault(name, row, "is out of range")
     return values

@@ -59,15 +59,18 @@ def sustaining_sides(instance: Instance) -> np.ndarray | None:
         longest = 1.01 * _plain_cut(instance.on(energy_weight=0.0))[1]
         fastest, best = _solve(instance, longest, minimises_cost=False), ""
         if fastest.x is not None and fastest.fun > 0:
-            rate = _PERIOD / longest / fastest.fun
-            rounded_down = decimal.Context(4, decimal.ROUND_FLOOR).create_decimal(rate * (1 + 1e-9))
-            is_proved = fastest.status == _SOLVED
-            best = f" The most {'possible' if is_proved else 'found'} is {float(rounded_down):g}."
+            kind = "possible" if fastest.status == _SOLVED else "found"
+            best = f" The most {kind} is {rounded_down(_PERIOD / longest / fastest.fun)}."
         raise UserError(
             f"No plan can sustain {instance.platform.frame_rate:g} frames a second with an uplink "
             f"of {instance.platform.uplink_mbps:g} Mbps.{best}"
         )
     return None if found.x is None else np.asarray(found.x[: len(instance.graph)] > 0.5)
+
+
+def rounded_down(rate: float) -> str:
+    """Spells a frame rate in four digits, so that it can be asked for as it is printed."""
+    return f"{float(decimal.Context(4, decimal.ROUND_FLOOR).create_decimal(rate * (1 + 1e-9))):g}"
 
 
 def _solve(instance: Instance, period: float, minimises_cost: bool) -> Any:
@@ -87,14 +90,15 @@ def _solve(instance: Instance, period: float, minimises_cost: bool) -> Any:
             [None, loads, -np.ones((len(RESOURCES), 1))],
         ]
     )
-    node = np.arange(matrix.shape[1])
-    most = np.r_[node[: server + 1] != device, may_be_cut, _PERIOD]
+    variable = np.arange(matrix.shape[1])
+    is_busiest = variable == len(variable) - 1
+    most = np.r_[variable[: server + 1] != device, may_be_cut, _PERIOD]
     costs = np.r_[np.zeros(server + 1), _prices(instance, arcs._replace(seconds=seconds)), 0]
     with muting.dropping(muting.HIGHS_DEBUGGING_LINE):
         return optimize.milp(
-            costs if minimises_cost else node == node[-1],
-            integrality=node < len(instance.graph),
-            bounds=(node == server, most),
+            costs if minimises_cost else is_busiest,
+            integrality=variable < len(instance.graph),
+            bounds=(variable == server, most),
             constraints=(matrix, -np.inf, 0),
             options=_LIMITS | {"mip_rel_gap": 1e-4 if minimises_cost else 1e-7},
         )

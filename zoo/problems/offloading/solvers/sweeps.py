@@ -33,20 +33,24 @@ def answer(method: Method, sweep: Sweep, budget: Budget, searches: bool) -> Json
     Such a plan is likeliest where two known ones cost the same (Eisner and Severance, 1976).
     """
     first, rates = sweep.instances[0], [each.platform.uplink_mbps for each in sweep.instances]
-    probes = dataclasses.replace(budget, iterations=budget.iterations and _MOST_PROBES).rounds()
-    each = dataclasses.replace(budget, time_limit=budget.time_limit / 2 / len(rates))
-    answers = [method(instance, each) for instance in sweep.instances]
+    # A budget of iterations has no clock, so every probe runs.
+    clock = budget.rounds() if budget.iterations is None else itertools.count()
+    for_a_rate = dataclasses.replace(budget, time_limit=budget.time_limit / 2 / len(rates))
+    for_a_probe = dataclasses.replace(budget, time_limit=budget.time_limit / _MOST_PROBES)
+    answers = [method(instance, for_a_rate) for instance in sweep.instances]
     plans, tried = [read_plan(first, found) for found in answers], set(rates)
     ranges = list(_ranges(first, plans, rates))
-    each = dataclasses.replace(budget, time_limit=budget.time_limit / _MOST_PROBES)
-    for _ in itertools.islice(probes, _MOST_PROBES):
-        places = [x.low for x in ranges] + [math.sqrt(x.low * x.high) for x in ranges]
+    for _ in itertools.islice(clock, _MOST_PROBES):
+        places = [x.low for x in ranges] + [
+            math.sqrt(x.low * x.high) for x in ranges if x.high > x.low
+        ]
         if (rate := next((x for x in places if x not in tried), None)) is None:
             break
         tried.add(rate)
-        found = method(first.on(uplink_mbps=rate), each)
-        if found["cost"] < _costs(first, plans, [rate]).min() * (1 - 1e3 * _ROUNDING):
-            plans.append(read_plan(first, found))
+        found = read_plan(first, method(first.on(uplink_mbps=rate), for_a_probe))
+        new, *known = _costs(first, [found, *plans], [rate])[:, 0]
+        if new < min(known) * (1 - 1e3 * _ROUNDING):
+            plans.append(found)
             ranges = list(_ranges(first, plans, rates))
 
     for index, instance in enumerate(sweep.instances if searches else ()):
@@ -66,7 +70,9 @@ def _costs(instance: Instance, plans: Sequence[Plan], rates: Sequence[float]) ->
 
 def _ranges(instance: Instance, plans: Sequence[Plan], given: Sequence[float]) -> Iterator[_Range]:
     """Yields the cheapest of the plans for each range of rates, from the slowest up."""
-    grid = np.union1d(given, np.geomspace(given[0], given[-1], _GRID)[1:-1])
+    grid = np.union1d(
+        given, np.geomspace(given[0], given[-1], _GRID).clip(given[0], given[-1])[1:-1]
+    )
     on_grid = _costs(instance, plans, grid.tolist())
     is_beaten = on_grid > on_grid.min(axis=0) * (1 + _ROUNDING)
     # Of plans that tie at the start, the one that stays the best for longest is taken.
