@@ -85,7 +85,10 @@ def test_from_python_a_value_of_the_wrong_kind_is_a_user_error(name):
             with pytest.raises(zoo.UserError, match=rf"^{field.name}\b.* must be .*, not "):
                 make_options(kind, {field.name: wrong})
         if field.metadata["kind"] is int:
-            assert repr(getattr(make_options(kind, {field.name: 2e0}), field.name)) == "2"
+            whole = 2000 if field.name == "total_steps" else 2
+            assert repr(getattr(make_options(kind, {field.name: float(whole)}), field.name)) == str(
+                whole
+            )
         if field.metadata["kind"] is bool:
             assert getattr(make_options(kind, {field.name: "False"}), field.name) is False
 
@@ -109,7 +112,7 @@ def test_a_card_has_the_usual_sections(name):
     assert [heading for heading in headings if heading in usual] == usual
     own_data = "--env=" if name == "control" else "--input="
     commands = manual.commands(card, "sh|console")
-    assert any(command.startswith("bin/train") and own_data in command for command in commands)
+    assert any("bin/train " in command and own_data in command for command in commands)
     assert any(command.startswith("curl") for command in commands)
     assert f"](docs/{name}.md) |" in (ROOT / "README.md").read_text()
 

@@ -47,7 +47,8 @@ def check_result(command, flags, printed, figures):
     """Checks that the command left or printed what its flags asked for."""
     given = dict(flag[2:].partition("=")[::2] for flag in flags)
     if command in ("train", "evaluate"):
-        assert re.search(r"(?m)^policy.* -?\d", printed)
+        row = "perfect foresight" if "link_trace" in given else "policy"
+        assert re.search(rf"(?m)^{row}.* -?\d", printed)
     if command == "train":
         newest = max(Path("runs").glob("*/evaluation.json"), key=lambda x: x.stat().st_mtime)
         assert int(read_metrics(given.get("run_dir", newest.parent))[-1]["step"]) >= 2

@@ -104,7 +104,7 @@ def test_what_a_killed_writer_left_is_removed_and_a_live_one_is_spared(tmp_path)
 )
 def test_a_binary_input_is_named_for_what_it_is(name, kind, tmp_path, refuses):
     (tmp_path / name).write_bytes(b"\x89\x08\x00\x12")
-    for model in ("offloading", "balancing"):
+    for model in ("routing", "balancing"):
         assert kind in refuses("solve", f"--model={model}", f"--input={name}")
 
 

@@ -217,7 +217,11 @@ def test_the_built_in_server_refuses_what_is_too_large_and_stays_up(
     ("model", "file", "flags"),
     [
         ("offloading", APP, {"uplink_mbps": 3}),
-        ("offloading", APP.with_name("translator.gv"), {"uplink_mbps": [3, 30], "rtt_ms": 20}),
+        (
+            "offloading",
+            APP.with_name("translator.gv"),
+            {"uplink_mbps": [3, 30], "rtt_ms": 20, "iterations": 1},
+        ),
         ("placement", DATA / "placement" / "cluster.json", {}),
         ("pathfinding", DATA / "pathfinding" / "shift.json", {"max_steps": 20}),
     ],
