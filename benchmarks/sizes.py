@@ -60,7 +60,7 @@ def cases_of(model: zoo.Model, data: Any, size: int) -> Sequence[Any]:
     def parsed(contents: Sequence[Any], **flags: Any) -> Sequence[Any]:
         return [model.read(content, model.options(flags)) for content in contents]
 
-    if data.test:
+    if data.test and problem.name != "offloading":  # Its test apps are always small.
         return data.test
     if problem.name == "pathfinding":
         return generated(count // 2 + 1, agents=64 * size)

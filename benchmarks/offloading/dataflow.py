@@ -73,7 +73,7 @@ def main() -> None:
     groups = np.array([row["app"].partition("_")[0] for row in rows])
     is_50 = np.array([len(case.graph) == 50 for case in cases])
     print(f"method | excess in %: {' | '.join(GROUPS)} | all | proved | mean ms | for 50 tasks")
-    found = {}
+    found, methods = {}, {}
     for label in flags.methods.split(","):
         name = label.removeprefix("untrained_")
         method = model.method(name, cases[0]) if name == label else untrained[name]()
@@ -81,7 +81,7 @@ def main() -> None:
         gc.collect()  # Otherwise one answer pays for clearing up after the compilation.
         answers, seconds = zip(*(timed(method, case) for case in cases), strict=True)
         excess = 100 * (np.array([answer["latency"] for answer in answers]) / best - 1)
-        found[label] = excess
+        found[label], methods[label] = excess, method
         means = [excess[groups == group].mean() for group in GROUPS] + [excess.mean()]
         proved = sum(answer["optimal"] for answer in answers)
         times = (f"{1e3 * x:.0f}" for x in (np.mean(seconds), np.array(seconds)[is_50].max()))
@@ -90,8 +90,16 @@ def main() -> None:
             data.record("offloading", **{label: means[-1]})
     if {"export", "untrained_export"} <= found.keys():
         graphs = np.unique([row["app"] for row in rows], return_inverse=True)[1]
-        gain = estimate(found["untrained_export"] - found["export"], graphs)
-        print(f"Training gains the export {interval(gain, 2)} points, paired by graph.")
+        for unit, clusters in (("cases", None), ("graphs", graphs)):
+            gain = estimate(found["untrained_export"] - found["export"], clusters)
+            print(f"Training gains the export {interval(gain, 3)} points, over {unit}.")
+        apps = PROBLEM.generate(300, 1, Platform(20, 80, rtt_ms=30))
+        before, after = (
+            np.array([method(app, Budget())["latency"] for app in apps])
+            for method in (methods["untrained_export"], methods["export"])
+        )
+        gain = interval(estimate(100 * (before / after - 1)), 2)
+        print(f"On {len(apps)} generated apps, the untrained export is {gain}% slower.")
 
     ratios, times = [], []
     for seed in range(5):

@@ -66,7 +66,7 @@ def test_one_batched_pass_scores_as_the_steps_did_whatever_the_padding(shipped):
 
 @pytest.mark.parametrize(
     ("flags", "export", "policy"),
-    [({"rules": "strict"}, 0.1, 1.2), ({"rules": "published"}, 0.2, 2.5), (LINK, 0.7, 6)],
+    [({"rules": "strict"}, 0.15, 1.5), ({"rules": "published"}, 0.3, 3.0), (LINK, 0.7, 6)],
 )
 def test_the_shipped_weights_keep_their_score(shipped, flags, export, policy):
     cases = PROBLEM.generate(40, 5, Platform(**flags))

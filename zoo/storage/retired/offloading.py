@@ -149,7 +149,7 @@ def _dense(graphs: Graphs) -> _Dense:
 
     local, slowest = graphs.seconds[..., DEVICE], tf.reduce_max(graphs.seconds[..., 1:], axis=-1)
     harmonic = tf.reduce_sum(tf.math.divide_no_nan(2 * local * slowest, local + slowest), axis=1)
-    harmonic /= tf.math.count_nonzero(graphs.real, axis=1, dtype=tf.float64)
+    harmonic /= tf.math.count_nonzero(graphs.real, axis=1, dtype=local.dtype)
     unit = tf.where(graphs.round_trips & (harmonic > 0), harmonic, graphs.unit)[:, None, None]
     parents = matrix(tf.ones_like(edges.task, tf.float32))
     shares = matrix(tf.cast(tf.minimum(edges.shares / unit, 1e20), tf.float32))
@@ -233,9 +233,9 @@ def _step_features(view: _Dense, state: State, position: Tensor) -> tuple[Tensor
     coming = position + 1 + tf.range(_WINDOW)
     inside = tf.minimum(coming, tf.shape(graphs.real)[1] - 1)
     exists = ((coming == inside) & at(graphs.real, inside))[:, None, None]
-    parents = tf.cast(at(view.parents, inside), tf.float64)
+    parents = tf.cast(at(view.parents, inside), view.unit.dtype)
     is_child = tf.gather(parents, position[:, 0], axis=2, batch_dims=1)[:, None, None]
-    parents *= tf.cast(graphs.round_trips, tf.float64)[:, None, None]
+    parents *= tf.cast(graphs.round_trips, view.unit.dtype)[:, None, None]
     features = [tf.stack([idle, *ahead, *slack], axis=-1)]
     sent = tf.where(on_server, options.sent, outcomes.end)
     for column, own, free in ((0, outcomes.done, device), (2, sent, uplink)):
@@ -252,10 +252,10 @@ def _flow_features(view: _Dense, state: State, position: Tensor) -> Tensor:
     """Returns what the dataflow rules add. The first feature is the first cut's margin."""
     graphs, options, (always, uncrossed) = view.graphs, state.options, tf.unstack(state.owed, 2, 3)
     uncrossed_by_side = tf.cast(tf.transpose(uncrossed, [0, 3, 1, 2]), tf.float32)
-    ties = tf.cast(uncrossed_by_side @ at(view.ties, position)[:, 0], tf.float64)
+    ties = tf.cast(uncrossed_by_side @ at(view.ties, position)[:, 0], view.unit.dtype)
     to_device, to_server = tf.unstack(view.unit[..., None] * ties, 2, axis=1)
     needed = tf.where(at(view.is_shared, position)[..., None], uncrossed, always)
-    needed *= tf.cast(at(view.parents, position), tf.float64)[..., None]
+    needed *= tf.cast(at(view.parents, position), view.unit.dtype)[..., None]
     sending = options.sending + at(graphs.seconds, position)[..., UPLINK, None] * [0, 1]
     arrival = tf.where(sending > 0, options.sent + graphs.delay[:, None, None], 0.0)
     arrival = tf.maximum(arrival, tf.reduce_max(needed * state.available[..., :2], axis=2))

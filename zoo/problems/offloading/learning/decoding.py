@@ -18,6 +18,7 @@ from zoo.problems.offloading.signature import TOO_SLOW
 _MOST_SAMPLES, _DECISIONS = 48, 1_100
 _MOST_CUTS, _CUT_WORK = 256, 1_000_000
 _BY_RULE, _GREEDY = 0, 1
+_HOTTEST = 5.0
 
 
 def search_in_graph(policy: Policy, graph: Graphs) -> dict[str, Tensor]:
@@ -48,7 +49,9 @@ def _sample(policy: Policy, graph: Graphs) -> State:
 
     # Every operation in the loop counts. So the noise is drawn here, and no options are carried.
     gumbel = noise.gumbel(noise.split(noise.split(keys[0], tasks), 2 * CANDIDATES))
-    gumbel *= tf.cast(rollout[0, :, None, None] > _GREEDY, tf.float32)
+    # The network is so sure of itself that plain samples would be alike, so later ones are hotter.
+    heat = 1 + (_HOTTEST - 1) * tf.cast(rollout[0] / tf.size(rollout), tf.float32)
+    gumbel *= tf.where(rollout[0] > _GREEDY, heat, 0.0)[:, None, None]
 
     def advance(carry: Nest, time: Tensor) -> tuple[Nest, Nest]:
         state, memory = carry

@@ -13,7 +13,12 @@ from zoo.problems.offloading.solvers.kernels import Bounds, Tables, Work
 # Each row weighs the clocks of the device, uplink, server and downlink, and the longest path.
 PATH = [[0.0, 0, 0, 0, 1]]
 DEVICE_AND_UPLINK = [[1.0, 0, 0, 0, 0], [0, 1, 0, 0, 0]]
-WITH_SERVER = [[0, 0, 1, 0, 0], [0.1, 0, 0.9, 0, 0], [0.3, 0, 0.7, 0, 0], [0.1, 0.45, 0.45, 0, 0]]
+WITH_SERVER: list[list[float]] = [
+    [0, 0, 1, 0, 0],
+    [0.1, 0, 0.9, 0, 0],
+    [0.3, 0, 0.7, 0, 0],
+    [0.1, 0.45, 0.45, 0, 0],
+]
 
 
 def make_tables(instance: Instance, reorders: bool = True) -> Tables:
