@@ -11,8 +11,8 @@ from zoo.problems.offloading.solvers import kernels
 from zoo.problems.offloading.solvers.kernels import Bounds, Tables, Work
 
 # Each row weighs the clocks of the device, uplink, server and downlink, and the longest path.
-PATH = [[0.0, 0, 0, 0, 1]]
-DEVICE_AND_UPLINK = [[1.0, 0, 0, 0, 0], [0, 1, 0, 0, 0]]
+PATH: list[list[float]] = [[0, 0, 0, 0, 1]]
+DEVICE_AND_UPLINK: list[list[float]] = [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0]]
 WITH_SERVER: list[list[float]] = [
     [0, 0, 1, 0, 0],
     [0.1, 0, 0.9, 0, 0],
