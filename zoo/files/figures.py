@@ -111,7 +111,7 @@ def use_whole_ticks(*along: "Axis") -> None:
 
 def set_title(figure: "Figure", answer: Mapping[str, Any], result: str) -> None:
     """Sets the standard title of an answer's plot: the name of its method, then `result`."""
-    figure.suptitle(f"{answer['method']}: {result}", wrap=True)
+    figure.suptitle(f"{answer['method']}: {result}")
 
 
 def colours(count: int) -> list[Any]:

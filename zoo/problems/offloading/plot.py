@@ -1,5 +1,6 @@
 """The Gantt chart of a plan, and the chart of latency against the uplink rate."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _CHARACTERS = 140
 _SYMBOLS = {"seconds": "s", "milliseconds": "ms"}
 _CURVE_POINTS = 40
+_TITLE_WIDTH = 96
 
 
 def summarize(answer: Json) -> str:
@@ -76,7 +78,7 @@ def draw_schedule(answer: Json, figure: "Figure") -> None:
     axes.axvline(answer["latency"] * per_second, color="black", linestyle="--", linewidth=1)
     axes.set_yticks(range(len(RESOURCES)), RESOURCES)
     axes.set(ylim=(len(RESOURCES) - 0.5, -0.5), xlim=(0, None), xlabel=unit)
-    figures.set_title(figure, answer, _summarize_plan(answer))
+    figures.set_title(figure, answer, textwrap.fill(_summarize_plan(answer), _TITLE_WIDTH))
 
 
 def draw_sweep(sweep: Sweep, answer: Json, figure: "Figure") -> None:
