@@ -222,7 +222,7 @@ class KerasNetwork(Network):
         return values
 
 
-@keras.saving.register_keras_serializable("zoo")
+@keras.saving.register_keras_serializable("zoo.offloading")
 class WithMask(keras.layers.Layer):
     """Gives a tensor back the mask that was sent beside it."""
 
