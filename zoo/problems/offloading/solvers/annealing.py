@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import inlined_kernel, kernel
-from zoo.problems.offloading.solvers.kernels import LATEST, LOAD, Bounds, Tables, Work, place, score
+from zoo.problems.offloading.solvers.kernels import (
+    LATEST,
+    LOAD,
+    TOLERANCE,
+    Bounds,
+    Tables,
+    Work,
+    place,
+    score,
+)
 
 DICE = 5
 """The number of uniform random numbers that describe one move."""
@@ -174,7 +183,7 @@ def tidy(tables: Tables, bounds: Bounds, work: Work, plan: np.ndarray) -> None:
             earlier, later = plan[0, position - 1], plan[0, position]
             work.order[position - 1], work.position[later] = later, position - 1
             work.order[position], work.position[earlier] = earlier, position
-            if score(tables, bounds, work, 0, tasks) <= cost * (1 + 1e-12):
+            if score(tables, bounds, work, 0, tasks) <= cost * (1 + TOLERANCE):
                 store(work, plan, position - 1, position + 1)
                 position = max(1, position - 1)
                 continue

@@ -62,13 +62,6 @@ class Search:
     def result(self) -> Plan:
         return tables.as_plan(self._instance, self._best, self.optimal)
 
-    def run(self, rounds: Iterable[object]) -> None:
-        for _ in rounds:
-            self.anneal()
-            self.branch()
-            if self.optimal:
-                break
-
     def anneal(self) -> None:
         tasks, round_trips = len(self._tried), self._instance.round_trips
         first, stop, horizon = self._window()
@@ -140,7 +133,11 @@ def improve(
 ) -> Plan:
     """Improves the best of `starts` until it is optimal or `rounds` ends."""
     search = Search(instance, starts, seed)
-    search.run(rounds)
+    for _ in rounds:
+        search.anneal()
+        search.branch()
+        if search.optimal:
+            break
     return search.result()
 
 
@@ -165,10 +162,11 @@ def costs_on_links(
     up, down, rtt = np.broadcast_arrays(uplink_mbps, downlink_mbps, rtt_ms)
     links = np.stack([8 / MIB / down, 8 / MIB / up, rtt / 2000], axis=1)
     made = tables.make_tables(instance)
-    work, costs = tables.make_work(made), np.zeros((len(plans), len(links)))
+    work, bounds = tables.make_work(made), tables.no_bounds(made)
+    costs = np.zeros((len(plans), len(links)))
     for plan, row in zip(plans, costs, strict=True):
         annealing.load(work, tables.as_array(instance, plan), 0, len(instance.graph))
-        kernels.score_on_links(made, tables.no_bounds(made), work, links, row)
+        kernels.score_on_links(made, bounds, work, links, row)
     return costs
 
 

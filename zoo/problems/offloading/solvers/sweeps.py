@@ -53,10 +53,10 @@ def answer(method: Method, sweep: Sweep, budget: Budget, searches: bool) -> Json
             plans.append(found)
             ranges = list(_ranges(first, plans, rates))
 
-    for index, instance in enumerate(sweep.instances if searches else ()):
-        costs = _costs(first, plans, [rates[index]])[:, 0]
-        if costs.min() < costs[index] * (1 - _ROUNDING):
-            answers[index] = describe(instance, plans[costs.argmin()])
+    if searches:
+        for index, costs in enumerate(_costs(first, plans, rates).T):
+            if costs.min() < costs[index] * (1 - _ROUNDING):
+                answers[index] = describe(sweep.instances[index], plans[costs.argmin()])
     return {
         "plans": [_with_plain_plans(*pair) for pair in zip(sweep.instances, answers, strict=True)],
         "ranges": [_describe_range(first, each) for each in ranges],
