@@ -1,17 +1,14 @@
 """Scoring dispatchers job by job."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from zoo.core.judge import Judge
+from zoo.core.judge import FEWEST_CLUSTERS, Judge, long_runs
 from zoo.core.types import Json
 from zoo.evaluation.report import policy_verdict
 from zoo.problems.balancing import solution
 from zoo.problems.balancing.instances import Trace
-
-_FEWEST_CLUSTERS = 10
 
 
 class BalancingJudge(Judge):
@@ -26,13 +23,7 @@ class BalancingJudge(Judge):
 
     def __init__(self, traces: Sequence[Trace], description: str):
         super().__init__("JCT", traces, description)
-        runs = math.ceil(_FEWEST_CLUSTERS / len(traces))
-        self.clusters = np.concatenate(
-            [
-                n * runs + np.arange(len(trace)) * runs // len(trace)
-                for n, trace in enumerate(traces)
-            ]
-        )
+        self.clusters = long_runs([len(trace) for trace in traces])
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
         times = np.concatenate(
@@ -44,7 +35,7 @@ class BalancingJudge(Judge):
         return times, {"p99_jct": float(np.percentile(times, 99))}
 
     def findings(self, report: Json) -> Json:
-        over = "traces" if len(self.instances) >= _FEWEST_CLUSTERS else "long runs of jobs"
+        over = "traces" if len(self.instances) >= FEWEST_CLUSTERS else "long runs of jobs"
         return {
             "notes": [
                 "This simulates workers that run one job at a time. It does not hold for servers "

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
+from zoo.core.arrivals import read_arrivals, refuse_rounded
 from zoo.core.options import Waivers
 from zoo.errors import UserError, first_few, require, warn_once
 from zoo.files import tables
@@ -16,7 +17,6 @@ from zoo.files.tables.delimited import open_unpacked
 from zoo.problems.balancing.estimates import with_every_estimate
 from zoo.problems.balancing.generator import without_estimates
 from zoo.problems.balancing.instances import MAX_JOBS, SETTINGS, Options, Trace
-from zoo.problems.balancing.readers.arrivals import read_arrivals, refuse_rounded
 
 # With fewer jobs, a load above 1 is just a burst.
 _FEWEST_FOR_LOAD = 20
@@ -68,7 +68,7 @@ def read_trace(table: tables.Table, options: Options) -> Trace:
         left_out=int(np.count_nonzero(~is_job)),
         noise=options.noise,
     )
-    refuse_rounded(cells, arrivals, trace, waivers)
+    refuse_rounded(cells, arrivals, trace.arrival, trace.typical_duration, waivers)
     if options.has_no_estimates:
         trace = without_estimates(trace)
     elif estimates := _estimate_column(cells, options, arrivals, sizes):

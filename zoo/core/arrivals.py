@@ -8,8 +8,7 @@ import numpy as np
 from zoo.core.options import Waivers
 from zoo.errors import first_few, require
 from zoo.files.tables import dates
-from zoo.files.tables.cells import Cells, column_key
-from zoo.problems.balancing.instances import Trace
+from zoo.files.tables.cells import Cells, Parsed, column_key
 
 _WANTED = "a number or a timestamp such as 2025-03-04 09:59:59"
 # Matches timestamps such as 202503041000, which as a number is 41 after 202503040959.
@@ -27,6 +26,11 @@ _FEWEST_STEPS, _FEWEST_CLOCK_ENDINGS = 10, 20
 _HOUR = 3_600
 
 
+def are_numbers(parsed: Parsed) -> bool:
+    """Returns True if a column of times holds numbers, and False if it holds timestamps."""
+    return bool(parsed.unreadable.mean() <= 0.5)
+
+
 def read_arrivals(cells: Cells, column: str, waivers: Waivers) -> np.ndarray:
     """Returns each row's time, in seconds unless the cells are numbers."""
     sample = _sample(cells)
@@ -38,7 +42,7 @@ def read_arrivals(cells: Cells, column: str, waivers: Waivers) -> np.ndarray:
             "as yyyy-mm-dd hh:mm:ss.000, and save it again",
         )
     parsed = cells.numbers(column)
-    if parsed.unreadable.mean() <= 0.5:
+    if are_numbers(parsed):
         numbers = cells.complete(column, parsed.values, _WANTED)
         _refuse_packed_times(cells, column, numbers, waivers)
         if numbers.min() < _FIRST_UNIX_TIME:
@@ -54,9 +58,14 @@ def read_arrivals(cells: Cells, column: str, waivers: Waivers) -> np.ndarray:
     return arrival
 
 
-def refuse_rounded(cells: Cells, column: str, trace: Trace, waivers: Waivers) -> None:
-    """Refuses arrival times that look rounded, which bunches jobs and creates spurious queues."""
-    gaps, sample = trace.gaps[1:], _sample(cells)
+def refuse_rounded(
+    cells: Cells, column: str, arrival: np.ndarray, duration: float, waivers: Waivers
+) -> None:
+    """Refuses sorted times that look rounded, which bunches jobs and creates spurious queues.
+
+    `duration` is that of a typical job. A clock that is finer than that does no harm.
+    """
+    gaps, sample = np.diff(arrival), _sample(cells)
     if np.count_nonzero(gaps == 0) <= _MOST_TIES * len(gaps):
         return
     texts = _texts(sample, column)
@@ -64,7 +73,7 @@ def refuse_rounded(cells: Cells, column: str, trace: Trace, waivers: Waivers) ->
     is_clock = not (np.abs(sample.numbers(column).values) < _FIRST_UNIX_TIME).all()
     if all(map(_SPREADSHEET_NUMBER.fullmatch, texts)):
         cause = f"A spreadsheet seems to have rounded them, as in {texts[0]}"
-    elif is_clock and _resolution(gaps) > trace.typical_duration:
+    elif is_clock and _resolution(gaps) > duration:
         cause = "They seem to be rounded to more than a job's duration"
     else:
         return
