@@ -16,6 +16,7 @@ SMALL_SOLVES = {
     "placement": "--input=testdata/placement/batch.json",
     "packing": "--input=testdata/packing/cluster.json",
     "balancing": "--input=testdata/balancing/trace.csv --rates=1,1,2.5,4",
+    "inference": "--input=testdata/inference/trace.jsonl --replicas=4",
     "routing": "--input=testdata/routing/fleet.json",
     "pathfinding": "--input=testdata/pathfinding/store.scen --agents=10",
     "control/cartpole": "--input=testdata/control/observations.csv",

@@ -40,6 +40,8 @@ def draw_pictures() -> None:
         problem = name.partition("-")[0]
         source, plot = ROOT / "testdata" / problem / file, ROOT / "docs" / f"{name}.png"
         zoo.load(problem).solve(source, plot=plot, iterations=100, **flags)
+    trace = ROOT / "testdata" / "inference" / "trace.jsonl"
+    zoo.evaluate("inference", input=trace, replicas=4, plot=ROOT / "docs" / "inference-load.png")
     film_walker()
 
 

@@ -42,6 +42,7 @@ TENFOLD = {
 }
 FEW_VALIDATION_CASES = {
     "balancing": ["BalancingData.validation_traces=2"],
+    "inference": ["InferenceData.validation_episodes=2"],
     "offloading": ["OffloadingData.validation_graphs=2"],
     "packing": ["PackingData.validation_episodes=2"],
     "pathfinding": ["PathfindingData.validation_scenarios=1"],

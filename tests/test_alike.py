@@ -38,6 +38,7 @@ class Sample:
 SAMPLES = {
     "balancing": Sample("balancing", "trace.csv", "round_robin", {"rates": "1,2,6"}),
     "control": Sample("control/cartpole", "observations.csv", "random"),
+    "inference": Sample("inference", "trace.jsonl", "round_robin", {"replicas": 4}),
     "offloading": Sample("offloading", "app.gv", "eft"),
     "packing": Sample("packing", "pods.csv", "first_fit", {"nodes": DATA / "packing/nodes.csv"}),
     "pathfinding": Sample("pathfinding", "passing.json", "pibt"),

@@ -74,7 +74,8 @@ def check_result(command, flags, printed, figures):
     if "plot" in given:
         picture = Image.open(given["plot"])
         assert picture.n_frames > 1 if picture.format == "GIF" else picture.width >= 700
-        assert figures[-1].get_suptitle().startswith(given.get("method", "best"))
+        title = "Latency against load" if command == "evaluate" else given.get("method", "best")
+        assert figures[-1].get_suptitle().startswith(title)
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ NETWORKS = {
     "BalancingPolicy": ("balancing", DATA / "balancing/trace.csv", {"rates": "1,2,4,8"}),
     "ControlPolicy": ("control/cartpole", DATA / "control/observations.csv", {}),
     "EffectNetwork": (DATA / "runs/format_2/uplift_stacked", DATA / "uplift/customers.csv", {}),
+    "InferencePolicy": ("inference", DATA / "inference/trace.jsonl", {"replicas": 3}),
     "OffloadingPolicy": ("offloading", APP, {}),
     "PackingPolicy": ("packing", DATA / "packing/cluster.json", {}),
     "PathfindingPolicy": ("pathfinding", DATA / "pathfinding/passing.json", {}),

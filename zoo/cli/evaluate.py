@@ -22,6 +22,7 @@ def define_flags(line: CommandLine) -> None:
         "gives a page.",
     )
     line.define("film", str, None, "For control: save a .gif of the first model's first episode.")
+    line.define("plot", str, None, "For inference: save a picture of latency against load.")
     line.define(
         "fail_if_worse",
         bool,
@@ -32,16 +33,16 @@ def define_flags(line: CommandLine) -> None:
 
 
 def run(line: CommandLine) -> int:
-    from zoo.evaluation.comparison import compare, make_judge, save_film
+    from zoo.evaluation.comparison import check_plot, compare, make_judge, save_film, save_plot
     from zoo.evaluation.report import print_report
 
     given = line.parse_own("model")
-    output, film = (Path(given[name]) if given[name] else None for name in ("output", "film"))
+    output, film, plot = (Path(given[x]) if given[x] else None for x in ("output", "film", "plot"))
     models, fail_if_worse = [zoo.load(name) for name in given["model"]], given["fail_if_worse"]
     options = line.parse_options(models[0].problem)
     budget = Budget(given["time_limit"], given["iterations"], given["seed"])
     require(not fail_if_worse or len(models) > 1, "--fail_if_worse needs two --model flags.")
-    with outputs.claiming([("--output", output), ("--film", film)]):
+    with outputs.claiming([("--output", output), ("--film", film), ("--plot", plot)]):
         for model in models:
             protect_model(model)
         judge = make_judge(models, given["input"], given["instances"], given["seed"], options)
@@ -51,6 +52,8 @@ def run(line: CommandLine) -> int:
             f"--output={output} names {named}, but the report of {models[0].problem.name} is "
             f"JSON. Use a name that ends in .json{' or .html' if judge.page else ''}.",
         )
+        if plot:
+            check_plot(judge, plot)
         if film:
             save_film(models[0], judge, film)
         report = compare(models, judge, budget)
@@ -59,6 +62,8 @@ def run(line: CommandLine) -> int:
     elif output:
         atomic.write_json(output, report)
     print_report(report)
+    if plot:
+        save_plot(judge, report, plot)
     if not fail_if_worse:
         return 0
     pair = report["first_against_second"]

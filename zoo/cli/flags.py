@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import operator
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from absl import flags
@@ -57,6 +58,8 @@ class CommandLine:
         self._values.set_gnu_getopt()
         self._kinds: dict[str, type] = {}
         self._once: set[str] = set()
+        self.options_of: Callable[[Problem], Any] = operator.attrgetter("options")
+        """Returns the dataclass of the flags that a problem adds to this command."""
 
     def define_once(self, name: str, meaning: str) -> None:
         """A flag that other commands repeat. Here a second value is an error, not an override."""
@@ -99,12 +102,13 @@ class CommandLine:
         sections = [f"zoo {self._command}: {summary}", self._describe(self._kinds)]
         for problem in problems:
             line = CommandLine(self._command, [])
+            line.options_of = self.options_of
             options = line._define_options(problem)
             sections += [f"Flags of {problem.name} ({problem.summary}):", line._describe(options)]
         return "\n\n".join(section for section in sections if section)
 
     def _define_options(self, problem: Problem) -> list[str]:
-        fields = dataclasses.fields(problem.options)
+        fields = dataclasses.fields(self.options_of(problem))
         for field in fields:
             require(field.name not in self._kinds, f"{problem.name} redefines --{field.name}.")
             self.define(field.name, field.metadata["kind"], field.default, field.metadata["help"])

@@ -21,6 +21,7 @@ COMMANDS = {
     "export": "Export a model as the next version of a SavedModel, ready for serving.",
     "serve": "Serve models over TF Serving's REST and gRPC APIs. Flags after -- go to TF Serving.",
     "extender": "Advise a Kubernetes scheduler on where to put pods.",
+    "proxy": "Route OpenAI requests among the replicas of a language model.",
     "list": "Show the shipped models and their results.",
 }
 """Each command is a module of this package, with the functions `define_flags` and `run`."""
@@ -80,7 +81,7 @@ def _dispatch(name: str = "help", *arguments: str) -> int:
         print(line.help(COMMANDS[name], _problems_with_flags(name, line)))
         return 0
     # Tracing makes millions of lasting objects. Only a server lives long enough to need collecting.
-    if name not in ("serve", "extender"):
+    if name not in ("serve", "extender", "proxy"):
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     return command.run(line)
@@ -90,4 +91,6 @@ def _problems_with_flags(command: str, line: CommandLine) -> list[Problem]:
     """Returns the problems whose own flags the command's help lists."""
     if command == "extender":
         return [x for x in problems_in_question(line) if type(x).ranker != Problem.ranker]
+    if command == "proxy":
+        return [x for x in problems_in_question(line) if x.proxy_options]
     return problems_in_question(line) if command in ("train", "evaluate", "solve") else []

@@ -1,8 +1,9 @@
 """How a problem's answers become the numbers that the evaluator compares."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from zoo.core.methods import Method
 from zoo.core.types import Json
 from zoo.errors import UserError
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FEWEST_CLUSTERS = 10
 GENERATED = "generated"
 """The description of instances that the problem made up itself."""
 
@@ -55,9 +60,22 @@ class Judge:
         """Saves a GIF of the `policy` method at work on the first instance."""
         raise UserError("Only a control model can be filmed by evaluate. Try solve with --plot.")
 
+    def plot(self, report: Json, figure: "Figure") -> None:
+        """Draws the report on an empty figure, for `evaluate --plot`. Few problems define this."""
+        raise NotImplementedError
+
     def findings(self, report: Json) -> Json:
         """Returns further keys to add to the report.
 
         Lines under `notes` replace those below the table, and `further_notes` follow them.
         """
         return {}
+
+
+def long_runs(lengths: Sequence[int]) -> np.ndarray:
+    """Returns `Judge.clusters` for traces of these lengths, whose neighbouring cases are alike.
+
+    Each trace is a cluster. If there are few, each is cut into several long runs.
+    """
+    runs = math.ceil(FEWEST_CLUSTERS / len(lengths))
+    return np.concatenate([n * runs + np.arange(x) * runs // x for n, x in enumerate(lengths)])

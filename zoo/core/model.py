@@ -92,4 +92,4 @@ class TrainedModel(ModelInfo, abc.ABC):
 
     @abc.abstractmethod
     def companion(self, name: str) -> Path | None:
-        """Returns the path of the model's `CONFIG_FILE` or `EVALUATION_FILE`, if it has one."""
+        """Returns the path of one of the model's files, such as `CONFIG_FILE`, if it has it."""

@@ -51,6 +51,8 @@ class Problem(abc.ABC):
     """How many instances `evaluate` generates by default."""
     animates: bool = False
     """Whether the problem defines `animate`, so that `--plot` may name a GIF."""
+    proxy_options: type[Any] | None = None
+    """Like `options`, the flags of `zoo proxy`, for a problem that defines `run_proxy`."""
 
     def load_task(self) -> Task:
         """Returns the half of the problem that needs TensorFlow, and so imports TensorFlow.
@@ -108,6 +110,10 @@ class Problem(abc.ABC):
             label: The key of the label that names a pod's app.
         """
         raise UserError(f"A model for {self.name} cannot schedule pods.")
+
+    def run_proxy(self, model: TrainedModel, options: Any) -> None:
+        """Routes live requests with the model, until the process is told to stop."""
+        raise NotImplementedError
 
     def summarize(self, instance: Any, answer: Json) -> str:
         """Returns the gist of an answer in a line, which `solve` shows on a terminal."""

@@ -17,7 +17,7 @@ from zoo.core.methods import Budget, Method
 from zoo.core.types import Json, PathLike
 from zoo.errors import require, require_whole
 from zoo.evaluation.statistics import estimate, gaps_in_percent, unpaired_difference, verdict
-from zoo.files import outputs
+from zoo.files import figures, outputs
 from zoo.models import Model, load_stored
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def evaluate(
     iterations: int | None = None,
     seed: int = 0,
     film: PathLike | None = None,
+    plot: PathLike | None = None,
     **options: Any,
 ) -> Json:
     """Compares models with the classical solvers on the same instances.
@@ -71,6 +72,7 @@ def evaluate(
         iterations: A number of search rounds to use instead, which makes the report repeatable.
         seed: Decides the generated instances and everything else that is random.
         film: For control, the path of a GIF in which the first model plays the first episode.
+        plot: For inference, the path of a picture of each method's latency against the load.
         **options: The problem's own flags. Those that are not given come from the first model.
 
     Returns:
@@ -84,9 +86,27 @@ def evaluate(
     budget = Budget(time_limit, iterations, seed)
     models = [load_stored(each) for each in as_list(model)]
     judge = make_judge(models, input, instances, seed, options)
+    if plot is not None:
+        check_plot(judge, Path(plot))
     if film is not None:
         save_film(models[0], judge, Path(film))
-    return compare(models, judge, budget)
+    report = compare(models, judge, budget)
+    if plot is not None:
+        save_plot(judge, report, Path(plot))
+    return report
+
+
+def check_plot(judge: Judge, path: Path) -> None:
+    require(
+        type(judge).plot is not Judge.plot,
+        "The report of this problem has no plot. Try solve with --plot.",
+    )
+    figures.check_path(path)
+
+
+def save_plot(judge: Judge, report: Json, path: Path) -> None:
+    with figures.drawing(path) as figure:
+        judge.plot(report, figure)
 
 
 def save_film(model: Model, judge: Judge, path: Path) -> None:

@@ -1,0 +1,1 @@
+"""The engines, the router and its policies, all compiled with Numba."""
