@@ -7,6 +7,7 @@ import logging
 import logging.handlers
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -30,10 +31,16 @@ class Call:
     status: str = "OK"
     rows: int = 0
     faulty_rows: int = 0
+    arms: Counter[bytes] = dataclasses.field(default_factory=Counter)
+    unseen_categories: Counter[bytes] = dataclasses.field(default_factory=Counter)
 
     def count_rows(self, outputs: Arrays) -> None:
         self.rows = max((len(np.atleast_1d(array)) for array in outputs.values()), default=0)
         self.faulty_rows = int(np.sum(outputs.get("status", b"ok") != b"ok"))
+        if "unseen_categories" in outputs:
+            self.unseen_categories.update(b" ".join(outputs["unseen_categories"].flat).split())
+        if "arm" in outputs and outputs["arm"].dtype == object:
+            self.arms.update(outputs["arm"].flat)
 
 
 class Monitor:
@@ -64,6 +71,15 @@ class Monitor:
         self._faulty_rows = prometheus.Counter(
             "zoo_faulty_rows", "Rows whose status was not ok.", served, registry=registry
         )
+        self._arms = prometheus.Counter(
+            "zoo_arms", "Rows that got each arm.", [*served, "arm"], registry=registry
+        )
+        self._unseen = prometheus.Counter(
+            "zoo_unseen_categories",
+            "Rows with a category that training did not see.",
+            [*served, "input"],
+            registry=registry,
+        )
         self._waiting = prometheus.Gauge(
             "zoo_waiting_requests", "Requests in the queue.", ["model_name"], registry=registry
         )
@@ -83,9 +99,12 @@ class Monitor:
             self._seconds.labels(*served, call.entrypoint).observe(seconds)
             self._rows.labels(*served).inc(call.rows)
             self._faulty_rows.labels(*served).inc(call.faulty_rows)
+            for metric, counts in ((self._arms, call.arms), (self._unseen, call.unseen_categories)):
+                for label, count in counts.items():
+                    metric.labels(*served, label.decode(errors="replace")).inc(count)
         if self._log:
             line = {"time": datetime.datetime.now(datetime.UTC).isoformat(), **vars(call)}
-            del line["arrival"]
+            del line["arrival"], line["arms"], line["unseen_categories"]
             line["seconds"] = round(seconds, 6)
             try:
                 self._log.handle(logging.makeLogRecord({"msg": json.dumps(line)}))
