@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from zoo import UserError
 from zoo.core.inputs import read_instance
-from zoo.files import tables
 from zoo.problems import balancing, control, placement, trading, uplift
 from zoo.problems.placement.readers.profile import read_profile
 from zoo.problems.uplift.readers import columns
@@ -32,7 +31,7 @@ def read(module, path, **options):
 
 def screened(path):
     options = uplift.PROBLEM.options(**ROLES)
-    trial = read_trial(tables.read_whole([read(uplift, path)]), options)
+    trial = read_trial([read(uplift, path)], options)
     return trial, screen(trial, options, np.arange(len(trial))).features
 
 

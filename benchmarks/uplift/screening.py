@@ -71,7 +71,7 @@ def clean_table(kind: str, seed: int) -> Table:
 
 def faults(table: Table) -> list[str]:
     options = Options(control="0")
-    trial = read_trial(tables.read_whole([tables.from_python(table)]), options)
+    trial = read_trial([tables.from_python(table)], options)
     found = screen(trial, options, np.arange(len(trial)))
     return [*audit(trial, options, found.features, found.deciding).faults, *found.faults]
 

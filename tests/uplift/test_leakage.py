@@ -22,7 +22,7 @@ class Shop:
     def screened(self, outcome, features=None, known_before=None, **others):
         table = {"treatment": self.arm, "outcome": 1.0 * outcome, "age": self.age, **others}
         options = Options(control="0", features=features, known_before=known_before)
-        trial = read_trial(tables.read_whole([tables.from_python(table)]), options)
+        trial = read_trial([tables.from_python(table)], options)
         return screen(trial, options, np.arange(self.rows))
 
     def only_where(self, rows, choices):

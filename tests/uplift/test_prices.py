@@ -39,17 +39,15 @@ def best_arms(answer, value, costs):
     return pd.DataFrame(net).idxmax(axis=1).tolist()
 
 
-def ask(export, people, **prices):
+def ask(export, people, **further):
     request = {
         "age": people["age"].to_numpy(),
         "past_spend": people["past spend"].to_numpy(),
         "region": people["region"].fillna("").to_numpy(object),
         "joined": people["joined"].to_numpy(object),
     }
-    reply = pd.DataFrame(Servable(export).predict("serving_default", request | prices))
-    return reply.assign(
-        arm=reply["arm"].str.decode("utf8"), status=reply["status"].str.decode("utf8")
-    )
+    reply = pd.DataFrame(Servable(export).predict("serving_default", request | further))
+    return reply.map(lambda cell: cell.decode() if isinstance(cell, bytes) else cell)
 
 
 @pytest.mark.parametrize("method", ["best", "export", "targeted", "t_learner"])
@@ -234,3 +232,67 @@ def test_evaluate_scores_every_method_at_new_prices(shop):
     )
     assert after["policy"]["details"]["shares"]["call"] == 0
     assert after["t_learner"]["details"]["shares"]["call"] == 0
+
+
+def test_exploring_gives_each_row_the_propensity_of_its_arm(shop, people):
+    answer = shop.solve(people, explore=0.2, id="customer_id")
+    assert answer["planned_arm"].equals(shop.solve(people)["arm"])
+    explored = answer["arm"] != answer["planned_arm"]
+    assert explored.mean() == pytest.approx(0.2, abs=0.02)
+    np.testing.assert_allclose(answer["propensity"], np.where(explored, 0.1, 0.8))
+    for arm in COSTS:
+        assert ((answer["arm"] == arm) / answer["propensity"]).mean() == pytest.approx(1, abs=0.12)
+    some = people[::-3]
+    again = shop.solve(some, explore=0.2, id="customer_id", seed=5)
+    assert again["arm"].equals(answer["arm"][some.index])
+    first, second = (shop.solve(people, explore=0.2, seed=seed)["arm"] for seed in (1, 2))
+    assert not first.equals(second)
+
+
+def test_limits_hold_with_exploration(shop, people):
+    def arms(**limits):
+        return shop.solve(people, explore=0.1, **limits)["arm"]
+
+    limited = arms(total_budget=1500, capacity="call=150")
+    assert 1496 <= limited.map(COSTS).sum() <= 1500
+    assert 100 < (limited == "call").sum() <= 150
+    assert (arms(top=400) != "none").sum() == 400
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"total_budget": 100}, "budget of 100 cannot pay for --explore=0.1"),
+        ({"capacity": "call=10"}, "over its capacity of 10"),
+        ({"top": 10}, "--explore=0.1 alone treats"),
+        ({"id": "card"}, "'card'.*is a gap"),
+        ({"id": "age"}, "which is a feature"),
+        ({"id": "customer_id", "explore": 0}, "--id only makes the draw"),
+        ({"explore": 10}, "must be a share"),
+    ],
+)
+def test_exploration_that_cannot_be_honoured_is_refused(shop, people, flags, message):
+    with pytest.raises(zoo.UserError, match=message):
+        shop.solve(people.assign(card=["7", ""] * 1200), **{"explore": 0.1} | flags)
+
+
+def test_an_export_explores_as_solve_does_within_its_budget(shop, people, tmp_path):
+    flags = {"explore": 0.1, "id": "customer_id"}
+    with pytest.raises(zoo.UserError, match=r"0.1 a row cannot pay for --explore=0.1"):
+        zoo.export(shop, tmp_path, budget_per_row=0.1, **flags)
+    export = zoo.export(shop, tmp_path, budget_per_row=0.8, **flags)
+    ids = np.array(["", "Zoë-1", *people["customer_id"][2:].astype(str)], object)
+    reply = ask(export, people, customer_id=ids)
+    assert (reply["status"][0], reply["propensity"][0]) == ("customer_id must not be a gap", 1)
+    assert 0.7 < reply["arm"].map(COSTS).mean() <= 0.8
+    answer = shop.solve(people.assign(customer_id=ids)[1:], **flags)
+    explored = answer.index[answer["propensity"] < 0.5]
+    assert reply["arm"][explored].tolist() == answer["arm"][explored].tolist()
+    assert np.mean(reply["arm"] != reply["planned_arm"]) == pytest.approx(0.1, abs=0.02)
+
+
+def test_without_an_id_a_server_draws_anew_for_each_request(people, tmp_path):
+    export = zoo.export(ROOT / "testdata/runs/uplift", tmp_path, explore=0.1, budget_per_row=np.inf)
+    first, second = ask(export, people), ask(export, people)
+    assert first["planned_arm"].equals(second["planned_arm"])
+    assert np.mean(first["arm"] != second["arm"]) == pytest.approx(0.185, abs=0.05)

@@ -33,8 +33,7 @@ def frame():
 
 
 def trial_of(frame, **options):
-    cells = tables.read_whole([tables.from_python(frame)])
-    return read_trial(cells, Options(**{"control": "no mail", **options}))
+    return read_trial([tables.from_python(frame)], Options(**{"control": "no mail", **options}))
 
 
 def data_of(frame, **options):
@@ -59,7 +58,7 @@ def test_rows_without_an_arm_or_an_outcome_are_counted(frame):
     trial = trial_of(frame)
     assert len(trial) == ROWS - 13
     assert trial.notes == [
-        "13 of 3,000 rows are left out: 10 have no arm, and 3 more have no outcome."
+        "13 of 3,000 customers are left out: 10 have no 'treatment', and 3 more have no outcome."
     ]
 
 
@@ -90,7 +89,7 @@ def test_rows_without_an_arm_or_an_outcome_are_counted(frame):
         ({"outcome": "maybe"}, {}, "data row 1, column 'outcome': 'maybe' is not a number"),
         ({"treatment": "no mail"}, {}, "at least one other arm"),
         ({"treatment": ["rare"] * 5 + ["no mail"] * (ROWS - 5)}, {}, "'rare' has 5 rows"),
-        ({"p": 1.0}, {"propensity": "p"}, "not a probability"),
+        ({"p": 1.5}, {"propensity": "p"}, "not a probability"),
         ({"g": np.arange(ROWS) % 4}, {"group": "g"}, "occurs in 4 groups"),
         ({"g": None}, {"group": "g"}, "is a gap. Give every row a group"),
     ],
@@ -141,12 +140,12 @@ def test_each_column_is_read_as_its_kind_and_suspects_are_named(frame):
     )
     facts = data_of(frame, categorical="zone").facts
     read = {name: reading.split(",")[0] for name, reading in facts["readings"].items()}
-    assert read["town"] in ("2 categories (ayr", "2 categories (bath")
+    assert read["town"] == "2 categories (AYR"
     assert facts["readings"]["day"] == "date, day first"
     assert (read["income"], read["wage"], read["clicks"]) == ("number",) * 3
     assert read["zone"].startswith("3 categories")
     assert read["customer_id"] == read["email"] == "not used: looks like an id"
-    assert read["country"] == "not used: the same in every row"
+    assert read["country"] == "not used: the same for everyone"
     assert read["postage"] == "not used: gives the treatment away"
     warned = {warning.split("'")[1]: warning for warning in facts["warnings"]}
     assert set(warned) == {"income", "customer_id", "email", "postage", "clicks"}
@@ -265,7 +264,7 @@ def test_na_is_a_category_among_regions_and_the_export_agrees(labels, is_categor
     column = columns.fit_column(columns.read_column(cells, "x", False), np.arange(len(texts)))
     codes = columns.read_values(cells, column)
     assert (codes[2] != codes[3], codes[3] == codes[4]) == (is_category, True)
-    assert export._codes(column, np.array(texts, object)).numpy().tolist() == codes.tolist()
+    assert export._codes(column, np.array(texts, object))[0].numpy().tolist() == codes.tolist()
 
 
 def test_the_na_that_r_writes_among_states_is_a_gap():
@@ -308,7 +307,7 @@ def test_the_export_and_the_reader_agree_on_accents_and_spaces():
     texts += ["New York", "cote d'or"]
     cells = tables.read_whole([tables.from_python({"x": texts})])
     assert columns.read_values(cells, column).tolist() == [0, 0, 1, 2, -1]
-    assert export._codes(column, np.array(texts, object)).numpy().tolist() == [0, 0, 1, 2, -1]
+    assert export._codes(column, np.array(texts, object))[0].numpy().tolist() == [0, 0, 1, 2, -1]
 
 
 def test_text_as_polars_stores_it(frame):

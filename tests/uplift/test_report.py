@@ -47,7 +47,7 @@ def table():
     return pd.DataFrame(
         {
             "age": age,
-            "member": np.where(member, "yes", "no"),
+            "member": np.where(member, "Yes", "No"),
             "visits": rng.poisson(5, rows),
             "treatment": np.where(treated, OFFER, "nothing"),
             "outcome": rng.random(rows) < 0.05 + 0.2 * treated * responds,
@@ -72,7 +72,7 @@ def test_it_opens_with_the_plain_result_on_all_rows(model, table):
     assert offer["lift"]["mean"] == pytest.approx(rates["mean"][OFFER] - rates["mean"]["nothing"])
     assert offer["lift"]["margin"] == pytest.approx(1.96 * np.hypot(*rates["sem"]), rel=0.01)
     assert abs(offer["relative_lift"]["mean"] - 1) < offer["relative_lift"]["margin"] < 0.3
-    assert report["notes"][0].startswith("On all 20,000 rows")
+    assert report["notes"][0].startswith("On all 20,000 customers")
     assert report["recommendation"].startswith("Target with the model")
 
 
@@ -82,12 +82,30 @@ def test_it_explains_the_planted_effect(model):
     (leaf,) = (leaf for leaf in report["rule"]["leaves"] if leaf["arm"] == OFFER)
     age, member = sorted(leaf["conditions"])
     assert int(age.removeprefix("age is below ")) == pytest.approx(40, abs=2)
-    assert member in ("member is yes", "member is not no")
+    assert member in ("member is Yes", "member is not No")
     assert report["rule"]["score"]["mean"] == pytest.approx(0.25 * 0.15, abs=0.012)
     tenths = [tenth["measured"]["mean"] for tenth in report["deciles"][OFFER]]
     assert (np.mean(tenths[:2]), np.mean(tenths[3:])) == pytest.approx((0.2, 0), abs=0.05)
     by_membership = {row["segment"]: row["gains"][OFFER] for row in report["segments"]["member"]}
-    assert by_membership["yes"]["mean"] == pytest.approx(0.1, abs=by_membership["yes"]["margin"])
+    assert by_membership["Yes"]["mean"] == pytest.approx(0.1, abs=by_membership["Yes"]["margin"])
+
+
+def test_the_page_states_its_basis_and_follows_a_negative_value(model, table, tmp_path):
+    table[:3000].assign(visits=table["visits"] + 5).to_csv(
+        path := tmp_path / "May.csv", index=False
+    )
+    report = zoo.evaluate(model, input=path, outcome_value=-30)
+    predicted = [tenth["predicted"] for tenth in report["deciles"][OFFER]]
+    assert predicted == sorted(predicted)
+    text = " ".join(html.unescape(re.sub("<[^>]*>", " ", render_page(report))).split())
+    assert re.search(r"\d{4}-\d\d-\d\d from May.csv.* lower is better.* worth -30", text)
+    assert "'visits' has drifted since training: its typical value was" in text
+    assert not re.search(r"\b(arm|row)s?\b", text)
+
+
+def test_the_page_gives_the_total_in_money(model):
+    gain = 20_000 * report_of(model)["rows"][0]["score"]["mean"]
+    assert f"would gain <strong>{gain:.0f} ± " in Path(model.name, "report.html").read_text()
 
 
 def test_a_guardrail_is_reported_and_is_never_a_feature(model, table):
@@ -120,7 +138,7 @@ def test_advice_not_to_target_says_how_solve_differs(model):
     advice, caution, _ = verdict.recommendation(report, *shares, tested=True)
     assert advice.startswith(f"Give '{OFFER}' to everyone")
     assert "--method=best_arm" in caution
-    assert "to 30% of the rows" in caution
+    assert "to 30% of the customers" in caution
     assert len(verdict.recommendation(report, shares[1], shares[1], tested=True)) == 2
 
 

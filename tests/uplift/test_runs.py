@@ -67,7 +67,7 @@ def test_the_planted_effects_are_found_and_reported(shop):
     assert policy["score"] == export["score"]
     assert policy["details"]["ranking"]["coupon"]["qini"] > 0.1
     page = Path(shop.name, "report.html").read_text()
-    assert "Targeting beats the best single arm" in page
+    assert "Targeting beats the best single offer" in page
     assert page.count('src="data:image/png') == page.count("<img") == 4
     assert "://" not in page
 
@@ -125,6 +125,29 @@ def test_the_export_takes_raw_columns_with_gaps_and_unseen_categories(shop, pred
 
     (row,) = json.loads((ROOT / "testdata/uplift/request.json").read_text())["instances"]
     assert predict({key: np.array([value]) for key, value in row.items()})["arm"] == [b"coupon"]
+
+
+def test_a_number_far_out_of_range_gets_the_control(shop, predict):
+    given = pd.DataFrame({"age": [25, 25_000, 110], "past spend": 100.0, "region": "South"})
+    given = given.assign(joined="2022-01-01")
+    answer = shop.solve(given, top=2)
+    statuses = ["ok", "age is far outside the training range", "ok"]
+    assert answer["arm_status"].tolist() == statuses
+    assert (answer["arm"] == "none").tolist() == [False, True, False]
+    assert set(shop.solve(given, extrapolate=True)["arm_status"]) == {"ok"}
+    reply = predict({name.replace(" ", "_"): given[name].to_numpy() for name in given})
+    assert [status.decode() for status in reply["status"]] == statuses
+    assert reply["arm"][:2].tolist() == [b"coupon", b"none"]
+
+
+def test_the_reasons_add_up_to_the_gain(shop):
+    people = pd.DataFrame({"age": [25, 60, 60], "region": ["South", "North", "South"]})
+    answer = shop.solve(people.assign(**{"past spend": 100, "joined": "2022-01-01"}), explain=True)
+    assert answer["explained_arm"][:2].tolist() == ["coupon", "call"]
+    assert answer["reason_1"][:2].tolist() == ["age", "region"]
+    assert (answer["effect_1"][:2] > 0.15).all()
+    gains = [row[f"gain_{row['explained_arm']}"] for _, row in answer.iterrows()]
+    np.testing.assert_allclose(answer.filter(like="effect_").sum(axis=1), gains, atol=1e-6)
 
 
 def test_dates_count_the_same_in_the_graph():
@@ -304,7 +327,7 @@ def test_only_the_served_members_learn_from_every_row(fold, learners):
 
 def test_the_test_rows_outcomes_shape_the_served_model_but_not_the_reported_one(shop, tmp_path):
     table = pd.read_csv(EXPERIMENT)
-    trial = read_trial(tables.read_whole([tables.from_python(table)]), Options(**FLAGS))
+    trial = read_trial([tables.from_python(table)], Options(**FLAGS))
     table.loc[trial.folds() == TEST, "bought"] ^= 1
     flipped = train(tmp_path, table, cost=COSTS, outcome_value=20, **FLAGS)
     inputs = shop.network_inputs(CUSTOMERS)

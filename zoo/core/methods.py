@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -81,6 +81,8 @@ class Endpoint:
     """The most rows in one request. `solve --server` may send 1,024, so allow at least that."""
     limits: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]] | None = None
     """Returns, by complaint, whether a whole request keeps to each limit. See `rows.work_limit`."""
+    random_outputs: Sequence[str] = ()
+    """The outputs that are drawn anew in each call, so that two replies cannot be compared."""
 
     def predict(self, request: Arrays) -> Arrays:
         """Runs the live network on a request. This method is a `Predict`."""

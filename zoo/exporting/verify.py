@@ -45,12 +45,12 @@ def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
     for output, live in endpoint.function(example).items():
         if np.shape(reply[output])[:1] != (rows,):
             raise ZooError(f"The export's '{output}' of '{name}' lacks the leading batch axis.")
-        if not _same(reply[output], live.numpy()):
+        if output not in endpoint.random_outputs and not _same(reply[output], live.numpy()):
             raise ZooError(f"The export's '{output}' of '{name}' differs from the live model's.")
     # Sent alone, the last row has no neighbours and a new position, yet its answer must not change.
     for output, alone in servable.predict(name, _last_row(example)).items():
         unpadded = (slice(-1, None), *map(slice, np.shape(alone)[1:]))
-        if not _same(alone, reply[output][unpadded]):
+        if output not in endpoint.random_outputs and not _same(alone, reply[output][unpadded]):
             raise ZooError(f"A row's '{output}' of '{name}' depends on the other rows of a batch.")
 
 

@@ -198,7 +198,7 @@ def _open_dataset(folder: Path, open_part: Callable[[Path], Table]) -> Table:
     for file in datasets.parts_of(folder):
         if file.stat().st_size:  # Spark writes an empty file for an empty part.
             with text.naming(file.relative_to(folder)):
-                parts.append(_with_values(open_part(file), datasets.partition_values(folder, file)))
+                parts.append(with_values(open_part(file), datasets.partition_values(folder, file)))
             require_same_columns(parts[0], parts[-1])
     require(parts, "the folder holds no table.")
     order = list(map(column_key, parts[0].columns))
@@ -212,7 +212,7 @@ def _open_dataset(folder: Path, open_part: Callable[[Path], Table]) -> Table:
     return dataclasses.replace(parts[0], name=str(folder), _read=read)
 
 
-def _with_values(table: Table, values: dict[str, str]) -> Table:
+def with_values(table: Table, values: dict[str, str]) -> Table:
     """Adds a constant column for each entry of `values`, unless the table has that column."""
     own = set(map(column_key, table.columns))
     new = {name: value for name, value in values.items() if column_key(name) not in own}

@@ -81,6 +81,24 @@ class Options(DatedTableOptions):
     capacity: Any = option(
         (), "For solve: the most rows that may get an arm, as ARM=N.", list, stored=False
     )
+    explore: float | None = option(
+        None,
+        "For solve and export: the share of rows that get another arm at random, such as 0.1.",
+        float,
+        stored=False,
+    )
+    id: str | None = option(
+        None,
+        "With --explore: the column that names the customer, whose hash then makes the draw.",
+        str,
+        stored=False,
+    )
+    explain: bool = option(
+        False, "For solve: add the three main reasons for each row's gain.", stored=False
+    )
+    since_change: bool = option(
+        False, "The inputs come oldest first. Use only those since the effects last changed."
+    )
     guardrail: Any = option(
         (), "Other outcomes on which the report gives the policy's effect, as A,B.", list
     )
@@ -143,6 +161,11 @@ class Options(DatedTableOptions):
                 require_number(name, getattr(self, name))
         if self.top is not None:
             require_whole("top", self.top, low=0)
+        if self.explore is not None:
+            require(
+                isinstance(self.explore, int | float) and 0 <= self.explore < 0.5,
+                f"--explore must be a share from 0 to below 0.5, not {self.explore!r}.",
+            )
 
     @property
     def price_columns(self) -> dict[str, str]:
@@ -160,6 +183,12 @@ class Options(DatedTableOptions):
     def refuse_limits(self, instead: str = "Pass it to solve.") -> None:
         for flag in self.limit_flags:
             raise UserError(f"{flag} is a limit on one table of customers. {instead}")
+
+    def refuse_answer_flags(self, instead: str = "Pass it to solve.") -> None:
+        """Refuses the flags that only shape what `solve` answers."""
+        self.refuse_limits(instead)
+        for name in ("explore", "id", "explain"):
+            require(not getattr(self, name), f"--{name} shapes the answer to a table. {instead}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,6 +214,18 @@ def is_for_report(table: Table) -> bool:
     return isinstance(table, Customers) and table.for_report
 
 
+class Caution(str):
+    """A note on which the results depend, so that the report shows it early."""
+
+
+class Source(NamedTuple):
+    """One of the tables that make up a `Trial`."""
+
+    name: str
+    is_log: bool
+    """True if a deployed policy chose most of its arms."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Trial:
     """The rows that have both an arm and an outcome. Arm 0 is the control."""
@@ -200,6 +241,13 @@ class Trial:
     expected: np.ndarray | None = None
     """Each row's outcome under each arm, `[N, K]`, once the nuisance models have predicted it."""
     estimated_chances: np.ndarray | None = None
+    stated_chances: np.ndarray | None = None
+    """Each row's probability of every arm, `[N, K]`, as far as `--propensity` tells it."""
+    sources: Sequence[Source] = ()
+    source: np.ndarray | None = None
+    """Each row's index in `sources`."""
+    kept_folds: np.ndarray | None = None
+    """The folds that the rows had before earlier tables were left out."""
     faults: Sequence[str] = ()
     """Reasons why these rows would give a wrong answer, each with what settles it."""
     splits_groups: bool = False
@@ -223,23 +271,33 @@ class Trial:
         return bool(np.allclose(self.weights, 1, rtol=0.01))
 
     @property
+    def is_logged(self) -> np.ndarray:
+        """Whether each row comes from the log of a deployed policy."""
+        if self.source is None:
+            return np.zeros(len(self), bool)
+        return np.array([source.is_log for source in self.sources])[self.source]
+
+    @property
     def is_binary(self) -> bool:
         return bool(np.isin(self.outcome, (0, 1)).all())
 
     def chances(self, rows: np.ndarray) -> np.ndarray:
         """Returns the rows' probability of every arm, `[N, K]`, or if unknown the arms' shares."""
-        if self.estimated_chances is not None:
-            return self.estimated_chances[rows]
-        if len(self.labels) > 2:
-            return np.tile(self.shares, (len(rows), 1))
-        own = self.propensity[rows, None]
-        return np.where(self.arm[rows, None] == np.arange(2), own, 1 - own)
+        for known in (self.estimated_chances, self.stated_chances):
+            if known is not None:
+                return known[rows]
+        return np.tile(self.shares, (len(rows), 1))
 
     def take(self, rows: np.ndarray) -> "Trial":
         """Returns the rows at these indices, which must be increasing."""
-        names = "arm", "outcome", "propensity", "group", "expected", "estimated_chances"
-        per_row = {n: getattr(self, n)[rows] for n in names if getattr(self, n) is not None}
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        per_row = {name: x[rows] for name, x in fields.items() if isinstance(x, np.ndarray)}
         return dataclasses.replace(self, cells=self.cells.take(rows), **per_row)
+
+    def by_source(self) -> dict[int, np.ndarray]:
+        """Returns the indices of each source's rows, in order, for the sources that have any."""
+        assert self.source is not None
+        return {int(n): np.flatnonzero(self.source == n) for n in np.unique(self.source)}
 
     def one_row_per_group(self) -> np.ndarray:
         """Returns the index of each group's first row, or of every row if there are no groups."""
@@ -265,6 +323,8 @@ class Trial:
         A unit is a group, or a row if there are no groups. Its fold depends only on the units
         before it, so appending rows to a table does not change the folds of the old ones.
         """
+        if self.kept_folds is not None:
+            return self.kept_folds
         unit = np.arange(len(self)) if self.group is None or self.splits_groups else self.group
         _, first_rows, unit = np.unique(unit, return_index=True, return_inverse=True)
         unit_arm = self.arm[first_rows]

@@ -38,14 +38,14 @@ def draw_gains(report: Json, figure: "Figure") -> None:
     panels = figure.subplots(1, 2, sharey=True)
     titles = {
         "score": "against treating nobody",
-        "against_best_rule": "against the best single arm",
+        "against_best_rule": "against the best single offer",
     }
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for place, row in enumerate(rows):
             colour = "C0" if row["method"] == "policy" else "0.4"
             axes.errorbar(row[key]["mean"], place, xerr=row[key]["margin"], fmt="o", color=colour)
         axes.axvline(0, color="black", linewidth=0.8)
-        axes.set(title=title, xlabel="net gain per row")
+        axes.set(title=title, xlabel="net gain per customer")
         axes.locator_params(axis="x", nbins=3)
     panels[0].set_yticks(range(len(rows)), [row["method"][:30] for row in rows])
     panels[0].invert_yaxis()
@@ -70,9 +70,9 @@ def draw_deciles(report: Json, figure: "Figure") -> None:
             *axes.plot(places, predicted),
         ]
         axes.axhline(0, color="black", linewidth=0.8)
-        axes.set(title=label[:30], xticks=places, xlabel="decile, highest predicted first")
+        axes.set(title=label[:30], xticks=places, xlabel="decile, best predicted first")
     for axes in panels[::across]:
-        axes.set_ylabel("gain in percentage points" if binary else "gain in the outcome")
+        axes.set_ylabel("change in percentage points" if binary else "change in the outcome")
     for axes in panels[len(deciles) :]:
         axes.remove()
     figure.legend(drawn, ["measured", "predicted"], loc="outside upper right", ncols=2)
@@ -97,7 +97,10 @@ def draw_budget_curves(report: Json, figure: "Figure") -> None:
     if report["budget_per_row"] is not None:
         axes.axvline(report["budget_per_row"], color="black", linestyle="--", label="the budget")
     axes.locator_params(axis="x", nbins=5)
-    axes.set(xlabel="spend per row" if has_costs else "share treated", ylabel="net gain per row")
+    axes.set(
+        xlabel="spend per customer" if has_costs else "share treated",
+        ylabel="net gain per customer",
+    )
     figure.set_figheight(max(4.5, 0.25 * (len(report["arms"]) + 3)))
     figure.legend(loc="outside right upper")
 
@@ -108,6 +111,8 @@ def draw_qini_curves(report: Json, figure: "Figure") -> None:
     for curve in report["qini_curves"].values():
         lines += axes.plot(curve["share"], curve["gain"])
         axes.plot([0, 1], [0, curve["gain"][-1]], linestyle=":", color=lines[-1].get_color())
-    axes.set(xlabel="share given the arm, best predicted first", ylabel="outcome gained per row")
+    axes.set(
+        xlabel="share given the offer, best predicted first", ylabel="outcome gained per customer"
+    )
     figure.set_figheight(max(4.5, 0.25 * len(lines)))
     figure.legend(lines, [label[:30] for label in report["qini_curves"]], loc="outside right upper")

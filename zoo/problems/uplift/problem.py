@@ -16,6 +16,7 @@ from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables
+from zoo.files.tables.cells import Cells
 from zoo.problems.uplift import plot, signature
 from zoo.problems.uplift.generator import generate_offers
 from zoo.problems.uplift.instances import (
@@ -26,7 +27,9 @@ from zoo.problems.uplift.instances import (
     is_for_report,
     options_of,
 )
-from zoo.problems.uplift.solution import Decided, Decisions, joined_rows
+from zoo.problems.uplift.readers.logs import STATUS
+from zoo.problems.uplift.solution import Answer, Decisions, joined_rows
+from zoo.problems.uplift.solvers.pricing import NEEDS_GAINS
 from zoo.problems.uplift.terms import asked_terms, require_supported_terms
 
 if TYPE_CHECKING:
@@ -50,17 +53,6 @@ class _DecidedRows(TableFormat):
         return given.rename(columns=renamed).assign(
             **{n: new[n].to_numpy() for n in new.column_names}
         )
-
-
-def _unlimited(method: Method) -> Method:
-    """Wraps a method that has no gains to rank the rows by, and so cannot keep limits."""
-
-    def checked(table: tables.Table, budget: Budget) -> Json:
-        if options := options_of(table):
-            options.refuse_limits("It needs a --method that estimates gains, such as policy.")
-        return method(table, budget)
-
-    return checked
 
 
 class Uplift(Problem):
@@ -91,19 +83,22 @@ class Uplift(Problem):
         arms = model.record.arguments["arms"]
 
         def single(arm: int) -> Method:
-            def decide(cells: Any) -> Decided:
-                return Decided(np.full(len(cells), arm))
+            def decide(cells: Cells) -> Answer:
+                statuses = pa.repeat("ok", len(cells))
+                return Answer(np.full(len(cells), arm), further=[statuses])
 
             def method(table: tables.Table, _: Budget) -> Json:
-                terms = asked_terms(model.record.arguments, options_of(table))
+                if options := options_of(table):
+                    options.refuse_answer_flags(NEEDS_GAINS)
+                terms = asked_terms(model.record.arguments, options)
                 require(
                     is_for_report(table) or terms.affords_everyone(arm),
                     f"Giving '{arms[arm]}' to everyone may cost more than the budget allows. Pass "
                     "--budget_per_row=inf to lift it, or --method=best_arm to stay within it.",
                 )
-                return {"decisions": Decisions(table, arms, decide)}
+                return {"decisions": Decisions(table, arms, decide, [STATUS])}
 
-            return _unlimited(method)
+            return method
 
         def with_network(name: str) -> Method:
             """These two see the columns and keep the budget exactly as the network does."""
@@ -111,7 +106,7 @@ class Uplift(Problem):
 
             if name == "t_learner":
                 return task.t_learner(model)
-            return _unlimited(task.honest(task.best_arm, model.network))
+            return task.honest(task.best_arm, model.network)
 
         names = ["no_treatment", *(f"all_{label}" for label in arms[1:])]
         return {
@@ -131,7 +126,7 @@ class Uplift(Problem):
     ) -> Judge:
         from zoo.problems.uplift.judge.scoring import UpliftJudge, unseen_rows
 
-        options.refuse_limits()
+        options.refuse_answer_flags()
         if isinstance(instances[0], HeldOutRows):  # Set aside by training.
             return UpliftJudge(models[0], instances[0], description, options)
         require(

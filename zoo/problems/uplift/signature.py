@@ -10,18 +10,16 @@ from zoo.exporting.deployment import MAX_BATCH_ROWS
 from zoo.exporting.requests import predict_table
 from zoo.exporting.schema import TEXT, Input, Output, Signature
 from zoo.files.tables.cells import Cells, column_key
-from zoo.problems.uplift.readers import columns
-from zoo.problems.uplift.readers.columns import CATEGORY, DATE, NUMBER, TICKET, Column
+from zoo.problems.uplift.readers import columns, logs
+from zoo.problems.uplift.readers.columns import CATEGORY, DATE, LARGEST, NUMBER, TICKET, Column
 from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers import pricing
+from zoo.problems.uplift.solvers.exploration import Exploration
 from zoo.problems.uplift.terms import Terms
 
-CONTROL_OUTPUT = "control_outcome"
-
 _CELLS_PER_REQUEST = 100_000
-_LARGEST = np.finfo(np.float32).max
-_COST = Input(np.float32, within=(0, _LARGEST), rule="a cost of 0 or more")
-_VALUE = Input(np.float32, within=(-_LARGEST, _LARGEST), rule="a value")
+_COST = Input(np.float32, within=(0, LARGEST), rule="a cost of 0 or more")
+_VALUE = Input(np.float32, within=(-LARGEST, LARGEST), rule="a value")
 
 
 def signature_of(
@@ -36,11 +34,16 @@ def signature_of(
         inputs[key] = _COST if terms.is_cost(name) else _VALUE
     if with_ticket:
         inputs[TICKET] = Input(np.float64, within=(0, 1))
+    if key := id_input(arguments):
+        inputs[key] = Input(TEXT)
     # An invalid row gets the control, so that it does not fail the whole batch.
-    outputs = {"arm": Output(TEXT, blank=arms[0])}
+    outputs = {logs.ARM: Output(TEXT, blank=arms[0]), logs.UNSEEN: Output(TEXT, blank=None)}
+    if Exploration.of(arguments).share:
+        outputs[logs.PLANNED_ARM] = outputs[logs.ARM]
+        outputs[logs.PROPENSITY] = Output(np.float32, blank=1)
     outputs |= dict.fromkeys(gain_outputs(arms), Output(np.float32))
     if gives_control:
-        outputs[CONTROL_OUTPUT] = Output(np.float32)
+        outputs[logs.CONTROL_OUTCOME] = Output(np.float32)
     return Signature(inputs, outputs)
 
 
@@ -55,15 +58,24 @@ def price_inputs(features: Sequence[Column], terms: Terms) -> list[str]:
     return [shared.get(column_key(name), key) for name, key in zip(terms.columns, own, strict=True)]
 
 
+def id_input(arguments: Json) -> str:
+    """Returns the export's input for the customer's id, or "" if it has none."""
+    if not (name := Exploration.of(arguments).id):
+        return ""
+    features = [column["name"] for column in arguments["columns"]]
+    return columns.tensor_names([*features, *Terms.of(arguments["experiment"]).columns, name])[-1]
+
+
 def make_request(features: Sequence[Column], cells: Cells) -> dict[str, np.ndarray]:
     request = {}
     for column in features:
         if column.kind == CATEGORY:
             texts, codes = cells.categories(column.name)
             request[column.key] = np.array(texts, object)[codes]
-        else:
-            values = columns.read_values(cells, column)
-            request[column.key] = iso_dates(values) if column.kind == DATE else values
+        elif column.kind == DATE:
+            request[column.key] = iso_dates(columns.read_values(cells, column))
+        else:  # `solve` finds the rows that are out of range by itself, and may be told to guess.
+            request[column.key] = columns.read_values(cells, column).clip(*column.limits)
     return request
 
 
@@ -83,9 +95,12 @@ def by_export(arguments: Json, predict: Predict, falls_back: bool = False) -> Me
         if not len(cells):
             return Decided(np.zeros(0, np.int32), np.zeros((0, len(arms)), np.float32), np.zeros(0))
         request = dict(zip(priced, prices.T, strict=True)) | make_request(features, cells)
+        # Only the server's plan is used. `solve` repeats the draw, so that it can keep its limits.
+        request[id_input(arguments)] = (cells.first_row + np.arange(len(cells))).astype(str)
         reply = predict_table(predict, signature.cast(request), size, cells.first_row)
-        arm = np.array([number[label] for label in reply["arm"]], np.int32)
+        planned = reply.get(logs.PLANNED_ARM, reply[logs.ARM])
+        arm = np.array([number[label] for label in planned], np.int32)
         gains = np.column_stack([reply[key] for key in outputs]).astype(np.float32)
-        return Decided(arm, gains, reply.get(CONTROL_OUTPUT))
+        return Decided(arm, gains, reply.get(logs.CONTROL_OUTCOME))
 
-    return pricing.policy(arguments, decide, falls_back, is_served=True)
+    return pricing.policy(pricing.Estimator(arguments, decide), falls_back, is_served=True)

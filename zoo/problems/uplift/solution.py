@@ -12,6 +12,7 @@ from zoo.core.types import Tensor
 from zoo.files.tables import Table, require_same_columns
 from zoo.files.tables.cells import Cells, column_key
 from zoo.problems.uplift.instances import options_of
+from zoo.problems.uplift.readers.logs import ARM
 
 _log = logging.getLogger(__name__)
 
@@ -31,16 +32,27 @@ class Decided(NamedTuple):
         return np.asarray(np.clip(control + self.gains, 0, 1))
 
 
+class Answer(NamedTuple):
+    """What `solve` says of some rows."""
+
+    arm: np.ndarray
+    gains: np.ndarray | None = None
+    further: Sequence[pa.Array] = ()
+    """The columns that `Decisions.further_names` names."""
+
+
 @dataclasses.dataclass
 class Decisions:
     """A method's decisions on a table, computed lazily so that memory does not grow with it."""
 
     table: Table
     arms: Sequence[str]
-    decide: Callable[[Cells], Decided]
+    decide: Callable[[Cells], Answer]
+    further_names: Sequence[str] = ()
+    """The columns that follow the arm and the gains."""
     _counts: np.ndarray | None = dataclasses.field(default=None, init=False)
 
-    def chunks(self) -> Iterator[tuple[Cells, Decided]]:
+    def chunks(self) -> Iterator[tuple[Cells, Answer]]:
         """Decides the table chunk by chunk. It counts on the way, which spares `counts` a pass."""
         counts = np.zeros(len(self.arms), int)
         for cells in self.table.chunks():
@@ -61,19 +73,20 @@ class Decisions:
                 pass
         return np.asarray(self._counts)
 
-    def new_columns(self, decided: Decided) -> dict[str, pa.Array]:
-        arm, gains, _ = decided
+    def new_columns(self, answer: Answer) -> dict[str, pa.Array]:
+        arm, gains, further = answer
         if gains is None:
             gains = np.full((len(arm), len(self.arms)), np.nan)
         per_arm = (
             pa.array(column, pa.float32(), from_pandas=True)
             for column in gains.astype(np.float32).T
         )
-        return dict(zip(self.new_names, [pa.array(self.arms).take(arm), *per_arm], strict=True))
+        columns = [pa.array(self.arms).take(arm), *per_arm, *further]
+        return dict(zip(self.new_names, columns, strict=True))
 
     @property
     def new_names(self) -> list[str]:
-        return ["arm", *(f"gain_{label}" for label in self.arms)]
+        return [ARM, *(f"gain_{label}" for label in self.arms), *self.further_names]
 
     def input_names(self, names: Sequence[str]) -> list[str]:
         """Returns the input's column names, with `input_` before any that clash with new ones."""

@@ -134,10 +134,13 @@ class Terms:
         costs = costs + self._look_up(self.conversion_costs, prices) * outcomes
         return self._look_up([self.value], prices) * gains - costs, costs
 
+    def mean_value(self, prices: np.ndarray) -> float:
+        return float(self._look_up([self.value], prices).mean())
+
     def on_average(self, prices: np.ndarray, rates: np.ndarray) -> Json:
         """Returns the money of an average row, given the mean prices and each arm's outcome."""
         costs = self.apply(0 * rates, rates, prices)[1]
-        value = float(self._look_up([self.value], prices)[0])
+        value = self.mean_value(prices)
         require(value != 0, f"--outcome_value: the mean of '{self.value}' is 0.")
         return {
             "costs": costs.tolist(),

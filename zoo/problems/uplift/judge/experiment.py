@@ -11,6 +11,7 @@ from zoo.problems.uplift.instances import Trial
 from zoo.problems.uplift.judge import estimators, explanation
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.files import read_outcome
+from zoo.problems.uplift.terms import Terms
 
 _FEWEST_ROWS_PER_ARM = 5
 _NUMERIC_SEGMENTS, _CATEGORY_SEGMENTS = 4, 8
@@ -20,6 +21,12 @@ def outcome_scores(trial: Trial) -> np.ndarray:
     """Returns a score per row and arm, whose mean estimates the outcome if all got that arm."""
     assert trial.expected is not None
     return estimators.doubly_robust_outcomes(estimators.observed(trial), trial.expected)
+
+
+def measured_money(trial: Trial, terms: Terms) -> estimators.Money:
+    """Returns the same for each arm's net gain over the control, and for its cost."""
+    scores = outcome_scores(trial)
+    return estimators.Money(*terms.apply(scores - scores[:, :1], scores, terms.read(trial.cells)))
 
 
 def arm_results(trial: Trial) -> list[Json]:
@@ -43,12 +50,15 @@ def arm_results(trial: Trial) -> list[Json]:
     return results
 
 
-def by_decile(trial: Trial, gains: np.ndarray) -> dict[str, list[Json]]:
-    """Returns each arm's predicted and measured gain in tenths of the rows, highest first."""
+def by_decile(trial: Trial, gains: np.ndarray, sign: float) -> dict[str, list[Json]]:
+    """Returns each arm's predicted and measured gain in tenths of the rows, the best first.
+
+    `sign` is that of the outcome's value.
+    """
     scores, found = outcome_scores(trial), {}
     shuffled = np.random.default_rng(0).permutation(len(trial))  # So that ties fall at random.
     for arm, label in list(enumerate(trial.labels))[1:]:
-        order = shuffled[np.argsort(-gains[shuffled, arm], kind="stable")]
+        order = shuffled[np.argsort(-sign * gains[shuffled, arm], kind="stable")]
         found[label] = [
             {
                 "rows": len(rows),
@@ -101,7 +111,8 @@ def _segments(trial: Trial, name: str, as_category: bool) -> dict[str, np.ndarra
     column, values = columns.fit_column(reading, np.arange(len(trial))), reading.values
     if column.kind == columns.CATEGORY:
         codes = [reading.texts.index(text) for text in column.vocabulary[:_CATEGORY_SEGMENTS]]
-        named = {reading.texts[code] or "(missing)": values == code for code in codes}
+        pairs = zip(columns.as_written(column, trial.cells).vocabulary, codes, strict=False)
+        named = {text or "(missing)": values == code for text, code in pairs}
         return named | {"(all others)": ~np.isin(values, codes)}
     if len(distinct := np.unique(values[~np.isnan(values)])) <= _NUMERIC_SEGMENTS:
         named = {explanation.in_words(column, value): values == value for value in distinct}

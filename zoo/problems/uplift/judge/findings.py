@@ -1,6 +1,7 @@
 """The parts of an uplift report that go beyond the table of methods."""
 
 import dataclasses
+import datetime
 import functools
 from typing import Any
 
@@ -10,8 +11,17 @@ from zoo.core.methods import Budget
 from zoo.core.model import TrainedModel
 from zoo.core.types import Json
 from zoo.evaluation.statistics import estimate
-from zoo.problems.uplift.instances import Customers, HeldOutRows, Options
-from zoo.problems.uplift.judge import curves, estimators, experiment, explanation, overlap, verdict
+from zoo.problems.uplift.instances import Caution, Customers, HeldOutRows, Options
+from zoo.problems.uplift.judge import (
+    curves,
+    deployed,
+    drift,
+    estimators,
+    experiment,
+    explanation,
+    overlap,
+    verdict,
+)
 from zoo.problems.uplift.judge.estimators import Money
 from zoo.problems.uplift.readers import audit, columns
 from zoo.problems.uplift.solution import Decided
@@ -45,6 +55,8 @@ class Findings:
         self._terms = asked_terms(model.record.arguments, options)
         self._prices = self._terms.read(self._trial.cells)
         self._encoded = columns.encode(self._trial.cells, self._policy.columns)
+        self._value = self._terms.mean_value(self._prices)
+        self._written = [columns.as_written(x, self._whole.cells) for x in self._policy.columns]
         self._predict = in_passes(self._policy.target)
         self._estimates: Decided = self._predict(self._encoded)
         self._shown = self._estimates
@@ -56,7 +68,12 @@ class Findings:
         choice, single = self._choice("policy"), self._choice("best_arm")
         lead, margin = policy.evidence.numpy().tolist()
         may_target = not policy.falls_back or self._repriced
+        cautions = [note for note in trial.notes if isinstance(note, Caution)]
         found = {
+            "files": [trial.sources[n].name for n in self._whole.by_source()],
+            "date": datetime.date.today().isoformat(),
+            "outcome_value": self._terms.value,
+            "lower_is_better": self._value < 0,
             "arms": list(trial.labels),
             "costs": self._measured.costs.mean(axis=0).tolist(),
             "budget_per_row": self._terms.budget_per_row,
@@ -67,8 +84,10 @@ class Findings:
             "validation_lead": {"mean": lead, "margin": margin},
             "readings": facts["readings"],
             "warnings": list(dict.fromkeys([*facts["warnings"], *trial.notes])),
+            "cautions": [*trial.faults, *cautions],
+            "drift": self._drift(),
             "path_weights": policy.path_weights(),
-            "profile": curves.profile(policy.columns, self._encoded, choice, trial.labels),
+            "profile": curves.profile(self._written, self._encoded, choice, trial.labels),
             "drivers": dict(list(self._drivers.items())[:_SHOWN_DRIVERS]),
             "rule": self._rule(choice),
             "guardrails": {
@@ -78,6 +97,7 @@ class Findings:
             "uncovered": audit.uncovered_shares(self._whole),
             **self._effects(),
             **self._curves(),
+            **self._deployed(),
         }
         if found["uncovered"]:
             found = _without_intervals(found | {"rows": report["rows"]})
@@ -92,12 +112,12 @@ class Findings:
     def _stored_arm(self) -> int:
         return int(self._policy.single_arm.numpy())
 
-    def _choice(self, method: str, as_solved: bool = False) -> np.ndarray:
-        table = dataclasses.replace(self._table, before_refit=False) if as_solved else self._table
-        return np.asarray(self._model.method(method)(table, Budget())["decisions"].collect()[0])
+    def _choice(self, method: str, table: Customers | None = None) -> np.ndarray:
+        decisions = self._model.method(method)(table or self._table, Budget())["decisions"]
+        return np.asarray(decisions.collect()[0])
 
     def _shares_as_solved(self, method: str) -> dict[str, float]:
-        choice = self._choice(method, as_solved=True)
+        choice = self._choice(method, dataclasses.replace(self._table, before_refit=False))
         return {label: np.mean(choice == arm) for arm, label in enumerate(self._trial.labels)}
 
     def _money(self, found: Decided) -> Money:
@@ -108,20 +128,56 @@ class Findings:
         confirmed = report["rows"][0]["against_best_rule"]["verdict"] == "better"
         wins = report["targets"] and confirmed and overlap.WARNING not in trial.notes
         report = report | {"targeting_wins": wins}
-        advice = "Judge the model again, on rows that it was not trained on."
+        advice = "Judge the model again, on customers that it was not trained on."
         lines = [overlap.WARNING]
         if overlap.WARNING not in trial.notes:
             solved, single = map(self._shares_as_solved, ("policy", "best_arm"))
             advice, *cautions = verdict.recommendation(report, solved, single, not self._repriced)
             rule = policy.single_arm_rule if report["falls_back"] else policy.targeting_rule
             by_row_number = bool(Rule(*rule.numpy()).row_share) and self._terms == policy.terms
-            lines = [*cautions, *verdict.sentences(report, by_row_number, trial.group is not None)]
+            lines = [*cautions, *verdict.sentences(report, by_row_number)]
+        remarks = verdict.remarks(report, trial.group is not None)
+        news = [*verdict.on_deployed(report), *verdict.on_drift(report)]
         return {
             "targeting_wins": wins,
             "recommendation": advice,
             "verdict": lines,
-            "notes": [*verdict.experiment_sentences(report), advice, *lines],
+            "remarks": remarks,
+            "notes": [*verdict.experiment_sentences(report), advice, *lines, *news, *remarks],
         }
+
+    def _deployed(self) -> Json:
+        """Scores each log's own arms on all its rows, and this policy against the last log's."""
+        whole, terms = self._whole, self._terms
+        logs = {n: rows for n, rows in whole.by_source().items() if whole.sources[n].is_log}
+        found = [
+            {"file": whole.sources[n].name} | deployed.earnings(whole.take(rows), terms)
+            for n, rows in logs.items()
+        ]
+        rows = self._trial.by_source().get(max(logs, default=-1))
+        if rows is None:
+            return {"deployed": found, "against_deployed": None}
+        log, table = self._trial.take(rows), self._table
+        if terms.budget_per_row is not None:
+            mean_cost = self._measured.costs.mean()
+            left = deployed.exploration_of(log).left_for_plan(terms.budget_per_row, mean_cost)
+            options = dataclasses.replace(self._options, budget_per_row=max(left, 0))
+            table = dataclasses.replace(table, options=options)
+        choice = self._choice("best_arm" if self._policy.falls_back else "policy", table)
+        return {"deployed": found, "against_deployed": deployed.lead_of(choice[rows], log, terms)}
+
+    def _drift(self) -> list[Json]:
+        """Compares the last table with the rows that the model was trained on."""
+        latest = self._whole.take([*self._whole.by_source().values()][-1])
+        encoded = columns.encode(latest.cells, self._policy.columns)
+        # Without a stored distribution, the columns' own scales describe the training rows.
+        stored = self._model.record.facts.get("distribution", {})
+        before, now = (
+            [dataclasses.replace(x, **summary.get(x.name, {})) for x in self._written]
+            for summary in (stored, drift.summarize(self._policy.columns, encoded))
+        )
+        rows = self._policy.experiment["rows"], len(latest.one_row_per_group())
+        return drift.drifted(before, now, rows)
 
     def _effects(self) -> Json:
         whole, options = self._whole, self._options
@@ -138,7 +194,9 @@ class Findings:
                 "plain": whole.is_plain,
                 "arms": experiment.arm_results(whole),
             },
-            "deciles": experiment.by_decile(self._trial, self._estimates.gains),
+            "deciles": experiment.by_decile(
+                self._trial, self._estimates.gains, np.sign(self._value)
+            ),
             "segments": {
                 name: experiment.by_segment(trial, name, name in as_category)
                 for name in map(whole.cells.find, names)
@@ -147,7 +205,7 @@ class Findings:
         }
 
     def _curves(self) -> Json:
-        trial, sign = self._trial, np.sign(self._policy.experiment["outcome_value"])
+        trial, sign = self._trial, np.sign(self._value)
         outcomes = TLearner(self._model.record.facts["t_learner"]["models"]).outcomes(self._encoded)
         t_learner = Decided(None, outcomes - outcomes[:, :1], outcomes[:, 0])
         return {
@@ -176,9 +234,10 @@ class Findings:
         """Fits a small tree to the predicted gains, and measures it as the policy is measured."""
         trial, asked, answers = self._trial, [], []
         named = {column.name: column for column in self._policy.columns}
+        written = {column.name: column for column in self._written}
         for name in list(self._drivers)[:_RULE_FEATURES]:
             values = columns.read_values(trial.cells, named[name])
-            new = explanation.questions(named[name], values)
+            new = explanation.questions(written[name], values)
             asked += new
             answers += [question.answers(values) for question in new]
         table = np.array(answers, bool).reshape(len(asked), len(trial)).T

@@ -10,8 +10,9 @@ from zoo.problems.uplift.instances import Trial
 from zoo.problems.uplift.readers.columns import Encoded
 
 WARNING = (
-    "Many of these rows seem to be ones that a model was trained on, in another order or split, so "
-    "they would overstate its gains. Judge on new rows, or on the training table as it was."
+    "Many of these customers seem to be ones that a model was trained on, in another order or "
+    "split, so they would overstate its gains. Judge on new ones, or on the training table as it "
+    "was."
 )
 
 _SAMPLE = 1024

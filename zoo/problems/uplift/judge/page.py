@@ -27,13 +27,15 @@ def render_page(report: Json) -> str:
     )
     return environment.get_template("page.html.jinja").render(
         report=report,
-        # A report that an earlier release stored has only its notes.
-        notes=notes(report | {"notes": report.get("verdict", report["notes"])}),
+        notes=notes(report | {"notes": report["verdict"]}),
+        on_deployed=verdict.on_deployed(report),
+        on_drift=verdict.on_drift(report),
+        in_total=verdict.in_total,
         rows={row["method"]: row for row in reversed(report["rows"])},
         precisely=verdict.precisely,
         percent=verdict.percent,
         in_units=verdict.in_units,
-        deciles_plot="deciles" in report and _data_url(plot.draw_deciles, report),
+        deciles_plot=_data_url(plot.draw_deciles, report),
         cells=table_cells(report),
         interval=functools.partial(interval, decimals=decimals_of(report)),
         gains_plot=_data_url(plot.draw_gains, report),

@@ -19,6 +19,7 @@ from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.audit import audit, uncovered_shares
 from zoo.problems.uplift.readers.files import find_arm, read_trial
 from zoo.problems.uplift.readers.screening import refuse_guardrail_features
+from zoo.problems.uplift.solvers.changes import follow_change
 from zoo.problems.uplift.solvers.nuisance import with_nuisance
 from zoo.problems.uplift.terms import asked_terms
 
@@ -31,7 +32,7 @@ class UpliftJudge(Judge):
     Arms and prices are those of the first model.
     """
 
-    unit, exact_scores, reference = "rows", False, "best_arm"
+    unit, exact_scores, reference = "customers", False, "best_arm"
     skipped = ("best", "untrained export")
     columns: Mapping[str, str] = {"treated": "treated", "spend": "spend"}
 
@@ -46,8 +47,7 @@ class UpliftJudge(Judge):
         table = Customers.of(rows, asked, before_refit=held_out.before_refit, for_report=True)
         super().__init__("net gain", [table], description)
         self.clusters = trial.group
-        scores, prices = experiment.outcome_scores(trial), terms.read(trial.cells)
-        self._measured = estimators.Money(*terms.apply(scores - scores[:, :1], scores, prices))
+        self._measured, prices = experiment.measured_money(trial, terms), terms.read(trial.cells)
         outcome = np.tile(trial.outcome[:, None], len(trial.labels))
         earned = estimators.of_choice(terms.apply(outcome, outcome, prices)[0], trial.arm)
         self._seen = estimators.observed(trial)._replace(outcome=earned)
@@ -100,7 +100,7 @@ def unseen_rows(
     """Returns the tables' rows, those that no model is known to have trained on, and their name."""
     network = models[0].network
     refuse_guardrail_features(options, [c.name for m in models for c in m.network.columns])
-    trial = read_trial(tables.read_whole(given), options, network.arms)
+    trial = read_trial(given, options, network.arms)
     asked_terms(models[0].record.arguments, options).read_trial(trial)
     encoded = columns.encode(trial.cells, network.columns)
     trial = with_nuisance(trial, encoded, network.columns, options.estimate_propensity)
@@ -115,7 +115,9 @@ def unseen_rows(
     # The rows that a model was trained on may be the first ones of this table.
     prefixes = [t["rows"] for t in trained_on if t["digest"] == trial.digest(t["rows"])]
     seen = max(prefixes, default=0)
-    rows = np.flatnonzero((trial.folds() == TEST) | (np.arange(len(trial)) >= seen))
+    is_unseen = (trial.folds() == TEST) | (np.arange(len(trial)) >= seen)
+    trial = follow_change(trial, network.columns, options)
+    rows = np.flatnonzero(is_unseen[-len(trial) :])
     unseen = trial.take(rows)
     for model in models:
         hashes = overlap.row_hashes(columns.encode(unseen.cells, model.network.columns), unseen)

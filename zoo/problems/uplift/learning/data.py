@@ -13,7 +13,7 @@ from zoo.errors import require_counts
 from zoo.files import tables
 from zoo.problems.uplift import generator
 from zoo.problems.uplift.instances import TEST, HeldOutRows
-from zoo.problems.uplift.judge import overlap
+from zoo.problems.uplift.judge import drift, overlap
 from zoo.problems.uplift.learning import features
 from zoo.problems.uplift.learning.fitting import Fitting
 from zoo.problems.uplift.learning.network import EffectNetwork
@@ -66,7 +66,8 @@ class UpliftData(TrainingData):
             "generated": is_generated,
             "readings": prepared.readings,
             "warnings": prepared.warnings,
-            "table": {"rows": len(trial), "digest": trial.digest(len(trial))},
+            "table": prepared.given,
+            "distribution": drift.summarize(prepared.features, prepared.encoded),
             "sketch": overlap.sketch(hashes[~is_test], hashes[is_test]),
             "gain_outputs": dict(zip(trial.labels, gain_outputs(trial.labels), strict=True)),
             "t_learner": _fit_t_learner(prepared, experiment),

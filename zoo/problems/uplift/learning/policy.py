@@ -151,7 +151,7 @@ class UpliftPolicy(Network):
         return self.experiment["outcome_value"] * tf.cast(gains, tf.float64) - self.costs
 
     def decide(
-        self, encoded: Encoded, row_tickets: Tensor = None, prices: Tensor = None
+        self, encoded: Encoded, row_tickets: Tensor = None, prices: Tensor = None, rule: Any = None
     ) -> Decided:
         """Returns the policy's arm, with the gains that it shows.
 
@@ -159,37 +159,40 @@ class UpliftPolicy(Network):
             encoded: The features.
             row_tickets: Numbers from 0 to 1 that split equal rows. A server has none.
             prices: The columns that `terms` names, if it names any.
+            rule: An `allocation.Rule` that replaces the stored ones, for a smaller budget.
         """
-        found = self.shown(encoded, row_tickets)
+        found = self.shown(encoded, row_tickets, rule)
         if not self.has_own_terms:
             return found
         _, gains, control = found
         exact = tf.cast(gains, tf.float64)
         rates = tf.clip_by_value(tf.cast(control[:, None] + gains, tf.float64), 0, 1)
         net, costs = self.terms.apply(exact, rates, prices)
-        arm = self.allocate(net, self.targeting_rule, encoded, row_tickets, costs)
+        arm = self.allocate(net, rule or self.targeting_rule, encoded, row_tickets, costs)
         return Decided(arm, gains, control)
 
-    def shown(self, encoded: Encoded, row_tickets: Tensor = None) -> Decided:
+    def shown(self, encoded: Encoded, row_tickets: Tensor = None, rule: Any = None) -> Decided:
         """Returns the decision at the mean prices, after any fallback to the best single arm."""
-        targeted, gains, control = self.target(encoded, row_tickets)
+        targeted, gains, control = self.target(encoded, row_tickets, rule)
         targets = tf.convert_to_tensor(self.targets) > 0
-        arm = tf.where(targets, targeted, self.give_single_arm(encoded, row_tickets))
+        arm = tf.where(targets, targeted, self.give_single_arm(encoded, row_tickets, rule))
         return Decided(arm, tf.where(targets, gains, self._with_single_arm_best(gains)), control)
 
-    def target(self, encoded: Encoded, row_tickets: Tensor = None) -> Decided:
+    def target(self, encoded: Encoded, row_tickets: Tensor = None, rule: Any = None) -> Decided:
         """Returns the targeted arm at the mean prices, and the gains, without any fallback."""
         control, gains = self.estimates(encoded)
         if has_binary_outcome(self.experiment):
             control = tf.clip_by_value(control, 0, 1)
-        arm = self.allocate(self.net(gains), self.targeting_rule, encoded, row_tickets)
+        arm = self.allocate(self.net(gains), rule or self.targeting_rule, encoded, row_tickets)
         return Decided(arm, gains, control)
 
-    def give_single_arm(self, encoded: Encoded, row_tickets: Tensor = None) -> Tensor:
+    def give_single_arm(
+        self, encoded: Encoded, row_tickets: Tensor = None, rule: Any = None
+    ) -> Tensor:
         """Gives the best single arm to as many rows as the budget allows."""
         arms = tf.range(len(self.arms), dtype=tf.float64)
         net = tf.where(arms == self.single_arm.value, tf.ones_like(arms), -tf.sign(arms))
-        return self.allocate(net[None], self.single_arm_rule, encoded, row_tickets)
+        return self.allocate(net[None], rule or self.single_arm_rule, encoded, row_tickets)
 
     def allocate(
         self, net: Tensor, rule: Tensor, encoded: Encoded, row_tickets: Tensor, costs: Tensor = None

@@ -1,4 +1,4 @@
-"""Giving a trained network other costs, another value or another budget, for its export."""
+"""Giving a trained network other prices, another budget or exploration, for its export."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -14,11 +14,12 @@ from zoo.problems.uplift.learning.network import EffectNetwork
 from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.solution import Decided
-from zoo.problems.uplift.solvers.allocation import Rule
+from zoo.problems.uplift.solvers.allocation import Rule, fit_rule, single_arm_net
+from zoo.problems.uplift.solvers.exploration import Exploration
 from zoo.problems.uplift.terms import Terms, asked_terms, require_supported_terms
 
 _FEWEST_CUSTOMERS = 200
-_MONEY_FLAGS = ("cost", "conversion_cost", "outcome_value", "budget_per_row")
+_FLAGS = ("cost", "conversion_cost", "outcome_value", "budget_per_row", "explore", "id")
 _READING_FLAGS = ("encoding", "decimal", "date_order", "sheet")
 
 
@@ -32,11 +33,13 @@ def reprice(
     )
     for name in given:
         require(
-            name in (*_MONEY_FLAGS, *_READING_FLAGS, "extrapolate"),
-            f"--{name} does not change an export. These do: --{', --'.join(_MONEY_FLAGS)}.",
+            name in (*_FLAGS, *_READING_FLAGS, "extrapolate"),
+            f"--{name} does not change an export. These do: --{', --'.join(_FLAGS)}.",
         )
-    terms, trained = asked_terms(model.record.arguments, options), model.network
-    if terms == trained.terms and not customers:
+    arguments, trained = model.record.arguments, model.network
+    terms, exploration = asked_terms(arguments, options), Exploration.asked(arguments, options)
+    is_repriced = terms != trained.terms or bool(customers and not exploration.share)
+    if not (is_repriced or customers or {"explore", "id", "extrapolate"} & given.keys()):
         return trained, {}
     require(
         terms.budget_per_row is not None or not customers,
@@ -48,17 +51,44 @@ def reprice(
         "--require_significance tested targeting only at the prices and the budget of training. "
         "Train again with the new ones.",
     )
-    network = model.untrained_network(
-        experiment=trained.experiment | {"terms": dataclasses.asdict(terms)}
-    )
+    experiment, rule = dict(trained.experiment), np.array(Rule())
+    if is_repriced:
+        experiment["terms"] = dataclasses.asdict(terms)
+    if terms.budget_per_row is not None and (is_repriced or exploration.share):
+        found, prices, tickets = _estimates(trained, terms, customers)
+        rule = calibration.fit_to_terms(terms, found, prices, tickets)
+        net, costs = terms.apply(found.gains, found.rates(), prices)
+        if trained.falls_back and "terms" not in experiment:
+            net = single_arm_net(int(trained.single_arm.numpy()), len(trained.arms), len(net))
+        exploration = _within_budget(exploration, terms.budget_per_row, net, costs, tickets)
+    changed: Json = {"experiment": experiment | {"exploration": dataclasses.asdict(exploration)}}
+    if options.extrapolate:
+        unlimited = {"accepted": [-columns.LARGEST, columns.LARGEST]}
+        changed["columns"] = [column | unlimited for column in arguments["columns"]]
+    network = model.untrained_network(**changed)
     network.set_weights(trained.get_weights())
-    rule = np.array(Rule())
-    if terms.budget_per_row is not None:
-        rule = calibration.fit_to_terms(terms, *_estimates(trained, terms, customers))
-    network.targeting_rule.assign(rule)
-    if isinstance(network, EffectNetwork):
-        network.stack.rule_before_refit.assign(rule)
+    if is_repriced:
+        network.targeting_rule.assign(rule)
+        if isinstance(network, EffectNetwork):
+            network.stack.rule_before_refit.assign(rule)
     return network, terms.as_options(network.arms)
+
+
+def _within_budget(
+    exploration: Exploration, budget: float, net: np.ndarray, costs: np.ndarray, tickets: np.ndarray
+) -> Exploration:
+    """Gives the exploration a rule for the plan, so that the two together keep the budget."""
+    if not exploration.share:
+        return exploration
+    left = exploration.left_for_plan(budget, costs.mean())
+    require(
+        left >= 0,
+        f"The budget of {budget:g} a row cannot pay for --explore={exploration.share:g}, whose "
+        f"random offers alone cost {exploration.lottery_share * costs.mean():.4g} a row. Explore "
+        "less, or raise the budget.",
+    )
+    rule = list(map(float, fit_rule(net, costs, left, tickets)))
+    return dataclasses.replace(exploration, rule=rule)
 
 
 def _estimates(

@@ -21,15 +21,17 @@ from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.solution import Decided
 from zoo.problems.uplift.solvers import allocation, pricing
 from zoo.problems.uplift.solvers.boosting import TLearner
+from zoo.problems.uplift.solvers.pricing import Estimator
 
 
 def by_policy(policy: UpliftPolicy) -> Method:
-    run = in_passes(policy.decide)
+    run, shown = in_passes(policy.decide), in_passes(policy.shown)
 
     def decide(cells: Cells, prices: np.ndarray) -> Decided:
         return Decided(*run(*_inputs(policy, cells), prices))
 
-    return pricing.policy(policy.get_config(), decide, policy.falls_back)
+    estimator = Estimator(policy.get_config(), decide, lambda encoded: shown(encoded).gains)
+    return pricing.policy(estimator, policy.falls_back)
 
 
 def by_export(policy: UpliftPolicy) -> Method:
@@ -39,17 +41,17 @@ def by_export(policy: UpliftPolicy) -> Method:
 
 
 def targeted(policy: UpliftPolicy) -> Method:
-    return pricing.at_mean_prices(policy.get_config(), _targeting(policy))
+    return pricing.at_mean_prices(_targeting(policy))
 
 
 def best_arm(policy: UpliftPolicy) -> Method:
-    estimate = _targeting(policy)
+    estimate = _targeting(policy).decide
 
     def decide(cells: Cells, prices: np.ndarray) -> Decided:
         arm = policy.give_single_arm(*_inputs(policy, cells)).numpy()
         return estimate(cells, prices)._replace(arm=arm)
 
-    return pricing.best_single_arm(policy.get_config(), decide)
+    return pricing.best_single_arm(Estimator(policy.get_config(), decide))
 
 
 def t_learner(model: TrainedModel) -> Method:
@@ -63,7 +65,7 @@ def t_learner(model: TrainedModel) -> Method:
         arm = policy.allocate(policy.net(gains), stored["rule"], encoded, row_tickets)
         return Decided(arm.numpy(), gains, outcomes[:, 0])
 
-    return pricing.at_mean_prices(policy.get_config(), decide)
+    return pricing.at_mean_prices(Estimator(policy.get_config(), decide))
 
 
 def honest(build: Callable[[UpliftPolicy], Method], policy: UpliftPolicy) -> Method:
@@ -79,9 +81,11 @@ def honest(build: Callable[[UpliftPolicy], Method], policy: UpliftPolicy) -> Met
     return method
 
 
-def _targeting(policy: UpliftPolicy) -> pricing.DecideAt:
+def _targeting(policy: UpliftPolicy) -> Estimator:
     run = in_passes(policy.target)
-    return lambda cells, _: run(*_inputs(policy, cells))
+    return Estimator(
+        policy.get_config(), lambda cells, _: run(*_inputs(policy, cells)), in_passes(policy.gains)
+    )
 
 
 def _inputs(policy: UpliftPolicy, cells: Cells) -> tuple[columns.Encoded, np.ndarray]:

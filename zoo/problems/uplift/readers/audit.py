@@ -172,7 +172,7 @@ class _Checks:
                 f"--ignore. If they decided who got which arm, {self._adjustment}. {_NO_OVERLAP}"
             )
         self.notes += [
-            f"'{name}' differs between the arms, but that moves no lift by a standard error."
+            f"'{name}' differs between the offers, but that moves no lift by a standard error."
             for name in clear
             if name not in harmful
         ]
@@ -288,7 +288,7 @@ def _only_widens_intervals(found: units.Units, features: Sequence[Reading]) -> b
 
 
 def _grouped_by(trial: Trial, name: str) -> Trial:
-    note = f"Rows with the same '{name}' share an arm, so the intervals count each '{name}' once."
+    note = f"Customers with the same '{name}' share an offer, so the intervals count them as one."
     group = trial.cells.categories(name).codes.astype(int)
     return dataclasses.replace(trial, group=group, splits_groups=True, notes=[*trial.notes, note])
 

@@ -28,7 +28,13 @@ WHOLE_NUMBER = r"^0*([0-9]+)(?:[.,]0{1,2})?$"
 ODD_SPACE = "[\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
 """White space that is not ASCII's, such as the no-break space."""
 
+LARGEST = float(np.finfo(np.float32).max)
+
 RAREST_CATEGORY = 10
+# A number is refused if it lies this many times as far out as any in training, and further if the
+# column's tail would reach that far with this chance.
+_FAR, _TAIL_CHANCE = 10.0, 1e-6
+_UNMEASURED_DEVIATIONS, _UNMEASURED_SPREADS = 8.0, 1000.0
 # A column is numbers or dates if no more than this share of its cells are something else.
 _STRAY_SHARE = 0.1
 _SAMPLE_ROWS = 5_000
@@ -63,6 +69,16 @@ class Column:
     vocabulary: Sequence[str] = ()
     """The categories, in lower case. "" stands for a missing value."""
     shares: Sequence[float] = ()
+    accepted: Sequence[float] = ()
+    """The lowest and the highest number that is not far outside those of training."""
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The `accepted` range. If that was not measured, the scale gives a much wider one."""
+        if self.accepted:
+            return np.array(self.accepted, np.float32)
+        reach = max(_UNMEASURED_DEVIATIONS * self.deviation, np.arcsinh(_UNMEASURED_SPREADS))
+        return self.unsquashed(self.mean + np.array([-reach, reach])).astype(np.float32)
 
     @property
     def gaps(self) -> list[str]:
@@ -71,8 +87,14 @@ class Column:
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """Returns numbers or days as the network sees them, but with NaN for gaps."""
-        squashed = np.arcsinh((values - self.centre) / self.spread)
-        return np.asarray(np.clip((squashed - self.mean) / self.deviation, -CLIP, CLIP))
+        return np.clip((self.squashed(values) - self.mean) / self.deviation, -CLIP, CLIP)
+
+    def squashed(self, values: np.ndarray) -> np.ndarray:
+        """Maps numbers to a scale that is linear near the centre, and logarithmic far from it."""
+        return np.asarray(np.arcsinh((values - self.centre) / self.spread))
+
+    def unsquashed(self, squashed: np.ndarray) -> np.ndarray:
+        return np.clip(self.centre + self.spread * np.sinh(squashed), -LARGEST, LARGEST)
 
     @functools.cached_property
     def spellings(self) -> dict[str, int]:
@@ -158,6 +180,42 @@ def fit_column(reading: Reading, rows: np.ndarray, most: int = MAX_CATEGORIES) -
     )
 
 
+def with_ranges(columns: Sequence[Column], encoded: Encoded) -> list[Column]:
+    """Returns the columns, with each number's accepted range widened to suit these rows."""
+    numeric, widened = split_by_kind(columns)[0], {}
+    for column, values in zip(numeric, encoded.numbers.T, strict=True):
+        squashed = column.squashed(np.unique(values[~np.isnan(values)]).astype(float))
+        if column.kind == NUMBER and squashed.size:
+            ends = column.unsquashed(np.array([-_reach(-squashed[::-1]), _reach(squashed)]))
+            both = [*column.accepted, *ends.tolist()]
+            widened[column.name] = dataclasses.replace(column, accepted=[min(both), max(both)])
+    return [widened.get(column.name, column) for column in columns]
+
+
+def out_of_range(cells: Cells, columns: Sequence[Column]) -> np.ndarray:
+    """Returns the index of each row's first column that is far outside its range, or -1."""
+    found = np.full(len(cells), -1, np.int16)
+    for index, column in reversed(list(enumerate(columns))):
+        if column.kind == NUMBER:
+            values, (low, high) = read_values(cells, column), column.limits
+            found[(values < low) | (values > high)] = index
+    return found
+
+
+def range_status(name: str) -> str:
+    return f"{name} is far outside the training range"
+
+
+def as_written(column: Column, cells: Cells) -> Column:
+    """Returns the column for display, with its categories in the table's own letter case."""
+    if column.kind != CATEGORY:
+        return column
+    texts, codes = cells.categories(column.name)
+    commonest_last = np.argsort(np.bincount(codes), kind="stable")
+    spelling = {texts[code].lower(): texts[code] for code in commonest_last}
+    return dataclasses.replace(column, vocabulary=[spelling.get(x, x) for x in column.vocabulary])
+
+
 def read_values(cells: Cells, column: Column) -> np.ndarray:
     """Reads a number or date column as float32, or a category column as vocabulary indices."""
     if column.kind == CATEGORY:
@@ -238,6 +296,13 @@ def describe(column: Column) -> str:
     elif column.date_order:
         kind += f", {_FIRST_PART[column.date_order]} first"
     return f"{kind}, {column.gap_share:.1%} missing" if column.gap_share else kind
+
+
+def _reach(ascending: np.ndarray) -> float:
+    """Returns a bound above these squashed values, from Hill's estimate of their tail's weight."""
+    tail = ascending[-1 - int(np.sqrt(len(ascending))) :]
+    margin = (tail - tail[0]).mean() * -np.log(_TAIL_CHANCE * len(ascending))
+    return float(ascending[-1] + max(margin, np.log(_FAR)))
 
 
 def _places(cells: Cells, column: Column) -> tuple[np.ndarray, list[str], np.ndarray]:

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from zoo.errors import UserError, require
-from zoo.files.tables.cells import GAPS, Cells
+from zoo.files.tables import Table
+from zoo.files.tables.cells import GAPS, Cells, column_key
 from zoo.files.text import natural_key
-from zoo.problems.uplift.instances import Options, Trial
+from zoo.problems.uplift.instances import Options, Source, Trial
+from zoo.problems.uplift.readers import logs, propensities
 
 MAX_ARMS = 32
 MIN_ARM_ROWS, MIN_ARM_GROUPS = 30, 10
@@ -19,7 +21,6 @@ MIN_ARM_ROWS, MIN_ARM_GROUPS = 30, 10
 _YES = ("yes", "y", "true", "t", "wahr", "vrai", "verdadero", "vero", "waar")
 _NO = ("no", "n", "false", "f", "falsch", "faux", "falso", "onwaar")
 _YES_NO = dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
-_CLEAR_MISFIT = 10.0
 # A share of the rows, and a z-score.
 _MANY_GAPS, _CLEAR_ATTRITION = 0.3, 4.0
 _BLANK = "(blank)"
@@ -40,8 +41,12 @@ def find_arm(label: str, labels: Sequence[str], flag: str) -> int:
     return keys.index(label_key(label))
 
 
-def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = None) -> Trial:
-    """Reads an experiment. `labels` are a trained model's arms, and default to the table's."""
+def read_trial(
+    given: Sequence[Table], options: Options, labels: Sequence[str] | None = None
+) -> Trial:
+    """Reads experiments and logs. `labels` are a model's arms, and default to the tables'."""
+    joined = logs.Joined(given, options)
+    cells = joined.cells
     for flag in ("treatment", "outcome"):
         cells.find(getattr(options, flag), flag)
     for name in options.guardrail:
@@ -54,7 +59,7 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
     outcome = read_outcome(cells, options.outcome)
     has_arm = arm >= 0
     usable, lost = has_arm & ~np.isnan(outcome), np.count_nonzero(has_arm & np.isnan(outcome))
-    notes, faults = [], []
+    notes, faults = [], list(joined.faults(labels[0]))
     for name in options.guardrail:
         values = read_outcome(cells, name)[usable]
         if np.isnan(values).any() and len(np.unique(values[~np.isnan(values)])) < 2:
@@ -70,9 +75,17 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
         )
     if not usable.all():
         notes.append(
-            f"{(~usable).sum():,} of {len(cells):,} rows are left out: {(~has_arm).sum():,} have "
-            f"no arm, and {lost:,} more have no outcome."
+            f"{(~usable).sum():,} of {len(cells):,} customers are left out: {(~has_arm).sum():,} "
+            f"have no '{options.treatment}', and {lost:,} more have no outcome."
         )
+    stated = np.full(len(cells), np.nan)
+    for n, table in enumerate(given):
+        if options.propensity and joined.has(n, options.propensity):
+            rows = np.flatnonzero(usable & (joined.source == n))
+            stated[rows] = propensities.read_propensity(cells, options.propensity, rows, table.name)
+    if certain := np.count_nonzero(stated == 1):
+        notes.append(f"{certain:,} customers are left out, since their propensity is 1.")
+        usable &= stated != 1
     counts = np.bincount(arm[usable], minlength=len(labels))
     for label, count in zip(labels, counts, strict=True):
         require(
@@ -91,16 +104,22 @@ def read_trial(cells: Cells, options: Options, labels: Sequence[str] | None = No
             "them out could change the result. If an empty cell means 0, write 0. If those "
             "outcomes were lost by chance, remove the rows."
         )
-    propensity, chances = (counts / counts.sum())[arm[usable]], None
-    if options.propensity:
-        propensity = _read_propensity(cells, options.propensity, arm, usable, labels, notes)
-    if options.strata:
-        chances = _shares_by_stratum(cells.categories(options.strata).codes[usable], arm[usable])
-        propensity = chances[np.arange(len(chances)), arm[usable]]
     group = _read_groups(cells, options.group, arm, usable, labels) if options.group else None
-    kept = cells if usable.all() else cells.take(np.flatnonzero(usable))
-    trial = Trial(kept, labels, arm[usable], outcome[usable], propensity, group, notes)
-    return dataclasses.replace(trial, estimated_chances=chances, faults=faults)
+    kept, arm, source = joined.without_answers(labels), arm[usable], joined.source[usable]
+    if not usable.all():
+        kept = kept.take(np.flatnonzero(usable))
+    sources = [Source(joined.name(n), is_log=False) for n in range(len(given))]
+    trial = Trial(kept, labels, arm, outcome[usable], (counts / counts.sum())[arm], group, notes)
+    trial = dataclasses.replace(trial, faults=faults, sources=sources, source=source)
+    if options.strata:
+        strata = kept.categories(options.strata).codes
+        chances = propensities.shares_by_stratum(strata, arm, len(labels))
+        own = chances[np.arange(len(arm)), arm]
+        return dataclasses.replace(trial, propensity=own, estimated_chances=chances)
+    if options.propensity:
+        planned = _read_planned_arms(cells, labels)[usable]
+        return _with_stated(trial, options.propensity, stated[usable], planned)
+    return trial
 
 
 def special_columns(options: Options) -> list[str]:
@@ -176,43 +195,34 @@ def _are_gaps_telling(arm: np.ndarray, outcome: np.ndarray) -> bool:
     return bool((is_clear & (apart * 4 * known.std() > np.abs(means - means[0]))).any())
 
 
-def _shares_by_stratum(stratum: np.ndarray, arm: np.ndarray) -> np.ndarray:
-    """Returns each arm's share of the rows in each row's stratum, `[N, K]`."""
-    counts = np.zeros((stratum.max() + 1, arm.max() + 1))
-    np.add.at(counts, (stratum, arm), 1)
-    return np.asarray(np.maximum(counts, 1e-6)[stratum] / counts.sum(axis=1)[stratum, None])
+def _read_planned_arms(cells: Cells, labels: Sequence[str]) -> np.ndarray:
+    """Returns the arm that a policy had chosen before it explored, or -1 if no log says."""
+    if logs.PLANNED_ARM not in map(column_key, cells.rows.column_names):
+        return np.full(len(cells), -1)
+    texts, codes = cells.categories(logs.PLANNED_ARM)
+    number = {label_key(label): arm for arm, label in enumerate(labels)}
+    return np.array([number.get(label_key(text), -1) for text in texts])[codes]
 
 
-def _read_propensity(
-    cells: Cells,
-    name: str,
-    arm: np.ndarray,
-    usable: np.ndarray,
-    labels: Sequence[str],
-    notes: list[str],
-) -> np.ndarray:
-    given = cells.strictly(name, cells.numbers(name), "number")
-    if (odd := np.flatnonzero(usable & ~((given > 0) & (given < 1)))).size:
-        raise cells.fault(name, odd[0], "is not a probability above 0 and below 1")
-    given, arm = given[usable], arm[usable]
-
-    if len(labels) == 2:
-        flipped = np.where(arm == 0, 1 - given, given)
-        if _misfit(given, arm) + _CLEAR_MISFIT < _misfit(flipped, arm):
-            notes.append(f"'{name}' is read as the probability of '{labels[1]}', in every row.")
-            given = flipped
-    return given
-
-
-def _misfit(chance_of_treatment: np.ndarray, arm: np.ndarray) -> float:
-    """Returns the chi-square of treated against expected counts, in bands of probability.
-
-    Bands are needed because the totals alone can match by coincidence.
-    """
-    chance = chance_of_treatment
-    band = (20 * chance + 0.25).astype(int)  # The shift keeps round values off band edges.
-    surplus, variance = np.bincount(band, arm - chance), np.bincount(band, chance * (1 - chance))
-    return float((surplus[variance > 0] ** 2 / variance[variance > 0]).sum())
+def _with_stated(trial: Trial, name: str, stated: np.ndarray, planned: np.ndarray) -> Trial:
+    """Weights each table by its `stated` propensities, or if they are NaN by its arms' shares."""
+    arms, sources, notes = len(trial.labels), list(trial.sources), list(trial.notes)
+    propensity, chances = stated.copy(), np.empty((len(trial), arms))
+    for n, rows in trial.by_source().items():
+        arm, given = trial.arm[rows], stated[rows]
+        if np.isnan(given).all():
+            notes.append(f"{sources[n].name} has no '{name}', so it counts as a plain experiment.")
+            given = np.bincount(arm)[arm] / len(arm)
+        elif arms == 2 and propensities.is_chance_of_treatment(given, arm):
+            notes.append(f"'{name}' is read as everyone's probability of '{trial.labels[1]}'.")
+            given = np.where(arm == 0, 1 - given, given)
+        propensity[rows] = given
+        chances[rows] = propensities.chances_of(given, arm, planned[rows], arms)
+        is_log = (planned[rows] >= 0).any() or propensities.follows_a_policy(given, arm)
+        sources[n] = sources[n]._replace(is_log=bool(is_log))
+    return dataclasses.replace(
+        trial, propensity=propensity, stated_chances=chances, sources=sources, notes=notes
+    )
 
 
 def _read_groups(

@@ -8,13 +8,14 @@ import numpy as np
 from zoo.core.learning import Setup
 from zoo.core.model import TrainedModel
 from zoo.core.options import make_options
+from zoo.core.types import Json
 from zoo.errors import require
-from zoo.files import tables
 from zoo.problems.uplift.instances import TEST, Options, Trial
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.audit import audit
 from zoo.problems.uplift.readers.files import find_arm, read_trial
 from zoo.problems.uplift.readers.screening import inherit, role_readings, screen
+from zoo.problems.uplift.solvers.changes import follow_change
 from zoo.problems.uplift.solvers.nuisance import with_nuisance
 from zoo.problems.uplift.terms import Terms
 
@@ -39,22 +40,20 @@ class Prepared:
     readings: dict[str, str]
     """How each column of the table was read."""
     warnings: list[str]
+    given: Json
+    """The number of `rows` and their `digest`, before any old tables were left out."""
 
 
 def prepare(setup: Setup, cross_fit: bool, max_categories: int) -> Prepared:
     """Reads the setup's tables, and tells the user how. `UpliftData` explains the split."""
     options, start = make_options(Options, setup.options), setup.start
-    options.refuse_limits()
+    options.refuse_answer_flags()
     arms = start.record.arguments["arms"] if start else None
-    trial = read_trial(tables.read_whole(setup.instances), options, arms)
+    trial = read_trial(setup.instances, options, arms)
     terms = Terms.free(len(trial.labels)).changed_by(options, trial.labels, trial.is_binary)
-    prices = terms.read_trial(trial)
+    terms.read_trial(trial)
 
-    fold = trial.folds()
-    _require_every_arm(trial, fold)
-    training = np.flatnonzero(fold != TEST if cross_fit else fold > 0)
-    validation = _cap(training if cross_fit else np.flatnonzero(fold == 0), trial.arm)
-
+    training = _split(trial, cross_fit)[1]
     screening = (
         inherit(start, options) if start else screen(trial, options, training, max_categories)
     )
@@ -66,6 +65,11 @@ def prepare(setup: Setup, cross_fit: bool, max_categories: int) -> Prepared:
     # A run that began before a check existed must still finish, and its report names the faults.
     if not setup.resumes:
         trial.refuse_faults()
+    given: Json = {"rows": len(trial), "digest": trial.digest(len(trial))}
+    features = columns.with_ranges(features, encoded.take(training))
+    trial = follow_change(trial, features, options)
+    encoded = encoded.take(slice(given["rows"] - len(trial), None))
+    fold, training, validation = _split(trial, cross_fit)
     readings = role_readings(trial, options) | screening.readings
     warnings = [*trial.notes, *screening.warnings, *trial.faults]
     _tell(trial, readings, warnings)
@@ -73,7 +77,7 @@ def prepare(setup: Setup, cross_fit: bool, max_categories: int) -> Prepared:
         trial,
         options,
         terms,
-        prices,
+        terms.read(trial.cells),
         features,
         encoded,
         fold,
@@ -81,7 +85,16 @@ def prepare(setup: Setup, cross_fit: bool, max_categories: int) -> Prepared:
         validation,
         readings,
         warnings,
+        given,
     )
+
+
+def _split(trial: Trial, cross_fit: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each row's fold, and the indices of the training rows and of the validation rows."""
+    fold = trial.folds()
+    _require_every_arm(trial, fold)
+    training = np.flatnonzero(fold != TEST if cross_fit else fold > 0)
+    return fold, training, _cap(training if cross_fit else np.flatnonzero(fold == 0), trial.arm)
 
 
 def _cap(rows: np.ndarray, arm: np.ndarray) -> np.ndarray:

@@ -81,7 +81,7 @@ def screen(
         column = columns.fit_column(reading, fitting_rows, most_categories)
         is_constant = np.all((reading.values == reading.values[0]) | np.isnan(reading.values))
         if is_constant and column.gap_share in (0, 1):
-            readings[name] = "not used: the same in every row"
+            readings[name] = "not used: the same for everyone"
             continue
         flaw = _flaw(reading, sample, name in vouched)
         if flaw and name not in asked:
@@ -100,12 +100,12 @@ def screen(
             warnings.append(f"'{name}' is read as {column.kind}s, and cells like {words} as gaps.")
         if column.kind == CATEGORY and (lost := 1 - sum(column.shares)) > _NOTABLE_LOSS:
             warnings.append(
-                f"'{name}' has {lost:.0%} of its rows in categories that count as the average. "
-                f"Up to {most_categories:,} are kept, if they have {columns.RAREST_CATEGORY} "
-                "training rows or more."
+                f"'{name}' has {lost:.0%} of the customers in categories that count as the "
+                f"average. Up to {most_categories:,} are kept, if training sees them "
+                f"{columns.RAREST_CATEGORY} times or more."
             )
         features.append(column)
-        readings[name] = columns.describe(column)
+        readings[name] = columns.describe(columns.as_written(column, cells))
     reasons = " ".join(warnings)
     if deciding:
         reasons += " If it decided the arm, the arms have no overlap and show no effect."
@@ -158,13 +158,13 @@ def refuse_guardrail_features(options: Options, features: Iterable[str]) -> None
 
 def role_readings(trial: Trial, options: Options) -> dict[str, str]:
     """Describes how the columns that have a role, such as the treatment, were read."""
-    counts = [f"{count:,} rows" for count in np.bincount(trial.arm)]
+    counts = [f"{count:,} customers" for count in np.bincount(trial.arm)]
     counts[0] = f"control, {counts[0]}"
     arms = ", ".join(f"{arm} ({count})" for arm, count in zip(trial.labels, counts, strict=True))
     kind = "0/1" if trial.is_binary else "an amount"
     groups = 0 if trial.group is None else trial.group.max() + 1
     roles = {
-        options.treatment: f"the arm: {arms}",
+        options.treatment: f"the offer: {arms}",
         options.outcome: f"the outcome: {kind}, mean {trial.outcome.mean():.4g}",
         options.propensity: "the propensity",
         options.strata: "the strata",
@@ -225,11 +225,13 @@ class _Sample:
 
     def reveals_arm(self, reading: Reading) -> bool:
         """Returns True if the column, fitted on half of the rows, identifies an arm in the rest."""
+        # The weights undo what a logged policy did on purpose.
+        weights, half = self._trial.weights[self.rows], self._half
         for bins in leakage.binnings(reading.values[self.rows]):
             for arm in range(self._arms):
                 is_arm = self._arm == arm
-                votes = np.bincount(bins[self._half], 2.0 * is_arm[self._half] - 1, bins.max() + 1)
-                wrong = ((votes[bins] > 0) != is_arm)[~self._half].mean()
+                votes = np.bincount(bins, half * weights * (2.0 * is_arm - 1))
+                wrong = (weights * ((votes[bins] > 0) != is_arm))[~half].mean()
                 if wrong < 0.1 * min(is_arm.mean(), 1 - is_arm.mean()):
                     return True
         return False

@@ -48,10 +48,16 @@ def find_units(
         sampled: The share of the whole table that these rows are.
     """
     rows = trial.one_row_per_group()
-    arm, propensity = trial.arm[rows], trial.propensity[rows]
+    draws = [(rows, trial.arm[rows], trial.propensity[rows])]
+    logged = rows[trial.is_logged[rows]]
+    if (is_explored := trial.propensity[logged] < 0.5).any():
+        # With `--id`, the same customers are explored in every log, whatever was planned for them.
+        share = is_explored.mean()
+        draws.append((logged, 1 * is_explored, np.where(is_explored, share, 1 - share)))
     for units in _candidates(readings, features):
-        if _share_arms(units.codes[rows], arm, propensity, _HARMLESS_REPEATS * sampled):
-            return units
+        for drawn, arm, chance in draws:
+            if _share_arms(units.codes[drawn], arm, chance, _HARMLESS_REPEATS * sampled):
+                return units
     return None
 
 

@@ -48,10 +48,15 @@ def fit_rule(net: np.ndarray, costs: np.ndarray, budget: float | None, tickets: 
 
 def best_single_arm(means: np.ndarray, costs: np.ndarray, budget: float | None) -> int:
     """Returns the arm that gains most when given to as many rows as the budget allows."""
-    affordable = np.ones(len(costs))
+    return int(np.argmax(affordable_shares(costs, budget) * means))
+
+
+def affordable_shares(costs: np.ndarray, budget: float | None) -> np.ndarray:
+    """Returns the share of the rows to which the budget can give each arm."""
+    shares = np.ones(len(costs))
     if budget is not None:
-        np.divide(budget, costs, out=affordable, where=costs > budget)
-    return int(np.argmax(affordable * means))
+        np.divide(budget, costs, out=shares, where=costs > budget)
+    return shares
 
 
 def single_arm_net(arm: int, arms: int, rows: int) -> np.ndarray:

@@ -6,6 +6,7 @@ programme settles the rows that tie, and a small integer programme the last few.
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -37,6 +38,23 @@ class Limits:
             (self.budget is None or total(costs, arm) <= self.budget * (1 + _ROUNDING))
             and self.treated in (None, counts[1:].sum())
             and all(counts[index] <= most for index, most in self.capacities.items())
+        )
+
+    def left_by(self, costs: np.ndarray, arm: np.ndarray) -> "Limits":
+        """Returns what remains for the other rows, once some have these arms."""
+        counts = np.bincount(arm, minlength=costs.shape[1]).tolist()
+        return Limits(
+            None if self.budget is None else self.budget - total(costs, arm),
+            None if self.treated is None else self.treated - sum(counts[1:]),
+            {index: most - counts[index] for index, most in self.capacities.items()},
+        )
+
+    def times(self, factor: float) -> "Limits":
+        """Returns the limits for so many times as many rows."""
+        return Limits(
+            self.budget and self.budget * factor,
+            self.treated and math.floor(self.treated * factor),
+            {index: math.ceil(most * factor) for index, most in self.capacities.items()},
         )
 
 

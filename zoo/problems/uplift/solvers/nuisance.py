@@ -13,7 +13,7 @@ from concurrent import futures
 import numpy as np
 
 from zoo.core.types import Json
-from zoo.problems.uplift.instances import FOLDS, TEST, Trial
+from zoo.problems.uplift.instances import FOLDS, TEST, Caution, Trial
 from zoo.problems.uplift.readers.columns import Column, Encoded, split_by_kind
 from zoo.problems.uplift.solvers import boosting, ridge
 
@@ -39,7 +39,7 @@ def with_nuisance(
         trial,
         propensity=chances[np.arange(len(trial)), trial.arm].astype(float),
         estimated_chances=chances,
-        notes=[*trial.notes, note],
+        notes=[*trial.notes, Caution(note)],
     )
 
 
@@ -50,6 +50,35 @@ def rough_predictions(
     models = _CrossFit(trial, encoded, columns)
     outcomes = models.everywhere(models.linear_outcome_model())
     return outcomes[:, 0], models.everywhere(models.propensity_model())
+
+
+def r_loss_terms(trial: Trial, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each arm's residual and contrast, `[N, K - 1]`, for the R-loss (Nie and Wager, 2021).
+
+    Take the rows of the control and of one arm, and let p be a row's chance of the arm among the
+    two. The residual is the outcome less what it is expected to be on average over both, and the
+    contrast is 1 - p for a treated row and -p for a control. Both are 0 for a row of another arm.
+    The gain is then the function that minimises (residual - contrast * gain)^2, whoever was more
+    likely to be treated.
+    """
+    assert trial.expected is not None
+    arm, expected, chances = trial.arm[rows], trial.expected[rows], trial.chances(rows)
+    chance = chances / (chances + chances[:, :1])
+    given = arm[:, None] == np.arange(len(trial.labels))
+    # Where only the chance of the given arm is known, rows are weighted to the arms' shares.
+    balance = np.sqrt(chances[given] / trial.propensity[rows])[:, None]
+    counts = balance * (given | given[:, :1])
+    mixed = chance * expected + (1 - chance) * expected[:, :1]
+    residual, contrast = counts * (trial.outcome[rows, None] - mixed), counts * (given - chance)
+    return residual[:, 1:], contrast[:, 1:]
+
+
+def linear_design(encoded: Encoded, columns: Sequence[Column]) -> ridge.Design:
+    numeric, categorical = split_by_kind(columns)
+    scaled = [c.scaled(values) for c, values in zip(numeric, encoded.numbers.T, strict=True)]
+    dense = np.column_stack([np.ones(len(encoded.numbers)), *map(np.nan_to_num, scaled)])
+    groups = np.array([ridge.FREE, *[0] * len(numeric)])
+    return ridge.Design(dense, groups, encoded.codes, [len(c.vocabulary) for c in categorical])
 
 
 class _CrossFit:
@@ -129,11 +158,7 @@ class _CrossFit:
         )
 
     def _design(self, encoded: Encoded) -> ridge.Design:
-        numeric, categorical = split_by_kind(self._columns)
-        scaled = [c.scaled(values) for c, values in zip(numeric, encoded.numbers.T, strict=True)]
-        dense = np.column_stack([np.ones(len(encoded.numbers)), *map(np.nan_to_num, scaled)])
-        groups = np.array([ridge.FREE, *[0] * len(numeric)])
-        return ridge.Design(dense, groups, encoded.codes, [len(c.vocabulary) for c in categorical])
+        return linear_design(encoded, self._columns)
 
     def _trees(
         self, matrix: np.ndarray, target: np.ndarray, settings: Json

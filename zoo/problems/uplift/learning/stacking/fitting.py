@@ -1,10 +1,4 @@
-"""Fitting the linear paths, and the weights of the paths, on the R-loss (Nie and Wager, 2021).
-
-Take the rows of the control and of one arm, and let p be a row's chance of the arm among the two.
-The residual is the outcome less what it is expected to be on average over both, and the contrast
-is 1 - p for a treated row and -p for a control. The gain is then the function that minimises
-(residual - contrast * gain)^2, whoever was more likely to be treated.
-"""
+"""Fitting the linear paths, and the weights of the paths, on the R-loss."""
 
 import itertools
 
@@ -23,12 +17,13 @@ from zoo.problems.uplift.learning.policy import UpliftPolicy
 from zoo.problems.uplift.learning.stacking.layer import LOG_RISK_RANGE, MEMBERS, PATHS
 from zoo.problems.uplift.readers.columns import Encoded
 from zoo.problems.uplift.readers.preparation import Prepared
-from zoo.problems.uplift.solvers import ridge
+from zoo.problems.uplift.solvers import nuisance, ridge
 
 # The rows that are fitted on, times the width of what is held for each.
 _MOST_CELLS = 60_000_000
 _CENTRING_ROWS = 100_000
 _LEAST_RISK = 0.02
+_COPIES_PER_CONTRAST = 20
 # The prior deviation of a path's weight around an equal share, and of the weights' sum around 1.
 _WEIGHT_DEVIATION = 0.3
 # A path that varies less than this, beside the liveliest, has no share.
@@ -46,26 +41,26 @@ class Stacking(Fitting):
         super().__init__(model, prepared)
         self._stack, self._trial, self._encoded = model.stack, prepared.trial, prepared.encoded
         self._unit, self._fold = model.experiment["outcome_deviation"], prepared.fold
-        self.rows = np.arange(len(self._trial))
+        everyone = np.arange(len(self._trial))
+        self._copies = np.ones_like(everyone)
+        if self._trial.is_logged.any():
+            # In a log, the few explored rows tell nearly everything. Drawn evenly, they would make
+            # the gradient so noisy that adding logs to an experiment gave a worse model.
+            sizes = np.linalg.norm(self._r_loss_terms(everyone)[1], axis=1)
+            self._copies = 1 + (_COPIES_PER_CONTRAST * sizes.clip(max=2)).astype(int)
+        self.rows = np.repeat(everyone, self._copies)
         self._needs_proof = prepared.options.require_significance
         self._order = _arms_first(self._trial.arm, self._fold)
 
-    def targets(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each arm's residual, in deviations of the outcome, and contrast; `[N, K - 1]`.
+    def targets(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Scales down the R-loss of a row that is drawn more often, which keeps the mean loss."""
+        scale = np.sqrt(len(self.rows) / len(self._trial) / self._copies[rows, None], dtype="f4")
+        return tuple(scale * term for term in self._r_loss_terms(rows))
 
-        Both are 0 for a row of another arm.
-        """
-        trial = self._trial
-        assert trial.expected is not None
-        arm, expected, chances = trial.arm[rows], trial.expected[rows], trial.chances(rows)
-        chance = chances / (chances + chances[:, :1])
-        given = arm[:, None] == np.arange(len(trial.labels))
-        # Where only the chance of the given arm is known, rows are weighted to the arms' shares.
-        balance = np.sqrt(chances[given] / trial.propensity[rows])[:, None]
-        counts = balance * (given | given[:, :1])
-        mixed = chance * expected + (1 - chance) * expected[:, :1]
-        residual, contrast = counts * (trial.outcome[rows, None] - mixed), counts * (given - chance)
-        return (residual[:, 1:] / self._unit).astype(np.float32), contrast[:, 1:].astype(np.float32)
+    def _r_loss_terms(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each arm's residual, in deviations of the outcome, and its contrast."""
+        residual, contrast = nuisance.r_loss_terms(self._trial, rows)
+        return (residual / self._unit).astype(np.float32), contrast.astype(np.float32)
 
     def initialize(self, start: UpliftPolicy | None) -> None:
         """Fits the linear paths, or only their change from those of `start`."""
@@ -78,7 +73,7 @@ class Stacking(Fitting):
         encoded, fold = self._encoded.take(rows), self._fold[rows]
         basis = in_passes(lambda part: stack.basis(model.features(part)))(encoded)
         design = ridge.Design(basis, stack.groups, encoded.codes, model.levels)
-        residual, contrast = self.targets(rows)
+        residual, contrast = self._r_loss_terms(rows)
 
         risk = self._fit_risk(design, rows)
         linear = stack.linear.numpy()
@@ -108,7 +103,7 @@ class Stacking(Fitting):
     def validation(self) -> Validation:
         """Scores the paths on rows that they left out, at the weights that they would then get."""
         rows = self._prepared.validation
-        residual, contrast = self.targets(rows)
+        residual, contrast = self._r_loss_terms(rows)
         fold, left = self._fold[rows], residual - contrast * _mean_gain(residual, contrast)
         unexplained = (left**2).sum(axis=1)
 
@@ -143,7 +138,7 @@ class Stacking(Fitting):
         """
         stack, arms = self._stack, len(self._trial.labels)
         rows = self._rows(_MOST_CELLS // (len(PATHS) * arms))
-        residual, contrast = self.targets(rows)
+        residual, contrast = self._r_loss_terms(rows)
         known = self._fold[rows] != TEST
         slopes = _slopes(self._out_of_fold(rows[known]), contrast[known], self._fold[rows[known]])
         left = residual[known] - contrast[known] * _mean_gain(residual[known], contrast[known])
