@@ -75,8 +75,19 @@ def ihdp(rng: Rng) -> Case:
 
 def nie_wager(setup: str, rng: Rng) -> Case:
     """Nie and Wager, "Quasi-Oracle Estimation of Heterogeneous Treatment Effects", 2021."""
-    shape = 12, 4_000 + _NEW_ROWS
-    x = rng.random(shape) if setup == "A" else rng.normal(size=shape)
+    x = nie_wager_features(setup, 4_000 + _NEW_ROWS, rng)
+    base, chance, effects = nie_wager_model(setup, x)
+    arm = rng.random(len(base)) < chance
+    outcome = base + (arm - 0.5) * effects + rng.normal(size=len(base))
+    return _split(x.T, arm, outcome, effects, randomised=setup == "B")
+
+
+def nie_wager_features(setup: str, rows: int, rng: Rng) -> np.ndarray:
+    return rng.random((12, rows)) if setup == "A" else rng.normal(size=(12, rows))
+
+
+def nie_wager_model(setup: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | float, np.ndarray]:
+    """Returns each row's mean outcome over both arms, its chance of the offer, and the effect."""
     first, second = np.maximum(x[0] + x[1] + x[2], 0), np.maximum(x[3] + x[4], 0)
     if setup == "A":
         wave = np.sin(np.pi * x[0] * x[1])
@@ -87,13 +98,11 @@ def nie_wager(setup: str, rng: Rng) -> Case:
         chance, effects = 0.5, x[0] + np.logaddexp(0, x[1])
     elif setup == "C":
         base = 2 * np.logaddexp(0, x[0] + x[1] + x[2])
-        chance, effects = expit(-x[1] - x[2]), np.ones(shape[1])
+        chance, effects = expit(-x[1] - x[2]), np.ones(x.shape[1])
     else:
         base = (first + second) / 2
         chance, effects = 1 / (1 + np.exp(-x[0]) + np.exp(-x[1])), first - second
-    arm = rng.random(shape[1]) < chance
-    outcome = base + (arm - 0.5) * effects + rng.normal(size=shape[1])
-    return _split(x.T, arm, outcome, effects, randomised=setup == "B")
+    return base, chance, effects
 
 
 def _direction(x: np.ndarray, rng: Rng, features: int) -> np.ndarray:
