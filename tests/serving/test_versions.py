@@ -8,6 +8,8 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import zoo
@@ -60,6 +62,7 @@ def test_the_weekly_routine(server_flags, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "testdata", tmp_path / "testdata")
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "operating.md").read_text().partition("## The weekly routine")[2]
+    page = page.replace("uplift/default", "uplift/quick")
     start, week, back = re.findall(r"```bash\n(.*?)```", page, re.DOTALL)
 
     def run(block):
@@ -73,11 +76,33 @@ def test_the_weekly_routine(server_flags, tmp_path, monkeypatch, capsys):
         wait_for(lambda: server.live_versions("shop") == [version])
         return zoo.load("shop", server=server.url).record.recipe
 
+    def log_a_week():
+        """Asks the server about new customers, of whom the young respond to a coupon."""
+        people = pd.read_csv("testdata/uplift/week2.csv").drop(columns=["offer", "bought"])
+        people.loc[0, "age"] = 25_000
+        request = people.rename(columns={"past spend": "past_spend"}).fillna({"region": ""})
+        request = request.astype({"customer_id": str}).to_dict("list")
+        request["region"][1] = "Atlantis"
+        reply = pd.DataFrame(server.call("shop:predict", {"inputs": request})[1]["outputs"])
+        coupon, call = reply["arm"] == "coupon", reply["arm"] == "call"
+        lift = 0.5 * coupon * (people["age"] < 38) + 0.3 * call * (people["region"] == "North")
+        bought = np.random.default_rng(1).random(len(people)) < 0.15 + lift
+        people.join(reply).assign(bought=bought).to_csv("testdata/uplift/log.csv", index=False)
+        if "--built_in" in server_flags:
+            assert server.metric("zoo_arms_total", arm="coupon") == coupon.sum()
+            assert server.metric("zoo_unseen_categories_total", input="region") == 1
+            assert server.metric("zoo_faulty_rows_total") == 1
+        return (20 * lift - 2 * coupon - 4 * call).mean()
+
     assert run(start) == 0
     with serving("--model=served/shop", *server_flags, ready=["shop"]) as server:
-        old = served_recipe(1)
+        old, earned = served_recipe(1), log_a_week()
         assert run(week) == 0
         assert "less those trained on" in capsys.readouterr().out
+        report = json.loads((tmp_path / "runs/week2/evaluation.json").read_text())
+        found = report["deployed"][0]["against_nobody"]
+        assert found["mean"] == pytest.approx(earned, abs=found["margin"])
+        assert report["against_deployed"]["verdict"] != "worse"
         assert served_recipe(2) == zoo.load("runs/week2").record.recipe != old
         assert run(back) == 0
         assert served_recipe(3) == old
