@@ -15,6 +15,7 @@ from zoo.problems.uplift.learning.data import UpliftData
 from zoo.problems.uplift.learning.network import EffectNetwork
 from zoo.problems.uplift.learning.stacking.fitting import Stacking
 from zoo.problems.uplift.readers import columns
+from zoo.problems.uplift.readers.audit import audit
 from zoo.problems.uplift.readers.files import read_trial
 from zoo.problems.uplift.readers.preparation import prepare
 from zoo.problems.uplift.solvers import attribution, nuisance
@@ -119,6 +120,19 @@ def test_a_log_needs_exploration_and_its_propensities():
     unexplored = log_table(2, share=0).drop(columns=["planned_arm", "propensity"])
     with pytest.raises(UserError, match="week1 is the log of a policy with no exploration"):
         trial_of(log_table(1), unexplored)
+
+
+def test_tables_may_differ_in_columns_that_nothing_needs():
+    first, log = experiment_table(), log_table(1).assign(latency=np.arange(1000) % 7)
+    found = prepared(first.assign(note="a"), log, ignore="note")
+    assert [column.name for column in found.features] == ["x"]
+    assert "'latency' is not in every table. It is left out." in found.warnings
+    with pytest.raises(UserError, match="differ in the columns x"):
+        trial_of(first, log.drop(columns="x"))
+    with pytest.raises(UserError, match="differ in the columns latency"):
+        trial_of(first, log, group="latency")
+    with pytest.raises(UserError, match="the feature 'latency' is not in every table"):
+        audit(found.trial, found.options, fitted(log[["x", "latency"]]))
 
 
 def test_faulty_rows_of_a_log_are_left_out():

@@ -246,6 +246,8 @@ class Trial:
     sources: Sequence[Source] = ()
     source: np.ndarray | None = None
     """Each row's index in `sources`."""
+    partial: Sequence[str] = ()
+    """The columns that some of the sources lack, which therefore cannot be features."""
     kept_folds: np.ndarray | None = None
     """The folds that the rows had before earlier tables were left out."""
     faults: Sequence[str] = ()

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 from scipy import special
 
-from zoo.errors import UserError, first_few
+from zoo.errors import UserError, first_few, require
 from zoo.evaluation.statistics import estimate
 from zoo.files.tables.cells import Cells
 from zoo.problems.uplift.instances import Options, Trial
@@ -64,6 +64,8 @@ def audit(
     """
     sample, cells = _sample_of(trial, _MOST_ROWS), trial.cells
     named = {cells.find(column.name): column for column in features}
+    for name in map(cells.find, trial.partial):
+        require(name not in named, f"{cells.source}: the feature '{name}' is not in every table.")
     special = set(map(cells.find, special_columns(options)))
     readings = {
         name: _read(sample.cells, name, name in named and named[name].kind == CATEGORY)

@@ -110,7 +110,9 @@ def read_trial(
         kept = kept.take(np.flatnonzero(usable))
     sources = [Source(joined.name(n), is_log=False) for n in range(len(given))]
     trial = Trial(kept, labels, arm, outcome[usable], (counts / counts.sum())[arm], group, notes)
-    trial = dataclasses.replace(trial, faults=faults, sources=sources, source=source)
+    trial = dataclasses.replace(
+        trial, faults=faults, sources=sources, source=source, partial=joined.partial
+    )
     if options.strata:
         strata = kept.categories(options.strata).codes
         chances = propensities.shares_by_stratum(strata, arm, len(labels))

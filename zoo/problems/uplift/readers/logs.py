@@ -6,7 +6,7 @@ experiment lacks, and it may call the treatment `arm`.
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -30,13 +30,19 @@ _SOURCE = "(source)"
 
 
 class Joined:
-    """The rows of several tables, in order. Each has empty cells for the answers that it lacks."""
+    """The rows of several tables, in order.
+
+    Each has empty cells for the answers that it lacks, and for the `partial` columns, which some
+    tables lack and nothing needs.
+    """
 
     def __init__(self, given: Sequence[tables.Table], options: Options):
         self._options, self._given = options, given
         parts = [self._with_treatment(table) for table in given]
         names = {column_key(name): name for table in parts for name in table.columns}
-        optional = {name: "" for name in names.values() if self._may_be_absent(name)}
+        answers = [name for name in names.values() if self._may_be_absent(name)]
+        self.partial = [name for name in self._spare(parts, names) if name not in answers]
+        optional = dict.fromkeys((*answers, *self.partial), "")
         parts = [tables.with_values(x, optional | {_SOURCE: str(n)}) for n, x in enumerate(parts)]
         whole = tables.read_whole(parts)
         self.source = whole.numbers(_SOURCE).values.astype(int)
@@ -103,6 +109,20 @@ class Joined:
         pairs = zip(table.columns, keys, strict=True)
         names = [name if column_key(name) == key else key for name, key in pairs]
         return dataclasses.replace(table, columns=names)
+
+    def _spare(self, parts: Sequence[tables.Table], names: Mapping[str, str]) -> list[str]:
+        """Returns the columns that some tables lack, but for features and those that a flag needs.
+
+        The first table tells the features, so that a log cannot lose one by leaving it out.
+        """
+        options = self._options
+        if not options.propensity:
+            return []
+        keys = [set(map(column_key, table.columns)) for table in parts]
+        features = options.features or keys[0] - set(map(column_key, options.ignore))
+        roles = options.treatment, options.outcome, options.group or "", *options.guardrail
+        needed = {*map(column_key, (*features, *roles, *options.segment, *options.price_columns))}
+        return [names[key] for key in names if key not in needed | set.intersection(*keys)]
 
     def _may_be_absent(self, name: str) -> bool:
         key, propensity = column_key(name), self._options.propensity

@@ -77,6 +77,10 @@ def screen(
     features, readings, warnings = [], {n: prices.get(n, "not used") for n in names}, []
     sample, amounts, faults, deciding = _Sample(trial), {}, [], []
     for name in wanted:
+        if column_key(name) in map(column_key, trial.partial):
+            warnings.append(f"'{name}' is not in every table. It is left out.")
+            readings[name] = "not used: not in every table"
+            continue
         reading = columns.read_column(cells, name, name in categorical)
         column = columns.fit_column(reading, fitting_rows, most_categories)
         is_constant = np.all((reading.values == reading.values[0]) | np.isnan(reading.values))
