@@ -120,6 +120,10 @@ def test_a_log_needs_exploration_and_its_propensities():
     unexplored = log_table(2, share=0).drop(columns=["planned_arm", "propensity"])
     with pytest.raises(UserError, match="week1 is the log of a policy with no exploration"):
         trial_of(log_table(1), unexplored)
+    with pytest.raises(UserError, match="week0 is the log of a policy with no exploration"):
+        trial_of(unexplored)
+    with pytest.raises(UserError, match=r'no column .propensity.*--propensity=""'):
+        trial_of(experiment_table())
 
 
 def test_tables_may_differ_in_columns_that_nothing_needs():

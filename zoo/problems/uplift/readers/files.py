@@ -51,7 +51,9 @@ def read_trial(
         cells.find(getattr(options, flag), flag)
     for name in options.guardrail:
         cells.find(name, 'guardrail, or none with --guardrail=""')
-    roles = [cells.find(name) for name in special_columns(options)]
+    is_stated = any(joined.has(n, options.propensity) for n in range(len(given)))
+    lacking = None if is_stated else options.propensity
+    roles = [cells.find(name) for name in special_columns(options) if name != lacking]
     twice = max(roles, key=roles.count)
     require(roles.count(twice) == 1, f"The column '{twice}' is given two roles.")
     require(len(cells) > 0, f"{cells.source}: the table has a header but no rows.")
@@ -60,6 +62,10 @@ def read_trial(
     has_arm = arm >= 0
     usable, lost = has_arm & ~np.isnan(outcome), np.count_nonzero(has_arm & np.isnan(outcome))
     notes, faults = [], list(joined.faults(labels[0]))
+    if lacking:
+        if faults:
+            raise UserError(faults[0])
+        cells.find(lacking, 'propensity, or for a plain experiment pass --propensity=""')
     for name in options.guardrail:
         values = read_outcome(cells, name)[usable]
         if np.isnan(values).any() and len(np.unique(values[~np.isnan(values)])) < 2:
