@@ -9,7 +9,7 @@ import pytest
 from zoo import UserError
 from zoo.core.learning import Setup
 from zoo.files import tables
-from zoo.problems.uplift.instances import Options
+from zoo.problems.uplift.instances import Caution, Options
 from zoo.problems.uplift.judge import deployed, drift, experiment
 from zoo.problems.uplift.learning.data import UpliftData
 from zoo.problems.uplift.learning.network import EffectNetwork
@@ -137,6 +137,14 @@ def test_tables_may_differ_in_columns_that_nothing_needs():
         trial_of(first, log, group="latency")
     with pytest.raises(UserError, match="the feature 'latency' is not in every table"):
         audit(found.trial, found.options, fitted(log[["x", "latency"]]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "caution"), [(0, "week1 has no customer"), (20, "may be too narrow"), (1000, None)]
+)
+def test_an_empty_or_tiny_log_gets_a_caution(rows, caution):
+    notes = trial_of(experiment_table(), log_table(1)[:rows]).notes
+    assert [caution in x for x in notes if isinstance(x, Caution)] == [True] * bool(caution)
 
 
 def test_faulty_rows_of_a_log_are_left_out():

@@ -11,7 +11,7 @@ from zoo.errors import UserError, require
 from zoo.files.tables import Table
 from zoo.files.tables.cells import GAPS, Cells, column_key
 from zoo.files.text import natural_key
-from zoo.problems.uplift.instances import Options, Source, Trial
+from zoo.problems.uplift.instances import Caution, Options, Source, Trial
 from zoo.problems.uplift.readers import logs, propensities
 
 MAX_ARMS = 32
@@ -115,6 +115,11 @@ def read_trial(
     if not usable.all():
         kept = kept.take(np.flatnonzero(usable))
     sources = [Source(joined.name(n), is_log=False) for n in range(len(given))]
+    notes += [
+        Caution(f"{each.name} has no customer with an offer and an outcome, so it adds nothing.")
+        for n, each in enumerate(sources)
+        if n not in source
+    ]
     trial = Trial(kept, labels, arm, outcome[usable], (counts / counts.sum())[arm], group, notes)
     trial = dataclasses.replace(
         trial, faults=faults, sources=sources, source=source, partial=joined.partial
@@ -228,6 +233,14 @@ def _with_stated(trial: Trial, name: str, stated: np.ndarray, planned: np.ndarra
         chances[rows] = propensities.chances_of(given, arm, planned[rows], arms)
         is_log = (planned[rows] >= 0).any() or propensities.follows_a_policy(given, arm)
         sources[n] = sources[n]._replace(is_log=bool(is_log))
+        counts = np.bincount(arm, minlength=arms)
+        if is_log and counts.min() < MIN_ARM_ROWS:
+            rarest = trial.labels[int(counts.argmin())]
+            note = (
+                f"{sources[n].name} gave '{rarest}' to only {counts.min()} "
+                "of its customers, so the intervals for what its policy earned may be too narrow."
+            )
+            notes.append(Caution(note))
     return dataclasses.replace(
         trial, propensity=propensity, stated_chances=chances, sources=sources, notes=notes
     )
