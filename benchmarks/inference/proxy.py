@@ -8,6 +8,7 @@ The peer is `sglang-router`. SGLANG_PYTHON may name another Python that has it.
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import secrets
 import subprocess
@@ -131,6 +132,8 @@ async def overhead() -> None:
 
 
 if __name__ == "__main__":
+    # SGLang's router first tries gRPC on each backend, which the mock engines would log.
+    logging.getLogger("aiohttp.server").disabled = True
     parts = chosen(["race", "overhead"])
     if "race" in parts:
         asyncio.run(race(case("chat", 8, "busy")))

@@ -15,6 +15,8 @@ from zoo.problems.inference.solvers.router import Router
 
 _CLOCK = np.dtype([("now", float), ("due", np.int64), ("unblocked", np.int64)])
 _NONE = -1
+# Compiled code cannot be interrupted, so it returns after this many requests.
+_REQUESTS_PER_CALL = 2000
 
 
 class Outcome(NamedTuple):
@@ -45,7 +47,8 @@ class _Simulation(NamedTuple):
 def play(policy: Policy, trace: Trace) -> Outcome:
     """Routes every request with a rule or the network."""
     simulation = _start(trace)
-    require(_play(simulation, policy), "The model's scores are not numbers. Train it again.")
+    for _ in range(0, len(trace) + 1, _REQUESTS_PER_CALL):
+        require(_play(simulation, policy), "The model's scores are not numbers. Train it again.")
     return _outcome(simulation)
 
 
@@ -85,13 +88,14 @@ def _outcome(simulation: _Simulation) -> Outcome:
 
 @kernel
 def _play(simulation: _Simulation, policy: Policy) -> bool:
-    for _ in simulation.due:
+    for _ in range(_REQUESTS_PER_CALL):
         request = _next_arrival(simulation)
+        if request == _NONE:
+            break
         replica = policies.choose(policy, simulation.router)
         if replica == policies.FAILED:
             return False
         _dispatch(simulation, request, replica)
-    _next_arrival(simulation)  # The last requests finish.
     return True
 
 
