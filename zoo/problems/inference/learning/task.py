@@ -37,7 +37,7 @@ class InferenceTask(Task):
         return {DEFAULT_SIGNATURE: make_endpoint(network)}
 
     def network_inputs(self, network: keras.Model, instance: Trace) -> Arrays:
-        """Returns the trace's first request, which finds every replica idle."""
+        """Returns the trace's second request, after the first has gone to the first replica."""
         requests = []
 
         def record(router: Router) -> int:
@@ -45,8 +45,8 @@ class InferenceTask(Task):
             requests.append(solution.request_for(router, allowed))
             return int(allowed[0])
 
-        simulation.play_with(record, instance.part(0, 1))
-        return requests[0]
+        simulation.play_with(record, instance.part(0, 2))
+        return requests[-1]
 
 
 TASK = InferenceTask()

@@ -22,10 +22,10 @@ _BLOCK_BYTES, _LONGEST_LINE = 1 << 20, 1 << 25
 
 
 def is_json(path: Path, encoding: str | None) -> bool:
-    if path.name.lower().endswith((".jsonl", ".jsonl.gz")):
-        return True
     with open_unpacked(path) as file:
         start = file.read(1024)
+    if start and path.name.lower().endswith((".jsonl", ".jsonl.gz")):
+        return True
     try:
         return Decoder(path.name, encoding).decode(start).lstrip().startswith(("{", "["))
     except UserError:  # It may be a binary table.
