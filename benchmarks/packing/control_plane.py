@@ -1,6 +1,7 @@
 """A real etcd, kube-apiserver and kube-scheduler on 127.0.0.1, with no kubelets."""
 
 import contextlib
+import json
 import os
 import shutil
 import socket
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from kubernetes import client, config, utils
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = "etcd", "kube-apiserver", "kube-scheduler"
+_NAMESPACES = "default", "kube-public", "kube-system"
 _USERS = {
     "admin": "admin,admin,system:masters",
     "extender": "system:serviceaccount:kube-system:zoo-extender,extender",
@@ -49,8 +51,11 @@ class ControlPlane(contextlib.ExitStack):
         super().__init__()
         self.folder, self.extender_port, self._port = folder, free_port(), free_port()
 
-    def start(self) -> None:
-        """Starts everything but the extender, with the shipped configuration and RBAC."""
+    def start(self, with_scheduler: bool = True) -> None:
+        """Starts everything but the extender, with the shipped configuration and RBAC.
+
+        The scheduler has two more profiles, `default-scheduler` and `most-allocated`.
+        """
         etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self._spawn(
             "etcd",
@@ -58,6 +63,7 @@ class ControlPlane(contextlib.ExitStack):
             *(f"--{flag}-urls={etcd}" for flag in ("listen-client", "advertise-client")),
             *(f"--{flag}-urls={peer}" for flag in ("listen-peer", "initial-advertise-peer")),
             f"--initial-cluster=default={peer}",
+            "--unsafe-no-fsync",
         )
         key, tokens = self.folder / "accounts.key", self.folder / "tokens.csv"
         subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
@@ -79,15 +85,20 @@ class ControlPlane(contextlib.ExitStack):
         wait_for((self.folder / "apiserver.key").exists, "the API server's certificate")
         connection = config.new_client_from_config(self._kubeconfig("admin"))
         self.api = client.CoreV1Api(connection)
-        for namespace in ("default", "kube-system"):
+        for namespace in _NAMESPACES:
             wait_for(lambda name=namespace: self.api.read_namespace(name), "the API server")
         utils.create_from_yaml(connection, str(ROOT / "deploy/kubernetes/rbac.yaml"))
 
         shipped = (ROOT / "deploy/kubernetes/scheduler.yaml").read_text()
         settings = yaml.safe_load(shipped.replace(":8888", f":{self.extender_port}"))
-        settings["clientConnection"] = {"kubeconfig": self._kubeconfig("admin")}
+        settings["clientConnection"] = {"kubeconfig": self._kubeconfig("admin"), "qps": 1000}
+        (ours,) = settings["profiles"]
+        packing = ours | {"plugins": {"score": {"disabled": ours["plugins"]["score"]["disabled"]}}}
+        settings["profiles"] += [packing | {"schedulerName": "most-allocated"}]
+        settings["profiles"] += [{"schedulerName": "default-scheduler"}]
         (path := self.folder / "scheduler.yaml").write_text(yaml.safe_dump(settings))
-        self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
+        if with_scheduler:
+            self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
 
     @contextlib.contextmanager
     def extender(self, *flags: str) -> Iterator[subprocess.Popen[bytes]]:
@@ -105,28 +116,42 @@ class ControlPlane(contextlib.ExitStack):
     def add(self, items: Sequence[dict[str, Any]]) -> None:
         for item in items:
             if item["kind"] == "Node":
-                self.api.create_node(item)
+                _call(self.api.create_node, item)
             else:
-                self.api.create_namespaced_pod("default", item)
+                _call(self.api.create_namespaced_pod, _namespace(item), item)
+
+    def schedule(self, pod: dict[str, Any]) -> str | None:
+        """Adds a pod and returns its node. If the scheduler finds none, the pod is removed."""
+        self.add([pod])
+        which = pod["metadata"]["name"], _namespace(pod)
+        for _ in range(6000):
+            if "conditions" in (found := _call(self.api.read_namespaced_pod, *which))["status"]:
+                if not (node := found["spec"].get("nodeName")):
+                    _call(self.api.delete_namespaced_pod, *which, grace_period_seconds=0)
+                return node
+            time.sleep(0.01)
+        raise TimeoutError(f"The scheduler did not try {which}.")
 
     def settled(self) -> dict[str, str | None]:
         """Waits until the scheduler has tried every pod, and returns each one's node."""
 
-        def all_tried() -> dict[str, str | None] | None:
-            pods = self.api.list_namespaced_pod("default").items
-            if all(pod.status.conditions for pod in pods):
-                return {pod.metadata.name: pod.spec.node_name for pod in pods}
-            time.sleep(0.5)
-            return None
+        def tried() -> list[dict[str, Any]]:
+            listed = _call(self.api.list_namespaced_pod, "default")
+            return [listed] if all("conditions" in x["status"] for x in listed["items"]) else []
 
-        return wait_for(all_tried, "the scheduler")
+        pods = wait_for(tried, "the scheduler")[0]["items"]
+        return {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in pods}
+
+    def remove(self, pods: Iterable[str]) -> None:
+        for name in pods:
+            _call(self.api.delete_namespaced_pod, name, "default", grace_period_seconds=0)
 
     def remove_pods(self) -> None:
         # Waiting pods go first, or they would be scheduled as the others make room.
         for which in ("spec.nodeName=", ""):
-            self.api.delete_collection_namespaced_pod(
-                "default", field_selector=which, grace_period_seconds=0, _preload_content=False
-            ).read()
+            for namespace in _NAMESPACES:
+                delete = self.api.delete_collection_namespaced_pod
+                _call(delete, namespace, field_selector=which, grace_period_seconds=0)
 
     def _kubeconfig(self, user: str) -> str:
         server = f"https://127.0.0.1:{self._port}"
@@ -148,15 +173,31 @@ class ControlPlane(contextlib.ExitStack):
         return process
 
 
+def _call(method: Callable[..., Any], *arguments: Any, **settings: Any) -> Any:
+    """Calls the API without the client's own decoding, which is slow."""
+    reply = method(*arguments, **settings, _preload_content=False)
+    content = json.loads(reply.read())
+    if content.get("status") == "Failure":
+        raise RuntimeError(content["message"])
+    return content
+
+
+def _namespace(pod: dict[str, Any]) -> str:
+    return pod["metadata"].get("namespace", "default")
+
+
 def _kill(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     process.wait()
 
 
-def node(name: str, cpu: float, memory_mib: float, gpus: int = 0) -> dict[str, Any]:
+def node(
+    name: str, cpu: float, memory_mib: float, gpus: int = 0, labels: dict[str, str] | None = None
+) -> dict[str, Any]:
+    metadata = {"name": name, "labels": {"kubernetes.io/hostname": name, **(labels or {})}}
     resources = _resources(cpu, memory_mib, gpus) | {"pods": "110"}
     status = {"allocatable": resources, "capacity": resources}
-    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}
 
 
 def pod(name: str, cpu: float, memory_mib: float, gpus: int = 0, **labels: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@
 Every answer has passed the independent checker. Nothing was trained or selected on these draws.
 """
 
+import functools
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
@@ -16,12 +17,14 @@ import pandas as pd
 import zoo
 from benchmarks.data import chosen, peak_gigabytes, record
 from benchmarks.packing import trace
+from zoo.core import host
 from zoo.core.methods import Budget, Method
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 from zoo.exporting.servable import Servable
-from zoo.problems.packing import generator, signature
+from zoo.problems.packing import generator, signature, solution
 from zoo.problems.packing.instances import RULES, Instance
+from zoo.problems.packing.solvers import levels, simulation
 
 SEEDS = range(10)
 
@@ -34,7 +37,10 @@ def draws(model: zoo.Model, pods: pd.DataFrame, known: pd.DataFrame | None) -> l
 def with_rules(model: zoo.Model) -> dict[str, Method]:
     task = model.problem.load_task()
     untrained = task.methods(task.untrained(model, 0))["policy"]()
-    own = {"shipped": model.method("policy"), "untrained": untrained}
+    weights = host.live_weights(model.network)
+    nodes_alone = {name: x for name, x in weights.items() if name not in levels.WEIGHT_NAMES}
+    without = solution.as_method(functools.partial(simulation.by_network, nodes_alone))
+    own = {"shipped": model.method("policy"), "without_levels": without, "untrained": untrained}
     return own | {rule: model.method(rule) for rule in RULES}
 
 
@@ -72,7 +78,7 @@ def shipped(model: zoo.Model) -> None:
 
 def adapted(model: zoo.Model) -> None:
     """Trains on the earlier half of each list, and places draws from the later half."""
-    online, told = [], []
+    rows = []
     for name in trace.LISTS:
         earlier, later = trace.halves(trace.read_pods(name))
         with tempfile.TemporaryDirectory() as folder:
@@ -82,18 +88,15 @@ def adapted(model: zoo.Model) -> None:
             own = zoo.train("packing/adapt", init=model.name, **flags).method("policy")
         print(f"{name}: trained for {time.process_time() - started:.0f} CPU seconds")
         methods = {"adapted": own} | with_rules(model)
-        online.append(compare(name, methods, draws(model, later, None)))
-        told.append(compare(f"{name}, outdated", methods, draws(model, later, earlier)))
-    show(online)
-    print("With the earlier half as --workload:")
-    show(told)
+        rows.append(compare(name, methods, draws(model, later, earlier)))
+    show(rows)
 
 
 def departures(model: zoo.Model) -> None:
     """Generated clusters of 200 nodes without GPUs, whose pods come and go at full load."""
     rng, instances = np.random.default_rng(7_083), []
     while len(instances) < 50:
-        population = generator.random_population(rng, gpu_share=0)
+        population = generator.random_population(rng, generator.Mix(gpus=0))
         if population.lifetimes is not None:
             instances.append(generator.named(generator.draw_episode(population, 200, rng)))
     print(compare("CPU and memory", with_rules(model), instances).round(2).to_string())

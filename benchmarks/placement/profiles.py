@@ -1,6 +1,6 @@
 """Training on profiles that list only some mixes: the throughput model's error, and the policy.
 
-python -m benchmarks.placement.profiles [shipped] [7apps] [9apps] [30apps]
+python -m benchmarks.placement.profiles [shipped] [metis] [7apps] [9apps] [30apps]
 """
 
 import time
@@ -11,12 +11,14 @@ from benchmarks.placement.public import trained
 from zoo.evaluation.report import print_report
 from zoo.problems.placement import generate_profile
 
+SHIPPED = {"shipped": "placement", "metis": "placement/metis"}
+
 
 def main(names: list[str]) -> None:
     for name in names:
         started = time.monotonic()
-        if name == "shipped":
-            model = zoo.load("placement")
+        if name in SHIPPED:
+            model = zoo.load(SHIPPED[name])
         elif name == "30apps":
             profile = generate_profile(apps=30, rows=4000, seed=1)
             run_dir = "runs/benchmarks/placement-30apps"
@@ -25,10 +27,11 @@ def main(names: list[str]) -> None:
             model = trained(name, "default" if name == "7apps" else "quick", f"profile_{name}.csv")
         print(f"\n{name}: trained in {time.monotonic() - started:.0f} s")
         print_report(report := zoo.evaluate(model, instances=40, seed=1, time_limit=1))
-        if name == "shipped":
+        if name in SHIPPED:
             gaps = {row["method"]: row["gap_percent"]["mean"] for row in report["rows"]}
-            record("placement", **{key: gaps[key] for key in ("policy", "greedy", "exact")})
+            keys = ("policy", "greedy", "exact") if name == "shipped" else ("policy",)
+            record(SHIPPED[name], **{key: gaps[key] for key in keys})
 
 
 if __name__ == "__main__":
-    main(chosen(["shipped", "7apps", "9apps", "30apps"]))
+    main(chosen([*SHIPPED, "7apps", "9apps", "30apps"]))

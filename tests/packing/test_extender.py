@@ -1,16 +1,20 @@
-"""The scheduler extender: by itself, and with a real control plane on 127.0.0.1."""
+"""The scheduler extender, without a control plane."""
 
 import asyncio
-import signal
-from collections import Counter
+import io
+import json
 
+import numpy as np
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 import zoo
-from benchmarks.packing import burst, control_plane
+from benchmarks.packing import control_plane
+from zoo.core import host
 from zoo.kubernetes import cluster, extender, objects
+from zoo.problems.placement.solvers import mixes, rates
 
+from helpers import run_python
 from servers import serving
 
 
@@ -29,7 +33,7 @@ def view_of(nodes, pods=()):
 
 def ranker(name, server=None, **flags):
     model = zoo.load(name, server=server)
-    return model.problem.ranker(model.record.arguments, model.predict, model.options(flags), "app")
+    return model.problem.ranker(model, model.options(flags), "app")
 
 
 @pytest.fixture(scope="module")
@@ -38,17 +42,19 @@ def packing():
     return rank
 
 
-def post(rank, view, body):
+def post(rank, view, body, **settings):
     async def exchange():
-        async with TestClient(TestServer(extender.make_app(rank, view))) as client:
+        async with TestClient(TestServer(extender.make_app(rank, view, **settings))) as client:
             reply = await client.post("/prioritize", json=body)
             return reply.status, await reply.json()
 
     return asyncio.run(exchange())
 
 
-def choice(rank, view, asked, names="ab"):
-    status, scores = post(rank, view, {"Pod": asked, "Nodes": None, "NodeNames": list(names)})
+def choice(rank, view, asked, names="ab", **settings):
+    status, scores = post(
+        rank, view, {"Pod": asked, "Nodes": None, "NodeNames": list(names)}, **settings
+    )
     assert (status, [each["Host"] for each in scores]) == (200, list(names))
     return [each["Host"] for each in scores if each["Score"] == 10]
 
@@ -62,6 +68,12 @@ def test_a_recommended_node_counts_as_taken_until_the_api_server_says_otherwise(
     view.apply("pods", second, is_deleted=True)
     view.apply("pods", pod("1", 1, 64, 1, node="b"), is_deleted=False)
     assert choice(packing, view, third) == ["a"]
+
+
+def test_a_request_that_comes_after_the_binding_changes_nothing(packing):
+    view = view_of([("a", 8, 8192, 1), ("b", 8, 8192, 1)], [pod("1", 1, 64, 1, node="b")])
+    assert post(packing, view, {"Pod": pod("1", 1, 64, 1), "NodeNames": ["a", "b"]})[0] == 503
+    assert choice(packing, view, pod("2", 1, 64, 1)) == ["a"]
 
 
 def test_an_assumption_expires(packing, monkeypatch):
@@ -81,7 +93,7 @@ def test_whole_nodes_are_kept_for_large_pods(packing):
 
 
 def test_one_odd_object_does_not_stop_the_advice(packing, caplog):
-    view = view_of([("a", 8, 8192, 40), ("b", 8, 8192, 1)], [pod("huge", 1, 2**41)])
+    view = view_of([("a", 8, 8192, 2000), ("b", 8, 8192, 1)], [pod("huge", 1, 2**41)])
     assert choice(packing, view, pod("new", 1, 64, 1)) == ["b"]
     assert "'a' is left out" in caplog.text
 
@@ -107,16 +119,80 @@ def test_placement_takes_the_app_from_a_label(caplog):
     assert choice(rank, view, pod("new", 0, 0, app="redis"), "abc") == ["c"]
     assert choice(rank, view, pod("unlabelled", 0, 0), "abc") == []
     assert "'nginx' was not profiled" in caplog.text
+    for other in others:
+        other["metadata"]["ownerReferences"] = [{"kind": "DaemonSet"}]
+    assert choice(rank, view_of([("a", 8, 8192)], others), pod("new", 0, 0, app="redis"), "a")
 
 
 @pytest.mark.slow
 def test_a_model_on_a_server_gives_the_same_advice(packing):
     view = view_of([("a", 64, 8192, 8), ("b", 64, 8192, 8)], [pod("old", 4, 64, 1, node="b")])
     asked = objects.parse_pod(pod("new", 4, 64, 1))
-    with serving("--model=packing", "--built_in", ready=["packing"]) as server:
-        remote = ranker("packing", server.url)(asked, "ab", view.snapshot(asked))
-    assert remote == pytest.approx(packing(asked, "ab", view.snapshot(asked)))
+    with (
+        serving("--model=packing", "--built_in", ready=["packing"]) as server,
+        view.without(asked) as others,
+    ):
+        remote = ranker("packing", server.url)(asked.template, "ab", others)
+        assert remote == pytest.approx(packing(asked.template, "ab", others), abs=1e-3)
     assert set(remote) == {"a", "b"}
+
+
+def test_a_preference_is_never_overridden_unless_that_is_asked_for(packing):
+    view = view_of([("a", 64, 8192, 8)], [pod("old", 4, 64, 1, node="b"), pod("big", 32, 64, 8)])
+    retiring = {"taints": [{"key": "retiring", "effect": "PreferNoSchedule"}]}
+    view.apply("nodes", control_plane.node("b", 64, 8192, 8) | {"spec": retiring}, False)
+    body = {"Pod": pod("new", 4, 64, 1), "NodeNames": ["a", "b"]}
+    assert [each["Score"] for each in post(packing, view, body)[1]] == [10, 0]
+    assert choice(packing, view, body["Pod"], has_preferences=False) == ["b"]
+
+
+def test_a_new_list_replaces_what_was_known(packing):
+    view = view_of([("a", 8, 8192, 1), ("b", 8, 8192, 1)], [pod("old", 1, 64, 1, node="b")])
+    view.replace("pods", [])
+    view.replace("nodes", [control_plane.node("b", 8, 8192, 1)])
+    assert choice(packing, view, pod("new", 1, 64, 1)) == ["b"]
+
+
+def test_every_decision_is_logged_and_counted(packing):
+    view, log = view_of([("a", 8, 8192, 1)]), io.BytesIO()
+
+    async def exchange():
+        async with TestClient(TestServer(extender.make_app(packing, view, log))) as client:
+            for name in "123":
+                await client.post(
+                    "/prioritize", json={"Pod": pod(name, 1, 1, 1), "NodeNames": ["a"]}
+                )
+                if name == "2":
+                    view.mark_outdated("pods")
+            await client.post("/prioritize", data="{")
+            return await (await client.get("/metrics")).text()
+
+    metrics, lines = asyncio.run(exchange()), list(map(json.loads, log.getvalue().splitlines()))
+    assert [(x["pod"], x["node"], x["outcome"]) for x in lines] == [
+        ("1", "a", "model"),
+        ("2", None, "no_opinion"),
+        ("3", None, "outdated"),
+        (None, None, "bad_request"),
+    ]
+    assert all(f'decisions_total{{outcome="{x["outcome"]}"}} 1.0' in metrics for x in lines)
+
+
+def test_a_local_model_needs_no_tensorflow():
+    script = (
+        "import sys, zoo, zoo.cli.extender\n"
+        "for model in map(zoo.load, ['packing', 'placement']):\n"
+        "    model.problem.ranker(model, model.options({}), 'app').warm_up()\n"
+        "print('tensorflow' in sys.modules)"
+    )
+    assert run_python("-c", script)[0] == "False\n"
+
+
+def test_placement_predicts_the_same_throughputs_without_tensorflow():
+    model, listed = zoo.load("placement"), mixes.list_mixes(7, 8)
+    stored = rates.from_weights(host.weights_of(model, "zoo>PlacementPolicy"), 7, 8)
+    np.testing.assert_allclose(
+        stored(listed), model.network.throughput.on_host()(listed), atol=1e-4
+    )
 
 
 def test_the_command_refuses_what_it_cannot_do(refuses, tmp_path):
@@ -124,42 +200,3 @@ def test_the_command_refuses_what_it_cannot_do(refuses, tmp_path):
     flags = "extender", "--model=packing", "--port=0", f"--kubeconfig={tmp_path / 'none'}"
     assert "No cluster is configured" in refuses(*flags)
     assert "neither --nodes nor --times" in refuses(*flags, "--nodes=nodes.csv")
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    if not control_plane.is_installed():
-        pytest.skip(f"needs {', '.join(control_plane.PROGRAMS)} on PATH")
-    with control_plane.ControlPlane(tmp_path_factory.mktemp("kubernetes")) as started:
-        started.start()
-        started.add(burst.make_burst()[0])
-        yield started
-
-
-@pytest.mark.slow
-def test_a_burst_without_the_extender_with_it_and_across_a_restart(plane):
-    nodes, pods = burst.make_burst()
-    found = burst.run_bursts(plane, pods)
-    print(*(f"{name}: {outcome}" for name, outcome in found.items()), sep="\n")
-    assert found["with"].gpus > found["without"].gpus + 20
-    assert found["restarted"].gpus > found["without"].gpus
-    for outcome in found.values():  # Nothing is overfull, and what is pending fits nowhere.
-        bound = [
-            p | {"spec": p["spec"] | {"nodeName": outcome.nodes[p["metadata"]["name"]]}}
-            for p in pods
-        ]
-        answer = zoo.load("packing").solve(
-            {"kind": "List", "items": nodes + bound}, method="first_fit"
-        )
-        assert answer["nodes"] == [outcome.nodes[name] for name in answer["pods"]]
-
-
-@pytest.mark.slow
-def test_placement_is_followed_and_a_frozen_extender_stops_nothing(plane):
-    with plane.extender("--model=placement", "--max_replicas=1", "--ignore=enforcement") as process:
-        plane.add([control_plane.pod(f"redis-{n}", 0.1, 1, app="redis") for n in range(30)])
-        assert set(Counter(plane.settled().values()).values()) == {1}
-        process.send_signal(signal.SIGSTOP)
-        plane.add([control_plane.pod(f"late-{n}", 1, 1, app="redis") for n in range(3)])
-        assert all(plane.settled().values())
-    plane.remove_pods()

@@ -1,4 +1,4 @@
-"""The rules, the network and its twin, the checker and the export."""
+"""The rules, the network in the graph and on the host, the checker and the export."""
 
 import dataclasses
 import math
@@ -16,7 +16,6 @@ from zoo.core.methods import Budget
 from zoo.errors import ZooError
 from zoo.problems.packing import generator, signature, solution, workload
 from zoo.problems.packing.instances import PENDING, RULES, Assignment, Shapes, order_events
-from zoo.problems.packing.learning import twin
 from zoo.problems.packing.solvers import potential, simulation
 
 from helpers import ROOT
@@ -63,11 +62,9 @@ def test_every_method_passes_the_checker(model, seed, nodes, knows_workload):
 )
 def test_the_checker_catches(model, node, mask, complaint):
     instance = model.read(pods((1, 600), (9, 600)), model.options({"nodes": NODES}))
-    assert not solution.describe(instance, Assignment(np.array([0, 0]), np.array([1, 2])))[
-        "pending"
-    ]
+    assert not solution.describe(instance, Assignment(np.zeros(2, int), np.eye(2) > 0))["pending"]
     with pytest.raises(ZooError, match=complaint):
-        solution.describe(instance, Assignment(np.array(node), np.array(mask)))
+        solution.describe(instance, Assignment(np.array(node), np.outer(mask, [1, 0]) > 0))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +113,7 @@ def test_a_departure_frees_what_the_pod_had(model, method):
 
 def test_no_pod_leaves_before_it_has_come():
     times = np.array([[1, 1], [1, 2], [0, 9], [2, 2.0]])
-    assert order_events(np.zeros(4, bool), times).tolist() == [2, 0, ~0, 1, ~1, 3]
+    assert order_events(np.arange(4), times).tolist() == [2, 0, ~0, 1, ~1, 3]
 
 
 @pytest.mark.parametrize("method", ["policy", "fgd"])
@@ -126,6 +123,19 @@ def test_without_a_workload_no_decision_depends_on_later_pods(model, method):
         model.solve(rows, nodes=DATA / "nodes.csv", method=method) for rows in (table, table[:47])
     )
     assert whole["nodes"][:47] == start["nodes"]
+
+
+def test_pods_that_contradict_the_workload_come_to_count_for_half(model):
+    def last_known(stated):
+        instance = model.read(
+            pods(*[(1, 0)] * 200), model.options({"nodes": NODES, "workload": stated})
+        )
+        runs = list(workload.stretches(instance))
+        assert np.concatenate([events for events, _ in runs]).tolist() == list(range(200))
+        return runs[-1][1][instance.shape[0]] / runs[-1][1].sum()
+
+    assert last_known(pods((1, 500))) == 0.5
+    assert last_known(pods(*[(1, 0)] * 9, (1, 500))) == 0.9
 
 
 def test_a_sample_of_many_shapes_keeps_their_means():
@@ -139,11 +149,11 @@ def test_a_sample_of_many_shapes_keeps_their_means():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_the_graph_and_its_twin_give_the_same_scores(model, seed):
+def test_the_graph_and_the_host_give_the_same_scores(model, seed):
     instance, weights = episode(seed, 30), host.live_weights(model.network)
     half = dataclasses.replace(instance, events=instance.events[: len(instance.events) // 2])
     free, _ = solution.replay(half, simulation.by_rule("least_allocated", half))
-    net = potential.make_potential(weights, twin.known_workload(half, half.workload), 30)
+    net = potential.make_potential(weights, workload.known(half, half.workload), 30)
     potential.refresh(net, free)
     for pod in range(5):
         request = signature.make_request(instance, free, instance.workload, np.array(pod))

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zoo
-from zoo.kubernetes import objects
-from zoo.kubernetes.constraints import Matcher
+from zoo.kubernetes import objects, resources
+from zoo.kubernetes.constraints import NodeTable
 
 from helpers import ROOT
 
@@ -46,14 +46,14 @@ def pod(**spec):
     ],
 )
 def test_quantities(written, value):
-    assert objects.quantity(written) == value
+    assert resources.quantity(written) == value
 
 
 def test_a_request_is_counted_as_the_scheduler_does():
     sidecar = container("1", restartPolicy="Always")
 
     def cpus(**spec):
-        return objects.parse_pod(pod(**spec)).cpu / 1000
+        return resources.pod_requests(pod(**spec)["spec"], {})["cpu"] / 1000
 
     assert cpus(containers=[container("1"), {"resources": {"limits": {"cpu": 2}}}]) == 3
     assert cpus(containers=[container("1")], initContainers=[container("4"), sidecar]) == 4
@@ -118,32 +118,33 @@ def test_constraints(spec, allowed):
         "c": {"taints": [{"key": "team", "value": "ml", "effect": "NoExecute"}]},
         "d": {"unschedulable": True},
     }
-    traits = [
+    nodes = [
         objects.parse_node(
             {"metadata": {"name": n, "labels": {"zone": "1"} if n == "a" else {}}, "spec": own}
-        ).traits
+        )
         for n, own in specs.items()
     ]
-    found = Matcher(list(specs), traits).allows(objects.parse_pod(pod(**spec)).constraint)
+    found = NodeTable(nodes).allows(objects.parse_pod(pod(**spec)).template.constraint)
     assert (
         "".join(name for name, is_allowed in zip(specs, found, strict=True) if is_allowed)
         == allowed
     )
 
 
-@pytest.mark.parametrize(
-    ("spec", "named"),
-    [
-        ({"affinity": {"podAntiAffinity": {REQUIRED: [{}]}}}, "podAntiAffinity"),
-        ({"topologySpreadConstraints": [{}]}, "topologySpreadConstraints"),
-        ({"containers": [{"ports": [{"hostPort": 80}]}]}, "hostPort"),
-        ({"volumes": [{"persistentVolumeClaim": {}}]}, "the location of a persistent volume"),
-        ({"overhead": {"hugepages-2Mi": "2Mi"}}, "the request for hugepages-2Mi"),
-    ],
-)
-def test_other_constraints_are_warned_of_by_name(spec, named, caplog):
-    solve(pod(**spec), nodes=NODES)
-    assert f"does not honour {named}, which is set for 'p'" in caplog.text
+def test_columns_may_be_named_as_resources_are():
+    pods = {"cpu": [1] * 3, "memory": [0] * 3, "nvidia.com/gpu": [1, 0, 0]}
+    pods |= {"HugePages-2Mi": ["", "4Mi", "4Mi"], "app.kubernetes.io/version": [2] * 3}
+    answer = solve(pods, nodes=NODES | {"hugepages-2Mi": ["0", "6Mi"]})
+    assert answer["nodes"] == ["y", "y", None]
+    assert answer["pending"][0]["lacked"] == ["hugepages-2Mi"]
+
+
+def test_a_doubt_about_a_table_is_refused_until_it_is_waived():
+    sharing = {"num_gpu": [1, 1], "gpu_milli": [500, 500], "node": ["y", "y"]}
+    for name, columns in {"gpu_model": {"GPU model": ["", "T4"]}, "gpu_index": sharing}.items():
+        with pytest.raises(zoo.UserError, match=f"--ignore={name}"):
+            solve(PODS | columns, nodes=NODES)
+        assert solve(PODS | columns, nodes=NODES, ignore=name)["ignored"] == [name]
 
 
 def test_a_node_takes_only_so_many_pods():
@@ -203,7 +204,7 @@ def test_timestamps_order_the_pods():
         ({"node": ["", "y"], "gpu_index": ["", "2"]}, {}, "gpu_index of pod 'b' does not fit"),
         ({"gpu_index": ["", "first"]}, {}, "'first' is not a list of GPUs"),
         ({}, {"name": ["x", "x"]}, "--nodes: 2 nodes are named 'x'"),
-        ({}, {"gpu": [0, 33]}, "node 'y' is over the limit of 32 GPUs"),
+        ({}, {"gpu": [0, 1025]}, "node 'y' is over the limit of 1024 GPUs"),
         ({}, {"cpu_milli": [None, 1]}, "column 'cpu_milli': '' is not a number of 0 or more"),
     ],
 )
@@ -226,11 +227,15 @@ def test_faults_in_tables_are_named(pods, nodes, message):
         (pod() | {"kind": "Deployment"}, {}, "it holds a Deployment"),
         (
             PODS | {"s": [0, 5], "e": [1, 6], "node": ["x", ""]},
-            {"times": "s,e"},
+            {"times": "s,e", "nodes": NODES},
             "pod 'a' has a node, but",
         ),
         (CLUSTER, {"times": "a,b"}, "--times names the columns of a table"),
-        (PODS | {"s": [2, 2], "e": [1, 3]}, {"times": "s,e"}, "'1' is before the pod's 's'"),
+        (
+            PODS | {"s": [2, 2], "e": [1, 3]},
+            {"times": "s,e", "nodes": NODES},
+            "'1' is before the pod's 's'",
+        ),
     ],
 )
 def test_other_faults_are_named(content, flags, message):
@@ -252,4 +257,4 @@ def test_damaged_json_gets_an_answer_or_a_message(data, junk):
         answer = solve(damaged)
     except zoo.UserError:
         return
-    assert len(json.loads(json.dumps(answer, allow_nan=False))["nodes"]) in (7, 8)
+    assert len(json.loads(json.dumps(answer, allow_nan=False))["nodes"]) in (6, 7, 8)

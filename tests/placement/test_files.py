@@ -250,7 +250,7 @@ def test_a_row_that_looks_mistyped_is_refused(row, name):
 
 def test_the_extender_takes_limits_only_as_preferences_that_were_asked_for():
     def ranker(**flags):
-        return PROBLEM.ranker({"apps": APPS, "slots": 8}, None, Options(**flags), "app")
+        return PROBLEM.ranker(zoo.load("placement"), Options(**flags), "app")
 
     for limit in ({"max_replicas": 1}, {"min_throughput": 0.5}):
         with pytest.raises(zoo.UserError, match="--ignore=enforcement"):

@@ -53,6 +53,7 @@ def customers(rows):
 
 def test_the_documented_requests(server, name):
     pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    pages = pages.replace("/placement:", f"/{name}:") if name == "placement_metis" else pages
     commands = re.findall(rf"^\$ curl (.*/{name}:predict)$", pages, re.MULTILINE)
     assert commands
     for command in commands:

@@ -1,12 +1,15 @@
 """`zoo extender`: connects a model to a cluster, and answers kube-scheduler until stopped."""
 
+import contextlib
+import gc
 import logging
 
 from aiohttp import web
 
 from zoo.cli.common import MODEL_HELP
 from zoo.cli.flags import CommandLine
-from zoo.kubernetes import cluster, extender
+from zoo.core.options import Waivers
+from zoo.kubernetes import cluster, extender, scheduler
 from zoo.models import Model, ServedModel, load
 from zoo.serving.listening import address, free_port
 
@@ -32,19 +35,26 @@ def define_flags(line: CommandLine) -> None:
     )
     line.define("port", int, 8888, "The port that kube-scheduler calls, or 0 for any free one.")
     line.define("app_label", str, "app", "For placement: the label that names a pod's app.")
+    line.define("decision_log", str, None, "A file that gets a line of JSON for each decision.")
 
 
 def run(line: CommandLine) -> int:
     given = line.parse_own("model")
     model: Model | ServedModel = load(given["model"], server=given["server"])
     options = model.options(line.parse_options(model.problem))
-    settings = model.record.arguments, model.predict, options, given["app_label"]
-    rank, host = model.problem.ranker(*settings), given["host"]
+    rank, host = model.problem.ranker(model, options, given["app_label"]), given["host"]
+    has_preferences = scheduler.PREFERENCES not in Waivers(getattr(options, "ignore", None))
     port = free_port(host, given["port"])
     view = cluster.follow(given["kubeconfig"])
     # Until this ends nothing listens, so the scheduler does not wait for it.
     rank.warm_up()
     ready = f"The extender for {model.name} listens at http://{address(host, port)}"
-    app = extender.make_app(rank, view)
-    web.run_app(app, host=host, port=port, access_log=None, print=lambda _: _log.info("%s", ready))
+    gc.freeze()  # A collection would otherwise walk all that has been imported, during a request.
+    with contextlib.ExitStack() as stack:
+        path = given["decision_log"]
+        log = stack.enter_context(open(path, "ab", buffering=0)) if path else None
+        app = extender.make_app(rank, view, log, has_preferences)
+        web.run_app(
+            app, host=host, port=port, access_log=None, print=lambda _: _log.info("%s", ready)
+        )
     return 0

@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import h5py
 import numpy as np
 
+from zoo.core.model import WEIGHTS_FILE, TrainedModel
 from zoo.core.types import Arrays, Nest
 
 if TYPE_CHECKING:
     import keras
 
-# Where a weights file has the kernel (0) or the bias (1) of one of an MLP's layers.
-_IN_MLP = re.compile(r"(?P<mlp>.*)/dense/dense(_(?P<layer>\d+))?/vars/(?P<part>[01])")
+# A weights file names the layers in a list by their class, and a dense layer's weights by position.
+_IN_LIST = re.compile(r"/(dense|levels)/(?:dense|level)(?:_(\d+))?(?=/)")
+_RENAMED = {"/vars/0": "/kernel", "/vars/1": "/bias", "vars/": ""}
 
 
 class HostMLP(NamedTuple):
@@ -53,7 +55,7 @@ def live_weights(network: "keras.Model") -> Arrays:
 
 
 def stored_weights(path: Path) -> Arrays | None:
-    """Reads a network's own weights and those of its MLPs, named as by `live_weights`.
+    """Reads a network's own weights and those of its MLPs and levels, named as by `live_weights`.
 
     Returns None for a file that stores weights by position, as the first format did. Only the live
     network can tell which is which.
@@ -61,17 +63,31 @@ def stored_weights(path: Path) -> Arrays | None:
     found: dict[str, np.ndarray] = {}
 
     def add(place: str, item: h5py.Dataset | h5py.Group) -> None:
-        if match := _IN_MLP.fullmatch(place):
-            part = "kernel" if match["part"] == "0" else "bias"
-            found[f"{match['mlp']}/dense.{match['layer'] or 0}/{part}"] = item[...]
-        elif isinstance(item, h5py.Dataset):
-            found[place.replace("vars/", "")] = item[...]
+        if isinstance(item, h5py.Dataset):
+            name = _IN_LIST.sub(lambda match: f"/{match[1]}.{match[2] or 0}", place)
+            for stored, live in _RENAMED.items():
+                name = name.replace(stored, live)
+            found[name] = item[...]
 
     with h5py.File(path, "r") as file:
         if "layers" in file or "vars/0" in file:
             return None
         file.visititems(add)
     return found
+
+
+def weights_of(model: object, network: str) -> Arrays | None:
+    """Returns the stored weights of a model on this machine, if its network has this name.
+
+    Otherwise, or if they are damaged or stored by position, only TensorFlow can run the model.
+    """
+    if not isinstance(model, TrainedModel) or model.record.network != network:
+        return None
+    try:
+        path = model.companion(WEIGHTS_FILE)
+        return stored_weights(path) if path else None
+    except OSError:
+        return None
 
 
 def agrees_with_call(

@@ -72,16 +72,20 @@ class Waivers:
     def __init__(self, ignore: Any = None):
         self._names = {name.casefold() for name in split_names(ignore)}
         self.used: list[str] = []
-        """The names that `require` has let pass, which the answer lists."""
+        """The names that have been let pass, which the answer lists."""
 
     def __contains__(self, name: str) -> bool:
         return name.casefold() in self._names
 
     def require(self, name: str, doubt: str, condition: str) -> None:
         """Raises `UserError` with the doubt, unless the user has waived `name`."""
-        require(name in self, f"{doubt} If {condition}, pass --ignore={name}.")
-        if name not in self.used:
+        require(self.waives(name), f"{doubt} If {condition}, pass --ignore={name}.")
+
+    def waives(self, name: str) -> bool:
+        """Returns whether the user has waived a doubt that has come up, and notes that."""
+        if name in self and name not in self.used:
             self.used.append(name)
+        return name in self
 
 
 def make_options(kind: type[Options], given: Mapping[str, Any]) -> Options:

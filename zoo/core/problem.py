@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from zoo.core.formats import Format, JsonLines
 from zoo.core.judge import Judge
 from zoo.core.methods import Endpoint, Method, Methods, Predict
-from zoo.core.model import ModelInfo, Record, TrainedModel
+from zoo.core.model import ModelInfo, Predictor, Record, TrainedModel
 from zoo.core.task import Task
 from zoo.core.types import Json
 from zoo.errors import UserError
@@ -17,7 +17,7 @@ from zoo.errors import UserError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from zoo.kubernetes.objects import Ranker
+    from zoo.kubernetes.ranker import Ranker
 
 # Users' problems import `Endpoint` from here.
 __all__ = ["Endpoint", "ExportableModel", "Problem", "ProblemModel"]
@@ -100,12 +100,11 @@ class Problem(abc.ABC):
         """
         raise UserError(f"{self.name} cannot be solved by a server: it does not define `served`.")
 
-    def ranker(self, arguments: Json, predict: Predict, options: Any, label: str) -> "Ranker":
-        """Returns what scores a Kubernetes cluster's nodes through the export, for the extender.
+    def ranker(self, model: Predictor, options: Any, label: str) -> "Ranker":
+        """Returns what scores a Kubernetes cluster's nodes, for the extender.
 
         Args:
-            arguments: The stored arguments of the network's constructor.
-            predict: Sends a request to the export.
+            model: The model, on this machine or on a server.
             options: The problem's flags.
             label: The key of the label that names a pod's app.
         """

@@ -5,7 +5,7 @@ Both choosing an item and changing one touch only one path of the tree.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
@@ -111,6 +111,19 @@ class PolicyStack(keras.layers.Layer):
 
     def compute_output_shape(self, best_shape: Shape) -> Shape:
         return best_shape[:-1]
+
+    def corrections(self, groups: Sequence[Tensor], query: Tensor) -> list[Tensor]:
+        """Returns what each level adds to its groups' best logits, `[..., groups]`.
+
+        This is for groups of any size that mean something, such as the nodes of one zone. The
+        descent ends at the item whose own logit plus the corrections of its groups is highest.
+
+        Args:
+            groups: The features of each level's groups, from the top; `[groups, summary_size]`.
+            query: `[..., query_size]`.
+        """
+        pairs = zip(self.levels, groups, strict=True)
+        return [tf.cast(level(features, query), query.dtype) for level, features in pairs]
 
     def build_tree(self, items: Summary) -> Tree:
         """Returns the tree over items `[..., N, features]`."""

@@ -23,7 +23,7 @@ class Change(NamedTuple):
     version: int
     """The first format that has the change."""
     old_argument: str
-    """An argument that it removed. That reveals an old `.keras` file, which has no version."""
+    """Any argument that it removed. That reveals an old `.keras` file, which has no version."""
     upgrade: Callable[[Record], Record]
     new_layers: Sequence[str] = ()
     """The attributes whose weights keep their initial values if a file or checkpoint lacks them."""
@@ -82,6 +82,10 @@ def _retire_rank_order(record: Record) -> Record:
     return record | {"network": "zoo>RankOrderPolicy"}
 
 
+def _without_levels(record: Record) -> Record:
+    return record | {"arguments": record["arguments"] | {"level_width": 0}}
+
+
 CHANGES = [
     Change(
         "BalancingPolicy", 3, "in_flight", _list_balancing_signatures, new_argument="signatures"
@@ -89,6 +93,7 @@ CHANGES = [
     Change("EffectNetwork", 3, "stacked", _retire_unless_stacked, new_argument="refitted"),
     Change("RLiftNetwork", 3, "stacked", _without_stacked),
     Change("OffloadingPolicy", 3, "attend", _retire_rank_order),
+    Change("PackingPolicy", 3, "", _without_levels, new_argument="level_width"),
 ]
 """In the order in which they were made."""
 

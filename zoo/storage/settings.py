@@ -31,6 +31,14 @@ REPLACED: dict[tuple[str, str], dict[str, str]] = {
 }
 """For the key and value of a binding that no longer exists, the bindings that do the same."""
 _DEFAULTS_IN_FORMAT_1 = {"balancing": _BACKLOGS_ONLY}
+_DEFAULTS_IN_FORMAT_2 = {
+    "packing": {
+        "PackingPolicy.level_width": "0",
+        "PackingData.drift": "0.0",
+        "PackingData.mix": "{'gpus': 0.8, 'constraints': 0.45, 'shared_gpus': 0.75, "
+        "'departures': 0.1, 'large_pods': 0.0}",
+    }
+}
 SHIPPED_IN_FORMAT_1 = {
     "7c672be545cce2b5": "balancing",
     "0d8491c88a51b194": "control/acrobot",
@@ -48,7 +56,7 @@ SHIPPED_IN_FORMAT_1 = {
 def former_defaults(version: int, problem: str) -> dict[str, str]:
     """Returns what a run of that format did without saying so, where today's default differs."""
     if version > 1:
-        return {}
+        return _DEFAULTS_IN_FORMAT_2.get(problem, {}) if version == 2 else {}
     return {"zoo.MinibatchUpdate.shuffle": "False", **_DEFAULTS_IN_FORMAT_1.get(problem, {})}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo.core import host
 from zoo.core.methods import Budget, Method, Predict
-from zoo.core.model import WEIGHTS_FILE, TrainedModel
+from zoo.core.model import TrainedModel
 from zoo.core.types import Json
 from zoo.errors import UserError, ZooError, require
 from zoo.problems.inference.instances import Options, Trace
@@ -66,9 +66,8 @@ def stored_policy(model: TrainedModel) -> Policy:
         model.record.network == "zoo>InferencePolicy",
         f"{model.name} has a network of its own. The proxy can run only InferencePolicy.",
     )
-    path = model.companion(WEIGHTS_FILE)
-    with contextlib.suppress(OSError, KeyError):
-        if path and (weights := host.stored_weights(path)):
+    with contextlib.suppress(KeyError):
+        if weights := host.weights_of(model, model.record.network):
             policy, width = policies.with_weights(weights), model.record.arguments["width"]
             shapes = [each.shape for each in (*policy.mlp.kernels, *policy.mlp.biases)]
             # The kernels do not check their indices.

@@ -24,6 +24,21 @@ _MOST_PODS_PER_NODE, _CONSTRAINTS = 12, 16
 _LIFETIMES = 3
 
 
+class Mix(NamedTuple):
+    """The chances that a generated workload has each trait."""
+
+    gpus: float = 0.85
+    constraints: float = 0.6
+    shared_gpus: float = 0.6
+    departures: float = 0.25
+    """Where there are GPUs. Without them, the pods of most workloads depart."""
+    large_pods: float = 0.3
+    """That pods with several GPUs make up much of the demand."""
+
+
+_USUAL_MIX = Mix()
+
+
 class Population(NamedTuple):
     """What episodes are drawn from: nodes, and the pods of a workload."""
 
@@ -61,7 +76,8 @@ def draw_episode(population: Population, nodes: int, rng: Rng) -> Instance:
     else:
         stay = room * lifetimes[shape] / (shares @ lifetimes) * rng.exponential(size=len(shape))
         times = np.arange(len(shape))[:, None] + np.column_stack([0 * stay, stay])
-    events, running = order_events(np.zeros(len(shape), bool), times), Assignment.empty(len(shape))
+    events = order_events(np.arange(len(shape)), times)
+    running = Assignment.empty(len(shape), capacity)
     return Instance(capacity, capacity, shapes, allowed, shape, running, events, counts, times)
 
 
@@ -73,15 +89,15 @@ def named(instance: Instance) -> Instance:
     )
 
 
-def random_population(rng: Rng, gpu_share: float = 0.8) -> Population:
+def random_population(rng: Rng, mix: Mix = _USUAL_MIX) -> Population:
     """Draws a few kinds of node, and a workload in which a few shapes are far more common."""
-    if has_gpus := rng.random() < gpu_share:
+    if has_gpus := rng.random() < mix.gpus:
         nodes = _gpu_nodes(rng)
-        shapes, allowed, counts = _gpu_pods(nodes, rng)
+        shapes, allowed, counts = _gpu_pods(nodes, mix, rng)
     else:
         nodes = _plain_nodes(rng)
-        shapes, allowed, counts = _plain_pods(nodes, rng)
-    departs = rng.random() < (0.1 if has_gpus else 0.6)
+        shapes, allowed, counts = _plain_pods(nodes, mix, rng)
+    departs = rng.random() < (mix.departures if has_gpus else 0.6)
     return Population(
         nodes, shapes, allowed, counts, rng.lognormal(0, 0.5, len(counts)) if departs else None
     )
@@ -115,7 +131,7 @@ def _plain_nodes(rng: Rng) -> Nodes:
     return _fleet(cpus, 0 * cpus, np.arange(len(cpus)), rng)
 
 
-def _gpu_pods(nodes: Nodes, rng: Rng) -> tuple[Shapes, np.ndarray, np.ndarray]:
+def _gpu_pods(nodes: Nodes, mix: Mix, rng: Rng) -> tuple[Shapes, np.ndarray, np.ndarray]:
     most = nodes.gpus.sum(axis=1).max() // WHOLE_GPU
     requests = [
         np.zeros(rng.integers(2, 10), int),
@@ -123,11 +139,15 @@ def _gpu_pods(nodes: Nodes, rng: Rng) -> tuple[Shapes, np.ndarray, np.ndarray]:
         np.full(rng.integers(3, 20), WHOLE_GPU),
         WHOLE_GPU * np.minimum(rng.choice([2, 2, 4, 8], rng.integers(2, 8)), most),
     ]
-    mix = rng.random(4) * [0.4, 1, 1, 0.15] * (rng.random(4) < [0.8, 0.75, 0.85, 0.75])
-    if not mix[1:3].any():  # Some pods must ask for a share of a GPU, or for a whole one.
-        mix[2] = 1
+    shares = (
+        rng.random(4) * [0.4, 1, 1, 0.15] * (rng.random(4) < [0.8, mix.shared_gpus, 0.85, 0.75])
+    )
+    if not shares[1:3].any():  # Some pods must ask for a share of a GPU, or for a whole one.
+        shares[2] = 1
+    if mix.large_pods and rng.random() < mix.large_pods:
+        shares[3] = rng.uniform(0.1, 0.5) * shares[1:3].sum()
     counts = np.concatenate(
-        [m * _popularity(len(r), rng) for m, r in zip(mix, requests, strict=True)]
+        [x * _popularity(len(sizes), rng) for x, sizes in zip(shares, requests, strict=True)]
     )
     gpu = np.concatenate(requests)
     size = np.where(gpu, gpu, WHOLE_GPU * rng.uniform(0.3, 2)) / WHOLE_GPU
@@ -138,10 +158,10 @@ def _gpu_pods(nodes: Nodes, rng: Rng) -> tuple[Shapes, np.ndarray, np.ndarray]:
     cpu *= rng.uniform(0.5, 1.0) * nodes.cpu.sum() / (pods * counts @ cpu)
     memory *= rng.uniform(0.3, 0.85) * nodes.memory.sum() / (pods * counts @ memory)
     supply = np.bincount(nodes.group, nodes.gpus.sum(axis=1))
-    return _constrain(_that_fit(nodes, cpu, memory, gpu), counts, supply, rng)
+    return _constrain(_that_fit(nodes, cpu, memory, gpu), counts, supply, mix, rng)
 
 
-def _plain_pods(nodes: Nodes, rng: Rng) -> tuple[Shapes, np.ndarray, np.ndarray]:
+def _plain_pods(nodes: Nodes, mix: Mix, rng: Rng) -> tuple[Shapes, np.ndarray, np.ndarray]:
     counts = _popularity(kinds := int(rng.integers(4, 50)), rng)
     cpu = rng.lognormal(0, rng.uniform(0.4, 1.1), kinds)
     memory = cpu * rng.lognormal(0, rng.uniform(0.3, 0.9), kinds)
@@ -149,15 +169,15 @@ def _plain_pods(nodes: Nodes, rng: Rng) -> tuple[Shapes, np.ndarray, np.ndarray]
     cpu *= nodes.cpu.mean() / (per_node * counts @ cpu)
     memory *= rng.uniform(0.7, 1.3) * nodes.memory.mean() / (per_node * counts @ memory)
     shapes = _that_fit(nodes, cpu, memory, np.zeros(kinds, int))
-    return _constrain(shapes, counts, np.bincount(nodes.group, nodes.cpu), rng)
+    return _constrain(shapes, counts, np.bincount(nodes.group, nodes.cpu), mix, rng)
 
 
 def _constrain(
-    shapes: Shapes, counts: np.ndarray, supply: np.ndarray, rng: Rng
+    shapes: Shapes, counts: np.ndarray, supply: np.ndarray, mix: Mix, rng: Rng
 ) -> tuple[Shapes, np.ndarray, np.ndarray]:
     """In some workloads, restricts a part of the pods to a few groups, mostly the larger ones."""
     allowed = np.ones((_CONSTRAINTS + 1, len(supply)), bool)
-    if rng.random() < 0.55:
+    if rng.random() < 1 - mix.constraints:
         return shapes, allowed[:1], counts
     wishes = supply**0.8 * rng.lognormal(0, 0.4, len(supply))
     for row in allowed[1:]:

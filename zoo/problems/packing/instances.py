@@ -1,19 +1,21 @@
 """A cluster with the pods that arrive at it, and the flags that describe them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zoo.core.file_options import DatedTableOptions
-from zoo.core.options import option
+from zoo.core.options import ignore_option, option
 from zoo.core.types import Tensor
 from zoo.errors import require
+from zoo.kubernetes.constraints import NodeTable
+from zoo.kubernetes.objects import Template
 
 MAX_NODES, MAX_PODS = 20_000, 1_000_000
-MAX_GPUS = 32
-"""The most GPUs of one node. A pod's GPUs are the bits of an integer, its mask."""
+MAX_GPUS = 1024
+"""The most GPUs of one node. Each time slice of a GPU counts as one."""
 MAX_AMOUNT = 1e12
 """The most thousandths of a CPU, or MiB of memory, of a pod or a node."""
 WHOLE_GPU = 1000
@@ -28,7 +30,7 @@ class Options(DatedTableOptions):
     )
     workload: Any = option(
         None,
-        "A sample of typical pods. Without it, only earlier pods are known.",
+        "A sample of typical pods. The default is a dump's pods, or a table's earlier ones.",
         str,
         stored=False,
     )
@@ -38,6 +40,7 @@ class Options(DatedTableOptions):
         str,
         stored=False,
     )
+    ignore: Any = ignore_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,17 +85,33 @@ class Nodes(NamedTuple):
         return Nodes(*(values.copy() for values in self))
 
 
-class Assignment(NamedTuple):
+@dataclasses.dataclass
+class Assignment:
     node: np.ndarray
     """Each pod's node, or `PENDING`."""
-    gpu_mask: np.ndarray
+    gpus: np.ndarray
+    """Whether each pod uses each of its node's GPUs; `[P, G]`."""
+    barred: dict[int, list[str]] = dataclasses.field(default_factory=dict)
+    """The rules or doubts by which a pod stays pending, though there may be room for it."""
+    retried: list[int] = dataclasses.field(default_factory=list)
+    """The pods that were placed after all others, because they had to wait for some of those."""
 
     @classmethod
-    def empty(cls, pods: int) -> "Assignment":
-        return cls(np.full(pods, PENDING, np.int32), np.zeros(pods, np.int64))
+    def empty(cls, pods: int, nodes: Nodes) -> "Assignment":
+        return cls(np.full(pods, PENDING, np.int32), np.zeros((pods, nodes.gpus.shape[1]), bool))
 
     def copy(self) -> "Assignment":
-        return Assignment(self.node.copy(), self.gpu_mask.copy())
+        return Assignment(self.node.copy(), self.gpus.copy(), dict(self.barred))
+
+
+class Rules(NamedTuple):
+    """What Kubernetes asks of a placement, beyond CPU, memory, GPUs and `Instance.allowed`."""
+
+    pods: Sequence[Template]
+    nodes: NodeTable
+    first_rule: Mapping[int, str]
+    """For each waiting pod to which any such rule applies, the name of one."""
+    has_preferences: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -108,6 +127,7 @@ class Instance:
     shape: np.ndarray
     """Each pod's index in `shapes`."""
     running: Assignment
+    """Its `barred` has the pods that must not be placed."""
     events: np.ndarray
     """What happens, in order: `pod` for an arrival, and `~pod` for a departure."""
     workload: np.ndarray | None = None
@@ -116,6 +136,11 @@ class Instance:
     """When each pod starts and ends, `[P, 2]`, if pods depart."""
     node_names: Sequence[str] = ()
     pod_names: Sequence[str] = ()
+    daemons: Sequence[int] = ()
+    """The pods that are tied to one node, and so say nothing about the pods that are to come."""
+    rules: Rules | None = None
+    ignored: Sequence[str] = ()
+    """What `--ignore` waived."""
 
     @property
     def arrivals(self) -> np.ndarray:
@@ -140,12 +165,11 @@ class Instance:
         return float(100 * (1 - sizes[node[pods] == PENDING].sum() / (sizes.sum() or 1)))
 
 
-def order_events(is_running: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-    """Returns `Instance.events`, up to the last arrival.
+def order_events(waiting: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """Returns `Instance.events` for the waiting pods, up to the last arrival.
 
     At equal times departures come first, but no pod leaves before it has arrived.
     """
-    waiting = np.flatnonzero(~is_running)
     if times is None or not waiting.size:
         return waiting.astype(np.int32)
     start, end = times.T
@@ -155,7 +179,3 @@ def order_events(is_running: np.ndarray, times: np.ndarray | None) -> np.ndarray
     leaving = np.flatnonzero(leaves_before < len(waiting))
     places = np.r_[2 * np.arange(len(waiting)) + 1, 2 * leaves_before[leaving]]
     return np.r_[waiting, ~leaving][np.argsort(places, kind="stable")].astype(np.int32)
-
-
-def gpus_of(mask: int) -> list[int]:
-    return [gpu for gpu in range(mask.bit_length()) if mask >> gpu & 1]

@@ -7,7 +7,7 @@ import numpy as np
 from zoo.core.types import Json
 from zoo.files import figures
 from zoo.problems.packing import solution, workload
-from zoo.problems.packing.instances import WHOLE_GPU, Instance, Nodes
+from zoo.problems.packing.instances import PENDING, WHOLE_GPU, Instance, Nodes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,14 +60,31 @@ def _amounts(nodes: Nodes) -> np.ndarray:
 
 
 def _usable(instance: Instance, free: Nodes) -> np.ndarray:
-    """Weighs each free resource by the share of the demand for it that could still use it there."""
+    """Weighs each free resource by the share of the demand for it that could still use it there.
+
+    On each node, only the pods that could run there if it were empty count. So an empty node has
+    nothing stranded, even if most pods want a GPU and it has none.
+    """
     counts, shapes = workload.of_all_pods(instance), instance.shapes
     common = np.argsort(-counts)[:_MOST_SHAPES]
     demand = np.array([shapes.gpu, shapes.cpu, shapes.memory])[:, common] * counts[common]
     usable, amounts = np.zeros((3, len(free.cpu))), _amounts(free)
+    totals, empty = np.zeros_like(usable), _with_daemons_alone(instance)
     for shape, weights in zip(common, demand.T, strict=True):
-        short, is_allowed = solution.shortages(instance, free, shape)
         amounts[0] = (free.gpus * (free.gpus >= min(shapes.gpu[shape], WHOLE_GPU))).sum(axis=1)
-        usable += weights[:, None] * amounts * (is_allowed & ~short.any(axis=0))
-    totals = demand.sum(axis=1, keepdims=True)
+        usable += weights[:, None] * amounts * _fits(instance, free, shape)
+        totals += weights[:, None] * _fits(instance, empty, shape)
     return np.divide(usable, totals, out=_amounts(free), where=totals > 0)
+
+
+def _fits(instance: Instance, free: Nodes, shape: int) -> np.ndarray:
+    short, is_allowed = solution.shortages(instance, free, shape)
+    return np.asarray(is_allowed & ~short.any(axis=0))
+
+
+def _with_daemons_alone(instance: Instance) -> Nodes:
+    empty, running = instance.capacity.copy(), instance.running
+    pods = [pod for pod in instance.daemons if running.node[pod] != PENDING]
+    for left, requests in zip(empty[:2], instance.shapes.take(instance.shape[pods]), strict=False):
+        np.subtract.at(left, running.node[pods], requests)
+    return empty

@@ -10,14 +10,13 @@ import numpy as np
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
 from zoo.core.methods import Method, Methods, Predict
-from zoo.core.model import TrainedModel
+from zoo.core.model import Predictor, TrainedModel
 from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.files import tables
-from zoo.kubernetes.objects import Ranker
+from zoo.kubernetes.ranker import Ranker
 from zoo.problems.packing import generator, plot, signature, solution
 from zoo.problems.packing.instances import RULES, Instance, Options
-from zoo.problems.packing.ranking import PackingRanker
 from zoo.problems.packing.readers import files
 
 if TYPE_CHECKING:
@@ -27,8 +26,13 @@ _GENERATED_NODES = 100
 
 
 class _PackingJudge(Judge):
-    unit, skipped = "clusters", ("best", "untrained export")
+    unit = "clusters"
     columns: Mapping[str, str] = {"pending": "pods pending"}
+
+    def __init__(self, metric: str, instances: Sequence[Instance], description: str):
+        super().__init__(metric, instances, description)
+        refusing = () if all(map(signature.can_export, instances)) else ("export",)
+        self.skipped = ("best", "untrained export", *refusing)
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
         pending = np.mean([len(answer["pending"]) for answer in answers])
@@ -39,7 +43,7 @@ class Packing(Problem):
     name = "packing"
     summary = "which node and which GPUs each pod gets"
     options = Options
-    format = JsonLines((".json", *tables.SUFFIXES), is_table=files.is_table)
+    format = JsonLines((".json", *files.YAML_SUFFIXES, *tables.SUFFIXES), is_table=files.is_table)
     metric, higher_is_better = "placed_percent", True
     generated_instances = 30
 
@@ -67,8 +71,10 @@ class Packing(Problem):
     def served(self, arguments: Json, predict: Predict) -> Method:
         return signature.by_export(predict)
 
-    def ranker(self, arguments: Json, predict: Predict, options: Options, label: str) -> Ranker:
-        return PackingRanker(predict, options)
+    def ranker(self, model: Predictor, options: Options, label: str) -> Ranker:
+        from zoo.problems.packing.ranking import PackingRanker
+
+        return PackingRanker(model, options)
 
     def judge(
         self,

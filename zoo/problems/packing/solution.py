@@ -1,4 +1,7 @@
-"""Checks an assignment and describes it, in plain NumPy that shares no code with any method."""
+"""Checks an assignment and describes it, in plain NumPy that shares no code with any method.
+
+It checks resources and allowed nodes. Tests hold the rules between pods to the real kube-scheduler.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +11,8 @@ import numpy as np
 from zoo.core.methods import Method
 from zoo.core.types import Json
 from zoo.errors import ZooError
-from zoo.problems.packing.instances import PENDING, WHOLE_GPU, Assignment, Instance, Nodes, gpus_of
+from zoo.kubernetes.objects import DOUBTS
+from zoo.problems.packing.instances import PENDING, WHOLE_GPU, Assignment, Instance, Nodes
 
 RESOURCES = ("cpu", "memory", "pods", "gpu")
 NO_ALLOWED_NODE = "an allowed node"
@@ -23,26 +27,46 @@ def describe(instance: Instance, found: Assignment) -> Json:
     capacity, names = instance.capacity, instance.node_names
     totals = {"cpu": (free.cpu, capacity.cpu), "memory": (free.memory, capacity.memory)}
     totals["gpu"] = free.gpus, capacity.gpus
-    return {
+    answer = {
         "placed_percent": instance.placed_percent(found.node, instance.wants_gpus),
         "allocated": {
             name: float(1 - left.clip(0).sum() / whole.sum())
             for name, (left, whole) in totals.items()
             if whole.any()
         },
-        "pending": [{"pod": instance.pod_names[p], "lacked": what} for p, what in lacked.items()],
+        "pending": [_pending(instance.pod_names[pod], what) for pod, what in lacked.items()],
         "pods": list(instance.pod_names),
         "nodes": [None if node == PENDING else names[node] for node in found.node.tolist()],
-        "gpus": list(map(gpus_of, found.gpu_mask.tolist())),
+        "gpus": _listed(found.gpus),
     }
+    order = [*instance.arrivals[~np.isin(instance.arrivals, found.retried)], *found.retried]
+    order = [pod for pod in order if found.node[pod] != PENDING]
+    if instance.times is None and order != sorted(order):
+        answer["order"] = [instance.pod_names[pod] for pod in order]
+    return answer | ({"ignored": list(instance.ignored)} if instance.ignored else {})
 
 
 def assignment_of(instance: Instance, answer: Json) -> Assignment:
     index = {None: PENDING} | {name: node for node, name in enumerate(instance.node_names)}
-    masks = [sum(1 << gpu for gpu in gpus) for gpus in answer["gpus"]]
-    return Assignment(
-        np.array([index[name] for name in answer["nodes"]], int), np.array(masks, int)
-    )
+    found = Assignment.empty(len(instance.shape), instance.free)
+    found.node[:] = [index[name] for name in answer["nodes"]]
+    for pod, gpus in enumerate(answer["gpus"]):
+        found.gpus[pod, gpus] = True
+    pending = instance.arrivals[found.node[instance.arrivals] == PENDING].tolist()
+    found.barred = {pod: x["lacked"] for pod, x in zip(pending, answer["pending"], strict=True)}
+    return found
+
+
+def _pending(pod: str, lacked: list[str]) -> Json:
+    reasons = [f"{DOUBTS[x]} To place it anyway, pass --ignore={x}." for x in lacked if x in DOUBTS]
+    return {"pod": pod, "lacked": lacked} | ({"reason": " ".join(reasons)} if reasons else {})
+
+
+def _listed(gpus: np.ndarray) -> list[list[int]]:
+    listed: list[list[int]] = [[] for _ in gpus]
+    for pod, gpu in np.argwhere(gpus).tolist():
+        listed[pod].append(gpu)
+    return listed
 
 
 def replay(instance: Instance, found: Assignment) -> tuple[Nodes, dict[int, list[str]]]:
@@ -53,10 +77,9 @@ def replay(instance: Instance, found: Assignment) -> tuple[Nodes, dict[int, list
     """
     free, shapes = instance.free.copy(), instance.shapes
     lacked: dict[int, list[str]] = {}
-    is_running = instance.running.node != PENDING
-    if any(
-        (own != given)[is_running].any() for own, given in zip(found, instance.running, strict=True)
-    ):
+    running, gpus_of = instance.running, _listed(found.gpus)
+    is_moved = (found.node != running.node) | (found.gpus != running.gpus).any(axis=1)
+    if is_moved[running.node != PENDING].any():
         raise ZooError("The answer moves a running pod.")
     # Until a pod departs, a shape that did not fit still lacks the same.
     lacks = functools.cache(functools.partial(lacking, instance, free))
@@ -64,12 +87,12 @@ def replay(instance: Instance, found: Assignment) -> tuple[Nodes, dict[int, list
         pod, sign = (event, -1) if event >= 0 else (~event, 1)
         node, shape = found.node[pod], instance.shape[pod]
         if node == PENDING:
-            if event >= 0 and not lacked.setdefault(pod, lacks(shape)):
+            if event >= 0 and not lacked.setdefault(pod, found.barred.get(pod) or lacks(shape)):
                 raise ZooError(
                     f"The answer leaves '{instance.pod_names[pod]}' out, though it fits."
                 )
             continue
-        gpus, each = gpus_of(int(found.gpu_mask[pod])), min(shapes.gpu[shape], WHOLE_GPU)
+        gpus, each = gpus_of[pod], min(shapes.gpu[shape], WHOLE_GPU)
         free.cpu[node] += sign * shapes.cpu[shape]
         free.memory[node] += sign * shapes.memory[shape]
         free.pods[node] += sign

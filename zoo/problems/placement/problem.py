@@ -11,13 +11,13 @@ import numpy as np
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
 from zoo.core.methods import Method, Methods, Predict
-from zoo.core.model import ModelInfo, TrainedModel
+from zoo.core.model import ModelInfo, Predictor, TrainedModel
 from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.errors import require
 from zoo.files import tables, text
 from zoo.files.tables.cells import column_key
-from zoo.kubernetes.objects import Ranker
+from zoo.kubernetes.ranker import Ranker
 from zoo.problems.placement import plot, signature
 from zoo.problems.placement.generator import STREAMS
 from zoo.problems.placement.instances import Batch, Cluster, Options
@@ -114,8 +114,8 @@ class Placement(Problem):
     def served(self, arguments: Json, predict: Predict) -> Method:
         return signature.by_server(predict)
 
-    def ranker(self, arguments: Json, predict: Predict, options: Options, label: str) -> Ranker:
-        return PlacementRanker(arguments, predict, options, label)
+    def ranker(self, model: Predictor, options: Options, label: str) -> Ranker:
+        return PlacementRanker(model, options, label)
 
     def judge(
         self,

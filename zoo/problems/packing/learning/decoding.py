@@ -7,12 +7,13 @@ import tensorflow as tf
 from zoo.core import loops
 from zoo.core.policy import ILLEGAL_LOGIT
 from zoo.core.types import Tensor
-from zoo.layers.hierarchy import Summary, Tree
+from zoo.layers.hierarchy import PolicyStack, Summary, Tree
 from zoo.problems.packing.instances import PENDING, Nodes, Shapes
 from zoo.problems.packing.learning import features
 from zoo.problems.packing.learning.features import Scarcity
 from zoo.problems.packing.learning.network import PackingPolicy, gpus_taken
-from zoo.problems.packing.solvers.potential import PERIOD_RANGE, Workload
+from zoo.problems.packing.solvers.potential import PERIOD_RANGE
+from zoo.problems.packing.workload import Workload
 
 # Scoring takes a few kB for each pair of a node and a shape, so a large cluster goes in blocks.
 _PAIRS_PER_BLOCK = 8_192
@@ -60,7 +61,9 @@ class Scheduler:
         keys = tf.stack([tf.cast(requests, tf.float64) for requests in pods], axis=1)
         keys, shape_of = tf.raw_ops.UniqueV2(x=keys, axis=[0])
         shapes = Shapes(*(tf.cast(keys[:, n], own.dtype) for n, own in enumerate(pods)))
-        scarce, stack = features.find_scarcity(self._workload, free), self._policy.stack
+        scarce = features.find_scarcity(self._workload, free)
+        # The scores hold what the policy's levels add, so this tree only has to find the highest.
+        stack = PolicyStack(16, 3, 0, 0, 0)
         tree = stack.build_tree(_summary(self._scores_in_blocks(scarce, free, shapes)[None, None]))
 
         def step(index: Tensor, free: Nodes, tree: Tree, node: Tensor, mask: Tensor) -> tuple:  # type: ignore[type-arg]

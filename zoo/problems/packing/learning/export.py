@@ -10,8 +10,8 @@ from zoo.core.types import Json
 from zoo.exporting import rows
 from zoo.exporting.layout import DEFAULT_SIGNATURE
 from zoo.exporting.rows import Checks, Row, Tensors
+from zoo.problems.packing import workload
 from zoo.problems.packing.instances import WHOLE_GPU, Nodes, Shapes
-from zoo.problems.packing.learning import features
 from zoo.problems.packing.learning.decoding import Scheduler
 from zoo.problems.packing.learning.network import PackingPolicy
 from zoo.problems.packing.signature import NODE_INPUTS, PLACE_PODS, SCORE, SCORE_NODES, named
@@ -20,7 +20,7 @@ from zoo.problems.packing.signature import NODE_INPUTS, PLACE_PODS, SCORE, SCORE
 def make_endpoints(policy: PackingPolicy) -> Mapping[str, Endpoint]:
     def scheduler(row: Row) -> Scheduler:
         typical = _shapes(row, "typical"), row["typical_weight"], row["allowed"]
-        return Scheduler(policy, features.describe_workload(*typical), row["allowed"])
+        return Scheduler(policy, workload.describe(*typical, tf.experimental.numpy), row["allowed"])
 
     def place(row: Row) -> Tensors:
         node, gpu_mask = scheduler(row).place(_free(row), _shapes(row, "pod"))

@@ -1,16 +1,16 @@
-"""What the network sees of the workload, of the cluster and of one node.
+"""What the network sees of the cluster, of a group of nodes, of one node and of a pod.
 
-`solvers/potential.py` computes the features of the cluster and of a node in the same way.
+`solvers/potential.py` and `solvers/levels.py` compute them in the same way on the host.
 """
 
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Tensor
 from zoo.problems.packing.instances import WHOLE_GPU, Nodes, Shapes
-from zoo.problems.packing.solvers.potential import TINY, Workload
+from zoo.problems.packing.solvers.levels import BALANCING_ROUNDS, TIER_GPUS, TIERS
+from zoo.problems.packing.workload import TINY, Workload
 
 
 class Scarcity(NamedTuple):
@@ -18,6 +18,9 @@ class Scarcity(NamedTuple):
     """How soon CPU, memory and GPU would run out, with 1 for the first to do so."""
     by_group: Tensor
     """From -1 to 1, and above 0 for groups that more pods depend on than they can serve."""
+    pools: Tensor
+    tiers: Tensor
+    """The features of each level's groups."""
 
 
 class NodeState(NamedTuple):
@@ -35,36 +38,6 @@ class NodeState(NamedTuple):
     group: Tensor
 
 
-def describe_workload(typical: Shapes, counts: Tensor, allowed: Tensor) -> Workload:
-    needs = tf.stack([tf.cast(requests, tf.float32) for requests in typical[:3]])
-    cpu, memory, gpu = tf.unstack(needs)
-    everyone, on_gpus = _shares(counts), _shares(counts * tf.sign(gpu))
-    means, gpu_means = (tf.linalg.matvec(needs, shares) for shares in (everyone, on_gpus))
-    size = tf.math.divide_no_nan(cpu, means[0]) + tf.math.divide_no_nan(memory, means[1])
-    shares = tf.stack([on_gpus, _shares(counts * gpu), _shares(counts * size)])
-    accepts = tf.transpose(tf.cast(tf.gather(allowed, typical.constraint), tf.float32))
-    gpus_per_unit = tf.math.divide_no_nan(gpu_means[2] / WHOLE_GPU, gpu_means[:2])
-    reach = tf.matmul(accepts, shares, transpose_b=True) + TINY
-    return Workload(needs, accepts, shares, reach, means, gpus_per_unit, _gap_features(gpu, shares))
-
-
-def _gap_features(gpu: Tensor, shares: Tensor) -> Tensor:
-    """Describes how useful each amount of free GPU is to the pods that share one."""
-    amounts = np.arange(WHOLE_GPU + 1, dtype=np.float32)
-    gap, left = amounts / WHOLE_GPU, amounts[:, None] - gpu
-    fits = tf.cast(left >= 0, tf.float32)
-    by_count, by_demand = (1 - tf.linalg.matvec(fits, shares[n]) for n in range(2))
-    # One pod ahead: what would be left, and how much of that would be useless.
-    takers, places = fits * shares[0], tf.cast(tf.maximum(left, 0), tf.int32)
-    then = tf.math.divide_no_nan(
-        tf.reduce_sum(takers * tf.gather(gap * by_count, places), axis=1), tf.reduce_sum(takers, 1)
-    )
-    least = tf.reduce_min(tf.where(takers > 0, left, amounts[:, None]), axis=1) / WHOLE_GPU
-    useless = gap * tf.cast(tf.reduce_sum(takers, axis=1) == 0, tf.float32)
-    features = tf.stack([gap * by_count, gap * by_demand, useless, then, least, gap, gap**2], 1)
-    return features * ((amounts > 0) & (amounts < WHOLE_GPU))[:, None].astype(np.float32)
-
-
 def find_scarcity(workload: Workload, free: Nodes) -> Scarcity:
     amounts = [tf.cast(x, tf.float32) for x in (free.cpu, free.memory, tf.reduce_sum(free.gpus, 1))]
     totals = tf.reduce_sum(amounts, axis=1) + 1
@@ -76,7 +49,47 @@ def find_scarcity(workload: Workload, free: Nodes) -> Scarcity:
     reachable = tf.linalg.matvec(workload.accepts, supply, transpose_a=True) + TINY
     demand = tf.where(by_gpus, workload.shares[1], workload.shares[2])
     load = tf.linalg.matvec(workload.accepts, demand / reachable)
-    return Scarcity(pressure / (tf.reduce_max(pressure) + 1e-30), (load - 1) / (load + 1))
+    has_gpus = tf.cast(workload.needs[2] <= TIER_GPUS[:, None], tf.float32)
+    serves = tf.reshape(workload.accepts[:, None] * has_gpus, [-1, tf.size(demand)])
+    by_tier = tf.math.unsorted_segment_sum(own, tier_of(free), TIERS * tf.size(supply))
+    return Scarcity(
+        pressure / (tf.reduce_max(pressure) + 1e-30),
+        (load - 1) / (load + 1),
+        _describe_groups(workload.accepts, supply, demand, 1),
+        _describe_groups(serves, by_tier, demand, TIERS),
+    )
+
+
+def tier_of(nodes: Nodes) -> Tensor:
+    """Numbers the tiers of all pools, and returns each node's."""
+    unused = tf.reduce_sum(nodes.gpus // WHOLE_GPU, axis=1, keepdims=True)
+    reached = unused >= [1 << tier for tier in range(TIERS - 1)]
+    return TIERS * nodes.group + tf.reduce_sum(tf.cast(reached, tf.int32), axis=1)
+
+
+def _describe_groups(serves: Tensor, supply: Tensor, demand: Tensor, tiers: int) -> Tensor:
+    """Says how scarce each group is, once the pods that have a choice keep away from scarce ones.
+
+    Each shape's demand is spread over the groups that serve it, by their supply times their appeal.
+    Every round lowers the appeal of the groups that get too much. The features are the first and
+    the last load, the loss of appeal, the share of the demand that is served, and the tier.
+    """
+    appeal, loads = tf.ones_like(supply), []
+    for _ in range(BALANCING_ROUNDS):
+        reachable = tf.linalg.matvec(serves, appeal * supply, transpose_a=True) + TINY
+        loads.append(appeal * tf.linalg.matvec(serves, demand / reachable))
+        appeal /= tf.clip_by_value(loads[-1], 0.5, 2.0)
+    first, last, shunned = ((x - 1) / (x + 1) for x in (loads[0], loads[-1], 1 / appeal))
+    tier = tf.cast(tf.range(tf.size(supply)) % tiers, tf.float32) - (tiers - 1) / 2
+    return tf.stack([first, last, shunned, 2 * tf.linalg.matvec(serves, demand) - 1, tier / 2], 1)
+
+
+def pod_features(workload: Workload, shapes: Shapes) -> tuple[Tensor, Tensor]:
+    """Returns what the levels see of each shape, and how much of a pool it takes."""
+    cpu, gpus = tf.cast(shapes.cpu, tf.float32), tf.cast(shapes.gpu, tf.float32) / WHOLE_GPU
+    fed = cpu * workload.gpus_per_unit[0]
+    described = (gpus - 1) / (gpus + 1), (fed - gpus) / (fed + gpus + TINY), 0.5 - tf.sign(gpus)
+    return tf.stack(described, 1), gpus + 0.1 * cpu / (workload.means[0] + cpu + TINY)
 
 
 def node_features(workload: Workload, scarce: Scarcity, node: NodeState) -> tuple[Tensor, Tensor]:
@@ -129,7 +142,3 @@ def node_features(workload: Workload, scarce: Scarcity, node: NodeState) -> tupl
         0.1 * tf.sqrt(room),
     ]
     return tf.stack(inputs, axis=-1) - 0.5, tf.stack(terms, axis=-1)
-
-
-def _shares(amounts: Tensor) -> Tensor:
-    return tf.math.divide_no_nan(amounts, tf.reduce_sum(amounts))

@@ -5,19 +5,22 @@ from typing import Any
 
 import gin
 import keras
+import numpy as np
 import tensorflow as tf
 
+from zoo.core import host
 from zoo.core.network import Network
 from zoo.core.policy import ILLEGAL_LOGIT
-from zoo.core.types import Tensor
-from zoo.errors import require_counts
+from zoo.core.types import Arrays, Tensor
+from zoo.errors import require_counts, require_whole
 from zoo.layers.hierarchy import PolicyStack
 from zoo.layers.mlp import MLP
 from zoo.problems.packing.instances import WHOLE_GPU, Nodes, Shapes
 from zoo.problems.packing.learning import features
 from zoo.problems.packing.learning.features import NodeState, Scarcity
-from zoo.problems.packing.solvers import potential
-from zoo.problems.packing.solvers.potential import SCORE_STEP, Workload
+from zoo.problems.packing.solvers import levels, potential
+from zoo.problems.packing.solvers.potential import SCORE_STEP
+from zoo.problems.packing.workload import Workload
 
 
 @gin.register(module="zoo.packing")
@@ -29,19 +32,25 @@ class PackingPolicy(Network):
     lacks CPU. A small network sets their weights from the state of the node and of the cluster. All
     are relative to the workload, so the same weights serve any cluster.
 
+    Above the nodes are two levels of a policy stack. The first chooses among the pools that
+    constraints tell apart, such as GPU models and zones. The second chooses among a pool's tiers,
+    by the number of unused GPUs. Each adds its logit to the best score below it.
+
     Args:
-        width: The size of the hidden layer.
+        width: The size of the hidden layer that weighs a node's terms.
+        level_width: The size of each level's hidden layer, or 0 for no levels.
     """
 
-    def __init__(self, width: int = 16, **kwargs: Any):
+    def __init__(self, width: int = 16, level_width: int = 8, **kwargs: Any):
         super().__init__(**kwargs)
         require_counts("PackingPolicy", width=width)
+        require_whole("PackingPolicy.level_width", level_width, low=0)
         self.width = width
         self.gap_weights = self.add_weight([potential.GAP_FEATURES], "zeros", name="gap_weights")
         sizes = potential.INPUTS, width, potential.TERMS
         self.term_weights = MLP(*sizes, starts_at_zero=True, name="term_weights")
-        # Each level follows the best score below it, so the descent finds the best node exactly.
-        self.stack = PolicyStack(16, 3, 0, 0, 0, name="stack")
+        sizes = levels.GROUP_FEATURES, levels.POD_FEATURES, level_width
+        self.stack = PolicyStack(levels.TIERS, levels.LEVELS, *sizes, name="stack")
         self.finish_building()
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
@@ -62,9 +71,36 @@ class PackingPolicy(Network):
         state, fits = state_after(waste, free, padded)
         inputs, terms = features.node_features(workload, scarce, state)
         found = self.call({"inputs": inputs, "terms": terms})
-        return tf.where(
-            fits[:, 1:], _steps(found[:, :1] - found[:, 1:]) * SCORE_STEP, ILLEGAL_LOGIT
-        )
+        gains = found[:, :1] - found[:, 1:]
+        if self.stack.levels:
+            pods, sizes = features.pod_features(workload, shapes)
+            groups = (
+                tf.gather(scarce.pools, free.group),
+                tf.gather(scarce.tiers, features.tier_of(free)),
+            )
+            by_pool, by_tier = self.stack.corrections(groups, pods)
+            gains += tf.transpose(sizes[:, None] * by_pool + by_tier)
+        return tf.where(fits[:, 1:], _steps(gains) * SCORE_STEP, ILLEGAL_LOGIT)
+
+
+def runs_on_host(network: PackingPolicy) -> bool:
+    """Returns False for a user's own network that computes something else than the host does."""
+    kind, rng = type(network), np.random.default_rng(0)
+    if any(getattr(kind, x, None) is not getattr(PackingPolicy, x) for x in ("waste", "scores")):
+        return False
+    names = potential.WEIGHT_NAMES if network.stack.levels else potential.WEIGHT_NAMES[:5]
+    if tuple(host.live_weights(network)) != names:
+        return False
+    nodes = {
+        "inputs": rng.normal(size=(32, potential.INPUTS)).astype(np.float32),
+        "terms": rng.normal(size=(32, potential.TERMS)).astype(np.float32),
+    }
+    return host.agrees_with_call(network, _call_on_host, nodes)
+
+
+def _call_on_host(weights: Arrays, nodes: Arrays) -> np.ndarray:
+    weighted_terms = potential.term_weights(weights)(nodes["inputs"]) * nodes["terms"]
+    return np.asarray(weighted_terms.sum(axis=-1))
 
 
 def state_after(waste: Tensor, free: Nodes, shapes: Shapes) -> tuple[NodeState, Tensor]:

@@ -11,9 +11,10 @@ from zoo.core.task import Task
 from zoo.core.types import Nest
 from zoo.problems.packing import signature, solution, workload
 from zoo.problems.packing.instances import Instance, Nodes, Shapes
-from zoo.problems.packing.learning import data, features, twin  # noqa: F401
+from zoo.problems.packing.learning import data, features  # noqa: F401
 from zoo.problems.packing.learning.export import make_endpoints
-from zoo.problems.packing.learning.network import PackingPolicy, state_after
+from zoo.problems.packing.learning.network import PackingPolicy, runs_on_host, state_after
+from zoo.problems.packing.solvers import simulation
 
 
 class PackingTask(Task):
@@ -21,9 +22,11 @@ class PackingTask(Task):
         """`best` is `policy`, since no search can see the pods that are yet to come."""
 
         def policy() -> Method:
-            if not twin.can_play(network):
+            if not runs_on_host(network):
                 return export()
-            return solution.as_method(functools.partial(twin.play, host.live_weights(network)))
+            return solution.as_method(
+                functools.partial(simulation.by_network, host.live_weights(network))
+            )
 
         def export() -> Method:
             return signature.by_export(predictor(make_endpoints(network)))
@@ -35,7 +38,7 @@ class PackingTask(Task):
 
     def network_inputs(self, network: PackingPolicy, instance: Instance) -> Nest:
         """Returns the features of each node, before any pod has arrived."""
-        known = twin.known_workload(instance, workload.of_all_pods(instance))
+        known = workload.known(instance, workload.of_all_pods(instance))
         free = Nodes(*map(tf.constant, instance.free))
         nothing = Shapes(*(0 * requests[:1] for requests in instance.shapes))
         state = state_after(network.waste(known), free, nothing)[0]

@@ -1,16 +1,27 @@
-"""Pods and nodes from the JSON that `kubectl get -o json` writes."""
+"""Pods and nodes from the JSON or YAML that `kubectl get` writes."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import yaml
 
-from zoo.errors import first_few, require, warn_once
-from zoo.kubernetes import objects
-from zoo.kubernetes.objects import Node, Pod
-from zoo.problems.packing.instances import WHOLE_GPU
+from zoo.core.options import Waivers
+from zoo.errors import UserError, require
+from zoo.kubernetes import objects, resources
+from zoo.kubernetes.constraints import Node, NodeTable
+from zoo.kubernetes.objects import Pod
+from zoo.problems.packing.instances import MAX_PODS, WHOLE_GPU
 from zoo.problems.packing.readers.listing import NodeList, PodList
+
+_EXPECTED = "this is not what `kubectl get nodes,pods -A -o json` or `-o yaml` writes."
+
+
+class _Loader(yaml.CSafeLoader):
+    """Takes a bare `=` as text, as kubectl does."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
 
 
 class Objects(NamedTuple):
@@ -18,40 +29,57 @@ class Objects(NamedTuple):
     nodes: list[Node]
 
 
-def parse(content: Any) -> Objects:
-    """Reads a list of pods, of nodes or of both, or a single one."""
-    expected = (
-        "this is not what `kubectl get pods -A -o json` or `kubectl get nodes -o json` writes."
-    )
-    require(isinstance(content, Mapping) and "kind" in content, expected)
-    items, found = content.get("items", [content]), Objects([], [])
-    require(isinstance(items, list) and all(isinstance(item, Mapping) for item in items), expected)
-    for item in items:
-        # The API server, unlike kubectl, names the kind only once for a list.
-        kind = item.get("kind") or str(content["kind"]).removesuffix("List")
-        require(kind in ("Pod", "Node"), f"it holds a {kind}, but only pods and nodes can be read.")
-        if kind == "Pod":
-            found.pods.append(objects.parse_pod(item))
-        else:
-            found.nodes.append(objects.parse_node(item))
-    return found
+def parse(*documents: Any) -> Objects:
+    """Reads lists of pods, nodes and namespaces, or single ones."""
+    by_kind: dict[str, list[Any]] = {"Pod": [], "Node": [], "Namespace": []}
+    for content in documents:
+        require(isinstance(content, Mapping) and "kind" in content, _EXPECTED)
+        items = content.get("items", [content])
+        require(isinstance(items, list) and all(isinstance(x, Mapping) for x in items), _EXPECTED)
+        for item in items:
+            # The API server, unlike kubectl, names the kind only once for a list.
+            kind = str(item.get("kind") or str(content["kind"]).removesuffix("List"))
+            require(
+                kind in by_kind,
+                f"it holds a {kind}, but only pods, nodes and namespaces can be read.",
+            )
+            by_kind[kind].append(item)
+    namespaces = dict(map(objects.parse_namespace, by_kind["Namespace"]))
+    pods = [objects.parse_pod(item, namespaces) for item in by_kind["Pod"]]
+    return Objects(pods, list(map(objects.parse_node, by_kind["Node"])))
+
+
+def parse_yaml(written: str) -> Objects:
+    try:
+        documents = list(yaml.load_all(written, _Loader))
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"not valid YAML: {' '.join(str(error).split())}") from None
+    return parse(*filter(None, documents))
 
 
 def list_pods(pods: Sequence[Pod]) -> PodList:
-    requests = np.array([(pod.cpu, pod.memory, pod.gpus * WHOLE_GPU) for pod in pods], float)
+    templates = [pod.template for pod in pods]
+    requests = np.array([resources.main_amounts(dict(x.requests)) for x in templates], float)
     names, nodes = [pod.name for pod in pods], [pod.node for pod in pods]
-    return PodList(names, requests.reshape(-1, 3), [pod.constraint for pod in pods], nodes)
+    return PodList(names, requests.reshape(-1, 3) * [1, 1, WHOLE_GPU], templates, nodes)
 
 
 def list_nodes(nodes: Sequence[Node]) -> NodeList:
-    resources = np.array([(node.cpu, node.memory, node.gpus, node.pods) for node in nodes], float)
-    return NodeList([node.name for node in nodes], resources, [node.traits for node in nodes])
+    amounts = [
+        (*resources.main_amounts(node.allocatable), node.allocatable.get("pods", MAX_PODS))
+        for node in nodes
+    ]
+    return NodeList(NodeTable(nodes), np.array(amounts, float).reshape(-1, 4))
 
 
-def warn_of_ignored(pods: Sequence[Pod]) -> None:
-    names = defaultdict(list)
+def refuse_dynamic_resources(pods: Sequence[Pod], waivers: Waivers) -> None:
+    wanted = {name for pod in pods if not pod.node for name, _ in pod.template.requests}
     for pod in pods:
-        for field in pod.ignored:
-            names[field].append(f"'{pod.name}'")
-    for field, own in names.items():
-        warn_once(f"The answer does not honour {field}, which is set for {first_few(own, 3)}.")
+        for name in wanted.intersection(pod.claimed):
+            doubt = (
+                f"pod '{pod.name}' got its {name} through dynamic resource allocation (DRA). Nodes "
+                "do not list such devices, so they cannot be counted."
+            )
+            waivers.require(
+                "dra", doubt, "waiting pods are to use only the devices that nodes list"
+            )

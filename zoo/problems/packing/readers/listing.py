@@ -1,15 +1,16 @@
 """Pods and nodes as either reader lists them, and the instance that they make together."""
 
 import dataclasses
-import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from zoo.core.options import Waivers
 from zoo.errors import UserError, first_few, require, suggest, warn_once
-from zoo.kubernetes.constraints import Constraint, Matcher, Traits
+from zoo.kubernetes.constraints import Constraint, NodeTable
+from zoo.kubernetes.objects import Template
 from zoo.problems.packing import solution
 from zoo.problems.packing.instances import (
     MAX_AMOUNT,
@@ -21,9 +22,9 @@ from zoo.problems.packing.instances import (
     Instance,
     Nodes,
     Shapes,
-    gpus_of,
     order_events,
 )
+from zoo.problems.packing.readers import rules
 
 # The most pairs of a distinct constraint and a node.
 _MOST_MATCHES = 200_000_000
@@ -34,12 +35,12 @@ class PodList(NamedTuple):
     names: Sequence[str]
     requests: np.ndarray
     """CPU, memory and GPU, in the units of `Shapes`; `[P, 3]`."""
-    constraints: Sequence[Constraint]
+    templates: Sequence[Template]
     nodes: Sequence[str]
     """The node that each pod already runs on, or ""."""
     times: np.ndarray | None = None
-    gpu_masks: np.ndarray | None = None
-    """The GPUs that each running pod is stated to hold, or 0."""
+    gpus: Mapping[int, list[int]] = {}
+    """The GPUs that running pods are stated to hold."""
 
     def followed_by(self, running: "PodList") -> "PodList":
         """Appends pods that stay for good, and whose GPUs are not stated."""
@@ -47,19 +48,18 @@ class PodList(NamedTuple):
         return PodList(
             [*self.names, *running.names],
             np.r_[self.requests, running.requests],
-            [*self.constraints, *running.constraints],
+            [*self.templates, *running.templates],
             [*self.nodes, *running.nodes],
             None if self.times is None else np.r_[self.times, [[self.times.min(), np.inf]] * count],
-            None if self.gpu_masks is None else np.pad(self.gpu_masks, (0, count)),
+            self.gpus,
         )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class NodeList:
-    names: Sequence[str]
+    table: NodeTable
     resources: np.ndarray
     """CPU, memory, the number of GPUs and the number of pods; `[N, 4]`."""
-    traits: Sequence[Traits]
 
     def __post_init__(self) -> None:
         require(len(self.names) > 0, "there are no nodes.")
@@ -70,36 +70,52 @@ class NodeList:
             raise UserError(f"node '{self.names[node]}' is over the limit of {MAX_GPUS} GPUs.")
         _require_sane("node", self.names, self.resources)
 
-    @functools.cached_property
-    def matcher(self) -> Matcher:
-        return Matcher(self.names, self.traits)
+    @property
+    def names(self) -> Sequence[str]:
+        return self.table.names
+
+    def capacity(self, group: np.ndarray) -> Nodes:
+        cpu, memory, gpus, slots = self.resources.T
+        slots = np.minimum(slots, MAX_PODS).astype(np.int32)
+        each_gpu = unused_gpus(gpus, max(1, gpus.max()))
+        return Nodes(np.floor(cpu.round(6)), _whole_bytes(memory), slots, each_gpu, group)
 
 
-def assemble(pods: PodList, nodes: NodeList, workload: PodList | None) -> Instance:
+def unused_gpus(counts: np.ndarray, columns: int) -> np.ndarray:
+    """Returns `Nodes.gpus` for nodes with so many whole GPUs."""
+    return WHOLE_GPU * (np.arange(columns) < counts[:, None]).astype(np.int32)
+
+
+def assemble(
+    pods: PodList, nodes: NodeList, workload: PodList | None, waivers: Waivers
+) -> Instance:
     require(len(pods.names) <= MAX_PODS, f"over the limit of {MAX_PODS:,} pods.")
     lists = [pods, *([workload] if workload else [])]
     for each in lists:
         _require_sane("pod", each.names, each.requests)
     rows: dict[Constraint, int] = {}
-    constraint = [rows.setdefault(c, len(rows)) for each in lists for c in each.constraints]
+    constraint = [
+        rows.setdefault(x.constraint, len(rows)) for each in lists for x in each.templates
+    ]
     require(
         len(rows) * len(nodes.names) <= _MOST_MATCHES,
         f"the pods have {len(rows):,} different constraints, too many for this many nodes.",
     )
-    allowed, group, row = _merge_alike(np.array(list(map(nodes.matcher.allows, rows))))
+    allowed, group, row = merge_alike(np.array(list(map(nodes.table.allows, rows))))
     requests = np.concatenate([each.requests for each in lists])
     requests[:, 0], requests[:, 1] = np.ceil(requests[:, 0].round(6)), _whole_bytes(requests[:, 1])
     keys, shape = _distinct_rows(np.column_stack([requests, row[constraint]]))
     shapes = Shapes(*keys.T[:2].copy(), *keys.T[2:].astype(np.int32, order="C"))
     shape, typical = np.split(shape.astype(np.int32), [len(pods.names)])
 
-    cpu, memory, gpus, slots = nodes.resources.T
-    each_gpu = WHOLE_GPU * (np.arange(max(1, gpus.max())) < gpus[:, None]).astype(np.int32)
-    slots = np.minimum(slots, MAX_PODS).astype(np.int32)
-    capacity = Nodes(np.floor(cpu.round(6)), _whole_bytes(memory), slots, each_gpu, group)
-    free, running = _occupy(capacity, nodes.names, pods, shapes.take(shape))
+    capacity = nodes.capacity(group)
+    free, running = _occupy(capacity, nodes.names, pods, shapes.take(shape), waivers)
     counts = np.bincount(typical, minlength=len(keys)) if workload else None
-    events = order_events(running.node >= 0, pods.times)
+    waiting = rules.in_queue_order(pods.templates, np.flatnonzero(running.node < 0).tolist())
+    events = order_events(np.array(waiting, int), pods.times)
+    running.barred = rules.doubts_of(pods.templates, waiting, waivers)
+    judged = [pod for pod in waiting if pod not in running.barred]
+    found = rules.find_rules(pods.templates, judged, nodes.table, nodes.resources[:, 2], waivers)
     return Instance(
         capacity,
         free,
@@ -112,6 +128,9 @@ def assemble(pods: PodList, nodes: NodeList, workload: PodList | None) -> Instan
         pods.times,
         nodes.names,
         pods.names,
+        daemons=[pod for pod, template in enumerate(pods.templates) if template.is_daemon],
+        rules=found,
+        ignored=waivers.used,
     )
 
 
@@ -160,7 +179,7 @@ def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[first], inverse
 
 
-def _merge_alike(matches: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def merge_alike(matches: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns `Instance.allowed`, each node's group and each constraint's row, from `[R, N]`."""
     matches, row = _distinct_rows(matches)
     by_group, group = _distinct_rows(matches.T)
@@ -168,10 +187,10 @@ def _merge_alike(matches: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def _occupy(
-    capacity: Nodes, names: Sequence[str], pods: PodList, requests: Shapes
+    capacity: Nodes, names: Sequence[str], pods: PodList, requests: Shapes, waivers: Waivers
 ) -> tuple[Nodes, Assignment]:
     """Puts the running pods on their nodes, and packs them onto GPUs where none are stated."""
-    free, running = capacity.copy(), Assignment.empty(len(pods.names))
+    free, running = capacity.copy(), Assignment.empty(len(pods.names), capacity)
     index = {"": -1} | {name: node for node, name in enumerate(names)}
     for pod, name in enumerate(pods.nodes):
         if name not in index:
@@ -182,19 +201,29 @@ def _occupy(
     bound = np.flatnonzero(running.node >= 0)
     for left, amounts in zip(free, (requests.cpu[bound], requests.memory[bound], 1), strict=False):
         np.subtract.at(left, running.node[bound], amounts)
-    stated = running.gpu_mask if pods.gpu_masks is None else pods.gpu_masks
     on_gpus = bound[requests.gpu[bound] > 0]
-    for pod in on_gpus[np.lexsort([-requests.gpu[on_gpus], stated[on_gpus] == 0])].tolist():
+    is_unstated = ~np.isin(on_gpus, list(pods.gpus))
+    sharing = np.bincount(
+        running.node[on_gpus[is_unstated & (requests.gpu[on_gpus] < WHOLE_GPU)]],
+        minlength=len(names),
+    )
+    for node in np.flatnonzero((sharing > 1) & ((capacity.gpus > 0).sum(axis=1) > 1))[:1].tolist():
+        doubt = (
+            f"several running pods each have a share of a GPU on '{names[node]}', and what is free "
+            "there depends on which GPUs they have. Give those in the column gpu_index."
+        )
+        waivers.require("gpu_index", doubt, "they are packed as tightly as they can be")
+    for pod in on_gpus[np.lexsort([-requests.gpu[on_gpus], is_unstated])].tolist():
         node, each = running.node[pod], min(requests.gpu[pod], WHOLE_GPU)
         gpus, count = free.gpus[node], requests.gpu[pod] // each
         tightness = np.where(gpus >= each, gpus, 2 * WHOLE_GPU - gpus)
         chosen = np.argsort(tightness, kind="stable")[:count]
-        if stated[pod]:
-            chosen = np.array(gpus_of(int(stated[pod])))
+        if pod in pods.gpus:
+            chosen = np.array(pods.gpus[pod])
             require(
                 len(chosen) == count and chosen.max() < np.count_nonzero(capacity.gpus[node]),
                 f"the gpu_index of pod '{pods.names[pod]}' does not fit its request or its node.",
             )
         gpus[chosen] -= each
-        running.gpu_mask[pod] = (1 << chosen).sum()
+        running.gpus[pod, chosen] = True
     return free, running

@@ -1,64 +1,95 @@
 """Pods and nodes from tables, with the columns of Alibaba's GPU trace or Kubernetes' quantities."""
 
 import functools
+import math
+import re
 
 import numpy as np
 
+from zoo.core.options import Waivers
 from zoo.errors import UserError, first_few, require, warn_once
 from zoo.files import tables
 from zoo.files.tables.cells import GAPS, Cells, column_key
-from zoo.kubernetes import objects
-from zoo.kubernetes.constraints import MODEL_LABEL, Constraint, Traits
+from zoo.kubernetes import resources
+from zoo.kubernetes.constraints import (
+    HOST_LABEL,
+    MODEL_LABEL,
+    Constraint,
+    Node,
+    NodeTable,
+    Requirement,
+)
+from zoo.kubernetes.objects import Template
+from zoo.kubernetes.resources import GPU_RESOURCES
 from zoo.problems.packing.instances import MAX_GPUS, MAX_NODES, MAX_PODS, WHOLE_GPU
 from zoo.problems.packing.readers.listing import NodeList, PodList
 
 # For CPU and memory: the column of plain numbers, and what a quantity of 1 is in its unit.
 _PLAIN = {"cpu": ("cpu_milli", 1000.0), "memory": ("memory_mib", 2.0**-20)}
-_GPU_COLUMNS = "num_gpu", "gpu", "gpus"
-# A table does not say whose GPUs a node has, so it suits a request for any maker's.
-_ANY_MAKE = dict.fromkeys(objects.GPU_RESOURCES, "")
+_GPU_COLUMNS = "num_gpu", "gpu", "gpus", *GPU_RESOURCES
 _GPU_INDICES = set(map(str, range(MAX_GPUS)))
+_OTHER_RESOURCE = re.compile(
+    # Names under kubernetes.io are labels.
+    r"(?!.*(kubernetes|k8s)\.io/)([\w.-]+\.\w+|rdma)/[\w.-]+|hugepages-\w+|ephemeral-storage"
+)
+# A column with one of these words in its name probably limits where a pod may run.
+_LIMITING = re.compile(
+    r"gpu|cpu|mem|storage|affinit|selector|taint|tolerat|cordon|schedulable|spread|priority"
+    r"|replica|host_?port|(^|_)(count|quantity)$"
+)
 
 
-def read_pods(table: tables.Table, times: str | None, is_sample: bool) -> PodList:
+def read_pods(table: tables.Table, times: str | None, waivers: Waivers | None) -> PodList:
+    """Without `waivers` the pods are only a sample, whose other columns do no harm."""
     columns = _Columns(tables.read_whole([table], MAX_PODS))
     count = len(columns.cells)
+    makes = tuple(make for make in GPU_RESOURCES if make in columns.unused)
     requests = np.column_stack([columns.amount("cpu"), columns.amount("memory"), _gpu(columns)])
-    specs = columns.texts("gpu_spec")
-    constraints = {spec: _constraint(spec) for spec in set(specs)}
+    template = functools.cache(functools.partial(_template, makes))
+    has_gpu = (requests[:, 2] > 0).tolist()
+    templates = list(
+        map(template, columns.texts("gpu_spec"), has_gpu, columns.other_resources(waivers))
+    )
     names = [name or f"row {row}" for row, name in enumerate(columns.names("name", "pod"), 1)]
     nodes = columns.texts("node", "node_name")
     spans = _times(columns, *times.split(",")) if times and count else None
-    masks, is_bound = _gpu_masks(columns), np.array(list(map(bool, nodes)))
-    if spans is not None and not is_sample and not is_bound.all():
+    gpus, is_bound = _stated_gpus(columns), np.array(list(map(bool, nodes)))
+    if spans is not None and waivers and not is_bound.all():
         now = spans[~is_bound, 0].min()
         for pod in np.flatnonzero(is_bound & ((spans[:, 0] > now) | (spans[:, 1] < now))).tolist():
             raise UserError(
                 f"pod '{names[pod]}' has a node, but is not running when the first waiting pod "
                 "starts. To place a history anew, remove the column of nodes."
             )
-    if not is_sample:
-        is_shared = (requests[:, 2] % WHOLE_GPU > 0) & (masks == 0)
-        if unknown := [names[pod] for pod in np.flatnonzero(is_shared).tolist() if nodes[pod]]:
-            warn_once(
-                f"Running pods such as '{unknown[0]}' share a GPU, and are assumed to be packed "
-                "tightly. To say which GPU each has, add the column gpu_index."
-            )
-        hint = "" if times else " To let pods depart, name their times with --times."
-        columns.warn_of_unused(hint)
-    return PodList(names, requests, [constraints[spec] for spec in specs], nodes, spans, masks)
+    if waivers:
+        columns.check_unused(
+            waivers, "" if times else " To let pods depart, name their times with --times."
+        )
+    return PodList(names, requests, templates, nodes, spans, gpus)
 
 
-def read_nodes(table: tables.Table) -> NodeList:
+def read_nodes(table: tables.Table, waivers: Waivers) -> NodeList:
     columns = _Columns(tables.read_whole([table], MAX_NODES))
-    amounts = columns.amount("cpu"), columns.amount("memory"), columns.whole(*_GPU_COLUMNS)
-    resources = np.column_stack([*amounts, columns.whole("pods", "max_pods", default=MAX_PODS)])
+    # Unless the column says whose GPUs they are, they suit a request for any maker's.
+    makes = [make for make in GPU_RESOURCES if make in columns.unused] or GPU_RESOURCES
+    main = columns.amount("cpu"), columns.amount("memory"), columns.whole(*_GPU_COLUMNS)
+    amounts = np.column_stack([*main, columns.whole("pods", "max_pods", default=MAX_PODS)])
     names = [
         name or f"row {row}" for row, name in enumerate(columns.names("name", "sn", "node"), 1)
     ]
-    traits = [Traits(_ANY_MAKE | {MODEL_LABEL: model}) for model in columns.texts("model")]
-    columns.warn_of_unused()
-    return NodeList(names, resources, traits)
+    nodes = []
+    rows = zip(
+        names,
+        amounts.tolist(),
+        columns.texts("model"),
+        columns.other_resources(waivers),
+        strict=True,
+    )
+    for name, (cpu, mib, gpus, pods), model, others in rows:
+        allocatable = {"cpu": cpu, "memory": mib * 2**20, "pods": pods} | dict.fromkeys(makes, gpus)
+        nodes.append(Node(name, allocatable | dict(others), {MODEL_LABEL: model, HOST_LABEL: name}))
+    columns.check_unused(waivers)
+    return NodeList(NodeTable(nodes), amounts)
 
 
 class _Columns:
@@ -66,10 +97,10 @@ class _Columns:
 
     def __init__(self, cells: Cells):
         self.cells = cells
-        self._unused = {column_key(name): name for name in cells.rows.column_names}
+        self.unused = {column_key(name): name for name in cells.rows.column_names}
 
     def find(self, *names: str) -> str | None:
-        found = [self._unused.pop(key) for key in map(column_key, names) if key in self._unused]
+        found = [self.unused.pop(key) for key in map(column_key, names) if key in self.unused]
         require(len(found) < 2, f"the columns {' and '.join(found)} mean the same. Keep one.")
         return found[0] if found else None
 
@@ -104,7 +135,7 @@ class _Columns:
         texts, codes = self.cells.categories(name)
         if self.cells.locale.decimal != ".":
             texts = [text.replace(",", ".") for text in texts]
-        values = unit * np.array(list(map(objects.quantity, texts)), float)[codes]
+        values = unit * np.array(list(map(resources.quantity, texts)), float)[codes]
         self.refuse(name, np.isnan(values), "is not a quantity such as 0, 500m or 1.5Gi")
         if resource == "memory":
             self.refuse(name, (values > 0) & (values < 1), "is under 1Mi. Add a unit, as in 16Gi")
@@ -114,9 +145,35 @@ class _Columns:
         for row in np.flatnonzero(is_faulty).tolist():
             raise self.cells.fault(name, row, complaint)
 
-    def warn_of_unused(self, hint: str = "") -> None:
-        if unused := list(self._unused.values()):
-            hint *= any("time" in key or "end" in key for key in self._unused)
+    def other_resources(self, waivers: Waivers | None) -> list[tuple[tuple[str, int], ...]]:
+        """Returns what each row has of resources such as `hugepages-2Mi`, in columns named so."""
+        rows: list[tuple[tuple[str, int], ...]] = [()] * len(self.cells)
+        for key in list(filter(_OTHER_RESOURCE.fullmatch, self.unused)):
+            if not waivers or waivers.waives(key):
+                del self.unused[key]
+                continue
+            name = self.unused[key]
+            values = np.array([resources.quantity(text or "0") for text in self.texts(key)])
+            self.refuse(
+                name,
+                ~np.isfinite(values),
+                f"is not a quantity. If the column is no resource, pass --ignore={key}",
+            )
+            # Only the size of huge pages has capitals.
+            resource = re.sub(r"(?<=\d)[kmg]i$", lambda unit: unit[0].title(), key)
+            for row in np.flatnonzero(values).tolist():
+                rows[row] += ((resource, math.ceil(values[row])),)
+        return rows
+
+    def check_unused(self, waivers: Waivers, hint: str = "") -> None:
+        for key in list(filter(_LIMITING.search, self.unused)):
+            doubt = (
+                f"the column '{self.unused.pop(key)}' may limit where pods run, but it is not one "
+                "that can be read. Rename it, or give what kubectl writes."
+            )
+            waivers.require(key, doubt, "it does not")
+        if unused := list(self.unused.values()):
+            hint *= any("time" in key or "end" in key for key in self.unused)
             warn_once(
                 f"{self.cells.source}: these columns are not used: {first_few(unused, 12)}.{hint}"
             )
@@ -138,21 +195,24 @@ def _gpu(columns: _Columns) -> np.ndarray:
     return np.asarray(count * share)
 
 
-def _gpu_masks(columns: _Columns) -> np.ndarray:
-    @functools.cache
-    def mask(listed: str) -> int:
-        # pandas writes 2.0 in a column with gaps.
-        parts = [part.strip().removesuffix(".0") for part in listed.split("|") if listed]
-        return sum({1 << int(part) for part in parts}) if set(parts) <= _GPU_INDICES else -1
+def _stated_gpus(columns: _Columns) -> dict[int, list[int]]:
+    # pandas writes 2.0 in a column with gaps.
+    parts = {
+        pod: {part.strip().removesuffix(".0") for part in listed.split("|")}
+        for pod, listed in enumerate(columns.texts("gpu_index"))
+        if listed
+    }
+    for pod in (pod for pod, own in parts.items() if not own <= _GPU_INDICES):
+        raise columns.cells.fault("gpu_index", pod, "is not a list of GPUs such as 0 or 2|3")
+    return {pod: sorted(map(int, own)) for pod, own in parts.items()}
 
-    masks = np.array(list(map(mask, columns.texts("gpu_index"))), int)
-    columns.refuse("gpu_index", masks < 0, "is not a list of GPUs such as 0 or 2|3")
-    return masks
 
-
-def _constraint(spec: str) -> Constraint:
-    models = sorted({model.strip() for model in spec.split("|")} - {""})
-    return Constraint(((MODEL_LABEL, "In", tuple(models)),)) if models else Constraint()
+def _template(
+    makes: tuple[str, ...], spec: str, has_gpu: bool, requests: tuple[tuple[str, int], ...]
+) -> Template:
+    models = tuple(sorted({model.strip() for model in spec.split("|")} - {""}))
+    selector = (Requirement(MODEL_LABEL, "In", models),) if models else ()
+    return Template(requests, Constraint(selector, makes=makes if has_gpu else ()))
 
 
 def _times(columns: _Columns, *names: str) -> np.ndarray:

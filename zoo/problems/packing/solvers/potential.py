@@ -10,39 +10,28 @@ import numpy as np
 
 from zoo.core.host import HostMLP
 from zoo.core.host_kernel import weighted_output
-from zoo.core.kernels import kernel, vectorised_kernel
-from zoo.core.types import Arrays, Tensor
+from zoo.core.kernels import inlined_kernel, kernel
+from zoo.core.types import Arrays, Json
 from zoo.problems.packing.instances import WHOLE_GPU, Nodes, Shapes
+from zoo.problems.packing.solvers import levels
+from zoo.problems.packing.solvers.levels import TIERS, Level
+from zoo.problems.packing.workload import TINY, Workload
 
 INPUTS, TERMS, GAP_FEATURES = 11, 14, 7
 SCORE_STEP = 2.0**-12
 """Scores are rounded to this, so that rounding errors seldom decide between nodes."""
+WEIGHT_NAMES = (
+    "gap_weights",
+    *(f"term_weights/dense.{layer}/{part}" for layer in (0, 1) for part in ("kernel", "bias")),
+    *levels.WEIGHT_NAMES,
+)
+"""In the order of the network's trainable variables. One without levels has only the first five."""
 PERIOD_RANGE = 8, 256
 """What is scarce is worked out again after a quarter as many events as nodes, within this range."""
-TINY = 1e-6
 # Untrained, the potential is like FGD's fragmentation, with a price on scarce groups of nodes and
 # a leaning to best fit.
 PRIOR_GAP_WEIGHTS = np.array([1, 0, 0, 0, 0, 0, 0], np.float32)
 PRIOR_TERM_WEIGHTS = np.array([1, 1, 0, 0, 0, 0, 0, -0.5, 0.1, 0, 0, 0, 1, 0.3], np.float32)
-
-
-class Workload(NamedTuple):
-    """What the network knows about the typical pods, as float32."""
-
-    needs: Tensor
-    """The CPU, memory and GPU of each typical shape; `[3, K]`."""
-    accepts: Tensor
-    """1 if the shape may run in the group; `[C, K]`."""
-    shares: Tensor
-    """Each shape's share of the GPU pods, of the GPU demand and of all demand; `[3, K]`."""
-    reach: Tensor
-    """The sums of those shares over the shapes that may run in each group; `[C, 3]`."""
-    means: Tensor
-    """The mean request of CPU, memory and GPU."""
-    gpus_per_unit: Tensor
-    """The GPUs that GPU pods request for each unit of CPU, and of memory."""
-    gaps: Tensor
-    """Features of a GPU with 0 to 1000 thousandths free; `[1001, GAP_FEATURES]`."""
 
 
 class Potential(NamedTuple):
@@ -50,6 +39,8 @@ class Potential(NamedTuple):
 
     waste: np.ndarray
     term_weights: HostMLP
+    pools: Level
+    tiers: Level
     needs: np.ndarray
     accepts: np.ndarray
     shares: np.ndarray
@@ -75,7 +66,20 @@ def make_potential(weights: Arrays, workload: Workload, nodes: int) -> Potential
     waste = workload.gaps @ (weights["gap_weights"] + PRIOR_GAP_WEIGHTS)
     groups = len(workload.accepts)
     scratch = (np.zeros(size, np.float32) for size in (3, groups, groups, nodes))
-    return Potential(waste, term_weights(weights), *workload[:-1], *scratch)
+    known = map(np.ascontiguousarray, workload[:-1])
+    pools, tiers = levels.make_levels(weights, workload.accepts, workload.needs[2])
+    return Potential(waste, term_weights(weights), pools, tiers, *known, *scratch)
+
+
+def fits_the_kernels(weights: Arrays, arguments: Json) -> bool:
+    """Returns whether stored weights have the shapes that the kernels index without a check."""
+    width, hidden = arguments["width"], arguments["level_width"]
+    level = (levels.GROUP_FEATURES, hidden), (hidden,), (levels.POD_FEATURES, hidden), (hidden, 1)
+    shapes = [(GAP_FEATURES,), (INPUTS, width), (width,), (width, TERMS), (TERMS,)]
+    shapes += level * levels.LEVELS if hidden else ()
+    return {name: x.shape for name, x in weights.items()} == dict(
+        zip(WEIGHT_NAMES, shapes, strict=False)
+    )
 
 
 @kernel
@@ -90,12 +94,19 @@ def refresh(net: Potential, free: Nodes) -> None:
 
     by_gpus = net.means[2] > 0
     demand = net.shares[1 if by_gpus else 2]
-    net.supply[:], net.scarcity[:] = 0, 0
+    net.supply[:], net.scarcity[:], net.tiers.supply[:] = 0, 0, 0
+    has_levels = len(net.pools.supply) > 0
     for node in range(len(free.cpu)):
         own = (
             free.gpus[node].sum() / (totals[2] + 1) if by_gpus else free.cpu[node] / (totals[0] + 1)
         )
         net.supply[free.group[node]] += own
+        if has_levels:
+            net.tiers.supply[free.group[node] * TIERS + levels.tier_of(free.gpus[node])] += own
+    for group in range(len(net.pools.supply)):
+        net.pools.supply[group] = net.supply[group]
+    levels.describe_groups(net.pools, demand, 1)
+    levels.describe_groups(net.tiers, demand, TIERS)
     for k in range(len(demand)):
         reachable = TINY
         for group in range(len(net.supply)):
@@ -108,7 +119,7 @@ def refresh(net: Potential, free: Nodes) -> None:
         net.current[node] = after(net, free, node, 0.0, 0.0, 0, -1)
 
 
-@kernel
+@inlined_kernel
 def score(net: Potential, free: Nodes, node: int, shapes: Shapes, shape: int) -> tuple[float, int]:
     """Returns the score of a node that the pod fits, and the GPU to use if it shares one."""
     wanted, chosen, best = shapes.gpu[shape], -1, -np.inf
@@ -119,11 +130,18 @@ def score(net: Potential, free: Nodes, node: int, shapes: Shapes, shape: int) ->
             rank = saved * 2.0 * WHOLE_GPU - left
             if rank > best:
                 chosen, best = gpu, rank
-    found = after(net, free, node, shapes.cpu[shape], shapes.memory[shape], wanted, chosen)
-    return math.floor((net.current[node] - found) / SCORE_STEP + 0.5) * SCORE_STEP, chosen
+    cpu = shapes.cpu[shape]
+    found = net.current[node] - after(net, free, node, cpu, shapes.memory[shape], wanted, chosen)
+    if len(net.pools.supply):
+        gpus, fed, pool = wanted / WHOLE_GPU, cpu * net.gpus_per_unit[0], free.group[node]
+        pod = (gpus - 1) / (gpus + 1), (fed - gpus) / (fed + gpus + TINY), (wanted == 0) - 0.5
+        size = gpus + 0.1 * cpu / (net.means[0] + cpu + TINY)
+        found += size * levels.logit(net.pools, pool, shape, pod)
+        found += levels.logit(net.tiers, pool * TIERS + levels.tier_of(free.gpus[node]), shape, pod)
+    return math.floor(found / SCORE_STEP + 0.5) * SCORE_STEP, chosen
 
 
-@vectorised_kernel
+@inlined_kernel
 def after(
     net: Potential, free: Nodes, node: int, cpu: float, memory: float, taken: int, shared: int
 ) -> float:

@@ -1,20 +1,35 @@
 """Playing an instance's events on the host, under a rule or the learned potential."""
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from zoo.core.kernels import kernel
+from zoo.core.kernels import inlined_kernel, kernel
+from zoo.core.types import Arrays
 from zoo.problems.packing import workload
 from zoo.problems.packing.instances import PENDING, WHOLE_GPU, Assignment, Instance, Nodes, Shapes
 from zoo.problems.packing.solvers import potential, rules
 from zoo.problems.packing.solvers.potential import Potential
+from zoo.problems.packing.solvers.referee import Referee
 from zoo.problems.packing.solvers.rules import Rule
+from zoo.problems.packing.workload import Workload
 
 _CACHED_SHAPES = 256
 # Compiled code cannot be interrupted, so it returns after about this many periods.
 _PERIODS_PER_CALL = 16
+
+
+class _State(NamedTuple):
+    free: Nodes
+    shapes: Shapes
+    allowed: np.ndarray
+    shape_of: np.ndarray
+    node_of: np.ndarray
+    gpus_of: np.ndarray
+    period: int
 
 
 class _Cache(NamedTuple):
@@ -27,60 +42,105 @@ class _Cache(NamedTuple):
 
 
 def by_rule(name: str, instance: Instance) -> Assignment:
-    return play(instance, lambda counts: rules.make_rule(name, instance, counts))
+    return _play(instance, lambda counts: rules.make_rule(name, instance, counts))
 
 
-def play(instance: Instance, scorer: Callable[[np.ndarray], Rule | Potential]) -> Assignment:
+def by_network(weights: Arrays, instance: Instance, known: Workload | None = None) -> Assignment:
+    """`known` saves describing the instance's own workload again."""
+    make = functools.partial(potential.make_potential, weights, nodes=len(instance.free.cpu))
+    return _play(instance, lambda counts: make(known or workload.known(instance, counts)))
+
+
+def node_scores(
+    weights: Arrays, known: Workload, free: Nodes, allowed: np.ndarray, pod: Shapes
+) -> np.ndarray:
+    """Returns the network's score of each node for one pod, with -inf where it does not fit."""
+    net, cache = potential.make_potential(weights, known, len(free.cpu)), _empty_cache(pod, free)
+    potential.refresh(net, free)
+    _score_nodes(free, pod, allowed, 0, cache, 0, None, net)
+    return np.asarray(cache.score[0])
+
+
+def _play(instance: Instance, scorer: Callable[[np.ndarray], Rule | Potential]) -> Assignment:
     """Places the pods. `scorer` takes the known number of pods of each shape."""
     free, found = instance.free.copy(), instance.running.copy()
-    size = min(len(instance.shapes.cpu), _CACHED_SHAPES), len(free.cpu)
-    cache = _Cache(np.empty(size[0], int), *(np.empty(size, t) for t in (bool, float, np.int8)))
-    pods = instance.shapes, instance.allowed, instance.shape
     period = int(np.clip(len(free.cpu) // 4, *potential.PERIOD_RANGE))
-    for events, counts in workload.stretches(instance):
-        made, step = scorer(counts), period * _PERIODS_PER_CALL
+    pods = instance.shapes, instance.allowed, instance.shape
+    state, cache = _State(free, *pods, found.node, found.gpus, period), _empty_cache(pods[0], free)
+    referee = Referee(instance.rules, found) if instance.rules else None
+    refereed = set(instance.rules.first_rule if instance.rules else ())
+    anywhere = np.ones(len(free.cpu), bool)
+
+    def play_events(events: np.ndarray, made: Rule | Potential) -> None:
         rule, net = (made, None) if isinstance(made, Rule) else (None, made)
-        for start in range(0, len(events), step):
-            _play(free, *pods, events[start : start + step], found, cache, period, rule, net)
+        events = events[~np.isin(events, list(instance.running.barred))]
+        # A pod that the referee must look at is played by itself.
+        alone = np.flatnonzero(np.isin(events, list(refereed))).tolist()
+        regular = range(0, len(events), period * _PERIODS_PER_CALL)
+        cuts = sorted({*regular, *alone, *(place + 1 for place in alone), len(events)})
+        for start, stop in itertools.pairwise(cuts):
+            choices, pod = anywhere, int(events[start])
+            if referee and pod in refereed:
+                _mark_room(state, pod, has_room := anywhere.copy())
+                choices = referee.choices(pod, has_room)
+            _play_run(state, events, start, stop, choices, cache, rule, net)
+            if referee:
+                referee.note(events[start:stop])
+
+    for events, counts in workload.stretches(instance):
+        play_events(events, made := scorer(counts))
+    while referee and (waiting := referee.worth_retrying()):
+        play_events(np.array(waiting, np.int32), made)
+        if not (placed := [pod for pod in waiting if found.node[pod] != PENDING]):
+            break
+        found.retried += placed
     return found
 
 
+def _empty_cache(shapes: Shapes, nodes: Nodes) -> _Cache:
+    size = min(len(shapes.cpu), _CACHED_SHAPES), len(nodes.cpu)
+    return _Cache(np.full(size[0], -1), *(np.empty(size, x) for x in (bool, float, np.int16)))
+
+
 @kernel
-def _play(
-    free: Nodes,
-    shapes: Shapes,
-    allowed: np.ndarray,
-    shape_of: np.ndarray,
+def _play_run(
+    state: _State,
     events: np.ndarray,
-    found: Assignment,
+    start: int,
+    stop: int,
+    choices: np.ndarray,
     cache: _Cache,
-    period: int,
     rule: Rule | None,
     net: Potential | None,
 ) -> None:
-    cache.shape[:] = -1
-    for index, event in enumerate(events):
+    free, shapes = state.free, state.shapes
+    if start == 0:  # The scorer is new.
+        cache.shape[:] = -1
+    for index in range(start, stop):
         if net is not None:  # noqa: SIM102 - Numba drops the branch only if this test stands alone
-            if index % period == 0:
+            if index % state.period == 0:
                 potential.refresh(net, free)
                 cache.shape[:] = -1
-        pod = max(event, ~event)
-        shape = shape_of[pod]
-        if event >= 0:
+        pod, arrives = max(events[index], ~events[index]), events[index] >= 0
+        shape, gpus = state.shape_of[pod], state.gpus_of[pod]
+        if arrives:
             row = shape % len(cache.shape)
-            _score_nodes(free, shapes, allowed, shape, cache, row, rule, net)
-            best = _first_best(cache.score[row])
+            _score_nodes(free, shapes, state.allowed, shape, cache, row, rule, net)
+            best = state.node_of[pod] = _first_best(cache.score[row], choices)
             if best != PENDING:
-                found.node[pod] = best
-                found.gpu_mask[pod] = _mask(
-                    free.gpus[best], shapes.gpu[shape], cache.gpu[row, best]
-                )
-        node = found.node[pod]
+                _take_gpus(free.gpus[best], shapes.gpu[shape], cache.gpu[row, best], gpus)
+        node = state.node_of[pod]
         if node != PENDING:
-            change(free, node, shapes, shape, found.gpu_mask[pod], -1 if event >= 0 else 1)
+            change(free, node, shapes, shape, gpus, -1 if arrives else 1)
             cache.is_fresh[:, node] = False
             if net is not None:
                 net.current[node] = potential.after(net, free, node, 0.0, 0.0, 0, -1)
+
+
+@kernel
+def _mark_room(state: _State, pod: int, has_room: np.ndarray) -> None:
+    for node in range(len(has_room)):
+        has_room[node] = _fits(state.free, node, state.shapes, state.shape_of[pod], state.allowed)
 
 
 @kernel
@@ -101,7 +161,7 @@ def _score_nodes(
         if cache.is_fresh[row, node]:
             continue
         score, gpu = -np.inf, -1
-        if allowed[shapes.constraint[shape], free.group[node]] and _fits(free, node, shapes, shape):
+        if _fits(free, node, shapes, shape, allowed):
             if rule is not None:
                 score, gpu = rules.score(rule, free, node, shapes, shape)
             if net is not None:
@@ -110,16 +170,18 @@ def _score_nodes(
 
 
 @kernel
-def _first_best(scores: np.ndarray) -> int:
+def _first_best(scores: np.ndarray, choices: np.ndarray) -> int:
     best, highest = PENDING, -np.inf
     for node, score in enumerate(scores):
-        if score > highest:
+        if score > highest and choices[node]:
             best, highest = node, score
     return best
 
 
-@kernel
-def _fits(free: Nodes, node: int, shapes: Shapes, shape: int) -> bool:
+@inlined_kernel
+def _fits(free: Nodes, node: int, shapes: Shapes, shape: int, allowed: np.ndarray) -> bool:
+    if not allowed[shapes.constraint[shape], free.group[node]]:
+        return False
     if free.cpu[node] < shapes.cpu[shape] or free.memory[node] < shapes.memory[shape]:
         return False
     largest, whole = 0, 0
@@ -129,22 +191,21 @@ def _fits(free: Nodes, node: int, shapes: Shapes, shape: int) -> bool:
 
 
 @kernel
-def _mask(gpus: np.ndarray, wanted: int, shared: int) -> int:
+def _take_gpus(free: np.ndarray, wanted: int, shared: int, taken: np.ndarray) -> None:
     if 0 < wanted < WHOLE_GPU:
-        return 1 << shared
-    mask = 0
-    for gpu, left in enumerate(gpus):
+        taken[shared] = True
+        return
+    for gpu, left in enumerate(free):
         if wanted and left == WHOLE_GPU:
-            mask, wanted = mask | 1 << gpu, wanted - WHOLE_GPU
-    return mask
+            taken[gpu], wanted = True, wanted - WHOLE_GPU
 
 
 @kernel
-def change(free: Nodes, node: int, shapes: Shapes, shape: int, gpu_mask: int, sign: int) -> None:
+def change(free: Nodes, node: int, shapes: Shapes, shape: int, gpus: np.ndarray, sign: int) -> None:
     """Takes a pod's resources from a node if `sign` is -1, and gives them back if it is 1."""
     free.cpu[node] += sign * shapes.cpu[shape]
     free.memory[node] += sign * shapes.memory[shape]
     free.pods[node] += sign
     for gpu in range(free.gpus.shape[1]):
-        if gpu_mask >> gpu & 1:
+        if gpus[gpu]:
             free.gpus[node, gpu] += sign * min(shapes.gpu[shape], WHOLE_GPU)

@@ -10,19 +10,17 @@ from zoo.core.network import NamedWeightsLayer
 from zoo.core.types import Tensor
 from zoo.problems.placement.readers.profile import Profile
 from zoo.problems.placement.solvers import mixes
-from zoo.problems.placement.solvers.rates import Rates
-
-_THRESHOLDS = 4
+from zoo.problems.placement.solvers.rates import THRESHOLDS, Rates
 
 
 def describe_mix(counts: Tensor, slots: int) -> Tensor:
     """Returns each count as a share of the slots, and whether it reaches 1, 2, 3 and 4."""
-    reached = tf.clip_by_value(counts[..., None, :] - np.arange(_THRESHOLDS)[:, None], 0.0, 1.0)
-    return tf.concat([counts * (2 / slots), *tf.unstack(reached, _THRESHOLDS, axis=-2)], axis=-1)
+    reached = tf.clip_by_value(counts[..., None, :] - np.arange(THRESHOLDS)[:, None], 0.0, 1.0)
+    return tf.concat([counts * (2 / slots), *tf.unstack(reached, THRESHOLDS, axis=-2)], axis=-1)
 
 
 def mix_size(apps: int) -> int:
-    return apps * (_THRESHOLDS + 1)
+    return apps * (THRESHOLDS + 1)
 
 
 class Throughput(NamedWeightsLayer):

@@ -5,7 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from zoo.core.types import Arrays
 from zoo.problems.placement.solvers import mixes
+
+THRESHOLDS = 4
+"""The throughput model sees whether an app has at least 1, 2, ... of its containers, up to this."""
 
 _CHUNK = 50_000
 
@@ -38,6 +42,22 @@ class Rates:
         rates = np.concatenate([self._predict(chunk) for chunk in chunks])
         # Round away float32 error, so that a measured 0.7 meets a floor of 0.7.
         return rates.astype(float).round(6)
+
+
+def from_weights(weights: Arrays, apps: int, slots: int) -> Rates:
+    """Computes what the layers of `learning/throughput.py` do, from a network's stored weights."""
+    if (table := weights.get("throughput/table")) is not None:
+        return Rates(lambda counts: table[mixes.rank(counts.astype(int), slots)], apps, slots)
+    first, second, output, pairwise = (weights[f"throughput/kernels.{n}"][0] for n in range(4))
+    biases = [weights[f"throughput/biases.{n}"][0] for n in range(3)]
+
+    def predict(counts: np.ndarray) -> np.ndarray:
+        features = np.hstack([counts * (2 / slots), *(counts > n for n in range(THRESHOLDS))])
+        hidden = np.maximum(np.maximum(features @ first + biases[0], 0) @ second + biases[1], 0)
+        log_rates = features @ pairwise + hidden @ output + biases[2]
+        return np.asarray(np.exp(np.minimum(log_rates, 4.0)) * (counts > 0))
+
+    return Rates(predict, apps, slots)
 
 
 def totals(counts: np.ndarray, rates: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
