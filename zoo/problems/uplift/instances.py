@@ -164,7 +164,7 @@ class Options(DatedTableOptions):
         if self.explore is not None:
             require(
                 isinstance(self.explore, int | float) and 0 <= self.explore < 0.5,
-                f"--explore must be a share from 0 to below 0.5, not {self.explore!r}.",
+                f"explore must be a share from 0 to below 0.5, not {self.explore!r}.",
             )
 
     @property
