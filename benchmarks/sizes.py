@@ -34,6 +34,7 @@ TENFOLD = {
     "routing": [
         "MissionMix.sizes=[(550, 6)]",
         "MissionMix.constrained_sizes=[]",
+        "MissionMix.delivery_sizes=[]",
         "Rollouts.batch_size=2",
         "Rollouts.rollouts=4",
     ],

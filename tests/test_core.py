@@ -143,7 +143,8 @@ def test_a_search_that_overruns_its_limit_says_so(monkeypatch, caplog, budget, s
     clock = types.SimpleNamespace(monotonic=iter([0, seconds]).__next__)
     monkeypatch.setattr("zoo.models.time", clock)
     model = zoo.load("routing")
-    monkeypatch.setattr(model, "method", lambda *_: lambda *_: {})
+    nothing = {"routes": [], "unserved": [], "unservable": []}
+    monkeypatch.setattr(model, "method", lambda *_: lambda *_: nothing)
     model.solve([[0, 0], [1, 1]], vehicles=1, method="search", **budget)
     assert ("'search' took 2.5 s, which is over --time_limit=1" in caplog.text) == warns
 

@@ -55,7 +55,7 @@ def answer(model):
     if model.problem.name == "balancing":
         return model.solve({"arrival": range(40), "size": [1, 9, 4, 6] * 10})["servers"]
     if model.problem.name == "routing":
-        file = "inspections.json" if model.network.constrained else "field.tsp"
+        file = "inspections.json" if model.record.network == "zoo>RoutingPolicy" else "field.tsp"
         return model.solve(DATA / "routing" / file, method="policy")["times"]
     if model.record.arguments.get("lifelong_width"):
         run = model.solve(DATA / "pathfinding" / "shift.json", method="policy", max_steps=30)

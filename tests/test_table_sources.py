@@ -189,7 +189,8 @@ def test_routing_reads_a_dataset_and_names_a_constraint_in_a_title(tmp_path):
     parquet.write_to_dataset(pa.table({"x": [0, 3], "y": [0, 4]}), tmp_path / "stops", ["x"])
     assert solve(tmp_path / "stops")["longest"] == 10
     (tmp_path / "a.csv").write_text("Round 7\nVan capacity,20\nid,x,y\na,0,0\nb,3,4\nc,0,4\n")
-    assert solve(tmp_path / "a.csv")["ignored"] == ["Van capacity 20"]
+    with pytest.raises(zoo.UserError, match="'Van capacity 20' above the table"):
+        solve(tmp_path / "a.csv")
 
 
 def test_a_row_of_harmless_units_is_left_out(tmp_path):

@@ -28,7 +28,7 @@ from zoo.core.types import Arrays, Json, Nest, PathLike
 from zoo.errors import UserError, require, suggest
 from zoo.exporting import layout, model_config, publish
 from zoo.files import figures, outputs, text
-from zoo.storage import records
+from zoo.storage import exports, records
 
 if TYPE_CHECKING:
     import keras
@@ -280,7 +280,8 @@ class ServedModel(_Solving):
 
     def method(self, name: str, instance: Any = None) -> Method:
         self.check_method(name)
-        return self.problem.served(self.record.arguments, self.predict)
+        predict = exports.as_exported(self.record.problem, self._client.inputs, self.predict)
+        return self.problem.served(self.record.arguments, predict)
 
     def predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
         return self._client.predict(request, signature)

@@ -1,13 +1,16 @@
-"""The one progress bar. It is drawn on standard error, and only if that is a terminal."""
+"""Progress on standard error: the one bar, which only a terminal gets, and a search's reports."""
 
+import logging
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 Item = TypeVar("Item")
+_SECONDS_BETWEEN_REPORTS = 5
 
 
 def make_bar() -> "Progress":
@@ -35,3 +38,13 @@ def track(items: Sequence[Item], description: str) -> Iterator[Item]:
         return
     with make_bar() as bar:
         yield from bar.track(items, description=description)
+
+
+def report(shares: Iterator[float], status: Callable[[], str]) -> Iterator[float]:
+    """Passes on a search's `Budget.shares`, and logs how far it is every few seconds."""
+    last = time.monotonic()
+    for share in shares:
+        if time.monotonic() - last >= _SECONDS_BETWEEN_REPORTS:
+            logging.getLogger(__name__).info("Searched %d%%: %s.", 100 * share, status())
+            last = time.monotonic()
+        yield share

@@ -14,7 +14,6 @@ import numpy as np
 import zoo
 from benchmarks.data import chosen, public_data
 from benchmarks.routing.results import find_method
-from zoo.core.dispatch import prepared
 from zoo.core.methods import Budget
 from zoo.evaluation.statistics import estimate
 from zoo.problems.routing.generator import MissionMix, with_constraints
@@ -24,7 +23,7 @@ from zoo.problems.routing.readers.files import read_mission
 
 _STREAM = 7_032
 # The most vehicles for each number of tasks, and how many missions a pass and a search get.
-_SIZES = {50: (7, 300, 40), 200: (15, 100, 20), 1000: (40, 20, 6)}
+_SIZES = {50: (7, 300, 40), 200: (15, 100, 20), 1000: (40, 60, 6)}
 
 
 def missions(tasks: int, count: int) -> list[Mission]:
@@ -45,7 +44,7 @@ def files(model: zoo.Model) -> None:
         vehicles = math.ceil(best_known.read_text().count("Route") * 11 / 10)
         mission = read_mission(path, Options(vehicles))
         for name in ("farthest", "policy", "export", "best"):
-            method, started = model.method(name, mission), time.perf_counter()
+            method, started = model.method(name), time.perf_counter()
             answer = method(mission, budget(mission))
             print(
                 f"{path.name} | {vehicles} | {name} | {len(answer['unserved'])} | "
@@ -62,7 +61,6 @@ def compare(model: zoo.Model, names: Sequence[str], is_search: bool) -> None:
     for tasks, (_, *counts) in _SIZES.items():
         cases, reference = missions(tasks, counts[is_search]), None
         for name, method in methods.items():
-            prepared(method, cases[0])
             started = time.perf_counter()
             answers = [method(mission, budget(mission)) for mission in cases]
             seconds = (time.perf_counter() - started) / len(cases)
@@ -92,7 +90,7 @@ def main() -> None:
     if "one_pass" in parts:
         compare(model, ["insertion", "farthest", "nearest", "untrained", "policy"], is_search=False)
     if "searches" in parts:
-        compare(model, ["ortools", "export", "search", "best"], is_search=True)
+        compare(model, ["ortools", "export", "best"], is_search=True)
 
 
 if __name__ == "__main__":

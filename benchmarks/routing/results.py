@@ -33,12 +33,16 @@ METHODS = [
 
 def find_method(model: zoo.Model, name: str) -> Method:
     if name == "ortools":
-        from benchmarks.routing.peer import warm_ortools
+        from benchmarks.routing.ortools_peer import warm_ortools
 
         return warm_ortools
+    if name == "pyvrp":
+        from benchmarks.routing import pyvrp_peer
+
+        return pyvrp_peer.solve
     if name.startswith("untrained"):
         methods = model.problem.load_task().methods(model.untrained_network(0))
-        return methods["export" if name.endswith("export") else "policy"]()
+        return prepared(methods["export" if name.endswith("export") else "policy"](), None)
     return model.method(name)
 
 
@@ -54,7 +58,6 @@ def main() -> None:
         for set_name, cases in sets.items():
             budget, times, seconds = Budget(10 if set_name == "set1" else 1), [], []
             for mission, _ in cases:
-                prepared(method, mission)
                 started = time.perf_counter()
                 times.append(method(mission, budget)["longest"])
                 seconds.append(time.perf_counter() - started)

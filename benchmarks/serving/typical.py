@@ -60,16 +60,11 @@ def _routing(scale: int, rng: np.random.Generator) -> Requests:
     plain = depot_mission(rng.random((50 * scale + 1, 2)), np.ones(5))
     limited, size = with_constraints(plain, rng), f"{50 * scale} tasks, 5 vehicles"
     return {
-        "serving_default": (f"{size}, 1 sample", routing.make_request("serving_default", [plain])),
-        "by_matrix": (f"{size}, 1 sample", routing.make_request("by_matrix", [plain])),
-        "plan": (
-            f"{size}, constraints, effort 20",
-            routing.make_request("plan", [limited], effort=20),
-        ),
-        "plan_by_matrix": (
-            f"{size}, effort 20",
-            routing.make_request("plan_by_matrix", [plain], effort=20),
-        ),
+        name: (f"{size}, {kind}effort 20", routing.make_request(name, [mission], effort=20))
+        for name, kind, mission in (
+            ("serving_default", "constraints, ", limited),
+            ("by_matrix", "", plain),
+        )
     }
 
 

@@ -1,6 +1,5 @@
 """Reading constraints from each format, and what an answer says about them."""
 
-import csv
 import dataclasses
 import json
 
@@ -11,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zoo
-from zoo.errors import ZooError, warn_once
+from zoo.errors import ZooError
 from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers import files
 from zoo.problems.routing.solution import answers
@@ -59,6 +58,22 @@ CUST NO.  XCOORD.   YCOORD.    DEMAND   READY TIME  DUE DATE   SERVICE   TIME
     2      3         0          5          50      60           2
     3      3         4          5          0       6            2
 """
+YARDS = """VEHICLES: 2
+EDGE_WEIGHT_TYPE: EUC_2D
+# Two yards, each with a customer nearby.
+NODE_COORD_SECTION
+1 0 0
+2 100 0
+3 3 4
+4 106 8
+VEHICLES_DEPOT_SECTION
+1 1
+2 2
+DEPOT_SECTION
+1
+2
+-1
+"""
 FIRST = {"id": 2, "location": [3, 0], "service": 2, "demand": 5, "window": [50, 60]}
 SECOND = {"id": 3, "location": [3, 4], "service": 2, "demand": 5, "window": [None, 6]}
 VAN = {"start": [0, 0], "end": [0, 0], "capacity": 10, "max_time": 100}
@@ -79,19 +94,6 @@ FORMS = [
     ("a.json", JSON, {}),
     ("a.json", json.dumps(ROWS), {}),
 ]
-
-
-@pytest.fixture
-def solve(tmp_path):
-    warn_once.cache_clear()
-
-    def run(content, name="a.csv", **flags):
-        if isinstance(content, str):
-            (tmp_path / name).write_text(content, encoding="utf-8")
-            content = tmp_path / name
-        return zoo.load("routing").solve(content, **{"method": "farthest", **flags})
-
-    return run
 
 
 def mission(*tasks, **van):
@@ -140,7 +142,7 @@ def test_flags_override_a_files_fleet(solve):
 def test_the_depots_window_is_the_working_day(solve):
     assert solve(TABLE.replace("0,0,100", "0,0,54"), **FLEET)["unserved"] == [2]
     assert solve(TABLE.replace("0,0,100", "0,2,100"), **FLEET)["unserved"] == [3]
-    assert solve(TABLE, open_routes=True, **FLEET)["ignored"] == ["the depot's due date"]
+    assert not solve(TABLE.replace("0,0,100", "0,0,54"), open_routes=True, **FLEET)["unserved"]
 
 
 def test_distance_limits_a_route_with_its_service(solve):
@@ -214,7 +216,7 @@ def test_a_task_that_only_lacks_room_is_not_called_unservable_nor_the_plan_optim
         ({}, [[0, 1]], "window"),
         ({"capacity": 9}, [[1, 0]], "capacity"),
         ({"max_time": 54}, [[1, 0]], "max_time"),
-        ({}, [[1, 1]], "exactly once"),
+        ({}, [[1, 1]], "more than once"),
     ],
 )
 def test_the_checker_rejects_a_plan_that_breaks_a_constraint(change, routes, broken):
@@ -243,12 +245,8 @@ ROOF = {"id": "roof", "location": [3, 4]}
         (mission(ROOF, end=[6, 8], max_time=9), "", "vehicle 0 needs 10 to get from its start"),
         (TABLE.replace("5,50", "-5,50"), "a.csv", "task 2: demand must be from 0"),
         (TABLE.replace("50,60", "50,40"), "a.csv", "task 2: its window closes at 40"),
-        (TABLE.replace("50,60", "9:00,9:30"), "a.csv", "'9:00' is not a plain number.*540"),
-        (
-            TABLE.replace("_time", " time (h)", 1).replace("_time", " time [min]"),
-            "a.csv",
-            "one unit",
-        ),
+        (TABLE.replace("50,60", "9:00,9:30"), "a.csv", "has times without a unit"),
+        (TABLE.replace("50,60", "soon,60"), "a.csv", "'soon' is not a number, or a time such as"),
         ("id,x,y,skill\nyard,0,0,\nb,1,1,weld\n", "a.csv", "task 'b' needs the skill 'weld'"),
         ("x,y,pickup,delivery\n0,0,0,0\n1,1,2,3\n", "a.csv", "'pickup', but pickups and"),
         (VRPLIB.replace("EOF", "BACKHAUL_SECTION\n2\n"), "a.vrp", "'BACKHAUL_SECTION', but"),
@@ -256,56 +254,50 @@ ROOF = {"id": "roof", "location": [3, 4]}
         (VRPLIB.replace("3 5\n", "3 5 1\n"), "a.vrp", "line 14: DEMAND_SECTION expects"),
         (VRPLIB.replace("Y : 10", "Y : 10 20"), "a.vrp", "CAPACITY must be a number"),
         (SOLOMON + "4 1 1\n", "a.txt", "line 13"),
+        ("2 20 1\n" + "0 5 5 0 0 100 0 0 0\n" * 3, "a.txt", "pickups and deliveries are not"),
+        (
+            YARDS.replace("VEHICLES_DEPOT_SECTION\n1 1\n2 2\n", ""),
+            "a.vrp",
+            "several depots, but no",
+        ),
+        (YARDS, "a.vrp", "2 vehicles are given a depot, but the fleet has 1"),
+        (YARDS.replace("2 2\n", "2 3\n"), "a.vrp", "depot is not in DEPOT_SECTION"),
+        (YARDS.replace("2 2\n", ""), "a.vrp", "VEHICLES_DEPOT_SECTION lists 1 of 2 vehicles"),
     ],
-    ids=range(23),
+    ids=range(28),
 )
 def test_bad_constraints_are_refused_by_name(solve, content, name, message):
     with pytest.raises(zoo.UserError, match=message):
         solve(content, name, **({"vehicles": 1} if name else {}))
 
 
-@pytest.mark.parametrize(
-    ("content", "name", "flags", "warning"),
-    [
-        (TABLE, "a.csv", {"vehicles": 1}, "no vehicle has a capacity"),
-        ("x,y\n0,0\n1,1\n", "a.csv", FLEET, "no task has a demand"),
-        ("lat,lon,due\n50,8,\n51,8,900\n", "a.csv", {"vehicles": 1}, "one unit of time for each"),
-        (TABLE.replace("0,0,100", "0,0,0"), "a.csv", FLEET, "its window is the working day"),
-        (
-            json.dumps(mission([1, 1]) | {"vehicles": [VAN, VAN | {"available": 480}]}),
-            "a.json",
-            {},
-            "Vehicle 1 is unused",
-        ),
-        (JSON, "a.json", {"capacity": 1}, "so it ignores --capacity"),
-        (VRPLIB.replace("S : 1", "S : 250"), "a.vrp", {}, "250 vehicles, but only 200"),
-    ],
-    ids=range(7),
-)
-def test_a_constraint_that_may_not_mean_what_it_seems_draws_a_warning(
-    solve, caplog, content, name, flags, warning
-):
-    solve(content, name, **flags)
-    assert warning in caplog.text
+def test_vrplib_gives_each_vehicle_its_depot_capacity_and_clients(solve):
+    assert solve(YARDS, "a.vrp")["times"] == [10, 20]
+    loads = "DEMAND_SECTION\n3 5\n4 5\nCAPACITY_SECTION\n1 10\n2 3\n"
+    assert solve(YARDS + loads, "a.vrp")["loads"] == [10, 0]
+    clients = "VEHICLES_ALLOWED_CLIENTS_SECTION\n1 4\n2 3\n"
+    assert solve(YARDS + clients, "a.vrp")["routes"] == [[4], [3]]
 
 
-@pytest.mark.parametrize(
-    ("content", "name", "ignored"),
-    [
-        ("vehicle_capacity,20\nid,x,y\na,0,0\nb,3,4\nc,0,4\n", "a.csv", ["vehicle_capacity 20"]),
-        ("# 3 vans of capacity 20\nx y\n0 0\n3 4\n", "a.txt", ["3 vans of capacity 20"]),
-        (
-            "x,y,ready,break_even,service\n0,0,1,2,24h\n3,4,0,3,slow\n",
-            "a.csv",
-            ["ready", "break_even", "service"],
-        ),
-        (SOLOMON.replace("VEHICLE", "MAX TIME 12\nVEHICLE"), "a.txt", ["MAX TIME 12"]),
-        (VRPLIB.replace("EOF", "DISPLAY_DATA_SECTION\nDISTANCE: 12\n"), "a.vrp", ["DISTANCE"]),
-    ],
-    ids=range(5),
-)
-def test_what_is_not_read_as_a_constraint_is_named(solve, content, name, ignored):
-    assert [x.lstrip("# ") for x in solve(content, name, vehicles=1)["ignored"]] == ignored
+def test_scale_sets_the_digits_that_a_metric_keeps(solve):
+    content = "SCALE : 10\nEDGE_WEIGHT_TYPE : FLOOR_2D\nNODE_COORD_SECTION\n1 0 0\n2 2 2\n"
+    assert solve(content, "a.vrptw", vehicles=1)["distance"] == 5.6
+
+
+def test_flags_apply_to_json_but_a_models_stored_ones_do_not(solve):
+    assert solve(JSON, "a.json", capacity=5)["loads"] == [5]
+    assert solve(JSON, "a.json", max_time=54)["unserved"] == [2]
+    assert solve(JSON, "a.json", speeds=2, open_routes=True)["times"] == [52]
+    model = zoo.load("routing")
+    stored = {"vehicles": 3, "capacity": [5, 5, 5], "open_routes": True, "service_time": 1.5}
+    model.record = dataclasses.replace(model.record, options=stored)
+    assert model.solve(json.loads(JSON), method="farthest")["times"] == [55]
+    assert model.solve([[0, 0], [3, 4]], method="farthest", ignore="capacity")["longest"] == 6.5
+
+
+def test_an_idle_vehicle_does_not_set_the_finish(solve):
+    given = mission([3, 4]) | {"vehicles": [VAN, VAN | {"available": 480}]}
+    assert (solve(given)["longest"], solve(given)["optimal"]) == (10, True)
 
 
 def test_a_capacity_with_a_thousands_mark_is_not_taken_for_two(solve):
@@ -330,21 +322,6 @@ def test_a_task_that_can_be_reached_through_another_is_not_called_unservable(sol
     assert (answer["unserved"], answer["unservable"], answer["optimal"]) == ([2], [], False)
 
 
-def test_a_table_as_output_has_a_row_for_each_stop(tmp_path):
-    model, path = zoo.load("routing"), tmp_path / "stops.csv"
-    answer = model.solve(
-        mission(FIRST, SECOND, ROOF | {"id": "=1+1", "demand": 11}, **VAN), method="farthest"
-    )
-    model.problem.format.write([answer], path)
-    with path.open() as file:
-        rows = [list(row.values())[1:] for row in csv.DictReader(file)]
-    assert rows[:2] == [
-        ["0", "1", "3", "5", "5", "7", "55", ""],
-        ["0", "2", "2", "11", "50", "52", "55", ""],
-    ]
-    assert rows[2] == ["", "", "'=1+1", "", "", "", "", answer["unservable"][0]["reason"]]
-
-
 def test_the_plot_shows_unserved_tasks_waits_and_windows(solve, tmp_path, figures):
     solve(mission(FIRST, SECOND, ROOF | {"demand": 11}, **VAN), plot=tmp_path / "a.png")
     where, when = figures[0].axes
@@ -365,7 +342,7 @@ def test_the_best_known_plans_of_the_public_files_pass_the_checker(public_data):
         routes = [[int(task) - 1 for task in line.split(":")[1].split()] for line in lines]
         (source,) = set(path.parent.glob(f"{path.stem}.*")) - {path}
         parsed = files.read_mission(source, Options(len(routes)))
-        assert not parsed.places.ignored
+        assert not parsed.ignored
         assert np.isfinite(parsed.limits.capacity).all()
         # Some were found with distances that are cut off after one decimal.
         matrix = np.floor(10 * parsed.places.distances(np.arange(len(parsed.places.ids)))) / 10

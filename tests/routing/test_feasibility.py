@@ -11,13 +11,18 @@ import tensorflow as tf
 import zoo
 from zoo.core import noise, rollout
 from zoo.core.methods import Budget
-from zoo.errors import warn_once
 from zoo.problems.routing import signature
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import MissionMix, depot_mission, with_constraints
 from zoo.problems.routing.instances.constraints import Constraints
-from zoo.problems.routing.instances.missions import Places
-from zoo.problems.routing.learning.simulator import UNSERVED_COST, RoutingSimulator
+from zoo.problems.routing.instances.missions import NO_ROAD
+from zoo.problems.routing.instances.objectives import Objective
+from zoo.problems.routing.instances.places import Places
+from zoo.problems.routing.learning.simulator import (
+    UNSERVED_DISTANCE,
+    UNSERVED_TIME,
+    RoutingSimulator,
+)
 from zoo.problems.routing.learning.tensors import arrange, stack
 from zoo.problems.routing.solution import answers
 from zoo.problems.routing.solvers import rules
@@ -36,60 +41,71 @@ def model():
 
 
 def missions(count, size, seed):
-    """Of every three, one has an uneven matrix, and one has whole numbers and so exact ties."""
+    """Of every three, one has an uneven matrix, and one has whole numbers and so exact ties.
+
+    Some matrices lack roads, some missions have no limits, and the objectives take turns.
+    """
     rng, mix, drawn = np.random.default_rng(seed), MissionMix(depot_share=0.3, fleet_share=0.2), []
     for n in range(count):
         mission = mix.mission(size, rng)
         if n % 3:
             side = len(mission.places.ids)
             matrix = rng.integers(1, 9, (side, side)) ** float(n % 3)
+            is_task = np.isin(range(side), mission.tasks)
+            matrix[(rng.random((side, side)) < 0.2) & is_task & (n % 5 == 0)] = np.inf
             places = Places(range(side), MATRIX, None, matrix)
             mission = dataclasses.replace(mission, places=places, speeds=np.ones(mission.size[1]))
-        mission = with_constraints(mission, rng)
+        if n % 7 and mission.legs.max() < NO_ROAD:
+            mission = with_constraints(mission, rng)
         if n % 3 == 1:
             whole = {key: np.ceil(x) for key, x in dataclasses.asdict(mission.limits).items()}
-            mission = dataclasses.replace(
-                mission, constraints=Constraints.of(*mission.size, **whole)
-            )
-        drawn.append(mission)
+            mission = dataclasses.replace(mission, limits=Constraints.of(*mission.size, **whole))
+        objective = Objective(("finish", "distance")[n % 2], mission.longest_leg * (n % 8 > 5))
+        drawn.append(dataclasses.replace(mission, objective=objective))
     return drawn
 
 
-def finish(mission, vehicle, route):
-    """Follows the definitions step by step. Returns None if the route breaks a constraint."""
+def drive(mission, vehicle, route):
+    """Returns the finish and the distance by the definitions, or None if a constraint is broken."""
     (tasks, vehicles), limits, speed = mission.size, mission.limits, mission.speeds[vehicle]
-    now, at, is_kept = limits.available[vehicle], tasks + vehicle, True
+    now, at, length, is_kept = limits.available[vehicle], tasks + vehicle, 0, True
     for task in route:
         now = max(now + mission.legs[at, task] / speed, limits.opens[task])
         is_kept &= now <= limits.closes[task] + 1e-9 and limits.can_serve[vehicle, task]
-        now, at = now + limits.service[task], task
-    now += mission.legs[at, tasks + vehicles + vehicle] / speed
+        now, length, at = now + limits.service[task], length + mission.legs[at, task], task
+    last = mission.legs[at, tasks + vehicles + vehicle]
+    now, length = now + last / speed, length + last
     is_kept &= sum(limits.demand[task] for task in route) <= limits.capacity[vehicle] + 1e-9
     is_kept &= now - limits.available[vehicle] <= limits.max_time[vehicle] + 1e-9
-    return now if is_kept else None
+    return (now * bool(len(route) or length), length) if is_kept and length < NO_ROAD else None
+
+
+def cost(mission, routes):
+    driven = [drive(mission, *each) for each in enumerate(routes)]
+    if None in driven:
+        return np.inf
+    (finishes, lengths), (name, fee) = zip(*driven, strict=True), mission.objective
+    used = sum(len(route) > 0 for route in routes)
+    return (sum(lengths) if name == "distance" else max(finishes)) + fee * used
 
 
 def rank(mission, routes):
-    times = [finish(mission, *each) for each in enumerate(routes)]
-    assert None not in times
-    return len(mission.tasks) - sum(map(len, routes)), max(times)
+    assert cost(mission, routes) < np.inf
+    return len(mission.tasks) - sum(map(len, routes)), cost(mission, routes)
 
 
 def positions(mission, answer):
     return [[list(mission.task_ids).index(name) for name in route] for route in answer["routes"]]
 
 
-def soonest_by_unserved(mission):
-    """Tries every plan, and returns the soonest finish for each count of unserved tasks."""
+def least_by_unserved(mission):
+    """Tries every plan, and returns the least cost for each count of unserved tasks."""
     (tasks, vehicles), best = mission.size, {}
     for owners in itertools.product(range(-1, vehicles), repeat=tasks):
-        times = []
-        for vehicle in range(vehicles):
-            orders = itertools.permutations(np.flatnonzero(np.equal(owners, vehicle)))
-            found = (finish(mission, vehicle, order) for order in orders)
-            times.append(min((x for x in found if x is not None), default=np.inf))
-        if np.isfinite(times).all():
-            best[owners.count(-1)] = min(max(times), best.get(owners.count(-1), np.inf))
+        own = (itertools.permutations(np.flatnonzero(np.equal(owners, v))) for v in range(vehicles))
+        least = min(cost(mission, routes) for routes in itertools.product(*own))
+        if least < best.get(owners.count(-1), np.inf):
+            best[owners.count(-1)] = least
     return best
 
 
@@ -99,7 +115,7 @@ def test_no_method_breaks_a_constraint(model, method):
     for mission in [*missions(45, (14, 4), seed=0), *missions(3, (90, 8), seed=1)]:
         answer = model.answer(mission, method, Budget(iterations=5))
         assert rank(mission, positions(mission, answer)) == pytest.approx(
-            (len(answer["unserved"]), answer["longest"])
+            (len(answer["unserved"]), answer["cost"])
         )
         assert sorted(sum(answer["routes"], answer["unserved"])) == sorted(mission.task_ids)
         unserved += len(answer["unserved"])
@@ -108,19 +124,18 @@ def test_no_method_breaks_a_constraint(model, method):
 
 def test_searches_find_the_optimum_and_every_bound_holds(model):
     for mission in missions(30, (5, 2), seed=2):
-        best = soonest_by_unserved(mission)
+        best = least_by_unserved(mission)
         optimum = min(best.items())
         for method in ("nearest", "search", "export"):
             answer = model.answer(mission, method, Budget(iterations=20))
-            found = len(answer["unserved"]), answer["longest"]
+            found = len(answer["unserved"]), answer["cost"]
             beatable = min(time for count, time in best.items() if count <= found[0])
             assert answer["lower_bound"] <= beatable * (1 + 1e-9)
             if answer["optimal"] or (method == "search" and mission.places.matrix is None):
                 assert found == pytest.approx(optimum)
-        reply = model.predict(
-            signature.make_request("plan_by_matrix", [mission], effort=0), "plan_by_matrix"
-        )
+        reply = model.predict(signature.make_request("by_matrix", [mission], effort=0), "by_matrix")
         left_out = (reply["unserved"] >= 0).sum()
+        best = least_by_unserved(dataclasses.replace(mission, objective=Objective()))
         beatable = min(time for count, time in best.items() if count <= left_out)
         assert reply["lower_bound"][0] <= beatable * (1 + 1e-9)
 
@@ -128,12 +143,12 @@ def test_searches_find_the_optimum_and_every_bound_holds(model):
 def test_random_rollouts_are_feasible_and_their_reward_is_the_true_cost(model):
     batch = missions(18, (14, 4), seed=3)
     keys = noise.split(tf.cast(tf.range(len(batch)), tf.uint64), 3)
-    policy, everyone = model.untrained_network(0, rule_prior=0.0), [True] * 3
+    policy = model.untrained_network(0, rule_prior=0.0)
 
     @tf.function(autograph=False)
     def play(given):
-        arranged = arrange(given, constrained=True)
-        state, steps = rollout.play_greedily(policy, RoutingSimulator(), arranged, keys, everyone)
+        arranged = arrange(given)
+        state, steps = rollout.play_greedily(policy, RoutingSimulator(), arranged, keys, [True] * 3)
         return arranged.order, arranged.unit, state.plan.following, steps.reward
 
     order, units, following, reward = map(np.array, play(stack(batch, 14, 4)))
@@ -143,19 +158,25 @@ def test_random_rollouts_are_feasible_and_their_reward_is_the_true_cost(model):
             node = 14 + vehicle
             while (node := following[row, sample, node]) < 14:
                 route.append(order[row, node])
-        unserved, longest = rank(mission, routes)
-        unit = units[row, 0] * mission.legs.max() / mission.speeds.max()
-        cost = (longest - mission.limits.available.min()) / unit + UNSERVED_COST * unserved
-        # The simulator does not count the time that a detour saves in a matrix.
-        most = cost if mission.places.matrix is None else np.inf
-        assert cost * (1 - 1e-4) <= -reward[row, sample].sum() <= most * (1 + 1e-4)
+        (unserved, true), (_, fee) = rank(mission, routes), mission.objective
+        if mission.objective.by_distance:
+            unit, penalty = units[row, 0] * mission.speeds.max(), UNSERVED_DISTANCE
+        else:
+            unit, penalty, true = (
+                units[row, 0],
+                UNSERVED_TIME,
+                true - mission.limits.available.min(),
+            )
+        true = true / unit + (penalty + fee / unit) * unserved
+        # With windows, the simulator does not count the time that a detour saves in a matrix.
+        is_exact = mission.places.matrix is None or not mission.limits.stated & {"opens", "closes"}
+        assert true * (1 - 1e-4) <= -reward[row, sample].sum()
+        assert -reward[row, sample].sum() <= true * (1 + 1e-4) or not is_exact
 
 
 def test_the_exports_own_outputs_agree_with_the_checker(model):
-    for mission in missions(9, (12, 4), seed=4):
-        reply = model.predict(
-            signature.make_request("plan_by_matrix", [mission], effort=5), "plan_by_matrix"
-        )
+    for mission in missions(30, (12, 4), seed=4):
+        reply = model.predict(signature.make_request("by_matrix", [mission], effort=5), "by_matrix")
         row = {key: rows[0] for key, rows in reply.items()}
         routes = np.split(row["order"], np.cumsum(row["route_sizes"]))[:-1]
         answer = answers.describe(mission, [route.tolist() for route in routes])
@@ -163,16 +184,15 @@ def test_the_exports_own_outputs_agree_with_the_checker(model):
         assert row["start_times"][row["order"] >= 0] == pytest.approx(
             np.concatenate(answer["starts"])
         )
-        assert (row["times"], row["loads"]) == (
-            pytest.approx(answer["times"]),
-            pytest.approx(answer["loads"]),
-        )
+        for key in ("leaves", "times", "loads", "distances", "longest", "distance"):
+            assert row[key] == pytest.approx(answer[key]), key
 
 
 def test_effort_improves_the_plan_and_none_gives_the_policys(model):
     rng = np.random.default_rng(5)
     plain = [MissionMix().mission((40, 5), rng) for _ in range(8)]
-    for batch in (plain, [with_constraints(mission, rng) for mission in plain]):
+    days = [MissionMix().delivery((40, 9), rng) for _ in range(8)]
+    for batch in (plain, [with_constraints(mission, rng) for mission in plain], days):
         by_policy, idle, busy = (
             [
                 rank(m, positions(m, model.answer(m, method, Budget(iterations=effort))))
@@ -190,17 +210,18 @@ def test_effort_improves_the_plan_and_none_gives_the_policys(model):
     [
         ({}, "ok"),
         ({"effort": 10_000}, "effort is too high for this size"),
+        ({"objective": "fuel"}, "objective must be finish or distance"),
         ({"windows": [[9, 5]] * 4}, "a window closes before it opens"),
         ({"demand": [1, 1, -1, 1]}, "demand must be from 0"),
         ({"can_serve": [[True] * 3] * 2}, "can_serve has fewer than task_count columns"),
         ({"ends": [[900, 0], [0, 0]]}, "cannot reach its end within its max_time"),
     ],
 )
-def test_the_plan_signature_checks_each_row(model, change, status):
-    (row,) = json.loads((DATA / "plan_request.json").read_text())["instances"]
-    kinds = signature.make_request("plan", missions(1, (2, 1), seed=0))
+def test_the_export_checks_each_row(model, change, status):
+    (row,) = json.loads((DATA / "request.json").read_text())["instances"]
+    kinds = signature.make_request("serving_default", missions(1, (2, 1), seed=0))
     request = {key: np.array([x], kinds[key].dtype) for key, x in (row | change).items()}
-    assert status in model.predict(request, "plan")["status"][0]
+    assert status in model.predict(request, "serving_default")["status"][0]
 
 
 @pytest.mark.parametrize("shifted", [("opens", "available"), ("opens",)])
@@ -210,7 +231,7 @@ def test_times_on_a_unix_clock_give_as_good_a_plan(model, method, shifted):
     finishes = []
     for start in (1e4, 1.8e9):
         limits = Constraints.of(40, 4, service=100, **dict.fromkeys(shifted, start))
-        late = dataclasses.replace(mission, constraints=limits)
+        late = dataclasses.replace(mission, limits=limits)
         finishes.append(model.answer(late, method, Budget(iterations=10))["longest"] - start)
     assert finishes[1] == pytest.approx(finishes[0], rel=0.02)
 
@@ -233,13 +254,17 @@ def test_the_shipped_weights_beat_insertion_under_constraints(model):
     assert wins > 2 * losses
 
 
-def test_a_network_from_before_constraints_keeps_to_them_and_says_so(caplog):
-    warn_once.cache_clear()
+def test_the_shipped_weights_beat_the_rule_for_the_least_distance(model):
+    batch = model.problem.generate(20, 0, model.options({"objective": "distance", "vehicles": 9}))
+    by_policy = [rank(m, positions(m, model.answer(m, "policy", Budget()))) for m in batch]
+    assert sum(a < rank(m, rules.farthest(m)) for a, m in zip(by_policy, batch, strict=True)) >= 14
+
+
+def test_a_network_from_before_constraints_keeps_to_them():
     old = zoo.load(ROOT / "testdata" / "runs" / "routing")
-    (mission,) = missions(1, (14, 4), seed=7)
-    answer = old.answer(mission, "policy", Budget())
-    assert rank(mission, positions(mission, answer))[1] == pytest.approx(answer["longest"])
-    assert "trained without constraints" in caplog.text
+    for mission in missions(8, (14, 4), seed=7):
+        answer = old.answer(mission, "policy", Budget())
+        assert rank(mission, positions(mission, answer))[1] == pytest.approx(answer["cost"])
 
 
 def test_the_report_puts_unserved_tasks_before_time(model):
@@ -249,5 +274,5 @@ def test_the_report_puts_unserved_tasks_before_time(model):
     mission = model.read(given, model.options({}))
     judge = model.problem.judge([model], [mission], "given", None)
     quick, full = (judge.assess([answers.describe(mission, [r])]) for r in ([0], [2, 1]))
-    assert quick[1] == {"unserved": 2, "longest": 50}
+    assert quick[1] == {"unserved": 2, "longest": 50, "distance": 50}
     assert full[0] < quick[0]

@@ -33,7 +33,7 @@ def solve(tmp_path):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         answer = zoo.load("routing").solve(path, **{"method": "insertion", "vehicles": 1, **flags})
-        return {key: value for key, value in answer.items() if key != "input"}
+        return {key: value for key, value in answer.items() if key not in ("input", "stops")}
 
     return run
 
@@ -45,9 +45,9 @@ def test_every_tsplib_form_gives_the_published_tour_length(public_data):
     for check in checks:
         path = public_data / "routing" / "tsplib" / f"{check['instance']}.tsp"
         mission = files.read_mission(path, Options(1, rounded=True))
-        (length,) = answers.durations(mission, [range(int(check["nodes"]) - 1)])
+        length = answers.rank(mission, [range(int(check["nodes"]) - 1)])[1]
         assert length == int(check["file_order_tour"]), check["instance"]
-        assert bounds.Bounds.of(mission).longest(unserved=0) <= int(check["optimal_tour"])
+        assert bounds.Bounds(mission).cost(unserved=0) <= int(check["optimal_tour"])
 
 
 def test_rules_and_bounds_match_the_public_figures(public_data):
@@ -199,9 +199,9 @@ def test_half_a_matrix_is_mirrored(tmp_path, content):
     assert places.distances(np.arange(3)).tolist() == [[0, 1, 2], [1, 0, 4], [2, 4, 0]]
 
 
-def test_degrees_cannot_override_a_files_metric(solve, caplog):
-    assert solve(tsplib(), "a.tsp", degrees=True)["metric"] == "euclidean"
-    assert "--degrees has no effect" in caplog.text
+def test_degrees_cannot_override_a_files_metric(solve):
+    with pytest.raises(zoo.UserError, match="--degrees cannot apply"):
+        solve(tsplib(), "a.tsp", degrees=True)
 
 
 def test_json_with_own_starts_ends_and_speeds(solve):
@@ -212,7 +212,7 @@ def test_json_with_own_starts_ends_and_speeds(solve):
             {"start": [50, 0], "end": [50, 7]},
         ],
     }
-    answer = solve(json.dumps(mission), "a.json")
+    answer = solve(json.dumps(mission), "a.json", vehicles=None)
     # The unused vehicle still has to reach its end.
     assert (answer["routes"], answer["times"], answer["optimal"]) == ([[0], []], [2.5, 7], True)
 
@@ -253,7 +253,6 @@ def test_json_with_a_matrix(solve):
         ("a.csv", ",12,30\n12,,18\n30,18,\n", {}, "could hold names or distances"),
         ("a.csv", "id,x,y\na,0,0\na,1,1\n", {"id": "id"}, "stands twice"),
         ("a.csv", "id,x,y\na,0,0\na,1,1\n", {"depot": "a"}, "names several places"),
-        ("a.csv", ",a,b,c\na,0,1,inf\nb,1,0,inf\nc,2,2,0\n", {}, "task 'c' cannot be reached"),
         ("a.csv", ",a,b,c\na,0,1,\nb,1,0,3\nc,2,2,0\n", {}, "from 'a' to 'c' is missing"),
         (
             "a.json",
@@ -314,7 +313,7 @@ def test_a_damaged_file_is_read_or_refused_with_a_message(samples, data):
     path = sample.with_stem("damaged")
     path.write_bytes(data.draw(damaged(sample)))
     try:
-        mission = files.read_mission(path, Options(2))
+        mission = files.read_mission(path, Options(None if path.suffix == ".json" else 2))
     except zoo.UserError as error:
         assert str(error).endswith((".", "?"))  # noqa: PT017
         return

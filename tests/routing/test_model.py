@@ -4,17 +4,13 @@ import json
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import zoo
-from zoo.core import noise, rollout
-from zoo.core.methods import Budget, predictor
+from zoo.core.methods import Budget
 from zoo.problems.routing import signature
 from zoo.problems.routing.distances import MATRIX
 from zoo.problems.routing.generator import MissionMix, depot_mission
-from zoo.problems.routing.instances.missions import Places
-from zoo.problems.routing.learning.simulator import RoutingSimulator
-from zoo.problems.routing.learning.tensors import arrange, stack
+from zoo.problems.routing.instances.places import Places
 from zoo.problems.routing.solution import answers, bounds
 from zoo.problems.routing.solvers import rules, search
 
@@ -33,7 +29,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def predict(model):
-    return predictor(model.problem.load_task().endpoints(model.network))
+    return model.predict
 
 
 def missions(count, size, seed=0):
@@ -51,36 +47,10 @@ def with_random_matrix(mission, seed):
 def optimum(mission):
     tasks, vehicles = mission.size
     return min(
-        answers.durations(mission, np.split(np.array(order), cuts)).max()
+        answers.rank(mission, np.split(np.array(order), cuts))[1]
         for order in itertools.permutations(range(tasks))
         for cuts in itertools.combinations_with_replacement(range(tasks + 1), vehicles - 1)
     )
-
-
-def test_sampled_rollouts_are_feasible_and_their_reward_is_the_true_time(model):
-    batch = missions(12, (14, 5))
-    batch += [with_random_matrix(mission, n) for n, mission in enumerate(batch[:4])]
-    keys = noise.split(tf.cast(tf.range(len(batch)), tf.uint64), 3)
-
-    policy, everyone = model.untrained_network(0, rule_prior=0.0), [True] * 3
-
-    @tf.function(autograph=False)
-    def play(given):
-        arranged = arrange(given, constrained=False)
-        return arranged, rollout.play_greedily(policy, RoutingSimulator(), arranged, keys, everyone)
-
-    arranged, (state, steps) = tf.nest.map_structure(np.array, play(stack(batch, 14, 5)))
-    for (row, mission), sample in itertools.product(enumerate(batch), range(3)):
-        routes = [[] for _ in mission.speeds]
-        for vehicle, route in enumerate(routes):
-            node = 14 + vehicle
-            while (node := state.plan.following[row, sample, node]) < 14:
-                route.append(arranged.order[row, node])
-                assert state.plan.rank[row, sample, node] == len(route)
-        unit = arranged.unit[row, 0] * mission.legs.max() / mission.speeds.max()
-        longest = answers.describe(mission, routes)["longest"]
-        assert -steps.reward[row, sample].sum() * unit == pytest.approx(longest, rel=1e-4)
-        assert steps.valid[row, sample].sum() == len(mission.tasks)
 
 
 def test_search_finds_the_optimum_and_the_bounds_stay_below_it(predict):
@@ -91,27 +61,34 @@ def test_search_finds_the_optimum_and_the_bounds_stay_below_it(predict):
             optimum(mission),
         )
         assert found["longest"] == pytest.approx(best)
-        assert bounds.Bounds.of(mission).longest(unserved=0) <= best * (1 + 1e-12)
+        assert bounds.Bounds(mission).cost(unserved=0) <= best * (1 + 1e-12)
         reply = predict(signature.make_request("by_matrix", [mission]), "by_matrix")
         assert 0 < reply["lower_bound"][0] <= best * (1 + 1e-12)
 
 
-def test_forbidden_legs_do_not_blunt_the_search():
+def test_huge_legs_do_not_blunt_the_search():
     for n, mission in enumerate(missions(40, (7, 3), seed=6)):
         places, rng = with_random_matrix(mission, n).places, np.random.default_rng(n)
-        matrix = np.where(rng.random(places.matrix.shape) < 0.3, 1e15, places.matrix / 7000)
+        matrix = np.where(rng.random(places.matrix.shape) < 0.3, 1e14, places.matrix / 7000)
         mission = dataclasses.replace(mission, places=dataclasses.replace(places, matrix=matrix))
         found = search.solve(mission, Budget(iterations=2), rules.insertion)["longest"]
-        assert found <= answers.durations(mission, rules.insertion(mission)).max() * (1 + 1e-9)
+        assert found <= answers.rank(mission, rules.insertion(mission))[1] * (1 + 1e-9)
 
 
-def test_the_exports_times_are_those_of_its_routes(model, predict):
-    on_earth = model.read(DATA / "turbines.csv", model.options({"vehicles": 3}))
-    for mission in [*missions(4, (12, 4), seed=2), on_earth]:
-        expected = answers.durations(mission, signature.ask(predict, mission, samples=4))
-        for name in ("serving_default", "by_matrix"):
-            request = signature.make_request(name, [mission], samples=4)
-            np.testing.assert_allclose(predict(request, name)["times"][0], expected)
+def test_a_huge_leg_is_driven_rather_than_a_task_left_out(model):
+    matrix = [[0, 1, 1], [1, 0, 1e9], [1, 1e9, 0]]
+    star = {"matrix": matrix, "tasks": [1, 2], "vehicles": [{"start": 0, "end": 0}]}
+    for method in ("policy", "export", "search"):
+        assert model.solve(star, method=method, iterations=2)["distance"] == 1e9 + 2
+
+
+def test_both_signatures_measure_a_map_alike(model, predict):
+    mission = model.read(DATA / "turbines.csv", model.options({"vehicles": 3}))
+    by_points, by_matrix = (
+        predict(signature.make_request(x, [mission]), x) for x in signature.SIGNATURES
+    )
+    for key in ("times", "distances"):
+        np.testing.assert_allclose(by_points[key], by_matrix[key])
 
 
 def test_no_flip_turn_shift_or_unit_changes_the_routes(model):
@@ -175,7 +152,8 @@ def test_iterations_make_an_answer_repeatable(model):
 
 @pytest.mark.parametrize("name", ["field.tsp", "fleet.json", "minutes.csv", "turbines.csv"])
 def test_plots(model, name, tmp_path, figures):
-    answer = model.solve(DATA / name, method="insertion", vehicles=2, plot=tmp_path / "routes.png")
+    fleet = {} if name == "fleet.json" else {"vehicles": 2}
+    answer = model.solve(DATA / name, method="insertion", **fleet, plot=tmp_path / "routes.png")
     bars = [bar for axes in figures[0].axes for each in axes.containers for bar in each]
     assert [bar.get_width() for bar in bars] == pytest.approx(answer["times"])
     assert figures[0].get_suptitle().startswith("insertion: ")

@@ -23,8 +23,16 @@ class NumberOrText:
     """The kind of a flag that takes a number, or else a word such as the name of a column."""
 
 
-class StoredText(str):
+class Stored:
     """The value of a `marked` option that comes from the model, and not from this command."""
+
+
+class StoredText(str, Stored):
+    """Text, or numbers as a flag would list them."""
+
+
+class StoredCount(int, Stored):
+    """A whole number, or a switch."""
 
 
 def option(
@@ -46,7 +54,7 @@ def option(
         fixed: If True, training builds the value into the model, and later commands cannot change
             it.
         stored: If True, the value given to `train` becomes the model's default.
-        marked: If True, that default arrives as a `StoredText`, so that a reader can set it aside
+        marked: If True, that default arrives as a `Stored` value, so that a reader can set it aside
             for an input that it does not fit.
         adjustable: If True, it does not affect what is learned, and may change when a run resumes.
 
@@ -63,7 +71,7 @@ def option(
 def ignore_option() -> Any:
     """Declares `--ignore`, whose value a reader gives to `Waivers`."""
     meaning = "Doubts about an input to waive, as A,B. A refusal gives the name."
-    return option(None, meaning, str, stored=False)
+    return option(None, meaning, str, stored=False, adjustable=True)
 
 
 class Waivers:
@@ -119,12 +127,17 @@ def adjustable_options(kind: type) -> list[str]:
 
 
 def mark_stored(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a model's stored flags, with the values of `marked` options as `StoredText`."""
+    """Returns a model's stored flags, with the values of `marked` options as `Stored` ones."""
     marked = {field.name for field in dataclasses.fields(kind) if field.metadata.get("marked")}
-    return {
-        name: StoredText(value) if name in marked and isinstance(value, str) else value
-        for name, value in stored.items()
-    }
+    return {name: _marked(value) if name in marked else value for name, value in stored.items()}
+
+
+def _marked(value: Any) -> Stored | None:
+    if value is None or value is False:
+        return None
+    if isinstance(value, int):
+        return StoredCount(value)
+    return StoredText(", ".join(map(str, value)) if isinstance(value, list) else value)
 
 
 def split_names(listed: Any) -> tuple[str, ...]:

@@ -49,7 +49,9 @@ class Client:
             version = max(ready)
         self._path += f"/versions/{version}"
         metadata = self._exchange("/metadata", None, "metadata")
-        self._signatures = metadata["signature_def"]["signature_def"]
+        signatures = metadata["signature_def"]["signature_def"]
+        self.inputs = {name: set(each.get("inputs", ())) for name, each in signatures.items()}
+        """The names of each signature's inputs."""
 
     def record(self) -> Record:
         """Returns the record that the export gives of itself."""
@@ -60,7 +62,7 @@ class Client:
 
     def predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
         # TF Serving would drop these in silence.
-        known = self._signatures.get(signature, {}).get("inputs", request)
+        known = self.inputs.get(signature, request)
         require(
             not (unknown := sorted(request.keys() - known)),
             f"{self.server}{self._path} has no input {', '.join(unknown)} in '{signature}'.",

@@ -34,7 +34,7 @@ _ORDER = {
     ),
     "PlacementPolicy": ("throughput", "scheduler"),
     "RLiftNetwork": (*_CALIBRATION, "gain_per_logit", "hidden", "head"),
-    "RoutingPolicy": (
+    "UnconstrainedPolicy": (
         "task_encoder", "vehicle_encoder", "from_task", "from_vehicle", "block", "key_value",
         "ask", "from_glimpse", "candidate", "mix", "fleet", "key", "query",
     ),

@@ -45,6 +45,9 @@ RETIRED = {
     "zoo>RankOrderPolicy": Retired(
         "zoo.storage.retired.offloading", {"OffloadingPolicy": "RankOrderPolicy"}
     ),
+    "zoo>UnconstrainedPolicy": Retired(
+        "zoo.storage.retired.routing", {"RoutingPolicy": "UnconstrainedPolicy"}
+    ),
     "zoo>UnstackedNetwork": Retired(
         "zoo.storage.retired.uplift",
         {
@@ -86,6 +89,14 @@ def _without_levels(record: Record) -> Record:
     return record | {"arguments": record["arguments"] | {"level_width": 0}}
 
 
+def _retire_unless_constrained(record: Record) -> Record:
+    arguments = record["arguments"] | {"cost_width": 64}
+    network = (
+        record["network"] if arguments.pop("constrained", False) else "zoo>UnconstrainedPolicy"
+    )
+    return record | {"network": network, "arguments": arguments}
+
+
 CHANGES = [
     Change(
         "BalancingPolicy", 3, "in_flight", _list_balancing_signatures, new_argument="signatures"
@@ -94,6 +105,9 @@ CHANGES = [
     Change("RLiftNetwork", 3, "stacked", _without_stacked),
     Change("OffloadingPolicy", 3, "attend", _retire_rank_order),
     Change("PackingPolicy", 3, "", _without_levels, new_argument="level_width"),
+    Change(
+        "RoutingPolicy", 3, "constrained", _retire_unless_constrained, ["from_costs"], "cost_width"
+    ),
 ]
 """In the order in which they were made."""
 
@@ -114,7 +128,8 @@ def upgrade(record: Record, version: int | None = None) -> Record:
 def new_layers(network: object) -> list[str]:
     """Returns the attributes of a network, or of its subclass, that old files may lack."""
     kinds = {kind.__name__ for kind in type(network).__mro__}
-    return [name for change in CHANGES if change.network in kinds for name in change.new_layers]
+    names = (name for change in CHANGES if change.network in kinds for name in change.new_layers)
+    return [name for name in names if hasattr(network, name)]
 
 
 def with_new_layers(stored: Record, initial: Record, network: object) -> Record:

@@ -8,6 +8,7 @@ from zoo.core.types import Json
 from zoo.files import figures
 from zoo.problems.routing.distances import GREAT_CIRCLE
 from zoo.problems.routing.instances.missions import Mission, Routes
+from zoo.problems.routing.instances.objectives import Objective
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,28 +21,44 @@ _ABOVE: Json = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "colu
 def summarize(mission: Mission, answer: Json) -> str:
     (tasks, vehicles), unserved = mission.size, len(answer["unserved"])
     left_out = f", {unserved:,} unserved" if unserved else ""
-    used = sum(bool(route) for route in answer["routes"])
+    unit = " km" if mission.places.metric == GREAT_CIRCLE else ""
+    finish = (
+        f"done by {mission.show(answer['longest'])}"
+        if mission.in_minutes
+        else f"longest time {answer['longest']:.6g}"
+    )
     return (
-        f"{tasks:,} tasks{left_out}, {used} of {vehicles} vehicles used, "
-        f"longest time {answer['longest']:.6g}"
+        f"{tasks:,} tasks{left_out}, {answer['vehicles_used']} of {vehicles} vehicles used, "
+        f"distance {answer['distance']:.6g}{unit}, {finish}"
     )
 
 
 def draw_routes(mission: Mission, answer: Json, figure: "Figure") -> None:
-    vehicles, is_timed = mission.size[1], mission.constraints is not None
+    from matplotlib.ticker import MultipleLocator
+
+    vehicles, is_timed = (
+        mission.size[1],
+        bool(mission.limits.stated - {"demand", "capacity", "can_serve"}),
+    )
     where, when = figure.subplots(1, 2, width_ratios=[1, 1] if is_timed else [3, 1])
     task_of = {name: task for task, name in enumerate(mission.task_ids)}
     routes = [[task_of[name] for name in route] for route in answer["routes"]]
     unserved = [task_of[name] for name in answer["unserved"]]
     _draw_map(mission, routes, unserved, where)
+    shown = "distances" if mission.objective.by_distance and not is_timed else "times"
     if is_timed:
         _draw_timeline(mission, routes, answer, when)
     else:
-        when.barh(range(vehicles), answer["times"], color=figures.colours(vehicles))
-    when.axvline(answer["lower_bound"], color="black", linestyle="--", label="lower bound")
-    when.set(xlabel="time", ylabel="vehicle", ylim=(vehicles - 0.5, -0.5))
+        when.barh(range(vehicles), answer[shown], color=figures.colours(vehicles))
+    if mission.objective == Objective():
+        when.axvline(answer["lower_bound"], color="black", linestyle="--", label="lower bound")
+    if mission.in_minutes and shown == "times":
+        when.xaxis.set_major_locator(MultipleLocator(60 * np.ceil(np.ptp(when.get_xlim()) / 360)))
+        when.xaxis.set_major_formatter(lambda time, _: mission.show(time))
+    when.set(xlabel=shown[:-1], ylabel="vehicle", ylim=(vehicles - 0.5, -0.5))
     figures.use_whole_ticks(when.yaxis)
-    when.legend(**_ABOVE)
+    if when.get_legend_handles_labels()[0]:
+        when.legend(**_ABOVE)
     figures.set_title(figure, answer, summarize(mission, answer))
 
 
@@ -80,7 +97,7 @@ def _draw_timeline(mission: Mission, routes: Routes, answer: Json, axes: "Axes")
             style.setdefault("color", colours[row[shown]])
             axes.barh(row[shown] + 0.2, (last - first)[shown], 0.36, first[shown], **style)
 
-    days = np.arange(len(routes)) + 0.2, limits.available, answer["times"]
+    days = np.arange(len(routes)) + 0.2, answer["leaves"], answer["times"]
     axes.hlines(*days, colours.tolist(), linewidth=1.2, label="travel", zorder=0.5)
     blocks(arrival, start, color="lightgrey", label="wait")
     blocks(start, departure, label="service")
@@ -88,7 +105,10 @@ def _draw_timeline(mission: Mission, routes: Routes, answer: Json, axes: "Axes")
     has_window = (opens > 0) | np.isfinite(closes)
     if 0 < has_window.sum() <= _MOST_WINDOWS:
         lane = row[has_window] - 0.42 + 0.11 * (np.arange(has_window.sum()) % _WINDOW_LANES)
-        ends = opens[has_window], closes[has_window].clip(max=1.05 * answer["longest"])
+        ends = (
+            opens[has_window].clip(min(answer["leaves"])),
+            closes[has_window].clip(max=1.05 * answer["longest"]),
+        )
         axes.hlines(lane, *ends, "dimgrey", linewidth=0.7, label="window")
         axes.scatter(start[has_window], lane, 4, "black", linewidths=0)
     axes.use_sticky_edges = False

@@ -1,26 +1,27 @@
 """The `Problem` for routing, which ties its readers, solvers and plot together."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
-from zoo.core.methods import Method, Methods, Predict
+from zoo.core.methods import Budget, Method, Methods, Predict
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.problems.routing import plot, signature
-from zoo.problems.routing.generator import STREAMS, MissionMix, flagged_mission
-from zoo.problems.routing.instances.missions import Mission, Routes
+from zoo.problems.routing.generator import STREAMS, MissionMix, depot_mission, flagged_mission
+from zoo.problems.routing.instances.missions import Mission
+from zoo.problems.routing.instances.objectives import Objective
 from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.readers import files
 from zoo.problems.routing.solution.answers import describe
 from zoo.problems.routing.solution.judge import UnservedFirst
-from zoo.problems.routing.solution.stops import stops_table
-from zoo.problems.routing.solvers import rules
-from zoo.problems.routing.solvers.dispatch import warmed_up
+from zoo.problems.routing.solution.stops import list_stops, stops_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +34,7 @@ class Routing(Problem):
     format = JsonLines(
         files.SUFFIXES, is_table=lambda content: hasattr(content, "columns"), to_table=stops_table
     )
-    metric = "longest"
+    metric = "cost"
     searches = ("search",)
 
     def read(self, path: Path, options: Options) -> Mission:
@@ -48,11 +49,14 @@ class Routing(Problem):
         return [flagged_mission(mix, (50, 7), options, rng) for _ in range(count)]
 
     def solvers(self, model: TrainedModel) -> Methods:
-        by_rule = {name: functools.partial(_by_rule, rule) for name, rule in rules.RULES.items()}
-        return {**by_rule, "search": _search}
+        names = "nearest", "insertion", "farthest", "search"
+        return {name: functools.partial(_solver, name) for name in names}
+
+    def complete(self, instance: Mission, answer: Json) -> Json:
+        return answer | {"stops": list_stops(instance, answer)}
 
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return signature.by_export(predict, arguments.get("constrained", False))
+        return signature.by_export(predict)
 
     def summarize(self, instance: Mission, answer: Json) -> str:
         return plot.summarize(instance, answer)
@@ -67,16 +71,19 @@ class Routing(Problem):
         description: str,
         options: Options,
     ) -> Judge:
-        if not any(mission.constraints for mission in instances):
-            return super().judge(models, instances, description, options)
-        return UnservedFirst(instances, description)
+        if any(m.limits.stated or m.longest_leg < m.legs.max() for m in instances):
+            return UnservedFirst(instances, description)
+        is_plain = all(mission.objective == Objective() for mission in instances)
+        return Judge("longest" if is_plain else "cost", instances, description)
 
 
-def _by_rule(rule: Callable[[Mission], Routes]) -> Method:
-    return lambda mission, _: describe(mission, rule(mission))
+def _solver(name: str) -> Method:
+    """Imports Numba only when a solver is wanted, and compiles it before any clock starts."""
+    from zoo.problems.routing.solvers import rules, search
 
+    def by_rule(mission: Mission, _: Budget) -> Json:
+        return describe(mission, rules.RULES[name](mission))
 
-def _search() -> Method:
-    from zoo.problems.routing.solvers import search
-
-    return warmed_up(search.solve, search.compile_kernels)
+    method: Method = search.solve if name == "search" else by_rule
+    method(depot_mission(np.eye(2), np.ones(1)), Budget(iterations=1))
+    return method

@@ -1,13 +1,14 @@
 """Service times, time windows, capacities, shifts and skills."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 TASK_DEFAULTS = {"service": 0.0, "demand": 0.0, "opens": 0.0, "closes": np.inf}
 VEHICLE_DEFAULTS = {"capacity": np.inf, "available": 0.0, "max_time": np.inf}
+DEFAULTS = TASK_DEFAULTS | VEHICLE_DEFAULTS | {"can_serve": True}
+"""The values that limit nothing."""
 SLACK = 1 + 1e-11
 """Solvers multiply each limit by this, so that rounding cannot make 0.1 + 0.2 exceed 0.3."""
 
@@ -44,26 +45,10 @@ class Constraints:
         return self.available + self.max_time
 
     @property
-    def is_empty(self) -> bool:
-        """Whether every value is its default, so that the mission is unconstrained."""
-        defaults = TASK_DEFAULTS | VEHICLE_DEFAULTS | {"can_serve": True}
-        return all((getattr(self, name) == value).all() for name, value in defaults.items())
+    def stated(self) -> set[str]:
+        """The names of the arrays that differ from their defaults."""
+        return {name for name, x in DEFAULTS.items() if (getattr(self, name) != x).any()}
 
     def for_tasks(self, chosen: np.ndarray) -> Self:
         own = {name: getattr(self, name)[chosen] for name in TASK_DEFAULTS}
         return dataclasses.replace(self, **own, can_serve=self.can_serve[:, chosen])
-
-
-@dataclasses.dataclass(frozen=True)
-class Stated:
-    """The constraints in a file that lists places, before the flags choose a depot and a fleet."""
-
-    by_place: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """Arrays under the names in `TASK_DEFAULTS`, with NaN where a place has no value."""
-    skills: Sequence[Sequence[str]] = ()
-    vehicles: int | None = None
-    capacity: float | None = None
-    distance: float | None = None
-    """VRPLIB's limit on a route's length, which includes the service times."""
-    service: float | None = None
-    """One service time for all tasks."""

@@ -1,4 +1,4 @@
-"""The places of a mission, which of them are tasks, and the vehicles."""
+"""A mission: the tasks to visit, the fleet, their constraints and the objective."""
 
 import dataclasses
 import functools
@@ -8,18 +8,20 @@ from typing import TypeAlias
 import numpy as np
 
 from zoo.errors import UserError, require
-from zoo.problems.routing import distances
 from zoo.problems.routing.instances.constraints import (
     SLACK,
     TASK_DEFAULTS,
     VEHICLE_DEFAULTS,
     Constraints,
-    Stated,
 )
+from zoo.problems.routing.instances.objectives import Objective
+from zoo.problems.routing.instances.places import Places
 
 MAX_TASKS, MAX_VEHICLES = 5_000, 200
 MAX_VALUE = 1e15
 """The largest allowed coordinate, distance, time or demand."""
+NO_ROAD = MAX_VALUE
+"""The length in `Mission.legs` of a leg that no route may use."""
 SPEED_RANGE = 1e-9, 1e9
 NO_END = -1
 """The value in `Mission.ends` for a vehicle that stops at its last task."""
@@ -38,43 +40,22 @@ A task that is in no route is unserved.
 
 
 @dataclasses.dataclass(frozen=True)
-class Places:
-    """The locations of tasks and vehicles, and the distances between them."""
-
-    ids: Sequence[int | str]
-    metric: str
-    points: np.ndarray | None = None
-    """x and y, or longitude and latitude. If there is a matrix, they are used only for plots."""
-    matrix: np.ndarray | None = None
-    """Explicit distances, from the row's place to the column's place."""
-    ignored: Sequence[str] = ()
-    """The input's columns, keywords and sections that the solvers ignore."""
-    labels: Sequence[str] = ()
-    """Place names that cannot serve as ids because some repeat. `--depot` may still use one."""
-    stated: Stated = dataclasses.field(default_factory=Stated)
-
-    def distances(self, chosen: np.ndarray) -> np.ndarray:
-        if self.matrix is not None:
-            between = self.matrix[np.ix_(chosen, chosen)]
-        else:
-            assert self.points is not None
-            between = distances.pairwise(self.metric, self.points[chosen])
-        between[chosen[:, None] == chosen] = 0
-        return between
-
-
-@dataclasses.dataclass(frozen=True)
 class Mission:
-    """The tasks to visit and the fleet. `tasks`, `starts` and `ends` are indices into `places`."""
+    """`tasks`, `starts` and `ends` are indices into `places`."""
 
     places: Places
     tasks: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
     speeds: np.ndarray
-    constraints: Constraints | None = None
+    limits: Constraints
+    objective: Objective = dataclasses.field(default_factory=Objective)
     names: Sequence[int | str] | None = None
     """The tasks' ids, if they are not those of their places."""
+    in_minutes: bool = False
+    """Whether times are known to be minutes since midnight, and so can be shown on a clock."""
+    ignored: Sequence[str] = ()
+    """What the input states and the user has waived with `--ignore`."""
 
     def __post_init__(self) -> None:
         check_size(len(self.tasks))
@@ -85,8 +66,7 @@ class Mission:
         check_speeds(self.speeds)
         # This also computes and caches `legs`, so that no solver's time limit includes that work.
         self._check_legs()
-        if self.constraints is not None:
-            self._check_constraints(self.constraints)
+        self._check_constraints()
 
     @property
     def size(self) -> tuple[int, int]:
@@ -96,11 +76,6 @@ class Mission:
     @property
     def task_ids(self) -> Sequence[int | str]:
         return self.names or [self.places.ids[place] for place in self.tasks]
-
-    @functools.cached_property
-    def limits(self) -> Constraints:
-        """The `constraints`, or else ones that limit nothing."""
-        return self.constraints or Constraints.of(*self.size)
 
     @property
     def has_end(self) -> np.ndarray:
@@ -117,7 +92,13 @@ class Mission:
         """The distances between the `nodes`. The leg to the end of an open route has length 0."""
         legs = self.places.distances(self.nodes)
         legs[:, sum(self.size) + np.flatnonzero(~self.has_end)] = 0
-        return legs
+        return np.minimum(legs, NO_ROAD, out=legs)
+
+    @functools.cached_property
+    def longest_leg(self) -> float:
+        """The length of the longest leg that has a road."""
+        longest = self.legs.max()
+        return float(longest if longest < NO_ROAD else self.legs[self.legs < NO_ROAD].max())
 
     @functools.cached_property
     def legs_back(self) -> np.ndarray:
@@ -146,9 +127,9 @@ class Mission:
     @functools.cached_property
     def origin(self) -> float:
         """A time before which nothing needs to happen. On a Unix clock, it is far from 0."""
-        if self.constraints is None or not len(self.tasks):
+        if not len(self.tasks):
             return 0.0
-        in_time = self.limits.opens.min() - self.legs.max() / self.speeds.min()
+        in_time = self.limits.opens.min() - self.longest_leg / self.speeds.min()
         return float(max(self.limits.available.min(), in_time))
 
     def with_tasks(self, chosen: np.ndarray) -> "Mission":
@@ -156,11 +137,18 @@ class Mission:
         return dataclasses.replace(
             self,
             tasks=self.tasks[chosen],
-            constraints=self.constraints and self.constraints.for_tasks(chosen),
+            limits=self.limits.for_tasks(chosen),
             names=self.names and [self.names[task] for task in chosen],
         )
 
-    def _check_constraints(self, limits: Constraints) -> None:
+    def show(self, time: float) -> str:
+        """Returns a time as text: as on a clock if that is possible, or else as a number."""
+        if not self.in_minutes:
+            return f"{time:.12g}"
+        return "{:02d}:{:02d}".format(*divmod(round(time), 60))
+
+    def _check_constraints(self) -> None:
+        limits = self.limits
         for noun, ids, defaults in (
             ("task", self.task_ids, TASK_DEFAULTS),
             ("vehicle", range(len(self.speeds)), VEHICLE_DEFAULTS),
@@ -172,11 +160,15 @@ class Mission:
                         f"{noun} {ids[n]!r}: {_WORDS.get(name, name)} must be from 0 to "
                         f"{MAX_VALUE:g}, not {values[n]:g}."
                     )
+        hint = " Write 2:00 on the next day as 26:00." if self.in_minutes else ""
         for task in np.flatnonzero(limits.closes < limits.opens).tolist():
             raise UserError(
-                f"task {self.task_ids[task]!r}: its window closes at {limits.closes[task]:g}, "
-                f"before it opens at {limits.opens[task]:g}."
+                f"task {self.task_ids[task]!r}: its window closes at "
+                f"{self.show(limits.closes[task])}, before it opens at "
+                f"{self.show(limits.opens[task])}.{hint}"
             )
+        for vehicle in np.flatnonzero(self.direct >= NO_ROAD):
+            raise UserError(f"vehicle {vehicle} has no road from its start to its end.")
         direct = self.direct / self.speeds
         for vehicle in np.flatnonzero(limits.available + direct > limits.deadline * SLACK):
             raise UserError(
@@ -185,30 +177,17 @@ class Mission:
             )
 
     def _check_legs(self) -> None:
-        """Zeroes the legs that no route can use, and rejects missing or out-of-range distances."""
+        """Zeroes the legs that no route can use, and rejects missing and negative distances."""
         (tasks, vehicles), legs = self.size, self.legs
         direct = legs[tasks : tasks + vehicles, tasks + vehicles :]
         direct[~np.eye(vehicles, dtype=bool)] = 0
         legs[:, tasks : tasks + vehicles] = legs[tasks + vehicles :] = 0
-        if 0 <= legs.min() <= legs.max() <= MAX_VALUE:
-            return
-        ids = [self.places.ids[n] for n in self.nodes]
-        is_faulty = ~((legs >= 0) & (legs <= MAX_VALUE))
-        ways_in = (~is_faulty[: tasks + vehicles, :tasks]).sum(axis=0) - 1
-        for task in np.flatnonzero(ways_in == 0):
-            raise UserError(f"task {ids[task]!r} cannot be reached: no distance to it is given.")
-        origin, target = np.argwhere(is_faulty)[0]
-        raise UserError(
-            f"the distance from {ids[origin]!r} to {ids[target]!r} is missing, negative or over "
-            f"{MAX_VALUE:g}. Give every pair one; where there is no direct way, that of the detour."
-        )
-
-
-def from_depot(places: Places, depot: int, speeds: np.ndarray, returns: bool = True) -> Mission:
-    """Builds a mission in which all vehicles start at `depot` and every other place is a task."""
-    starts = np.full(len(speeds), depot)
-    ends = starts if returns else np.full(len(speeds), NO_END)
-    return Mission(places, np.delete(np.arange(len(places.ids)), depot), starts, ends, speeds)
+        if not legs.min() >= 0:
+            origin, target = (self.places.ids[n] for n in self.nodes[np.argwhere(~(legs >= 0))[0]])
+            raise UserError(
+                f"the distance from {origin!r} to {target!r} is missing or negative. Give it, or "
+                "write inf if there is no road."
+            )
 
 
 def check_size(tasks: int) -> None:

@@ -17,100 +17,76 @@ from zoo.problems.routing import signature
 from zoo.problems.routing.distances import EARTH_RADIUS_KM, GREAT_CIRCLE
 from zoo.problems.routing.generator import depot_mission, fleet_mission
 from zoo.problems.routing.instances.constraints import (
+    DEFAULTS,
     SLACK,
-    TASK_DEFAULTS,
-    VEHICLE_DEFAULTS,
     Constraints,
 )
-from zoo.problems.routing.instances.missions import MAX_TASKS, MAX_VALUE, MAX_VEHICLES, Mission
+from zoo.problems.routing.instances.missions import MAX_VALUE, NO_ROAD, Mission
+from zoo.problems.routing.instances.objectives import DISTANCE, OBJECTIVES, Objective
 from zoo.problems.routing.learning import replies
 from zoo.problems.routing.learning.decoding import Query, compile_router
-from zoo.problems.routing.learning.tensors import Given
+from zoo.problems.routing.learning.tensors import Given, double
 from zoo.problems.routing.learning.tours import Tour
-
-MAX_WORK = MAX_TASKS * MAX_VEHICLES
-"""The limit on samples * tasks * vehicles, since a row's memory grows with that product."""
-
-# If several lists are too short, the status names the first of these.
-_LISTS = (
-    *("tasks", "service", "demand", "windows"),
-    *("starts", "ends", "speeds", "has_end", "can_serve", *VEHICLE_DEFAULTS),
-)
 
 
 def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
-    free = compile_router(policy, constrained=False, searches=True)
-    constrained = compile_router(policy, constrained=True, searches=True)
-
-    def either(query: Query) -> Tour:
-        found: Tour = tf.cond(
-            _is_free(query.given), lambda: free(query), lambda: constrained(query)
-        )
-        return found
-
-    endpoints, (plain, limited) = {}, _examples()
+    answer, endpoints = functools.partial(_answer, compile_router(policy, searches=True)), {}
     for name, declared in signature.SIGNATURES.items():
-        route, missions = (either, limited) if "windows" in declared.inputs else (free, plain)
-        example = signature.make_request(name, missions, samples=8, effort=4)
-        answer = functools.partial(_answer, route)
+        example = signature.make_request(name, _examples(), effort=4)
         endpoints[name] = rows.one_by_one(declared, answer, example, _checks, _limits)
     return endpoints
 
 
 def _limits(request: Tensors) -> Checks:
     size = request["task_count"], request["vehicle_count"]
-    if "samples" in request:
-        return rows.work_limit(signature.usual_seconds(*size, request["samples"], effort=0.0))
-    seconds = signature.usual_seconds(*size, samples=1.0, effort=request["effort"])
-    return rows.work_limit(signature.CONSTRAINED_SLOWDOWN * seconds)
+    return rows.work_limit(signature.usual_seconds(*size, request["effort"]))
 
 
-def _examples() -> tuple[list[Mission], list[Mission]]:
-    """Returns two missions without constraints, and the same two with constraints on the first."""
+def _examples() -> list[Mission]:
     points = np.random.default_rng(0).integers(100, size=(9, 2)).astype(float)
-    depot = depot_mission(points, np.ones(2))
-    fleet = fleet_mission(points[:4], points[4:7], np.array([1, 0.5, 2]))
     opens = 30 * np.arange(8)
     limits = Constraints.of(8, 2, service=5, demand=1, opens=opens, closes=opens + 200, capacity=5)
-    return [depot, fleet], [dataclasses.replace(depot, constraints=limits), fleet]
+    day = depot_mission(points, np.ones(2))
+    return [
+        dataclasses.replace(day, limits=limits, objective=Objective(DISTANCE)),
+        fleet_mission(points[:4], points[4:7], np.array([1, 0.5, 2])),
+    ]
 
 
 def _answer(route: Callable[[Query], Tour], row: Row) -> Tensors:
-    """Answers one row of any signature. What a signature lacks takes its default."""
     given, tasks, vehicles = _given(row), row["task_count"], row["vehicle_count"]
 
     def routed() -> Tensors:
-        samples, effort = row.get("samples", tf.constant(1)), row.get("effort", tf.constant(0))
-        tour = route(Query(given, samples, effort, row["seed"]))
+        tour = route(Query(given, row["effort"], row["seed"]))
         return replies.describe(given, tour, is_metric="matrix" not in row)
 
-    direct = tf.linalg.diag_part(given.legs[:, tasks:-vehicles, -vehicles:]) / given.speed
-    in_time = given.available + direct <= SLACK * (given.available + given.max_time)
-    complaint = "a vehicle cannot reach its end within its max_time"
-    return row.if_ok({complaint: tf.reduce_all(in_time)}, routed)
+    direct = tf.linalg.diag_part(given.legs[:, tasks:-vehicles, -vehicles:])
+    in_time = given.available + direct / given.speed <= SLACK * (given.available + given.max_time)
+    checks = {
+        "a vehicle has no road from its start to its end": tf.reduce_all(direct < NO_ROAD),
+        "a vehicle cannot reach its end within its max_time": tf.reduce_all(in_time),
+    }
+    return row.if_ok(checks, routed)
 
 
 def _checks(row: Row) -> Checks:
     return {
         **row.in_range(),
-        **row.long_enough(*(name for name in _LISTS if name in row)),
-        **(_sampling_checks(row) if "samples" in row else _planning_checks(row)),
+        **row.long_enough(),
+        **_planning_checks(row),
         **(_matrix_checks(row) if "matrix" in row else _point_checks(row)),
     }
 
 
-def _sampling_checks(row: Row) -> Checks:
-    factors = tf.cast([row["samples"], row["task_count"], row["vehicle_count"]], tf.float64)
-    complaint = f"samples * task_count * vehicle_count is over {MAX_WORK}"
-    return {complaint: tf.reduce_prod(factors) <= MAX_WORK}
-
-
 def _planning_checks(row: Row) -> Checks:
     round_work = signature.round_work(row["task_count"], row["vehicle_count"])
-    work = tf.cast(row["effort"], tf.float64) * tf.cast(round_work, tf.float64)
+    work = double(row["effort"]) * double(round_work)
     too_much = f"effort is too high for this size: {signature.EFFORT_RULE}"
     opens, closes = tf.unstack(row["windows"], axis=1)
     return {
+        f"objective must be {' or '.join(OBJECTIVES)}": tf.reduce_any(
+            row["objective"] == OBJECTIVES
+        ),
         too_much: work <= signature.MAX_SEARCH_WORK,
         "a window closes before it opens": tf.reduce_all(opens <= closes),
         f"a window must open by {MAX_VALUE:g}": tf.reduce_all(opens <= MAX_VALUE),
@@ -122,7 +98,7 @@ def _matrix_checks(row: Row) -> Checks:
     is_whole = tf.reduce_all(tf.shape(row["matrix"]) >= _node_count(row))
     return {
         "matrix needs task_count + 2 * vehicle_count rows and columns": is_whole,
-        f"matrix must be from 0 to {MAX_VALUE:g}": rows.within(_distances(row), 0, MAX_VALUE),
+        "matrix must be 0 or more": rows.within(_distances(row), 0, np.inf),
     }
 
 
@@ -139,22 +115,13 @@ def _given(row: Tensors) -> Given:
     """Returns a checked row as a batch of one mission, with infinity for each absent limit."""
     tasks, vehicles = row["task_count"], row["vehicle_count"]
     is_place = tf.pad(row["has_end"], [[tasks + vehicles, 0]], constant_values=True)
-    values = {"legs": _distances(row) * tf.cast(is_place, tf.float64), "speed": row["speeds"]}
-    values |= {name: row[name] for name in ("has_end", "task_count", "vehicle_count")}
-    if "windows" in row:
-        row = {**row, "opens": row["windows"][:, 0], "closes": row["windows"][:, 1]}
-    for count, defaults in ((tasks, TASK_DEFAULTS), (vehicles, VEHICLE_DEFAULTS)):
-        for name, default in defaults.items():
-            stated = row[name] if name in row else tf.fill([count], np.float64(default))
-            is_limit = default == np.inf
-            values[name] = tf.where(stated < MAX_VALUE, stated, np.inf) if is_limit else stated
-    values["can_serve"] = row.get("can_serve", tf.ones([vehicles, tasks], bool))
+    values = {name: row[name] for name in Given._fields if name in row}
+    values["opens"], values["closes"] = tf.unstack(row["windows"], axis=1)
+    for name in (name for name, default in DEFAULTS.items() if default == np.inf):
+        values[name] = tf.where(values[name] < MAX_VALUE, values[name], np.inf)
+    values["legs"] = tf.minimum(_distances(row), NO_ROAD) * double(is_place)
+    values |= {"speed": row["speeds"], "by_distance": row["objective"] == DISTANCE}
     return Given(**{name: x[None] for name, x in values.items()})
-
-
-def _is_free(given: Given) -> Tensor:
-    defaults = TASK_DEFAULTS | VEHICLE_DEFAULTS | {"can_serve": True}
-    return tf.reduce_all([tf.reduce_all(getattr(given, key) == x) for key, x in defaults.items()])
 
 
 def _node_count(row: Tensors) -> Tensor:

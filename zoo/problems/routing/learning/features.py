@@ -8,12 +8,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from zoo.core.types import Tensor
+from zoo.problems.routing.learning.candidates import Candidates, fleet_sum
 from zoo.problems.routing.learning.constraint_features import CONSTRAINT_SIZE, of_constraints
-from zoo.problems.routing.learning.plans import Offers, Plan, at
-from zoo.problems.routing.learning.tensors import WORK_PER_RADIUS, Missions
+from zoo.problems.routing.learning.objective_features import OBJECTIVE_SIZE, of_objective
+from zoo.problems.routing.learning.tensors import WORK_PER_RADIUS, Missions, single
 
-CHOICES = 2
-"""The number of candidate legs per vehicle: those where the task is cheapest to insert."""
 CANDIDATE_SIZE = 37
 # The balancing rule counts a delay of the whole mission this many times as much as added travel.
 _DELAY_PRICE = 30.0
@@ -27,15 +26,17 @@ class View(NamedTuple):
     claims: Tensor
     """A soft estimate of which vehicle will serve each later task; `[B, R, M, N]`."""
     rule: Tensor
-    """The cost by the rule that keeps the routes balanced; `[B, R, M, CHOICES]`."""
-    constraints: Tensor = ()
-    """Under constraints, `CONSTRAINT_SIZE` more features of each candidate."""
+    """The cost by the objective's insertion rule; `[B, R, M, CHOICES]`."""
+    constraints: Tensor
+    """`CONSTRAINT_SIZE` more features of each candidate, which are 0 if nothing is limited."""
+    objective: Tensor
+    """`OBJECTIVE_SIZE` more features of each candidate."""
 
 
 class _Moment:
     """Statistics of the fleet before one insertion. Tensors broadcast to `[B, R, M, CHOICES]`."""
 
-    def __init__(self, instance: Missions, task: Tensor, plan: Plan):
+    def __init__(self, instance: Missions, task: Tensor, legs: Candidates):
         self.speed = instance.speed[:, None, :, None]
         self.is_vehicle = instance.is_vehicle[:, None, :, None]
         self.pace = tf.where(self.is_vehicle, self.speed, 0.0)
@@ -45,24 +46,27 @@ class _Moment:
         is_later = tf.range(instance.size[0]) > task
         self.later = tf.where(is_later, instance.radius, 0.0)[:, None, None, None]
         """The `Missions.radius` of each later task, on an extra last axis; 0 for the others."""
+        self.vehicles = fleet_sum(single(self.is_vehicle))
+        limits = instance.limits
+        self.service = tf.where(is_later, single(limits.service), 0.0)[:, None, None, None]
         self.work_left = WORK_PER_RADIUS * _over_tasks(self.later) / self.fleet_speed
-        self.vehicles = tf.reduce_sum(tf.cast(self.is_vehicle, tf.float32), axis=2, keepdims=True)
-        self.service = self.hindrance = 0.0
-        """Each later task's service time; and a long delay where the vehicle cannot take it."""
-        if (limits := instance.limits) and plan.schedule:
-            service = limits.span(limits.service[:, None, None, None])
-            self.service = tf.where(is_later, service, 0.0)
-            self.work_left += _over_tasks(self.service) / self.vehicles
-            has_room = limits.demand[:, None, None] <= plan.schedule.room[..., None]
-            can = (has_room & tf.linalg.matrix_transpose(limits.served_by)[:, None])[:, :, :, None]
-            self.hindrance = tf.where(~can & tf.reduce_any(can, axis=2, keepdims=True), 3.0, 0.0)
-        self.duration = tf.where(self.is_vehicle, plan.duration[..., None], 0.0)
+        self.work_left += _over_tasks(self.service) / self.vehicles
+        has_room = limits.demand[:, None, None] <= legs.room
+        can = (has_room & tf.linalg.matrix_transpose(limits.served_by)[:, None])[:, :, :, None]
+        self.hindrance = 3 * single(~can & tf.reduce_any(can, axis=2, keepdims=True))
+        """A long delay for each later task that only other vehicles can take."""
+        self.duration = tf.where(self.is_vehicle, legs.finish, 0.0)
         self.longest, self.mean = self.fleet_max(self.duration), self.fleet_mean(self.duration)
         self.reach = tf.reduce_max(instance.reach, axis=1)[:, None, None, None]
         self.target = tf.maximum(tf.maximum(self.longest, self.reach), self.mean + self.work_left)
         """An optimistic estimate of the longest route's final time."""
         self.slack = self.radius + 0.25 * self.work_left
         """How much imbalance between routes the remaining tasks can probably still even out."""
+        # For the least distance, a route may last as long as its shift, and spares do not compete.
+        self.by_distance = instance.by_distance[..., None]
+        deadline = single(limits.deadline)[:, None, :, None]
+        self.due = tf.where(self.by_distance, deadline, self.target)
+        self.appeal = tf.where(self.by_distance & legs.is_spare, 0.0, self.pace)
 
     def fleet_mean(self, values: Tensor) -> Tensor:
         return tf.reduce_sum(values * self.pace, axis=2, keepdims=True) / self.fleet_speed
@@ -83,59 +87,64 @@ class _Outlook(NamedTuple):
 
 
 def observe(
-    instance: Missions,
-    task: Tensor,
-    plan: Plan,
-    offer: Offers,
-    is_used: Tensor,
-    detour: Tensor,
-    detour_after: Tensor,
+    instance: Missions, task: Tensor, legs: Candidates, detour: Tensor, detour_after: Tensor
 ) -> View:
-    """Describes the candidate legs in `offer`. `detour_after` is each one's next `State.detour`."""
-    now = _Moment(instance, task, plan)
-    added = offer.extra / now.speed
-    after = now.duration + added
-    if instance.limits:
-        after = tf.where(offer.fits, offer.finish, now.duration)
+    """Describes the candidate legs. `detour_after` is each one's next `State.detour`."""
+    now = _Moment(instance, task, legs)
+    added = legs.offer.extra / now.speed
+    after = tf.where(legs.legal, legs.offer.finish, now.duration)
     outlook = _look_ahead(now, detour[:, :, :, None], detour_after, after)
     signed = [
-        *_of_the_leg(now, offer, added, after),
+        *_of_the_leg(now, legs, added, after),
         *_of_later_tasks(now, outlook, detour_after, after),
         4 * (now.mean + now.work_left - now.reach),
         2 * now.work_left,
         0.3 * now.work_left / now.radius,
         4 * now.radius,
     ]
-    is_first = offer.slot >= instance.size[0]
-    is_last = at(plan.following, offer.slot) >= sum(instance.size)
-    flags = [tf.cast(x, tf.float32) for x in (is_used[..., None], is_first, is_last)]
+    is_first, is_last = legs.slot >= instance.size[0], legs.leg.following >= sum(instance.size)
+    flags = [single(x) for x in (legs.is_used, is_first, is_last)]
     relative_speed = now.speed * now.vehicles / now.fleet_speed / 2
     plain = [now.speed, relative_speed, 1 / now.vehicles, now.fleet_mean(flags[0]), *flags]
 
-    def joined(columns: list[Tensor]) -> Tensor:
+    def joined(columns: list[Tensor], is_shown: Tensor) -> Tensor:
         stacked = tf.stack([tf.broadcast_to(x, tf.shape(added)) for x in columns], axis=-1)
-        return tf.where(now.is_vehicle[..., None], stacked, 0.0)
+        return tf.where(is_shown[..., None], stacked, 0.0)
 
-    rule = added + _DELAY_PRICE * tf.nn.relu(after - tf.maximum(now.longest, now.reach))
-    rule -= tf.reduce_min(tf.where(offer.fits, rule, 1e30), axis=[2, 3], keepdims=True)
-    view = View(
-        task=task + tf.zeros_like(plan.duration[:, :, 0], tf.int32),
-        candidates=tf.concat([_squash(joined(signed)), joined(plain)], axis=-1),
-        legal=offer.fits,
-        claims=tf.where(now.later > 0, outlook.claim, 0.0)[:, :, :, 0],
-        rule=tf.math.log1p(tf.where(offer.fits, rule / now.radius, 0.0)),
+    def of_limits() -> Tensor:
+        columns = of_constraints(instance, task, legs, outlook.claim_after)
+        step = now.radius + _over_tasks(now.service) / (_over_tasks(tf.sign(now.later)) + 1)
+        columns += [(after - x) / step for x in (now.duration, now.longest, now.target)]
+        return _squash(joined(columns, legs.legal & instance.is_limited[..., None]))
+
+    # These features take half of a step's time, so they are skipped if they would all be 0.
+    constraints = tf.cond(
+        tf.reduce_any(instance.is_limited),
+        of_limits,
+        lambda: tf.zeros(tf.concat([tf.shape(added), [CONSTRAINT_SIZE]], axis=0)),
     )
-    if not instance.limits:
-        return view
-    more = of_constraints(instance, task, plan, offer, outlook.claim_after)
-    step = now.radius + _over_tasks(now.service) / (_over_tasks(tf.sign(now.later)) + 1)
-    more += [(after - x) / step for x in (now.duration, now.longest, now.target)]
-    shown = tf.where(offer.fits[..., None], _squash(joined(more)), 0.0)
-    return view._replace(constraints=tf.ensure_shape(shown, [*[None] * 4, CONSTRAINT_SIZE]))
+    shortest, of_goal = of_objective(instance, task, legs)
+    fee = tf.where(legs.is_used, 0.0, single(instance.vehicle_cost)[..., None])
+    balanced = added + fee + _DELAY_PRICE * tf.nn.relu(after - tf.maximum(now.longest, now.reach))
+    rule = tf.where(now.by_distance, shortest, balanced)
+    rule -= tf.reduce_min(tf.where(legs.legal, rule, 1e30), axis=[2, 3], keepdims=True)
+    unlimited = [_squash(joined(signed, now.is_vehicle)), joined(plain, now.is_vehicle)]
+    return View(
+        task=task + tf.zeros_like(legs.slot[:, :, 0, 0]),
+        candidates=tf.concat(unlimited, axis=-1),
+        legal=legs.legal,
+        claims=tf.where(now.later > 0, outlook.claim, 0.0)[:, :, :, 0],
+        rule=tf.math.log1p(tf.where(legs.legal, rule / now.radius, 0.0)),
+        constraints=tf.ensure_shape(constraints, [*added.shape, CONSTRAINT_SIZE]),
+        objective=tf.ensure_shape(
+            _squash(joined(of_goal, legs.legal)), [*added.shape, OBJECTIVE_SIZE]
+        ),
+    )
 
 
-def _of_the_leg(now: _Moment, offer: Offers, added: Tensor, after: Tensor) -> list[Tensor]:
-    least_added = tf.reduce_min(tf.where(offer.fits, added, 1e30), axis=[2, 3], keepdims=True)
+def _of_the_leg(now: _Moment, legs: Candidates, added: Tensor, after: Tensor) -> list[Tensor]:
+    offer = legs.offer
+    least_added = tf.reduce_min(tf.where(legs.legal, added, 1e30), axis=[2, 3], keepdims=True)
     excess = tf.nn.relu(after - tf.maximum(now.longest, now.reach))
     in_radii = [
         added - least_added + 2 * excess,
@@ -152,12 +161,13 @@ def _of_the_leg(now: _Moment, offer: Offers, added: Tensor, after: Tensor) -> li
 
 def _look_ahead(now: _Moment, detour: Tensor, detour_after: Tensor, after: Tensor) -> _Outlook:
     radius, speed = now.radius[..., None], now.speed[..., None]
+    spread = 0.5 * now.later + 0.02 * radius + single(now.by_distance)[..., None] * now.hindrance
 
     def pull(way_round: Tensor, finish: Tensor) -> Tensor:
         """Scores how strongly vehicles attract later tasks, by being near and having time left."""
-        cost = way_round + 2 * tf.nn.relu(finish - now.target[..., None])
-        closeness = radius / (cost + 0.5 * now.later + 0.02 * radius)
-        return now.pace[..., None] * closeness * closeness * closeness + 1e-20
+        cost = way_round + 2 * tf.nn.relu(finish - now.due[..., None])
+        closeness = radius / (cost + spread)
+        return now.appeal[..., None] * closeness * closeness * closeness + 1e-20
 
     handling = now.service + now.hindrance
     finish = now.duration[..., None] + handling + detour / speed

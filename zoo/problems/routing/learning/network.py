@@ -13,7 +13,8 @@ from zoo.layers.attention import UNRELATED, RelationalBlock
 from zoo.layers.mlp import MLP
 from zoo.problems.routing.learning.constraint_features import CONSTRAINT_SIZE
 from zoo.problems.routing.learning.features import CANDIDATE_SIZE, View
-from zoo.problems.routing.learning.tensors import Missions
+from zoo.problems.routing.learning.objective_features import OBJECTIVE_SIZE
+from zoo.problems.routing.learning.tensors import Missions, single
 
 _LOGIT_SCALE = 6.0
 _HEADS, _GLIMPSE_SIZE = 2, 8
@@ -28,6 +29,9 @@ class Encoding(NamedTuple):
     keys: Tensor
     values: Tensor
     """The keys and values through which the decoder's vehicles attend to the tasks."""
+    is_limited: Tensor
+    has_costs: Tensor
+    """1 if distance or vehicles count, or else 0; `[B, 1, 1, 1, 1]`, like `is_limited`."""
 
 
 @gin.register(module="zoo.routing")
@@ -40,8 +44,7 @@ class RoutingPolicy(Policy):
         encoder_width: The size of a task's or a vehicle's embedding.
         attends: Whether to use attention. Without it, the decoder sees only plain embeddings.
         rule_prior: The weight of an insertion rule. With 1, the untrained policy is that rule.
-        constrained: Whether the network sees constraints, and starts from the rule that balances
-            the routes. Without it, plans still keep to every constraint, but are poorer.
+        cost_width: The size of the hidden layer that sees the cost of distance and of vehicles.
     """
 
     def __init__(
@@ -50,14 +53,16 @@ class RoutingPolicy(Policy):
         encoder_width: int = 16,
         attends: bool = True,
         rule_prior: float = 1.0,
-        constrained: bool = False,
+        cost_width: int = 64,
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
-        require_counts("RoutingPolicy", width=width, encoder_width=encoder_width)
+        require_counts(
+            "RoutingPolicy", width=width, encoder_width=encoder_width, cost_width=cost_width
+        )
         require(encoder_width % _HEADS == 0, "RoutingPolicy.encoder_width must be even.")
         self.width, self.encoder_width = width, encoder_width
-        self.attends, self.rule_prior, self.constrained = attends, rule_prior, constrained
+        self.attends, self.rule_prior = attends, rule_prior
         self.task_encoder = MLP(4, encoder_width, encoder_width, name="task_encoder")
         self.vehicle_encoder = MLP(4, encoder_width, encoder_width, name="vehicle_encoder")
         self.from_task = MLP(encoder_width, width, name="from_task")
@@ -72,11 +77,15 @@ class RoutingPolicy(Policy):
         self.fleet = MLP(2 * width, width, name="fleet")
         self.key = MLP(width, width // 2 + 1, name="key")
         self.query = MLP(2 * width, width // 2 + 1, starts_at_zero=True, name="query")
-        if constrained:
-            self.from_constraints = MLP(CONSTRAINT_SIZE, width, width, name="from_constraints")
-            self.from_rule = MLP(1, width, name="from_rule")
-            self.trust = MLP(2 * width, 1, starts_at_zero=True, name="trust")
+        self._build_context(cost_width)
         self.finish_building()
+
+    def _build_context(self, cost_width: int) -> None:
+        width, features = self.width, CANDIDATE_SIZE + CONSTRAINT_SIZE + OBJECTIVE_SIZE + 1
+        self.from_constraints = MLP(CONSTRAINT_SIZE, width, width, name="from_constraints")
+        self.from_rule = MLP(1, width, name="from_rule")
+        self.trust = MLP(2 * width, 1, starts_at_zero=True, name="trust")
+        self.from_costs = MLP(features, cost_width, width, starts_at_zero=True, name="from_costs")
 
     def encode(self, instance: Missions) -> Encoding:
         tasks = self.task_encoder(_task_features(instance))
@@ -86,17 +95,15 @@ class RoutingPolicy(Policy):
             both = self.block(tf.concat([tasks, vehicles], axis=1), _relations(instance))
             tasks, vehicles = both[:, : instance.size[0]], both[:, instance.size[0] :]
             keys, values = tf.split(self.key_value(tasks), 2, axis=-1)
-        return Encoding(self.from_task(tasks), self.from_vehicle(vehicles), keys, values)
+        has_costs = instance.by_distance | (instance.vehicle_cost > 0)
+        gates = (single(x)[..., None, None] for x in (instance.is_limited, has_costs))
+        return Encoding(self.from_task(tasks), self.from_vehicle(vehicles), keys, values, *gates)
 
     def step(self, encoding: Encoding, observation: View, memory: Nest) -> tuple[Decision, Nest]:
         task = tf.gather(encoding.tasks, observation.task, batch_dims=1)
         context = task[:, :, None] + encoding.vehicles[:, None]
         hidden = self.candidate(observation.candidates) + context[:, :, :, None]
-        if self.constrained:
-            hidden += self.from_rule(observation.rule[..., None])
-            if tf.nest.flatten(observation.constraints):
-                hidden += self.from_constraints(observation.constraints)
-        hidden = tf.nn.relu(hidden)
+        hidden = tf.nn.relu(hidden + self._context(encoding, observation))
         # A vehicle is seen through its cheapest leg.
         vehicles, is_offered = hidden[:, :, :, 0], observation.legal[..., :1]
         seen = tf.where(is_offered, vehicles, 0.0)
@@ -107,10 +114,7 @@ class RoutingPolicy(Policy):
             context += self.from_glimpse(self._glimpse(encoding, vehicles, observation.claims))
         keys = tf.nn.relu(self.key(tf.nn.relu(self.mix(hidden) + context[:, :, :, None])))
         query = self.query(fleet)[:, :, None, None] / 8
-        rule = observation.candidates[..., 0]
-        if self.constrained:
-            rule = observation.rule * 2 * tf.sigmoid(self.trust(fleet))[..., None]
-        logits = tf.reduce_sum(keys * query, -1) - self.rule_prior * rule
+        logits = tf.reduce_sum(keys * query, -1) - self.rule_prior * self._prior(observation, fleet)
         flat = tf.concat([tf.shape(observation.task), [-1]], axis=0)
         logits, legal = tf.reshape(_LOGIT_SCALE * logits, flat), tf.reshape(observation.legal, flat)
         return Decision(MaskedCategorical(logits, legal), tf.zeros_like(count[..., 0])), memory
@@ -125,6 +129,16 @@ class RoutingPolicy(Policy):
         observations, actions = tf.nest.map_structure(merged, (observations, actions))
         scores = Scores.of(self.step(encoding, observations, memory)[0], actions)
         return Scores(*(tf.reshape(x, shape) for x in scores))
+
+    def _context(self, encoding: Encoding, view: View) -> Tensor:
+        """Embeds what the rule, the constraints and the objective say about each candidate."""
+        rule = view.rule[..., None]
+        features = tf.concat([view.candidates, view.constraints, view.objective, rule], axis=-1)
+        limits = encoding.is_limited * self.from_constraints(view.constraints)
+        return self.from_rule(rule) + limits + encoding.has_costs * self.from_costs(features)
+
+    def _prior(self, view: View, fleet: Tensor) -> Tensor:
+        return view.rule * 2 * tf.sigmoid(self.trust(fleet))[..., None]
 
     def _glimpse(self, encoding: Encoding, vehicles: Tensor, claims: Tensor) -> Tensor:
         """Each vehicle attends to the tasks to come, in so far as they are likely to be its own."""

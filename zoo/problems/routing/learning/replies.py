@@ -6,41 +6,44 @@ import tensorflow as tf
 from zoo.core.types import Tensor
 from zoo.exporting.rows import Tensors
 from zoo.problems.routing.learning.plans import NOBODY
-from zoo.problems.routing.learning.tensors import Given, direct_ways, soonest_finish
+from zoo.problems.routing.learning.tensors import Given, direct_ways, double, soonest_finish
 from zoo.problems.routing.learning.tours import Tour, running_max
 
 
 def describe(given: Given, tour: Tour, is_metric: bool) -> Tensors:
     """Returns the outputs for a batch of one mission, without padding."""
     tasks, vehicles = tf.size(given.service), tf.size(given.speed)
-    is_routed = tour.owner != NOBODY
-    nodes, owner = (tf.boolean_mask(x, is_routed) for x in tour)
-    times, is_task = _start_times(given, nodes, owner), nodes < tasks
-    order, by_stop = tf.boolean_mask(nodes, is_task), tf.boolean_mask(owner, is_task)
-    finishes = tf.boolean_mask(times, nodes >= tasks + vehicles)
-    longest = tf.reduce_max(finishes)
-    unserved = tf.sort(tf.boolean_mask(tour.nodes, ~is_routed))
+    is_stop, length = (tour.nodes < tasks) & (tour.owner != NOBODY), tour.arriving(given.legs)
+    drive = length / tf.gather(given.speed[0], tf.nn.relu(tour.owner))
+    leaves = given.available + _needless_wait(given, tour, drive)
+    times = tour.start_times(drive, given.service, given.opens, leaves)
+    finishes = tf.boolean_mask(times, tour.nodes >= tasks + vehicles)
+    sizes, distances = tour.by_vehicle(tf.cast(is_stop, tf.int32)), tour.by_vehicle(length)
+    longest = tf.reduce_max(tf.where((sizes > 0) | (distances > 0), finishes, 0))
+    unserved = tf.sort(tf.boolean_mask(tour.nodes, tour.owner == NOBODY))
     return {
-        "order": order,
-        "route_sizes": tf.math.unsorted_segment_sum(tf.ones_like(order), by_stop, vehicles),
-        "start_times": tf.boolean_mask(times, is_task),
+        "order": tf.boolean_mask(tour.nodes, is_stop),
+        "route_sizes": sizes,
+        "start_times": tf.boolean_mask(times, is_stop),
         "unserved": unserved,
+        "leaves": leaves[0],
         "times": finishes,
-        "loads": tf.math.unsorted_segment_sum(tf.gather(given.demand[0], order), by_stop, vehicles),
+        "loads": tour.by_vehicle(tour.lay(given.demand)),
+        "distances": distances,
         "longest": longest,
+        "distance": tf.reduce_sum(distances),
         "lower_bound": tf.minimum(_bound(given, tf.size(unserved), is_metric), longest),
     }
 
 
-def _start_times(given: Given, nodes: Tensor, owner: Tensor) -> Tensor:
-    """Returns when the vehicle leaves each start, begins each task and reaches each end."""
-    before = tf.roll(nodes, 1, axis=0)
-    never = tf.fill(tf.shape(given.speed[0]), np.float64(-np.inf))
-    drive = tf.gather_nd(given.legs[0], tf.stack([before, nodes], axis=1))
-    service = tf.concat([given.service[0], tf.zeros_like(never), never], axis=0)
-    steps = tf.gather(service, before) + drive / tf.gather(given.speed[0], owner)
-    ready = tf.gather(tf.concat([given.opens[0], given.available[0], never], axis=0), nodes)
-    return running_max(steps, ready, tf.size(nodes))
+def _needless_wait(given: Given, tour: Tour, drive: Tensor) -> Tensor:
+    """Returns how long each vehicle would wait, up to its first stop whose window closes."""
+    times = tour.start_times(drive, given.service, given.opens, given.available)
+    arrival = tf.roll(times + tour.lay(given.service), 1, axis=0) + drive
+    closes = tour.lay(double(given.closes < np.inf))
+    has_closed = running_max(tour.lay(0 * given.service, -np.inf), closes, tf.size(drive)) > 0
+    counts = (tour.nodes < tf.size(given.service)) & ~tf.roll(has_closed, 1, axis=0)
+    return tour.by_vehicle(tf.where(counts, tf.nn.relu(times - arrival), 0))
 
 
 def _bound(given: Given, unserved: Tensor, is_metric: bool) -> Tensor:

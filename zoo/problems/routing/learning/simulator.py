@@ -11,12 +11,14 @@ import tensorflow as tf
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Tensor
 from zoo.problems.routing.learning import features, plans
-from zoo.problems.routing.learning.features import CHOICES, View
-from zoo.problems.routing.learning.plans import Offers, Plan, at
-from zoo.problems.routing.learning.tensors import Missions, direct_ways
+from zoo.problems.routing.learning.candidates import CHOICES, Candidates
+from zoo.problems.routing.learning.features import View
+from zoo.problems.routing.learning.plans import Offers, Plan, Score, Task, at
+from zoo.problems.routing.learning.tensors import Missions, direct_ways, single
 
-UNSERVED_COST = 0.3
-"""What training counts for each unserved task, in `Missions.unit`."""
+# What training counts for each unserved task, in `Missions.unit`. Under the objective `distance`,
+# that must be more than a vehicle of its own would cost.
+UNSERVED_TIME, UNSERVED_DISTANCE = 0.3, 2.0
 _NEVER = 1e30
 
 
@@ -24,12 +26,14 @@ class State(NamedTuple):
     time: Tensor
     """The task to insert, which is the same for all rollouts."""
     plan: Plan
+    lengths: Tensor
+    """The length of each route; `[B, R, M]`."""
     detour: Tensor
     """The shortest detour to each task from any leg the vehicle has had so far; `[B, R, M, N]`."""
 
 
 class RoutingSimulator(Simulator):
-    """The only reward is at the last step: minus the latest finish and the unserved tasks' cost."""
+    """The only reward is at the last step: minus the objective and the unserved tasks' cost."""
 
     def horizon(self, instance: Missions) -> Tensor:
         return instance.size[0]
@@ -37,62 +41,61 @@ class RoutingSimulator(Simulator):
     def reset(self, instance: Missions, keys: Tensor) -> State:
         (tasks, vehicles), plan = instance.size, plans.empty(instance, tf.shape(keys))
         round_trip = tf.add(*direct_ways(instance.legs, vehicles))[:, None]
-        detour = tf.nn.relu(round_trip - plan.length[..., tasks:, None])
-        return State(tf.zeros_like(keys, tf.int32), plan, detour)
+        direct = single(plan.length[..., tasks:])
+        detour = tf.nn.relu(round_trip - direct[..., None])
+        return State(tf.zeros_like(keys, tf.int32), plan, direct, detour)
 
     def observe(self, instance: Missions, state: State) -> View:
-        task, plan, tasks = _task(instance, state), state.plan, instance.size[0]
-        offers = plans.offers(instance, plan, _for_all(state, task))
+        task, plan = _task(instance, state), state.plan
+        offers = plans.offers(instance, plan, _for_all(instance, task))
         slot, exists = _cheapest(instance, plan, offers)
-        is_used = plan.following[..., tasks:] < tasks
-        # Among identical unused vehicles, only the first is a legal choice.
-        is_spare = tf.reduce_any(instance.earlier_twins[:, None] & ~is_used[:, :, None], axis=-1)
-        is_offered = instance.is_vehicle[:, None] & (is_used | ~is_spare)
-        offer = plans.select(offers, slot)._replace(fits=exists & is_offered[..., None])
+        legs = Candidates.of(instance, plan, offers, slot, exists, state.lengths)
         nearer = tf.minimum(state.detour[:, :, :, None], _detours(instance, task, plan, slot))
-        return features.observe(instance, task, plan, offer, is_used, state.detour, nearer)
+        return features.observe(instance, task, legs, state.detour, nearer)
 
     def step(
         self, instance: Missions, state: State, action: Tensor, keys: Tensor
     ) -> tuple[State, Transition]:
         task, plan, vehicles = _task(instance, state), state.plan, instance.size[1]
         count = tf.reduce_sum(tf.cast(instance.is_task, tf.int32), axis=1, keepdims=True)
-        valid = state.time < count
-        offers = plans.offers(instance, plan, _for_all(state, task))
+        valid, inserted = state.time < count, _for_all(instance, task)
+        offers = plans.offers(instance, plan, inserted)
         flat = tf.concat([tf.shape(state.time), [vehicles * CHOICES]], axis=0)
         slot = at(tf.reshape(_cheapest(instance, plan, offers)[0], flat), action[..., None])
-        offer = plans.select(offers, slot)
-        offer = offer._replace(fits=offer.fits & valid[..., None])
-        is_vehicle = (tf.range(vehicles) == at(plan.owner, slot)) & offer.fits
+        offers = offers._replace(fits=offers.fits & valid[..., None])
+        is_vehicle = (tf.range(vehicles) == at(plan.owner, slot)) & at(offers.fits, slot)
         nearer = tf.minimum(state.detour, _detours(instance, task, plan, slot))
         state = State(
             time=state.time + 1,
-            plan=plans.insert(instance, plan, _for_all(state, task), offer),
+            plan=plans.insert(instance, plan, inserted, offers, slot),
+            lengths=state.lengths + tf.where(is_vehicle, single(at(offers.extra, slot)), 0.0),
             detour=tf.where(is_vehicle[..., None], nearer, state.detour),
         )
         is_last = state.time == count
-        cost = tf.reduce_max(state.plan.duration, axis=-1)
-        if instance.limits:
-            cost += UNSERVED_COST * plans.unserved(instance, state.plan)
-        reward = tf.where(is_last, -cost, 0.0)
+        reward = tf.where(is_last, -_penalised_cost(instance, state.plan), 0.0)
         return state, Transition(action, reward, valid, is_last, tf.zeros_like(valid))
+
+
+def _penalised_cost(instance: Missions, plan: Plan) -> Tensor:
+    score = Score.of(instance, plan)
+    penalty = tf.where(instance.by_distance[:, 0], UNSERVED_DISTANCE, UNSERVED_TIME)
+    penalty += single(instance.vehicle_cost[:, 0])
+    return single(score.cost(instance)) + penalty * single(score.unserved)
 
 
 def _task(instance: Missions, state: State) -> Tensor:
     return tf.minimum(state.time[0, 0], instance.size[0] - 1)
 
 
-def _for_all(state: State, task: Tensor) -> Tensor:
-    return tf.fill([tf.shape(state.time)[0], 1, 1], task)
+def _for_all(instance: Missions, task: Tensor) -> Task:
+    return Task.of(instance, tf.fill([tf.shape(instance.radius)[0], 1, 1], task))
 
 
 def _cheapest(instance: Missions, plan: Plan, offers: Offers) -> tuple[Tensor, Tensor]:
     """Returns each vehicle's cheapest slots, and which of them exist; `[B, R, M, CHOICES]`."""
-    owner, cost = plan.owner, offers.extra
-    if instance.limits:
-        # With time windows, a short detour may still mean a long wait.
-        delay = offers.finish - at(plan.duration, tf.maximum(owner, 0))
-        owner, cost = tf.where(offers.fits, owner, plans.NOBODY), cost + 0.5 * delay
+    # With time windows, a short detour may still mean a long wait.
+    cost = single(offers.extra + 0.5 * (offers.finish - plan.finish))
+    owner = tf.where(offers.fits, plan.owner, plans.NOBODY)
     is_own = owner[:, :, None] == tf.range(instance.size[1])[:, None]
     cost, slots, exists = tf.where(is_own, cost[:, :, None], _NEVER), [], []
     index = tf.range(sum(instance.size))

@@ -8,18 +8,25 @@ import tensorflow as tf
 
 from zoo.core import loops
 from zoo.core.types import Nest, Tensor
-from zoo.problems.routing.instances.constraints import SLACK, TASK_DEFAULTS, VEHICLE_DEFAULTS
-from zoo.problems.routing.instances.missions import Mission
+from zoo.problems.routing.instances.constraints import (
+    DEFAULTS,
+    SLACK,
+    TASK_DEFAULTS,
+    VEHICLE_DEFAULTS,
+)
+from zoo.problems.routing.instances.missions import NO_ROAD, Mission
 
 WORK_PER_RADIUS = 0.5
 """On a uniform square, inserting a task lengthens a good tour by about this share of its radius."""
 _LEAST_RADIUS = 1e-4
+# Every shift ends before a vehicle could cover a leg without a road, so no such leg ever fits.
+_END_OF_TIME, _ENDLESS_LEG = 1e25, 1e27
 
 
 class Given(NamedTuple):
     """A batch in the input's own units and order, padded to N tasks and M vehicles; float64.
 
-    The counts give the true sizes, and the fields that follow them are those of `Constraints`.
+    The counts give the true sizes. After them come the fields of `Constraints` and `Objective`.
     """
 
     legs: Tensor
@@ -36,17 +43,19 @@ class Given(NamedTuple):
     available: Tensor
     max_time: Tensor
     can_serve: Tensor
+    by_distance: Tensor
+    vehicle_cost: Tensor
 
 
 class Limits(NamedTuple):
-    """`Given`, with the tasks in the order of `Missions` and with `SLACK` in every upper limit.
+    """What feasibility is decided on, in float64, since float32 cannot tell a tie from a delay.
 
-    Feasibility is decided on these, since float32 cannot tell a tie from being slightly late.
+    Units and order are those of `Missions`, and every upper limit includes `SLACK`.
     """
 
     legs: Tensor
-    legs_back: Tensor
-    speed: Tensor
+    """`[B, (N + 2M) ** 2]`."""
+    slowness: Tensor
     service: Tensor
     demand: Tensor
     opens: Tensor
@@ -56,26 +65,15 @@ class Limits(NamedTuple):
     deadline: Tensor
     served_by: Tensor
     """Whether each vehicle has each task's skills; `[B, N, M]`."""
-    origin: Tensor
-    """When the first vehicle becomes available; `[B, 1, 1]`, like the two scales."""
-    time_scale: Tensor
-    length_scale: Tensor
-
-    def moment(self, time: Tensor) -> Tensor:
-        """Converts times of the day, `[B, R, ...]`, to float32 in `Missions.unit`."""
-        return self.span(time - _fitted(self.origin, time))
-
-    def span(self, time: Tensor) -> Tensor:
-        """Converts durations likewise."""
-        return tf.cast(time * _fitted(self.time_scale, time), tf.float32)
-
-    def length(self, distance: Tensor) -> Tensor:
-        """Converts distances likewise."""
-        return tf.cast(distance * _fitted(self.length_scale, distance), tf.float32)
+    has_windows: Tensor
+    """`[B, 1, 1]`."""
 
 
 class Missions(NamedTuple):
-    """A batch scaled so that the top speed is 1 and the longest route should take about 1."""
+    """A batch scaled so that the top speed is 1 and the longest route should take about 1.
+
+    Time counts from when the first vehicle becomes available.
+    """
 
     legs: Tensor
     legs_back: Tensor
@@ -93,7 +91,11 @@ class Missions(NamedTuple):
     is_vehicle: Tensor
     earlier_twins: Tensor
     """True where the column's vehicle is identical to the row's and precedes it; `[B, M, M]`."""
-    limits: Limits | tuple[()] = ()
+    limits: Limits
+    is_limited: Tensor
+    """Whether any constraint differs from its default; `[B, 1, 1]`, like the objective's fields."""
+    by_distance: Tensor
+    vehicle_cost: Tensor
 
     @property
     def is_task(self) -> Tensor:
@@ -110,6 +112,8 @@ GIVEN_SPEC = Given(
     task_count=tf.TensorSpec([None], tf.int32),
     vehicle_count=tf.TensorSpec([None], tf.int32),
     can_serve=tf.TensorSpec([None, None, None], tf.bool),
+    by_distance=tf.TensorSpec([None], tf.bool),
+    vehicle_cost=tf.TensorSpec([None], tf.float64),
     **dict.fromkeys(
         ("speed", *TASK_DEFAULTS, *VEHICLE_DEFAULTS), tf.TensorSpec([None, None], tf.float64)
     ),
@@ -128,76 +132,103 @@ def stack(missions: Sequence[Mission], tasks: int, vehicles: int) -> Given:
         speed[row, :own], has_end[row, :own] = mission.speeds, mission.has_end
 
     def padded(name: str, *shape: int) -> np.ndarray:
-        rows = [getattr(mission.limits, name) for mission in missions]
-        joined = np.zeros((len(rows), *shape), rows[0].dtype)
-        for target, row in zip(joined, rows, strict=True):
-            target[tuple(map(slice, row.shape))] = row
+        joined = np.zeros((len(missions), *shape), type(DEFAULTS[name]))
+        for target, mission in zip(joined, missions, strict=True):
+            values = getattr(mission.limits, name)
+            target[tuple(map(slice, values.shape))] = values
         return joined
 
     lists = {name: padded(name, tasks) for name in TASK_DEFAULTS}
     lists |= {name: padded(name, vehicles) for name in VEHICLE_DEFAULTS}
+    lists["can_serve"] = padded("can_serve", vehicles, tasks)
+    lists["by_distance"] = np.array([each.objective.by_distance for each in missions])
+    lists["vehicle_cost"] = np.array([each.objective.vehicle_cost for each in missions], float)
     counts = np.array([mission.size for mission in missions], np.int32).T
-    can_serve = padded("can_serve", vehicles, tasks)
-    return Given(legs, speed, has_end, counts[0], counts[1], can_serve=can_serve, **lists)
+    return Given(legs, speed, has_end, counts[0], counts[1], **lists)
 
 
-def arrange(given: Given, constrained: bool) -> Missions:
-    """Normalises a batch and orders its tasks coarse to fine, by farthest-first traversal.
-
-    Unless `constrained` is True, the result has no `limits`, and is quicker to work on.
-    """
-    legs, speed = _shares_of_largest(given.legs, [1, 2]), _shares_of_largest(given.speed, [1])
-    vehicles = tf.shape(speed)[1]
-    tasks = tf.shape(legs)[1] - 2 * vehicles
+def arrange(given: Given) -> Missions:
+    """Normalises a batch and orders its tasks coarse to fine, by farthest-first traversal."""
+    vehicles, tasks = tf.shape(given.speed)[1], tf.shape(given.service)[1]
     is_task = tf.sequence_mask(given.task_count, tasks)
     is_vehicle = tf.sequence_mask(given.vehicle_count, vehicles)
+    # At first, the longest leg and the top speed are 1. A leg without a road looks twice as long.
+    longest, top_speed = longest_leg(given.legs), tf.reduce_max(given.speed, 1, keepdims=True)
+    legs = single(tf.minimum(given.legs / longest[..., None], 2))
+    speed, per_time = single(given.speed / top_speed), top_speed / longest
+    origin = tf.reduce_min(tf.where(is_vehicle, given.available, np.inf), axis=1, keepdims=True)
+
     there, back = direct_ways(legs, vehicles)
-
-    def least_over_vehicles(values: Tensor) -> Tensor:
-        return tf.reduce_min(tf.where(is_vehicle[..., None], values, 1e30), axis=1)
-
-    to_fleet = least_over_vehicles(
-        tf.where(given.has_end[..., None], tf.minimum(there, back), there)
-    )
+    nearer_way = tf.where(given.has_end[..., None], tf.minimum(there, back), there)
+    to_fleet = tf.reduce_min(tf.where(is_vehicle[..., None], nearer_way, 1e30), axis=1)
     returning = tf.reduce_any(given.has_end & is_vehicle, axis=1, keepdims=True)
     order, radius = _farthest_first(legs[:, :tasks, :tasks], to_fleet, is_task, returning)
     others = tf.broadcast_to(tasks + tf.range(2 * vehicles), [tf.shape(order)[0], 2 * vehicles])
     nodes = tf.concat([order, others], axis=1)
+
+    soonest = soonest_finish(given, *direct_ways(given.legs, vehicles))
+    reach = single(tf.where(is_task & (soonest < np.inf), soonest - origin, 0) * per_time)
     fleet_speed = tf.reduce_sum(tf.where(is_vehicle, speed, 0.0), axis=1, keepdims=True)
     work = WORK_PER_RADIUS * tf.reduce_sum(tf.nn.relu(radius), axis=1, keepdims=True) / fleet_speed
-    twins = _earlier_twins(tf.concat([there, back, speed[..., None]], axis=2))
-    limits: Limits | tuple[()] = ()
-    if constrained:
-        limits = _limits(given, order, nodes, is_vehicle)
-        soonest = soonest_finish(given, *direct_ways(given.legs, vehicles))[:, None]
-        reach = limits.moment(tf.where(tf.math.is_finite(soonest), soonest, limits.origin))[:, 0]
-        service = limits.span(tf.reduce_sum(given.service[:, None], axis=2, keepdims=True))[:, 0]
-        work += service / tf.cast(given.vehicle_count[:, None], tf.float32)
-        twins &= _earlier_twins(tf.stack([given.capacity, given.available, given.max_time], axis=2))
-        twins &= _earlier_twins(given.can_serve)
-    else:
-        reach = least_over_vehicles((there + back) / speed[..., None])
-    reach = tf.where(is_task, reach, 0.0)
+    service = single(tf.reduce_sum(given.service, axis=1, keepdims=True) * per_time)
+    work += service / single(given.vehicle_count[:, None])
     unit = tf.maximum(0.7 * tf.reduce_max(reach, axis=1, keepdims=True) + work, 1e-9)
-    if limits:
-        per_unit = 1 / tf.cast(unit[..., None], tf.float64)
-        limits = limits._replace(
-            time_scale=limits.time_scale * per_unit, length_scale=limits.length_scale * per_unit
-        )
-    legs_back = _transposed(legs, nodes) / unit[..., None]
+    per_time, per_length = per_time / double(unit), 1 / (longest * double(unit))
+
+    def in_order(by_task: Tensor) -> Tensor:
+        return tf.gather(by_task, order, batch_dims=1)
+
+    exact = tf.gather(tf.gather(given.legs, nodes, batch_dims=1), nodes, axis=2, batch_dims=1)
+    exact = tf.where(exact < NO_ROAD, exact * per_length[..., None], _ENDLESS_LEG)
+    deadline = (SLACK * (given.available + given.max_time) - origin) * per_time
+    has_window = is_task & ((given.opens > origin) | (given.closes < np.inf))
+    limits = Limits(
+        legs=tf.reshape(exact, [tf.shape(exact)[0], -1]),
+        slowness=top_speed / given.speed,
+        service=in_order(given.service * per_time),
+        demand=in_order(given.demand),
+        opens=in_order((given.opens - origin) * per_time),
+        closes=in_order((SLACK * given.closes - origin) * per_time),
+        capacity=SLACK * given.capacity,
+        available=(given.available - origin) * per_time,
+        deadline=tf.minimum(deadline, _END_OF_TIME),
+        served_by=in_order(tf.linalg.matrix_transpose(given.can_serve)),
+        has_windows=tf.reduce_any(has_window, axis=1)[:, None, None],
+    )
+    fleet_limits = tf.stack([getattr(given, name) for name in VEHICLE_DEFAULTS], axis=2)
+    twins = _earlier_twins(tf.concat([there, back, speed[..., None]], axis=2))
+    scaled = tf.minimum(single(exact), 2 / unit[..., None])
+    per_cost = tf.where(given.by_distance[:, None], per_length, per_time)
     return Missions(
-        legs=tf.linalg.matrix_transpose(legs_back),
-        legs_back=legs_back,
-        unit=unit,
+        legs=scaled,
+        legs_back=tf.linalg.matrix_transpose(scaled),
+        unit=1 / per_time,
         order=order,
         radius=tf.where(is_task, tf.maximum(radius / unit, _LEAST_RADIUS), 0.0),
-        reach=tf.gather(reach, order, batch_dims=1) / unit,
+        reach=in_order(reach) / unit,
         speed=speed,
         has_end=given.has_end,
         is_vehicle=is_vehicle,
-        earlier_twins=twins,
+        earlier_twins=twins & _earlier_twins(fleet_limits) & _earlier_twins(given.can_serve),
         limits=limits,
+        is_limited=_is_limited(given, is_task, is_vehicle)[:, None, None],
+        by_distance=given.by_distance[:, None, None],
+        vehicle_cost=(given.vehicle_cost[:, None] * per_cost)[..., None],
     )
+
+
+def single(values: Tensor) -> Tensor:
+    return tf.cast(values, tf.float32)
+
+
+def double(values: Tensor) -> Tensor:
+    return tf.cast(values, tf.float64)
+
+
+def longest_leg(legs: Tensor) -> Tensor:
+    """Returns the length of the longest leg that has a road, or 1 if that is 0; `[B, 1]`."""
+    longest = tf.reduce_max(tf.where(legs < NO_ROAD, legs, 0), axis=[1, 2])[:, None]
+    return tf.where(longest > 0, longest, 1)
 
 
 def direct_ways(legs: Tensor, vehicles: Tensor) -> tuple[Tensor, Tensor]:
@@ -213,49 +244,17 @@ def soonest_finish(given: Given, there: Tensor, back: Tensor) -> Tensor:
     arrival = available + there / speed
     finish = tf.maximum(arrival, given.opens[:, None]) + given.service[:, None] + back / speed
     fits = given.can_serve & (given.demand[:, None] <= SLACK * given.capacity[..., None])
+    fits &= tf.maximum(there, back) < NO_ROAD
     fits &= arrival <= SLACK * given.closes[:, None]
     fits &= finish <= SLACK * (available + given.max_time[..., None])
     return tf.reduce_min(tf.where(fits, finish, np.inf), axis=1)
 
 
-def _limits(given: Given, order: Tensor, nodes: Tensor, is_vehicle: Tensor) -> Limits:
-    """Arranges the constraints. Their scales make the longest leg and the top speed 1."""
-    by_task = given.service, given.demand, given.opens, SLACK * given.closes
-    service, demand, opens, closes = (tf.gather(x, order, batch_dims=1) for x in by_task)
-    longest = tf.reduce_max(given.legs, axis=[1, 2], keepdims=True)
-    per_length, legs_back = 1 / tf.where(longest > 0, longest, 1), _transposed(given.legs, nodes)
-    return Limits(
-        legs=tf.linalg.matrix_transpose(legs_back),
-        legs_back=legs_back,
-        speed=given.speed,
-        service=service,
-        demand=demand,
-        opens=opens,
-        closes=closes,
-        capacity=SLACK * given.capacity,
-        available=given.available,
-        deadline=SLACK * (given.available + given.max_time),
-        served_by=tf.gather(tf.linalg.matrix_transpose(given.can_serve), order, batch_dims=1),
-        origin=tf.reduce_min(tf.where(is_vehicle, given.available, np.inf), axis=1)[:, None, None],
-        time_scale=tf.reduce_max(given.speed, axis=1)[:, None, None] * per_length,
-        length_scale=per_length,
-    )
-
-
-def _shares_of_largest(values: Tensor, axes: list[int]) -> Tensor:
-    largest = tf.reduce_max(values, axes, keepdims=True)
-    return tf.cast(tf.math.divide_no_nan(values, largest), tf.float32)
-
-
-def _transposed(legs: Tensor, nodes: Tensor) -> Tensor:
-    """Returns the transposed matrix, with its rows and columns in the order of `nodes`."""
-    columns = tf.linalg.matrix_transpose(tf.gather(legs, nodes, batch_dims=1))
-    return tf.gather(columns, nodes, batch_dims=1)
-
-
-def _fitted(by_mission: Tensor, values: Tensor) -> Tensor:
-    """Gives a `[B, 1, 1]` tensor as many axes as `values` has."""
-    return by_mission[(..., *[None] * (values.shape.rank - 3))]
+def _is_limited(given: Given, is_task: Tensor, is_vehicle: Tensor) -> Tensor:
+    is_real = dict.fromkeys(TASK_DEFAULTS, is_task) | dict.fromkeys(VEHICLE_DEFAULTS, is_vehicle)
+    differs = [(getattr(given, name) != DEFAULTS[name]) & real for name, real in is_real.items()]
+    lacks_skill = tf.reduce_any(~given.can_serve & is_task[:, None], axis=2) & is_vehicle
+    return tf.reduce_any(tf.concat([*differs, lacks_skill], axis=1), axis=1)
 
 
 def _farthest_first(

@@ -6,8 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Tensor
-from zoo.problems.routing.learning.plans import NOBODY, Plan, Schedule
-from zoo.problems.routing.learning.tensors import Limits, Missions
+from zoo.problems.routing.learning.plans import NOBODY, Plan, Score
+from zoo.problems.routing.learning.tensors import Missions, double
+
+RANK_STEP = 32
+"""The difference in rank between neighbours, which leaves room for the tasks that are inserted."""
 
 
 class Tour(NamedTuple):
@@ -17,23 +20,67 @@ class Tour(NamedTuple):
     owner: Tensor
     """The vehicle at each position."""
 
+    @classmethod
+    def of(cls, owner: Tensor, rank: Tensor, vehicles: Tensor) -> "Tour":
+        """Sorts the tasks and starts, `[N + M]`, by owner and rank, and adds the ends."""
+        last = tf.reduce_max(rank) + 1
+        owner = tf.concat([owner, tf.range(vehicles)], axis=0)
+        nodes = tf.argsort(owner * (last + 1) + tf.concat([rank, tf.fill([vehicles], last)], 0))
+        return cls(nodes, tf.gather(owner, nodes))
 
-def from_plan(plan: Plan, rollout: Tensor) -> Tour:
-    owner, rank = plan.owner[0, rollout], plan.rank[0, rollout]
-    vehicle, last = tf.range(tf.shape(plan.duration)[2]), tf.reduce_max(rank) + 1
-    owner, rank = tf.concat([owner, vehicle], 0), tf.concat([rank, last + 0 * vehicle], 0)
-    nodes = tf.argsort(owner * (last + 1) + rank)
-    return Tour(nodes, tf.gather(owner, nodes))
+    def lay(self, of_tasks: Tensor, of_starts: Tensor = 0, of_ends: Tensor = 0) -> Tensor:
+        """Returns a value for each position, from those of one mission's tasks and vehicles."""
+        vehicles = (tf.size(self.nodes) - tf.size(of_tasks)) // 2
+        others = (tf.zeros([1, vehicles], of_tasks.dtype) + x for x in (of_starts, of_ends))
+        return tf.gather(tf.concat([of_tasks, *others], axis=1)[0], self.nodes)
+
+    def by_vehicle(self, by_position: Tensor) -> Tensor:
+        return tf.math.unsorted_segment_sum(by_position, self.owner, self.owner[-1] + 1)
+
+    def arriving(self, legs: Tensor) -> Tensor:
+        """Returns the length of the leg that leads to each position, or 0 if there is none."""
+        index = tf.roll(self.nodes, 1, axis=0) * tf.size(self.nodes) + self.nodes
+        before = tf.pad(self.owner, [[1, 0]], constant_values=NOBODY)[:-1]
+        follows = (self.owner == before) & (self.owner != NOBODY)
+        return tf.where(follows, tf.gather(tf.reshape(legs, [-1]), index), 0)
+
+    def start_times(self, drive: Tensor, service: Tensor, opens: Tensor, leaves: Tensor) -> Tensor:
+        """Returns when the vehicle leaves each start, begins each task and reaches each end."""
+        steps = tf.roll(self.lay(service), 1, axis=0) + drive + self.lay(0 * service, -np.inf)
+        return running_max(steps, self.lay(opens, leaves, -np.inf), tf.size(drive))
+
+    def score(self, mission: Missions) -> Score:
+        """Times the routes exactly. If they break a limit, all tasks count as unserved twice."""
+        limits, is_routed = mission.limits, self.owner != NOBODY
+        length = self.arriving(limits.legs)
+        drive = length * tf.gather(limits.slowness[0], tf.nn.relu(self.owner))
+        times = self.start_times(drive, limits.service, limits.opens, limits.available)
+        is_late = is_routed & (times > self.lay(limits.closes, np.inf, limits.deadline))
+        is_full = self.by_vehicle(self.lay(limits.demand)) > limits.capacity[0]
+        is_broken = tf.reduce_any(is_late) | tf.reduce_any(is_full)
+        is_used = self.by_vehicle(tf.ones_like(self.nodes)) > 2
+        finish = self.by_vehicle(tf.where(self.nodes >= sum(mission.size), times, 0))
+        unserved = tf.where(
+            is_broken, double(2 * tf.size(drive)), tf.reduce_sum(double(~is_routed))
+        )
+        return Score(
+            finish=tf.where(is_used | (self.by_vehicle(length) > 0), finish, 0),
+            is_used=is_used,
+            distance=tf.reduce_sum(length),
+            unserved=unserved,
+        )
 
 
-def to_plans(mission: Missions, tour: Tour, removed: Tensor) -> Plan:
+def without(mission: Missions, tour: Tour, removed: Tensor) -> tuple[Plan, Score]:
     """Returns a plan for each row of `removed`, `[R, K]`, that lacks the tasks in that row.
 
-    A route that breaks a time limit gets an infinite duration. In a matrix, removing a task can
-    cause that.
+    Its slots are the tour's positions, `[R, N + 2M]`. In a matrix, removing a task can make a route
+    late, and such a plan gets an infinite distance. Times come from running sums over the whole
+    tour, which are quick but inexact, so `Tour.score` must confirm what is built on them.
     """
-    (tasks, vehicles), size = mission.size, tf.size(tour.nodes)
+    (tasks, vehicles), size, limits = mission.size, tf.size(tour.nodes), mission.limits
     position, rollouts = tf.math.invert_permutation(tour.nodes), tf.shape(removed)[0]
+    starts, ends, vehicle = position[tasks:-vehicles], position[-vehicles:], tf.nn.relu(tour.owner)
     places = tf.gather(position, removed) + size * tf.range(rollouts)[:, None]
     is_kept = tf.tile(tour.owner != NOBODY, [rollouts])
     is_kept = tf.tensor_scatter_nd_update(is_kept, places[..., None], tf.zeros_like(places, bool))
@@ -41,62 +88,52 @@ def to_plans(mission: Missions, tour: Tour, removed: Tensor) -> Plan:
     following = tf.gather(tf.pad(kept_nodes, [[0, 1]]), tf.cumsum(tf.cast(is_kept, tf.int32)))
     is_kept, following = (tf.reshape(x, [rollouts, size]) for x in (is_kept, following))
     has_leg = is_kept & (tour.nodes < tasks + vehicles)
+    weight, slowness = double(has_leg), tf.gather(limits.slowness[0], vehicle)
 
-    def lengths(legs: Tensor) -> Tensor:
-        found = tf.gather(tf.reshape(legs, [-1]), tour.nodes * size + following)
-        return found * tf.cast(has_leg, legs.dtype)
+    def columns(by_position: Tensor, index: Tensor) -> Tensor:
+        return tf.gather(by_position, index, axis=1)
 
-    def by_slot(by_position: Tensor) -> Tensor:
-        return tf.gather(by_position, position[: tasks + vehicles], axis=1)[None]
+    # This clock never waits, and runs on from one route into the next.
+    length = weight * tf.gather(limits.legs[0], tour.nodes * size + following)
+    drive = length * slowness
+    step = weight * tour.lay(limits.service) + drive
+    arrival = tf.cumsum(step, axis=1)
+    begin, last_arrival = arrival - step, columns(arrival, ends)
+    lag, lead = limits.available - columns(begin, starts), limits.deadline - last_arrival
+    # Windows make the true time lag further behind the clock, and limit how far it may.
+    opens = tf.where(has_leg, tour.lay(limits.opens, -np.inf), -np.inf) - begin
+    closes = tf.where(has_leg, tour.lay(limits.closes, np.inf), np.inf) - begin
+    lags = tf.maximum(opens, columns(lag, vehicle))
+    leads = tf.minimum(tf.roll(closes, -1, axis=1), columns(lead, vehicle))
+    forward, backward = (tour.lay(0 * limits.service, *x) for x in ((-np.inf, 0), (0, -np.inf)))
+    barriers = tf.stack([forward, backward[::-1]])[:, None]
+    reach = tf.where(limits.has_windows[0, 0, 0], tf.reduce_max(ends - starts) + 1, 0)
+    carried = running_max(barriers, tf.stack([lags, -leads[:, ::-1]]), reach)
+    lags, leads = carried[0], -carried[1, :, ::-1]
 
-    def by_vehicle(by_position: Tensor) -> Tensor:
-        totals = tf.math.unsorted_segment_sum(tf.transpose(by_position), tour.owner, vehicles)
-        return tf.transpose(totals)[None]
-
-    length = lengths(mission.legs)
+    loads = tf.cumsum(weight * tour.lay(limits.demand), axis=1)
+    room = limits.capacity - (columns(loads, ends) - columns(loads, starts))
+    finish, is_used = last_arrival + columns(lags, ends), columns(following, starts) < tasks
     plan = Plan(
-        following=by_slot(following),
-        length=by_slot(length),
-        owner=by_slot(tf.cast(is_kept, tf.int32) * (tour.owner - NOBODY) + NOBODY),
-        rank=tf.tile(position[None, None, : tasks + vehicles], [1, rollouts, 1]),
-        duration=by_vehicle(length) / mission.speed[:, None],
+        node=tf.tile(tour.nodes[None], [rollouts, 1]),
+        following=following,
+        owner=tf.where(has_leg, tour.owner, NOBODY),
+        rank=tf.tile(RANK_STEP * tf.range(size)[None], [rollouts, 1]),
+        length=length,
+        departure=arrival - drive + lags,
+        latest=arrival + leads,
+        rest=columns(last_arrival, vehicle) - arrival,
+        slowness=weight * slowness,
+        finish=columns(finish, vehicle),
+        room=tf.where(has_leg, columns(room, vehicle), -1),
     )
-    if not (limits := mission.limits):
-        return plan
-    drive = lengths(limits.legs) / tf.gather(limits.speed[0], tf.maximum(tour.owner, 0))
-    departure, latest, rest = _timetable(limits, tour, drive, is_kept)
-    is_late = has_leg & (departure + drive > latest)
-    finish = limits.moment(tf.gather(departure, position[tasks + vehicles :], axis=1)[None])
-    demand = tf.gather(tf.pad(limits.demand[0], [[0, 2 * vehicles]]), tour.nodes)
-    room = limits.capacity[:, None] - by_vehicle(demand * tf.cast(is_kept, tf.float64))
-    return plan._replace(
-        duration=tf.where(by_vehicle(tf.cast(is_late, tf.int32)) > 0, np.inf, finish),
-        schedule=Schedule._make([*map(by_slot, (departure, latest, rest + drive, rest)), room]),
+    is_late = tf.reduce_any(has_leg & (lags > leads), axis=1)
+    return plan, Score(
+        finish=tf.where(is_used | (columns(length, starts) > 0), finish, 0),
+        is_used=is_used,
+        distance=tf.where(is_late, double(np.inf), tf.reduce_sum(length, axis=1)),
+        unserved=double(tasks + vehicles) - tf.reduce_sum(weight, axis=1),
     )
-
-
-def _timetable(limits: Limits, tour: Tour, drive: Tensor, is_kept: Tensor) -> tuple[Tensor, ...]:
-    """Returns a `Schedule`'s departure, latest and rest by position, given each leg's `drive`."""
-    tasks, vehicles = tf.shape(limits.service)[1], tf.shape(limits.speed)[1]
-    never = tf.fill([vehicles], tf.constant(-np.inf, tf.float64))
-    zero = tf.zeros_like(never)
-
-    def by_position(of_tasks: Tensor, of_starts: Tensor, of_ends: Tensor, other: float) -> Tensor:
-        values = tf.gather(tf.concat([of_tasks[0], of_starts, of_ends], 0), tour.nodes)
-        return tf.where(is_kept, values, other)
-
-    # A step of minus infinity at a start or an end separates the routes.
-    onward = by_position(limits.service, never, zero, 0) + tf.roll(drive, 1, axis=1)
-    backward = by_position(limits.service, zero, never, 0) + drive
-    ready = by_position(limits.opens + limits.service, limits.available[0], never, -np.inf)
-    due = by_position(-limits.closes, never, -limits.deadline[0], -np.inf)
-    done = by_position(tf.fill([1, tasks], never[0]), never, zero, -np.inf)
-    steps = tf.stack([onward, backward[:, ::-1], backward[:, ::-1]])
-    floors = tf.stack([ready, due[:, ::-1], done[:, ::-1]])
-    longest = tf.reduce_max(tf.math.bincount(tour.owner - NOBODY)[1:])
-    departure, early, rest = tf.unstack(running_max(steps, floors, longest), 3)
-    latest, rest = (tf.roll(x[:, ::-1], -1, axis=1) for x in (-early, rest))
-    return departure, latest, tf.nn.relu(rest)
 
 
 def running_max(steps: Tensor, floors: Tensor, reach: Tensor) -> Tensor:
@@ -105,8 +142,8 @@ def running_max(steps: Tensor, floors: Tensor, reach: Tensor) -> Tensor:
     Every run of `reach` steps must include one of minus infinity.
     """
 
-    def double(shift: Tensor, steps: Tensor, floors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def stride(shift: Tensor, steps: Tensor, floors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         floors = tf.maximum(floors, tf.roll(floors, shift, axis=-1) + steps)
         return 2 * shift, steps + tf.roll(steps, shift, axis=-1), floors
 
-    return tf.while_loop(lambda shift, *_: shift < reach, double, (1, steps, floors))[2]
+    return tf.while_loop(lambda shift, *_: shift < reach, stride, (1, steps, floors))[2]

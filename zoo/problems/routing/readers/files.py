@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from zoo.errors import UserError, first_few, require, warn_once
+from zoo.errors import UserError, first_few, require
 from zoo.files import plain, tables, text
 from zoo.files.tables.cells import Cells
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE, MATRIX, ROUNDED
 from zoo.problems.routing.instances.constraints import VEHICLE_DEFAULTS
-from zoo.problems.routing.instances.missions import MAX_TASKS, NO_END, Mission, Places, check_size
+from zoo.problems.routing.instances.missions import MAX_TASKS, NO_END, Mission, check_size
 from zoo.problems.routing.instances.options import Options
+from zoo.problems.routing.instances.places import Places
+from zoo.problems.routing.instances.times import Amounts
 from zoo.problems.routing.readers import (
+    depots,
     fleet,
     loose_text,
     matrices,
@@ -25,13 +28,10 @@ from zoo.problems.routing.readers import (
     solomon,
     tsplib,
 )
-from zoo.problems.routing.readers.points import (
-    look_like_degrees,
-    read_points,
-    under_coordinates,
-)
+from zoo.problems.routing.readers.points import doubt_points, read_points, under_coordinates
+from zoo.problems.routing.readers.stated import Stated
 
-SUFFIXES = (".tsp", ".atsp", ".vrp", ".txt", ".json", *tables.SUFFIXES)
+SUFFIXES = (".tsp", ".atsp", ".vrp", ".vrptw", ".txt", ".json", *tables.SUFFIXES)
 MAX_FILE_BYTES = 256 << 20
 _BINARY_SUFFIXES = (".gz", ".parquet", ".xlsx")
 _CONSTRAINT = re.compile(
@@ -40,43 +40,26 @@ _CONSTRAINT = re.compile(
 
 
 def read_mission(path: Path, options: Options) -> Mission:
-    return _warn_of_ignored(_read_mission(path, options), str(path))
-
-
-def parse_mission(content: Any, options: Options) -> Mission:
-    """Reads the JSON form, a table, or an array of points of which the first is the depot."""
-    return _warn_of_ignored(_parse_mission(content, options), "The mission")
-
-
-def _warn_of_ignored(mission: Mission, source: str) -> Mission:
-    if ignored := mission.places.ignored:
-        warn_once(
-            f"{source}: the routes ignore {', '.join(repr(name[:60]) for name in ignored)}. They "
-            "may break any constraint stated there, and `optimal` holds only without it."
-        )
-    return mission
-
-
-def _read_mission(path: Path, options: Options) -> Mission:
     content = None
     if path.suffix.lower() not in tables.SUFFIXES and not path.is_dir():
         content = text.read_text(path, MAX_FILE_BYTES, options.encoding)
         if text.is_json(path, content):
             return _from_json(text.parse_json(content), options)
         if solomon.is_solomon(content) and not (options.x or options.y):
-            return _with_flags(solomon.read_places(content), 0, options)
+            return _with_flags(solomon.read(content), options)
         if path.suffix.lower() in (".tsp", ".atsp") or sections.is_tsplib(content):
-            return _with_flags(*tsplib.read_places(content), options)
-    return _with_flags(_read_places(path, content, options), 0, options)
+            return _with_flags(tsplib.read(content, options.open_routes), options)
+    return _with_flags(_read_places(path, content, options), options)
 
 
-def _parse_mission(content: Any, options: Options) -> Mission:
+def parse_mission(content: Any, options: Options) -> Mission:
+    """Reads the JSON form, a table, or an array of points of which the first is the depot."""
     keys = set(map(plain.bare_key, content)) if isinstance(content, Mapping) else set()
     if keys & {"tasks", "vehicles", "matrix"}:
         return _from_json(content, options)
     if not plain.is_list(content):
         cells = _read_cells(options.table_from(_with_index(content)))
-        return _with_flags(_places(cells, options), 0, options)
+        return _with_flags(_places(cells, options), options)
     check_size(len(content) - 1)
     require(
         len(content) > 0 and plain.is_list(content[0]) and len(content[0]) == 2,
@@ -86,8 +69,7 @@ def _parse_mission(content: Any, options: Options) -> Mission:
     points = schema.PointList.read({"points": content}, "the list").points
     named = {f"points[{n}]": point for n, point in enumerate(points)}
     places = _from_points(named, GREAT_CIRCLE if options.degrees else EUCLIDEAN)
-    _warn_of_degrees(places, "pass degrees=True")
-    return _with_flags(places, 0, options)
+    return _with_flags(Stated(places, doubts=doubt_points(places, "pass degrees=True")), options)
 
 
 def _with_index(content: Any) -> Any:
@@ -98,12 +80,11 @@ def _with_index(content: Any) -> Any:
     return content.reset_index() if is_data else content
 
 
-def _read_places(path: Path, content: str | None, options: Options) -> Places:
+def _read_places(path: Path, content: str | None, options: Options) -> Stated:
     """Reads the places as a table, and falls back to loosely formatted text if that fails."""
     try:
         table = options.open_table(path, may_lack_header=True)
-        places = _places(_read_cells(table), options)
-        return _with_titles(places, table.titles)
+        return _with_titles(_places(_read_cells(table), options), table.titles, options)
     except UserError:
         if path.suffix.lower() in _BINARY_SUFFIXES or path.is_dir():
             raise
@@ -114,64 +95,66 @@ def _read_places(path: Path, content: str | None, options: Options) -> Places:
     comments = [
         line for line in re.findall(r"(?m)^#[ \t](.*\S)", content) if re.search(r"\d", line)
     ]
-    return _with_titles(_places(cells, options), comments)
+    return _with_titles(_places(cells, options), comments, options)
 
 
-def _with_titles(places: Places, titles: Sequence[str]) -> Places:
-    """Names as ignored each line above a table that looks like a constraint: `capacity,20`."""
-    stated = [
-        title
-        for n, title in enumerate(titles)
-        if _CONSTRAINT.search(title) and re.search(r"\d", "".join(titles[n : n + 2]))
-    ]
-    return dataclasses.replace(places, ignored=[*stated, *places.ignored])
+def _with_titles(stated: Stated, titles: Sequence[str], options: Options) -> Stated:
+    """Doubts a line above a table that looks like a constraint, unless a flag overrides it."""
+    for n, title in enumerate(titles):
+        kinds = {kind.lower() for kind in _CONSTRAINT.findall(title)}
+        is_open = kinds - ({"capac"} if options.capacity is not None else set())
+        if is_open and re.search(r"\d", "".join(titles[n : n + 2])):
+            doubt = f"the line '{title[:60]}' above the table looks like a constraint."
+            return stated.doubting({"title": f"{doubt} Only flags such as --capacity are read."})
+    return stated
 
 
 def _read_cells(table: tables.Table) -> Cells:
     return tables.read_whole([table], max_rows=MAX_TASKS + 1)
 
 
-def _places(cells: Cells, options: Options) -> Places:
+def _places(cells: Cells, options: Options) -> Stated:
     require(len(cells) > 0, "the table has no rows.")
-    places = None if options.x or options.y else matrices.read_named_on_both_sides(cells)
-    places = places or read_points(cells, options) or matrices.read_square(cells)
-    places = places or read_points(under_coordinates(cells, options), options)
-    if places is None:
+
+    def as_stated(matrix: Places | None) -> Stated | None:
+        return Stated(matrix) if matrix else None
+
+    stated = None if options.x or options.y else as_stated(matrices.read_named_on_both_sides(cells))
+    stated = stated or read_points(cells, options) or as_stated(matrices.read_square(cells))
+    stated = stated or read_points(under_coordinates(cells, options), options)
+    if stated is None:
         matrices.refuse_unlike_names(cells)
         raise UserError(
             "expected a header row with x and y, or with latitude and longitude; for other "
             "columns, pass --x and --y. If these are distances, write the places' names above "
             f"and beside them. The columns are: {first_few(cells.rows.column_names, 20)[:400]}."
         )
-    return places
+    return stated.doubting(doubt_points(stated.places, "pass --degrees"))
 
 
-def _with_flags(places: Places, depot: int, options: Options) -> Mission:
-    return fleet.with_flags(_measured(places, options), depot, options)
+def _with_flags(stated: Stated, options: Options) -> Mission:
+    return depots.from_depots(_measured(stated, options), options)
 
 
-def _measured(places: Places, options: Options) -> Places:
-    """Applies `--rounded`, and warns of a flag that cannot change the metric."""
-    if options.rounded and places.metric == GREAT_CIRCLE:
-        warn_once("--rounded has no effect on great circles.")
-    if options.degrees and places.metric != GREAT_CIRCLE:
-        warn_once(f"--degrees has no effect on an input whose own metric is {places.metric}.")
-    metric = ROUNDED.get(places.metric, places.metric) if options.rounded else places.metric
-    ignored = list(places.ignored)
-    if places.matrix is not None:
+def _measured(stated: Stated, options: Options) -> Stated:
+    """Applies `--rounded` and `--no_road`, and doubts a flag that the input gives no meaning."""
+    places, matrix = stated.places, stated.places.matrix
+    is_moot = {
+        "rounded": places.metric == GREAT_CIRCLE,
+        "degrees": places.metric != GREAT_CIRCLE,
+        **dict.fromkeys(("window", "service", "demand"), not places.columns),
+    }
+    moot = [name for name in options.given(is_moot) if is_moot[name]]
+    doubts = {name: f"--{name} cannot apply to this input." for name in moot}
+    if matrix is not None:
+        if options.no_road is not None:
+            matrix = np.where(matrix == options.no_road, np.inf, matrix)
         # A constant diagonal is only a placeholder, but a varying one may hold service times.
-        diagonal = places.matrix.diagonal()
-        if len(set(diagonal[diagonal > 0])) > 1:
-            ignored.append("the matrix's diagonal")
-    return dataclasses.replace(places, metric=metric, ignored=ignored)
-
-
-def _warn_of_degrees(places: Places, remedy: str) -> None:
-    if places.metric == EUCLIDEAN and look_like_degrees(np.asarray(places.points)):
-        warn_once(
-            "The points look like degrees, but are measured as a flat plane. If they are "
-            f"[longitude, latitude], {remedy} to get kilometres."
-        )
+        if len(set(matrix.diagonal()[matrix.diagonal() > 0])) > 1:
+            doubts["diagonal"] = "the matrix's diagonal varies, but is not read as service times."
+    metric = ROUNDED.get(places.metric, places.metric) if options.rounded else places.metric
+    places = dataclasses.replace(places, metric=metric, matrix=matrix)
+    return dataclasses.replace(stated, places=places).doubting(doubts)
 
 
 def _from_json(content: Any, options: Options) -> Mission:
@@ -180,37 +163,42 @@ def _from_json(content: Any, options: Options) -> Mission:
     given = (schema.MatrixMission if has_matrix else schema.PointMission).read(
         content, "the mission"
     )
-    if options.vehicles or options.speeds is not None or options.depot or options.open_routes:
-        warn_once("JSON describes its own fleet, so the flags for vehicles and depot do not apply.")
-    if flags := options.constraint_flags():
-        warn_once(f"JSON states its own constraints, so it ignores {', '.join(flags)}.")
+    options, count, doubts = options.without_stored_fleet(), len(given.vehicles), {}
+    flagged = options.fleet_speeds(count)
+    require(
+        options.depot is None and flagged is not None and len(flagged) == count,
+        f"JSON lists its own {count} vehicles and their starts, which flags cannot change.",
+    )
     if isinstance(given, schema.MatrixMission):
         places = Places(range(len(given.matrix)), MATRIX, None, given.matrix)
         last, kind = len(given.matrix) - 1, "a row of the matrix,"
         rows = given.places().items()
         nodes = np.array([plain.whole(row, name, 0, last, kind) for name, row in rows])
     else:
-        places = _from_points(given.places(), given.metric or EUCLIDEAN)
+        metric = given.metric or (GREAT_CIRCLE if options.degrees else EUCLIDEAN)
+        places = _from_points(given.places(), metric)
         nodes = np.arange(len(places.ids))
-        if given.metric is None:
-            _warn_of_degrees(places, f'add "metric": "{GREAT_CIRCLE}"')
-    tasks, starts, ends = np.split(nodes, np.cumsum([len(given.tasks), len(given.vehicles)]))
-    ends = np.where([vehicle.end is None for vehicle in given.vehicles], NO_END, ends)
-    speeds = np.array([vehicle.speed for vehicle in given.vehicles])
+        if given.metric != EUCLIDEAN:
+            doubts = doubt_points(places, f'add "metric": "{GREAT_CIRCLE}"')
+    tasks, starts, ends = np.split(nodes, np.cumsum([len(given.tasks), count]))
+    ends = np.where([x.end is None or options.open_routes for x in given.vehicles], NO_END, ends)
     objects: list[schema.Task[Any]] = given.task_objects()
     names = [int(place) if x.id is None else x.id for place, x in zip(tasks, objects, strict=True)]
-    for name, count in collections.Counter(map(str, names)).most_common(1):
+    for name, times in collections.Counter(map(str, names)).most_common(1):
         require(
-            count == 1,
+            times == 1,
             f"task {name[:40]} stands twice in tasks. Keep one, or give each its own id. A task "
             "without an id is known by its position, or by its row of the matrix.",
         )
-    mission = Mission(_measured(places, options), tasks, starts, ends, speeds, names=names)
     values = {key: [getattr(x, key) for x in objects] for key in ("service", "demand")}
     values |= {key: [x.window[end] for x in objects] for end, key in enumerate(("opens", "closes"))}
-    values |= {key: [getattr(x, key) for x in given.vehicles] for key in VEHICLE_DEFAULTS}
-    needed, held = [x.skills for x in objects], [x.skills for x in given.vehicles]
-    return fleet.with_constraints(mission, values, needed, held)
+    own = {key: [getattr(x, key) for x in given.vehicles] for key in (*VEHICLE_DEFAULTS, "skills")}
+    if any(vehicle.speed for vehicle in given.vehicles):
+        own["speeds"] = [vehicle.speed or 1.0 for vehicle in given.vehicles]
+    by_row = {key: Amounts(np.array(column, float)) for key, column in values.items()}
+    stated = Stated(places, by_row, [x.skills for x in objects], own, doubts=doubts)
+    layout = fleet.Layout(tasks, starts, ends, np.arange(len(tasks)), names)
+    return fleet.assemble(_measured(stated, options), options, layout)
 
 
 def _from_points(named: Mapping[str, tuple[float, float]], metric: str) -> Places:

@@ -9,7 +9,7 @@ from zoo.errors import UserError, first_few, require
 from zoo.files.tables.cells import Cells, column_key
 from zoo.files.tables.headers import is_nameless
 from zoo.problems.routing.distances import MATRIX
-from zoo.problems.routing.instances.missions import Places
+from zoo.problems.routing.instances.places import Places
 from zoo.problems.routing.readers.columns import INFINITE, texts
 from zoo.problems.routing.readers.loose_text import are_names
 from zoo.problems.routing.readers.points import as_written
@@ -101,7 +101,8 @@ def _places(cells: Cells, columns: list[str], names: list[str]) -> Places:
         column = _alone(cells, name)
         parsed = column.numbers(name)
         parsed.unreadable[row] = False
-        distances.append(column.strictly(name, parsed, "number", INFINITE))
+        values = column.strictly(name, parsed, "number", INFINITE)
+        distances.append(np.where(parsed.unreadable, np.inf, values))
     matrix = np.stack(distances, axis=1)
     upper = np.triu(np.ones(matrix.shape, bool), k=1)
     for side in (upper, upper.T):

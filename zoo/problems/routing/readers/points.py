@@ -1,5 +1,6 @@
 """Reads places from a table that has one point in each row."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -7,18 +8,20 @@ import numpy as np
 
 from zoo.errors import UserError, require, warn_once
 from zoo.files.tables.cells import Cells
-from zoo.files.tables.headers import is_nameless, under_header
+from zoo.files.tables.headers import under_header
 from zoo.problems.routing.distances import EUCLIDEAN, GREAT_CIRCLE
-from zoo.problems.routing.instances.missions import MAX_VALUE, Places
+from zoo.problems.routing.instances.missions import MAX_VALUE
 from zoo.problems.routing.instances.options import Options
+from zoo.problems.routing.instances.places import Places
 from zoo.problems.routing.readers.columns import named, read_constraints, texts, words
+from zoo.problems.routing.readers.stated import Stated
 
 _LONGITUDES, _LATITUDES = {"longitude", "lon", "lng", "long"}, {"latitude", "lat"}
 ID_COLUMNS = ("id", "name", "node", "label", "index")
 
 
-def read_points(cells: Cells, options: Options) -> Places | None:
-    """Returns the places, or None if the table has no pair of coordinate columns."""
+def read_points(cells: Cells, options: Options) -> Stated | None:
+    """Returns what the table states, or None if the table has no pair of coordinate columns."""
     x, y = named(cells.rows.column_names, ["x"]), named(cells.rows.column_names, ["y"])
     angles = _angle(cells, _LONGITUDES), _angle(cells, _LATITUDES)
     if not (x and y) or (not (options.x or options.y) and _are_angles(cells, *angles)):
@@ -47,23 +50,27 @@ def read_points(cells: Cells, options: Options) -> Places | None:
     )
     ids, labels = _ids(cells, id_column, is_chosen=bool(options.id))
     points = np.stack(axes, axis=1)
-    if not on_earth and look_like_degrees(points):
-        warn_once(
-            f"{cells.source}: '{x}' and '{y}' look like degrees, but are measured as a flat plane. "
-            "If they are longitude and latitude, pass --degrees to get kilometres."
-        )
-    if on_earth and (zeros := np.flatnonzero(~points.any(axis=1))).size:
-        warn_once(
-            f"{cells.source}: data row {cells.first_row + zeros[0]} lies at latitude 0 and "
-            "longitude 0, which often stands for an address that was not found. It is routed too."
-        )
-    others = [name for name in cells.rows.column_names if name not in (x, y, id_column)]
-    stated, ignored = read_constraints(cells, [x for x in others if _says_more(cells, x, axes)])
-    metric = GREAT_CIRCLE if on_earth else EUCLIDEAN
-    return Places(ids, metric, points, ignored=ignored, labels=labels, stated=stated)
+    filled = [name for name in cells.rows.column_names if cells.categories(name).texts != [""]]
+    columns = {name: texts(cells, name) for name in filled if name != id_column or labels}
+    places = Places(ids, GREAT_CIRCLE if on_earth else EUCLIDEAN, points, columns=columns)
+    others = [name for name in filled if name not in (x, y, id_column)]
+    return dataclasses.replace(read_constraints(cells, others, places, options), labels=labels)
 
 
-def look_like_degrees(points: np.ndarray) -> bool:
+def doubt_points(places: Places, remedy: str) -> dict[str, str]:
+    """Doubts degrees that would be measured as a flat plane, and addresses that were not found."""
+    points = np.asarray(places.points)
+    if places.metric == EUCLIDEAN and _look_like_degrees(points):
+        doubt = "the points look like degrees, but would be measured on a flat plane."
+        return {"degrees": f"{doubt} If they are longitude and latitude, {remedy}."}
+    is_zero = ~points.any(axis=1) if places.metric == GREAT_CIRCLE else np.zeros(1, bool)
+    if is_zero.any() and np.abs(points[~is_zero]).max(axis=1).min(initial=np.inf) > 1:
+        doubt = f"the place {places.ids[int(is_zero.argmax())]!r} lies at latitude and longitude 0"
+        return {"zero_point": f"{doubt}, which often stands for an address that was not found."}
+    return {}
+
+
+def _look_like_degrees(points: np.ndarray) -> bool:
     """Guesses whether the points are longitudes and latitudes, from their decimals and range.
 
     Coordinates on a plane are usually whole numbers, larger, or spread from near the origin.
@@ -86,16 +93,6 @@ def _are_angles(cells: Cells, longitude: str | None, latitude: str | None) -> bo
         return False
     points = np.stack([_numbers(cells, name) for name in (longitude, latitude)], axis=1)
     return bool((np.abs(points) <= (360, 90)).all() and np.ptp(points, axis=0).any())
-
-
-def _says_more(cells: Cells, column: str, axes: Sequence[np.ndarray]) -> bool:
-    """Returns True unless the column is empty, a name, a row number or a copy of a coordinate."""
-    name = " ".join(words(column))
-    if name in ID_COLUMNS or cells.categories(column).texts == [""]:
-        return False
-    if name in ("x", "y"):
-        return not any(np.allclose(_numbers(cells, column), axis, 0, 1e-4) for axis in axes)
-    return not (is_nameless(column) and column == cells.rows.column_names[0])
 
 
 def _numbers(cells: Cells, column: str) -> np.ndarray:

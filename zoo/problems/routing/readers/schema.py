@@ -70,7 +70,7 @@ class Task(Schema, Generic[Place]):
 
     location: Place
     id: Id | None = None
-    service: Amount = Field(0.0, validation_alias=AliasChoices("service", "service_time"))
+    service: Amount | None = Field(None, validation_alias=AliasChoices("service", "service_time"))
     demand: Amount = 0.0
     window: Window = Field((None, None), validation_alias=AliasChoices("window", "time_window"))
     skills: Skills = Field([])
@@ -83,7 +83,7 @@ class Vehicle(Schema, Generic[Place]):
     refused = _refusals("break", "breaks")
 
     start: Place
-    speed: Annotated[float, number(*SPEED_RANGE)] = 1.0
+    speed: Annotated[float, number(*SPEED_RANGE)] | None = None
     end: Place | None = None
     capacity: Limit | None = None
     available: Amount = 0.0
@@ -142,6 +142,9 @@ class MatrixMission(_Mission[Row]):
         example = "[[0, 5], [4, 0]]"
         matrix = plain.rows(content, HERE, example)
         require(matrix.shape == (len(matrix),) * 2, f"matrix must be a square, as in {example}.")
+        if isinstance(content, list):  # Routers write null where there is no road.
+            for row in np.flatnonzero(np.isnan(matrix).any(axis=1)):
+                matrix[row, [value is None for value in content[row]]] = np.inf
         return matrix
 
 

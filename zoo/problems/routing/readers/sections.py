@@ -19,8 +19,8 @@ _ANY_KEYWORD = re.compile(
 )
 _SECTION = re.compile(r"^[ \t]*([A-Z_]+_SECTION|EOF)\b[ \t]*:?", re.MULTILINE | re.IGNORECASE)
 _KEYWORD = re.compile(
-    r"^[ \t]*(DIMENSION|EDGE_WEIGHT_(?:TYPE|FORMAT)|VEHICLES|CAPACITY|DISTANCE|SERVICE[_ ]TIME)"
-    r"(?:[ \t]*[:=]|[ \t](?![\w -]*[:=]))[ \t]*(\S.*)",
+    r"^[ \t]*(DIMENSION|EDGE_WEIGHT_(?:TYPE|FORMAT)|VEHICLES|CAPACITY|DISTANCE|SERVICE[_ ]TIME"
+    r"|SCALE)(?:[ \t]*[:=]|[ \t](?![\w -]*[:=]))[ \t]*(\S.*)",
     re.MULTILINE,
 )
 _SHORT_HEADER = re.compile(
@@ -43,6 +43,10 @@ def is_tsplib(content: str) -> bool:
     start = content[:100_000]
     has_keyword = re.search(r"^\s*(DIMENSION\s*:|[A-Z_]+_SECTION\b)", start, re.M | re.I)
     return bool(has_keyword or _short_header(start))
+
+
+def uncommented(content: str) -> str:
+    return re.sub(r"(?m)^[ \t]*#.*", "", content) if "#" in content else content
 
 
 def _short_header(content: str) -> re.Match[str] | None:

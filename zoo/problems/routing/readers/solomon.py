@@ -1,18 +1,19 @@
 """The text form of Solomon's and of Gehring and Homberger's time-window instances."""
 
-import dataclasses
 import re
 
 import numpy as np
 
-from zoo.errors import require
+from zoo.errors import UserError, require
 from zoo.files import plain
 from zoo.files.text import numbered_lines
 from zoo.problems.routing.distances import EUCLIDEAN
-from zoo.problems.routing.instances.constraints import Stated
-from zoo.problems.routing.instances.missions import MAX_VALUE, Places, check_size
+from zoo.problems.routing.instances.missions import MAX_VALUE, check_size
+from zoo.problems.routing.instances.places import Places
+from zoo.problems.routing.instances.times import Amounts
 from zoo.problems.routing.readers import unsupported
 from zoo.problems.routing.readers.sections import read_numbers
+from zoo.problems.routing.readers.stated import Stated, unhonoured
 
 _HEADER = re.compile(r"^[ \t]*CUST[ \t]*NO\.?[ \t]+XCOORD\.?[ \t]+YCOORD\.?(.*)", re.M | re.I)
 _COLUMN = re.compile(r"\S+(?:[ \t]+(?:TIME|DATE)\b)?")
@@ -29,11 +30,13 @@ _MEANINGS = {
 
 
 def is_solomon(content: str) -> bool:
+    # Li and Lim's form has a line of three numbers, and then nine for each place.
+    if re.match(r"\s*(\d+[ \t]+){2}\d+[ \t]*(\n[ \t]*(-?\d+[ \t]+){8}\d+[ \t]*){3}", content):
+        raise UserError("this is Li and Lim's form, but pickups and deliveries are not supported.")
     return bool(_HEADER.search(content[:10_000]))
 
 
-def read_places(content: str) -> Places:
-    """Returns the places, of which the first is the depot."""
+def read(content: str) -> Stated:
     header = _HEADER.search(content)
     assert header is not None
     above, columns = content[: header.start()], _COLUMN.findall(header[1].upper())
@@ -56,24 +59,21 @@ def read_places(content: str) -> Places:
     unsupported.refuse(ignored)
     for name, column in zip(columns, rows.T[2:], strict=True):
         if name in _MEANINGS and _MEANINGS[name] not in by_place:
-            by_place[_MEANINGS[name]] = column
+            by_place[_MEANINGS[name]] = Amounts(column)
         else:
             ignored.append(name)
-    stated = dataclasses.replace(fleet, by_place=by_place)
-    return Places(list(points), EUCLIDEAN, rows[:, :2], ignored=ignored, stated=stated)
+    places, count = Places(list(points), EUCLIDEAN, rows[:, :2]), fleet.pop("number", None)
+    vehicles = None if count is None else plain.whole(count, "NUMBER", 1, 10**9)
+    limits = {key: plain.number(x, "CAPACITY", 0, MAX_VALUE) for key, x in fleet.items()}
+    return Stated(places, by_place, (), limits, vehicles, [0], doubts=unhonoured(ignored))
 
 
-def _fleet(lines: list[str]) -> tuple[Stated, list[str]]:
+def _fleet(lines: list[str]) -> tuple[dict[str, str], list[str]]:
     """Reads NUMBER and CAPACITY, and returns what else stands under the instance's name."""
     above = " ".join(filter(_FLEET_LINE.fullmatch, lines))
     notes = [line for line in lines[1:] if not _FLEET_LINE.fullmatch(line)]
     keys = re.findall("NUMBER|CAPACITY", above)
     values = re.findall(r"-?\d\S*", above[above.index(keys[0]) :]) if keys else []
     if len(values) != len(set(keys)):
-        return Stated(), [*(f"VEHICLE {key}" for key in keys), *notes]
-    given = dict(zip(keys, values, strict=False))
-    number, capacity = given.get("NUMBER"), given.get("CAPACITY")
-    return Stated(
-        vehicles=None if number is None else plain.whole(number, "NUMBER", 1, 10**9),
-        capacity=None if capacity is None else plain.number(capacity, "CAPACITY", 0, MAX_VALUE),
-    ), notes
+        return {}, [*(f"VEHICLE {key}" for key in keys), *notes]
+    return dict(zip(map(str.lower, keys), values, strict=False)), notes

@@ -1,20 +1,21 @@
 """TSPLIB and VRPLIB files, and the shorter text form of He and Hao's instances."""
 
-import dataclasses
-
 import numpy as np
 
 from zoo.errors import UserError, require, suggest
 from zoo.problems.routing.distances import EUCLIDEAN, EUCLIDEAN_3D, MATRIX
-from zoo.problems.routing.instances.missions import Places, check_size
+from zoo.problems.routing.instances.missions import check_size
+from zoo.problems.routing.instances.places import Places
 from zoo.problems.routing.readers import unsupported, vrplib
 from zoo.problems.routing.readers.sections import (
     COORDINATE_TYPES,
     Section,
     read_numbers,
     split,
+    uncommented,
     unused,
 )
+from zoo.problems.routing.readers.stated import Stated, unhonoured
 
 _UNROUNDED = {
     **dict.fromkeys(("EUC_2D", "EXACT_2D"), EUCLIDEAN),
@@ -27,13 +28,13 @@ _TRIANGLES = (
 _UNDERSTOOD = {
     *("NAME", "COMMENT", "DIMENSION", "EOF", "TYPE TSP", "TYPE ATSP"),
     *("EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE"),
-    *("NODE_COORD_SECTION", "DISPLAY_DATA_SECTION", "DEPOT_SECTION"),
+    *("NODE_COORD_SECTION", "DISPLAY_DATA_SECTION"),
 }
 
 
-def read_places(content: str) -> tuple[Places, int]:
-    """Returns the places and the depot's index. As in min-max benchmarks, EUC_2D is not rounded."""
-    header, sections = split(content)
+def read(content: str, open_routes: bool) -> Stated:
+    """As in min-max benchmarks, EUC_2D is not rounded."""
+    header, sections = split(content := uncommented(content))
     kind = header.get("EDGE_WEIGHT_TYPE", "")
     known = (*COORDINATE_TYPES, "EXPLICIT")
     require(
@@ -56,14 +57,11 @@ def read_places(content: str) -> tuple[Places, int]:
         places = Places(
             ids, _UNROUNDED.get(kind, kind), points[:, ::-1] if kind == "GEO" else points
         )
-    depot = _depot(sections.get("DEPOT_SECTION"), list(places.ids))
     used = {*_UNDERSTOOD, *vrplib.UNDERSTOOD, *header}
-    ignored = unused(
-        content, sections, used | ({"EDGE_WEIGHT_SECTION"} if kind == "EXPLICIT" else set())
-    )
-    unsupported.refuse(ignored)
-    limits = vrplib.read_constraints(header, sections, places.ids, depot)
-    return dataclasses.replace(places, ignored=ignored, stated=limits), depot
+    used |= {"EDGE_WEIGHT_SECTION"} if kind == "EXPLICIT" else set()
+    others = unused(content, sections, used | ({"TYPE OVRP"} if open_routes else set()))
+    unsupported.refuse(others)
+    return vrplib.read_constraints(header, sections, places).doubting(unhonoured(others))
 
 
 def _nodes(section: Section, size: int | None, axes: int = 2) -> tuple[list[int], np.ndarray]:
@@ -121,13 +119,3 @@ def _explicit(form: str, sections: dict[str, Section], size: int | None) -> Plac
         numbers, unsorted = _nodes(shown, size)
         points = unsorted[np.argsort(numbers)]
     return Places(ids, MATRIX, points, np.where(given, matrix, matrix.T))
-
-
-def _depot(section: Section | None, ids: list[int | str]) -> int:
-    named = [x for n, line in section.lines() for x in read_numbers(line, n)] if section else []
-    depots = [number for number in named if number != -1] or ids[:1]
-    require(
-        len(depots) == 1 and depots[0] in ids,
-        "DEPOT_SECTION must name one of the nodes. For several depots, use the JSON form.",
-    )
-    return ids.index(depots[0])

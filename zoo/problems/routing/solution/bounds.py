@@ -1,12 +1,10 @@
-"""What no plan can beat: the tasks that nobody can serve, and a bound on the latest finish."""
-
-import dataclasses
+"""What no plan can beat: the tasks that nobody can serve, and a bound on the objective."""
 
 import numpy as np
 
 from zoo.problems.routing.distances import EUCLIDEAN, EUCLIDEAN_3D, GREAT_CIRCLE
 from zoo.problems.routing.instances.constraints import SLACK
-from zoo.problems.routing.instances.missions import Mission
+from zoo.problems.routing.instances.missions import NO_ROAD, Mission
 
 _KEEP_THE_TRIANGLE_INEQUALITY = (EUCLIDEAN, EUCLIDEAN_3D, GREAT_CIRCLE, "CEIL_2D", "CEIL_3D", "ATT")
 _MAX_DIJKSTRA_WORK = 30_000_000
@@ -22,11 +20,12 @@ class RoundTrips:
     """
 
     def __init__(self, mission: Mission, ways: tuple[np.ndarray, np.ndarray] | None = None):
-        limits = mission.limits
-        there, back = (way / mission.speeds[:, None] for way in ways or _direct_ways(mission))
+        limits, ways = mission.limits, ways or _direct_ways(mission)
+        there, back = (way / mission.speeds[:, None] for way in ways)
         self.arrival = limits.available[:, None] + there
         self.finish = np.maximum(self.arrival, limits.opens) + limits.service + back
         self.checks = {
+            "road": np.maximum(*ways) < NO_ROAD,
             "skills": limits.can_serve,
             "capacity": limits.demand <= SLACK * limits.capacity[:, None],
             "window": self.arrival <= SLACK * limits.closes,
@@ -36,45 +35,54 @@ class RoundTrips:
         is_feasible = np.logical_and.reduce(list(self.checks.values()))
         self.reach: np.ndarray = np.where(is_feasible, self.finish, np.inf).min(axis=0)
         """The soonest finish of a feasible route for each task, or infinity if there is none."""
+        self.length: np.ndarray = np.where(is_feasible, np.add(*ways), np.inf).min(axis=0)
+        """Likewise, the length of the shortest such route."""
 
 
-@dataclasses.dataclass(frozen=True)
 class Bounds:
-    """Lower bounds on the latest finish, which depend on how many tasks may stay unserved."""
+    """Lower bounds on the objective, which depend on how many tasks may stay unserved."""
 
-    trips: RoundTrips
-    """The routes with one task, along the shortest paths."""
-    direct: float
-    """The time by which all vehicles can reach their ends, without any task."""
-    work: float
-    """The time that the fleet needs for a minimum spanning tree and all the service."""
-
-    @classmethod
-    def of(cls, mission: Mission) -> "Bounds":
+    def __init__(self, mission: Mission):
         tasks, limits, speeds = len(mission.tasks), mission.limits, mission.speeds
         (there, back), direct = _direct_ways(mission), mission.direct
         onward, backward = mission.legs[:tasks, :tasks], mission.legs_back[:tasks, :tasks]
         if mission.places.metric not in _KEEP_THE_TRIANGLE_INEQUALITY:
             there, back = _shortest_ways(onward, there), _shortest_ways(backward, back)
             direct = np.minimum(direct, (there + back).min(axis=1, initial=np.inf))
-        trips = RoundTrips(mission, (there, back))
-        is_possible = np.isfinite(trips.reach)
-        length = _spanning_length(onward, backward, mission.remoteness, is_possible)
-        # Time that is not spent driving counts as the distance that could have been driven in it.
-        length += limits.available @ speeds + limits.service[is_possible].sum() * speeds.min()
-        soonest = (limits.available + direct / speeds).max()
-        return cls(trips, float(soonest), float(length / speeds.sum()))
-
-    @property
-    def impossible(self) -> int:
+        self.trips = RoundTrips(mission, (there, back))
+        """The routes with one task, along the shortest paths."""
+        is_possible = np.isfinite(self.trips.reach)
+        self.impossible = tasks - int(is_possible.sum())
         """The number of tasks that no plan can serve."""
-        return int(np.isinf(self.trips.reach).sum())
+        demand, largest_first = limits.demand[is_possible], -np.sort(-SLACK * limits.capacity)
+        self.vehicles = int(np.cumsum(largest_first).searchsorted(demand.sum()) + is_possible.any())
+        """The fewest vehicles that can carry the loads of all other tasks."""
+        self._fee = mission.objective.vehicle_cost
+        tree = _spanning_length(onward, backward, mission.remoteness, is_possible)
+        if mission.objective.by_distance:
+            # A route is at least as long as its tasks' round trips, weighted by their loads.
+            hauls = self.trips.length[is_possible] @ demand / (largest_first[0] or 1)
+            self._singles, self._idle, self._work = (
+                self.trips.length,
+                direct.sum(),
+                max(tree, hauls),
+            )
+            return
+        # Time that is not spent driving counts as the distance that could have been driven in it.
+        work, order = (
+            tree + limits.service[is_possible].sum() * speeds.min(),
+            limits.available.argsort(),
+        )
+        shared = (work + np.cumsum((limits.available * speeds)[order])) / np.cumsum(speeds[order])
+        self._singles, self._work = self.trips.reach, shared.min()
+        self._idle = (limits.available + direct / speeds)[direct > 0].max(initial=0)
 
-    def longest(self, unserved: int) -> float:
+    def cost(self, unserved: int) -> float:
         """Returns a bound for every plan that leaves at most this many tasks unserved."""
-        work = self.work if unserved == self.impossible else 0.0
-        reach = np.sort(self.trips.reach)[::-1][unserved:].max(initial=0)
-        return float(max(reach, self.direct, work))
+        bound = max(self._idle, np.sort(self._singles)[::-1][unserved:].max(initial=0))
+        if unserved > self.impossible:
+            return float(bound + self._fee * (unserved < len(self._singles)))
+        return float(max(bound, self._work) + self._fee * self.vehicles)
 
 
 def _direct_ways(mission: Mission) -> tuple[np.ndarray, np.ndarray]:

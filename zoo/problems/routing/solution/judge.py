@@ -1,4 +1,4 @@
-"""Scores plans for constrained missions, where serving more tasks comes before finishing early."""
+"""Scores plans for constrained missions, where serving more tasks comes before the objective."""
 
 from collections.abc import Sequence
 
@@ -10,24 +10,27 @@ from zoo.problems.routing.instances.missions import Mission
 
 
 class UnservedFirst(Judge):
-    """Adds a penalty to the latest finish for each unserved task that some vehicle could serve."""
+    """Adds a penalty to the objective for each unserved task that some vehicle could serve."""
 
     def __init__(self, instances: Sequence[Mission], description: str):
-        super().__init__("penalised time", instances, description)
+        super().__init__("penalised cost", instances, description)
         self._penalties = np.array([_never_exceeded(mission) for mission in instances])
-        self.columns = {"unserved": "unserved", "longest": "longest"}
+        self.columns = {key: key for key in ("unserved", "longest", "distance")}
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:
-        longest = np.array([answer["longest"] for answer in answers])
+        cost, longest, distance = (
+            np.array([answer[key] for answer in answers]) for key in ("cost", "longest", "distance")
+        )
         unserved, unservable = (
             np.array([len(answer[key]) for answer in answers]) for key in ("unserved", "unservable")
         )
-        details = {"unserved": float(unserved.mean()), "longest": float(longest.mean())}
-        return longest + self._penalties * (unserved - unservable), details
+        means = (float(each.mean()) for each in (unserved, longest, distance))
+        details = dict(zip(self.columns, means, strict=True))
+        return cost + self._penalties * (unserved - unservable), details
 
     def findings(self, report: Json) -> Json:
         note = (
-            "Penalised time: the longest time, plus a time that no route can exceed for each "
+            "Penalised cost: the objective, plus a cost that no plan can exceed for each "
             "unserved task that some vehicle could serve."
         )
         return {"further_notes": [note]}
@@ -35,7 +38,9 @@ class UnservedFirst(Judge):
 
 def _never_exceeded(mission: Mission) -> float:
     """With this penalty, a plan that serves more tasks always has the better score."""
-    limits, legs = mission.limits, mission.legs
-    travel = (legs[:, : len(mission.tasks)].max(axis=0).sum() + legs.max()) / mission.speeds.min()
-    latest = limits.opens.max(initial=limits.available.max()) + limits.service.sum() + travel
-    return float(min(latest, limits.deadline.max()) - limits.available.min()) or 1.0
+    (tasks, vehicles), limits, (_, fee) = mission.size, mission.limits, mission.objective
+    length = (tasks + vehicles) * mission.longest_leg
+    latest = limits.opens.max(initial=limits.available.max()) + limits.service.sum()
+    latest = min(latest + length / mission.speeds.min(), limits.deadline.max())
+    most = length if mission.objective.by_distance else latest - limits.available.min()
+    return float(most + fee * vehicles) or 1.0

@@ -4,154 +4,195 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.core.kernels import kernel
+from zoo.core.kernels import inlined_kernel, kernel
+from zoo.problems.routing.solvers.insertion import Prices, cheapest_slot
 from zoo.problems.routing.solvers.plans import (
+    DISTANCE,
+    GAPS,
     NEXT,
     OWNER,
     PREVIOUS,
-    Limits,
+    STOPS,
     Plan,
     Tables,
     copy,
-    delay,
+    copy_changes,
+    finish,
+    is_feasible,
     lay_route,
-    link,
+    longest,
+    move,
     read_route,
     schedule,
+    task_count,
+    update,
 )
 
-_STRINGS, _SHORT_STRING, _LONG_STRING = 4, 8, 25
+_SHORT_STRING, _LONG_STRING = 8, 25
 _REWIRED_SHARE = 0.15
-# Above _SCANNED_TASKS tasks, an insertion usually tries only the ends of routes and the legs next
-# to the task's nearest neighbours.
-_SCANNED_TASKS, _NEIGHBOURS_TRIED = 60, 16
 _TOLERANCE = 1e-11
 # A step tries again at most so many unserved tasks, of which the first few are near its centre.
 _RETRIED, _RETRIED_NEARBY = 8, 4
 
 
-class Energy(NamedTuple):
-    """The weights of what the annealing minimises."""
+class Guide(NamedTuple):
+    """What the search knows about the tasks, and its scratch space."""
 
-    longest: float
-    mean_time: float
-    mean_travel: float = 0.0
+    neighbours: np.ndarray
+    """Each task's nearest tasks, closest first, including itself."""
+    priorities: np.ndarray
+    """Each row ranks the tasks in one way in which they may be reinserted, highest first."""
+    penalties: np.ndarray
+    """The cost of leaving each task unserved, which grows while it is; 0 if none can serve it."""
+    scratch: np.ndarray
+    quotes: np.ndarray
+
+
+class Energy(NamedTuple):
+    """The weights of what the annealing minimises, and the limits that it keeps to."""
+
+    longest: float = 0.0
+    time: float = 0.0
+    travel: float = 0.0
+    """These two weigh sums over the vehicles: of their finishing times, and their time driving."""
+    distance: float = 0.0
+    vehicle: float = 0.0
     unserved: float = np.inf
-    """Multiplies `Limits.penalties`. If infinite, the number of unserved tasks alone decides."""
+    """Multiplies `Guide.penalties`. If infinite, the number of unserved tasks alone decides."""
     penalty_growth: float = 0.0
+    gap: float = np.inf
+    deadline: float = np.inf
+    most_vehicles: float = np.inf
 
 
 @kernel
 def anneal(
     tables: Tables,
-    current: Plan,
-    trial: Plan,
-    best: Plan,
-    scratch: np.ndarray,
+    guide: Guide,
+    plans: tuple[Plan, Plan, Plan],
     steps: int,
     temperature: float,
     energy: Energy,
+    objective: Energy,
     seed: int,
-    limits: Limits | None,
 ) -> None:
-    """Runs `steps` annealing steps.
+    """Runs `steps` annealing steps on the first of the `plans`. The second is scratch.
 
-    `best` keeps the plan with the fewest unserved tasks, then the lowest longest time, and then
-    the lowest total time.
+    The third keeps the plan with the fewest unserved tasks, then the lowest `objective`, and then
+    the least distance.
     """
     np.random.seed(seed)  # Numba has a generator of its own.
-    waiting, left_out, fewest, new_left_out = scratch[3], 0, 0, 0
-    if limits is None:
-        _retime(tables, current)
-    else:
-        fewest = _list_unserved(limits, best, waiting)
+    (current, trial, best), removed, waiting = plans, guide.scratch[0], guide.scratch[3]
+    if _retimed(tables, current, energy) == np.inf:
+        copy(best, current)
+    copy(current, trial)
+    fewest, record = _list_unserved(guide, best, waiting), _measure(tables, best, objective)
+    left_out, level = _list_unserved(guide, current, waiting), _measure(tables, current, energy)
     for _ in range(steps):
-        copy(current, trial)
-        longest, removed = _longest(current), scratch[0]
-        centre = _pick_centre(tables, current, longest)
-        if limits is not None:
-            left_out = _list_unserved(limits, current, waiting)
-            if left_out and np.random.random() < 0.3:
-                centre = waiting[np.random.randint(left_out)]
+        latest = longest(current)
+        centre = _pick_centre(current, latest if energy.longest else 0.0)
+        if left_out and np.random.random() < 0.3:
+            centre = waiting[_draw(left_out)]
         if np.random.random() < _REWIRED_SHARE:
-            _rewire(tables, limits, trial, centre, scratch)
-            if _longest(trial) == np.inf:
-                copy(current, trial)
-        count = _ruin(tables, limits, trial, centre, removed)
-        if limits is not None and left_out:
-            count = _retry(tables, limits, current, centre, waiting[:left_out], removed, count)
-        target = longest * (1 - 0.02 * np.random.random()) if energy.longest else np.inf
-        _recreate(tables, limits, trial, removed, count, target)
+            _rewire(tables, guide, trial, centre)
+            if _measure(tables, trial, energy) == np.inf:
+                copy_changes(trial, current, trial)
+        count = ruined = _ruin(tables, guide, trial, centre)
+        if left_out:
+            count = _retry(guide, current, centre, waiting[:left_out], count)
+        penalty = -_penalise(guide, removed[ruined:count], 0.0)
+        failed = _recreate(tables, guide, trial, count, energy, latest)
+        penalty += _penalise(guide, removed[:failed], 0.0)
+        _penalise(guide, waiting[:left_out], energy.penalty_growth)
 
-        # In a matrix, removing a task can make its route longer, and so break a constraint.
-        new_longest = _longest(trial)
-        if new_longest == np.inf:
-            continue
-        worse = energy.mean_time * (_total(trial) - _total(current)) / len(best.times)
-        worse += energy.longest * (new_longest - longest)
-        if limits is not None:
-            further = travel(tables, trial) - travel(tables, current)
-            worse += energy.mean_travel * further / len(best.times)
-            penalty = -_penalise(limits, waiting[:left_out], energy.penalty_growth)
-            new_left_out = _list_unserved(limits, trial, waiting)
-            penalty += _penalise(limits, waiting[:new_left_out], 0.0)
-            if energy.unserved < np.inf:
-                worse += energy.unserved * penalty
-            elif new_left_out != left_out:
-                worse = np.inf * (new_left_out - left_out)
+        new_level, more_out = _measure(tables, trial, energy), failed - (count - ruined)
+        worse = new_level - level
+        if energy.unserved < np.inf:
+            worse += energy.unserved * penalty
+        elif more_out and new_level < np.inf:
+            worse = np.inf * more_out
+        if new_level < np.inf and left_out + more_out <= fewest:
+            to_beat = record if left_out + more_out == fewest else np.inf
+            if _is_better(trial, _measure(tables, trial, objective), best, to_beat):
+                # A huge leg makes running sums lose short ones to rounding.
+                cost = _retimed(tables, trial, objective)
+                if _is_better(trial, cost, best, to_beat):
+                    copy(trial, best)
+                    fewest, record = left_out + more_out, cost
         if worse < temperature * np.random.exponential():
-            copy(trial, current)
-        if new_left_out < fewest or (new_left_out == fewest and _is_better(trial, best)):
-            if limits is None:
-                _retime(tables, trial)
-            if new_left_out < fewest or _is_better(trial, best):
-                copy(trial, best)
-                fewest = new_left_out
+            copy_changes(trial, trial, current)
+            level = new_level
+            left_out = _list_unserved(guide, current, waiting) if left_out or failed else 0
+        else:
+            copy_changes(trial, current, trial)
+
+
+@inlined_kernel
+def _measure(tables: Tables, plan: Plan, energy: Energy) -> float:
+    """Returns the energy without the unserved tasks, or infinity if the plan breaks a limit."""
+    total, latest, used = 0.0, 0.0, 0
+    for vehicle in range(len(plan.routes)):
+        if not is_feasible(tables, plan, vehicle):
+            return np.inf
+        time, rate = (
+            finish(plan, vehicle),
+            energy.distance + energy.travel * tables.slowness[vehicle],
+        )
+        total += energy.time * time + rate * plan.routes[vehicle, DISTANCE]
+        if plan.routes[vehicle, GAPS]:
+            total += energy.gap * plan.routes[vehicle, GAPS]
+        latest, used = max(latest, time), used + (plan.routes[vehicle, STOPS] > 0)
+    if latest > energy.deadline or used > energy.most_vehicles:
+        return np.inf
+    return total + energy.longest * latest + energy.vehicle * used
 
 
 @kernel
-def _is_better(plan: Plan, other: Plan) -> bool:
-    longest, record = _longest(plan), _longest(other)
-    is_tidier = _total(plan) < _total(other) * (1 - _TOLERANCE)
-    return longest < record * (1 - _TOLERANCE) or (
-        longest <= record * (1 + _TOLERANCE) and is_tidier
-    )
+def _retimed(tables: Tables, plan: Plan, energy: Energy) -> float:
+    for vehicle in range(len(plan.routes)):
+        schedule(tables, plan, vehicle)
+    return _measure(tables, plan, energy)
 
 
-@kernel
-def _retime(tables: Tables, plan: Plan) -> None:
-    """Recomputes route times, since a huge leg makes running sums lose short ones to rounding."""
-    for vehicle in range(len(plan.times)):
-        plan.times[vehicle] = 0
-    for node in range(len(plan.leg) - len(plan.times)):
-        vehicle = plan.links[OWNER, node]
-        plan.times[vehicle] += plan.leg[node] * tables.slowness[vehicle]
+@inlined_kernel
+def _is_better(plan: Plan, cost: float, best: Plan, record: float) -> bool:
+    if not abs(cost - record) <= _TOLERANCE * min(cost, record):
+        return cost < record
+    length, best_length = 0.0, 0.0
+    for vehicle in range(len(plan.routes)):
+        length += plan.routes[vehicle, DISTANCE]
+        best_length += best.routes[vehicle, DISTANCE]
+    return length < best_length * (1 - _TOLERANCE)
 
 
-@kernel
-def _pick_centre(tables: Tables, plan: Plan, longest: float) -> int:
-    """Picks a random task, with a bias towards those on the longest route."""
-    task = np.random.randint(len(tables.remoteness))
-    for _ in range(len(plan.times) // 2):
-        if plan.links[OWNER, task] < 0 or plan.times[plan.links[OWNER, task]] < longest:
-            task = np.random.randint(len(tables.remoteness))
+@inlined_kernel
+def _draw(count: int) -> int:
+    return int(np.random.random() * count)
+
+
+@inlined_kernel
+def _pick_centre(plan: Plan, latest: float) -> int:
+    """Picks a random task, with a bias towards the routes that finish no sooner than `latest`."""
+    task = _draw(task_count(plan))
+    for _ in range(len(plan.routes) // 2):
+        if plan.links[task, OWNER] >= 0 and finish(plan, plan.links[task, OWNER]) >= latest:
+            break
+        task = _draw(task_count(plan))
     return task
 
 
 @kernel
-def _rewire(
-    tables: Tables, limits: Limits | None, plan: Plan, task: int, scratch: np.ndarray
-) -> None:
+def _rewire(tables: Tables, guide: Guide, plan: Plan, task: int) -> None:
     """Links a task to a neighbour by reversing a segment (2-opt) or swapping tails (2-opt*)."""
-    first, second, joined = scratch[0], scratch[1], scratch[2]
-    other = tables.neighbours[task, np.random.randint(min(10, tables.neighbours.shape[1]))]
-    one, two = plan.links[OWNER, task], plan.links[OWNER, other]
+    first, second, joined = guide.scratch[0], guide.scratch[1], guide.scratch[2]
+    other = guide.neighbours[task, _draw(min(10, guide.neighbours.shape[1]))]
+    one, two = plan.links[task, OWNER], plan.links[other, OWNER]
     is_whole = np.random.random() < 0.1
     if is_whole:
-        two = np.random.randint(len(plan.times))
+        two = _draw(len(plan.routes))
     if min(one, two) < 0:
         return
-    ones, twos = read_route(tables, plan, one, first), read_route(tables, plan, two, second)
+    ones, twos = read_route(plan, one, first), read_route(plan, two, second)
     cut = 0 if is_whole else _position(first, task) + 1
     if one == two:
         other_cut = ones if is_whole else _position(first, other) + 1
@@ -164,62 +205,49 @@ def _rewire(
         count = _append(joined, _append(joined, 0, first, 0, cut), second, other_cut, twos)
         lay_route(tables, plan, one, joined, count)
         lay_route(tables, plan, two, second, _append(second, other_cut, first, cut, ones))
-    if limits is not None:
-        schedule(tables, limits, plan, one)
-        schedule(tables, limits, plan, two)
 
 
 @kernel
-def _ruin(
-    tables: Tables, limits: Limits | None, plan: Plan, centre: int, removed: np.ndarray
-) -> int:
+def _ruin(tables: Tables, guide: Guide, plan: Plan, centre: int) -> int:
     """Removes strings of consecutive tasks near `centre`, and returns the number removed."""
-    links, tasks, count = plan.links, len(tables.remoteness), 0
-    strings = 1 + np.random.randint(_STRINGS)
+    links, removed, tasks, count = plan.links, guide.scratch[0], task_count(plan), 0
     most = _LONG_STRING if np.random.random() < 0.1 else _SHORT_STRING
-    one_a_route, cut_routes = np.random.random() < 0.5, 0
-    for task in tables.neighbours[centre]:
-        vehicle = links[OWNER, task]
-        if vehicle < 0 or (one_a_route and cut_routes >> (vehicle & 31) & 1):
+    wanted, one_a_route, cut_routes = 1 + _draw(2 * most), np.random.random() < 0.6, 0
+    for task in guide.neighbours[centre]:
+        vehicle = links[task, OWNER]
+        if vehicle < 0 or (one_a_route and cut_routes >> (vehicle & 63) & 1):
             continue
-        cut_routes |= 1 << (vehicle & 31)
-        size, before = 1 + np.random.randint(most), links[PREVIOUS, task]
-        for _ in range(np.random.randint(size)):
-            before = links[PREVIOUS, before] if before < tasks else before
-        after, saved = links[NEXT, before], plan.leg[before]
-        while size > 0 and after < tasks:
-            removed[count], links[OWNER, after] = after, -1
-            saved += plan.leg[after]
-            count, size, after = count + 1, size - 1, links[NEXT, after]
-        link(tables, plan, before, after)
-        if limits is None:
-            plan.times[vehicle] += (plan.leg[before] - saved) * tables.slowness[vehicle]
-        else:
-            schedule(tables, limits, plan, vehicle)
-        strings -= 1
-        if strings == 0:
+        cut_routes |= 1 << (vehicle & 63)
+        stops = int(plan.routes[vehicle, STOPS])
+        size = 1 + _draw(min(most, stops))
+        # Some strings are split: a few tasks in their middle stay.
+        kept = _draw(min(stops - size, most) + 1) if np.random.random() < 0.3 else 0
+        first_kept, node = _draw(size), task
+        for _ in range(_draw(size + kept)):
+            node = links[node, PREVIOUS] if links[node, PREVIOUS] < tasks else node
+        for position in range(size + kept):
+            if node >= tasks:
+                break
+            if not first_kept < position <= first_kept + kept:
+                move(tables, plan, node, -1)
+                removed[count], count = node, count + 1
+            node = links[node, NEXT]
+        update(tables, plan, vehicle)
+        if count >= wanted:
             break
     return count
 
 
 @kernel
-def _retry(
-    tables: Tables,
-    limits: Limits,
-    plan: Plan,
-    centre: int,
-    waiting: np.ndarray,
-    removed: np.ndarray,
-    count: int,
-) -> int:
+def _retry(guide: Guide, plan: Plan, centre: int, waiting: np.ndarray, count: int) -> int:
     """Adds some of the `waiting` tasks to the `count` removed ones, and returns the new count."""
-    first = count
-    for task in tables.neighbours[centre]:
-        if plan.links[OWNER, task] < 0 and limits.is_possible[task]:
+    removed, first = guide.scratch[0], count
+    for task in guide.neighbours[centre]:
+        if plan.links[task, OWNER] < 0 and guide.penalties[task]:
             removed[count], count = task, count + 1
             if count == first + _RETRIED_NEARBY:
                 break
-    offset = np.random.randint(len(waiting))
+    offset = _draw(len(waiting))
     for index in range(min(len(waiting), _RETRIED - _RETRIED_NEARBY)):
         removed[count] = waiting[(offset + index) % len(waiting)]
         count += first + _position(removed[first:], removed[count]) == count
@@ -228,126 +256,60 @@ def _retry(
 
 @kernel
 def _recreate(
-    tables: Tables,
-    limits: Limits | None,
-    plan: Plan,
-    removed: np.ndarray,
-    count: int,
-    target: float,
-) -> None:
-    """Reinserts each removed task where it adds the least time, penalising time over `target`."""
-    is_sorted, luck, priority = np.random.random() < 0.3, np.random.random(), tables.remoteness
-    price = 1.0 if luck < 0.3 else 10.0 if luck < 0.72 else 1000.0
-    scans = len(tables.remoteness) <= _SCANNED_TASKS or np.random.random() < 0.03
-    delay_price = 0.0
-    if limits is not None:
-        is_sorted, delay_price = np.random.random() < 0.6, np.random.random() ** 4
-        priority = limits.priorities[np.random.randint(len(limits.priorities))]
-    for left in range(count, 0, -1):
-        pick = np.random.randint(left)
-        for index in range(left if is_sorted else 0):
-            if priority[removed[index]] > priority[removed[pick]]:
-                pick = index
-        task, removed[pick] = removed[pick], removed[left - 1]
-        prices = target, price, delay_price
-        slot = _cheapest_slot(tables, limits, plan, task, prices, scans)
-        if slot < 0:
-            continue
-        vehicle, following, old = plan.links[OWNER, slot], plan.links[NEXT, slot], plan.leg[slot]
-        link(tables, plan, slot, task)
-        link(tables, plan, task, following)
-        plan.links[OWNER, task] = vehicle
-        if limits is None:
-            added = plan.leg[slot] + plan.leg[task] - old
-            plan.times[vehicle] += added * tables.slowness[vehicle]
-        else:
-            schedule(tables, limits, plan, vehicle)
-
-
-@kernel
-def _cheapest_slot(
-    tables: Tables,
-    limits: Limits | None,
-    plan: Plan,
-    task: int,
-    prices: tuple[float, float, float],
-    scans: bool,
+    tables: Tables, guide: Guide, plan: Plan, count: int, energy: Energy, latest: float
 ) -> int:
-    """Returns the node after which to insert the task, or -1 if it fits nowhere."""
-    links, tasks, vehicles = plan.links, len(tables.remoteness), len(plan.times)
-    into, onward, (target, price, delay_price) = tables.legs_back[task], tables.legs[task], prices
-
-    def cheaper(least: tuple[float, int], slot: int) -> tuple[float, int]:
-        vehicle, further = links[OWNER, slot], onward[links[NEXT, slot]]
-        there = into[slot] if slot < tasks else tables.legs[slot, task]
-        slowness = tables.slowness[vehicle]
-        cost = later = (there + further - plan.leg[slot]) * slowness
-        if limits is not None and cost < least[0]:
-            later = delay(limits, plan, task, slot, there * slowness, further * slowness)
-            cost += delay_price * later
-        cost += price * max(later - max(target - plan.times[vehicle], 0.0), 0.0)
-        return (cost, int(slot)) if cost < least[0] else least
-
-    least, tried = (np.inf, -1), 0
-    if not scans:
-        for start in range(tasks, tasks + vehicles):
-            least = cheaper(cheaper(least, start), links[PREVIOUS, start + vehicles])
-        for neighbour in tables.neighbours[task]:
-            if links[OWNER, neighbour] >= 0:
-                least = cheaper(cheaper(least, neighbour), links[PREVIOUS, neighbour])
-                tried += 1
-                # Under constraints, the nearest legs often cannot take the task.
-                if tried == _NEIGHBOURS_TRIED * (1 if limits is None else 3):
-                    break
-    if least[1] < 0:
-        for slot in range(tasks + vehicles):
-            if links[OWNER, slot] >= 0:
-                least = cheaper(least, slot)
-    return least[1]
+    """Reinserts the removed tasks. Returns how many fit nowhere, and lists those instead."""
+    removed, way, luck = guide.scratch[0], _draw(len(guide.priorities) + 2), np.random.random()
+    target = latest * (1 - 0.02 * np.random.random()) if energy.longest else np.inf
+    overtime = 1.0 if luck < 0.3 else 10.0 if luck < 0.72 else 1000.0
+    # With windows, an insertion that delays its vehicle little leaves more room for others.
+    delay = np.random.random() ** 4 if tables.has_windows and not energy.distance else 0.0
+    tried = 0 if np.random.random() < 0.03 else guide.neighbours.shape[1]
+    used, failed = 0, 0
+    for vehicle in range(len(plan.routes)):
+        used += plan.routes[vehicle, STOPS] > 0
+    for done in range(count):
+        pick = done + _draw(count - done)
+        for index in range(done, count if way < len(guide.priorities) else 0):
+            if guide.priorities[way, removed[index]] > guide.priorities[way, removed[pick]]:
+                pick = index
+        task, removed[pick] = removed[pick], removed[done]
+        fee = energy.vehicle * (overtime if energy.longest else 1.0)
+        fee = fee if used < energy.most_vehicles else np.inf
+        by_time, allows_gaps = not energy.distance, energy.gap < np.inf
+        prices = Prices(
+            by_time, target, overtime, delay, fee, 0.0, False, energy.deadline, allows_gaps
+        )
+        slot = cheapest_slot(
+            tables, plan, task, prices, guide.neighbours[task][:tried], guide.quotes
+        )
+        if slot < 0:
+            removed[failed], failed = task, failed + 1
+            continue
+        vehicle = plan.links[slot, OWNER]
+        used += not plan.routes[vehicle, STOPS]
+        move(tables, plan, task, slot)
+        update(tables, plan, vehicle)
+    return failed
 
 
 @kernel
-def _list_unserved(limits: Limits, plan: Plan, waiting: np.ndarray) -> int:
+def _list_unserved(guide: Guide, plan: Plan, waiting: np.ndarray) -> int:
     """Writes the unserved tasks that some plan might serve into `waiting`, and counts them."""
     count = 0
-    for task in range(len(limits.is_possible)):
-        if plan.links[OWNER, task] < 0 and limits.is_possible[task]:
+    for task in range(len(guide.penalties)):
+        if plan.links[task, OWNER] < 0 and guide.penalties[task]:
             waiting[count], count = task, count + 1
     return count
 
 
-@kernel
-def _penalise(limits: Limits, tasks: np.ndarray, growth: float) -> float:
+@inlined_kernel
+def _penalise(guide: Guide, tasks: np.ndarray, growth: float) -> float:
     """Raises the tasks' penalties by `growth`, and returns their sum."""
     total = 0.0
     for task in tasks:
-        limits.penalties[task] += growth
-        total += limits.penalties[task]
-    return total
-
-
-@kernel
-def travel(tables: Tables, plan: Plan) -> float:
-    total = 0.0
-    for node in range(len(plan.leg) - len(plan.times)):
-        if plan.links[OWNER, node] >= 0:
-            total += plan.leg[node] * tables.slowness[plan.links[OWNER, node]]
-    return total
-
-
-@kernel
-def _longest(plan: Plan) -> float:
-    longest = 0.0
-    for time in plan.times:
-        longest = max(longest, time)
-    return longest
-
-
-@kernel
-def _total(plan: Plan) -> float:
-    total = 0.0
-    for time in plan.times:
-        total += time
+        guide.penalties[task] += growth
+        total += guide.penalties[task]
     return total
 
 

@@ -1,13 +1,20 @@
 """Construction heuristics. Any tie that a rule leaves open goes to the lowest index."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from zoo.problems.routing.instances.constraints import SLACK
-from zoo.problems.routing.instances.missions import Mission, Routes
+from zoo.problems.routing.instances.missions import NO_ROAD, Mission, Routes
 from zoo.problems.routing.solution.answers import rank
 from zoo.problems.routing.solution.bounds import RoundTrips
+from zoo.problems.routing.solvers import insertion as kernels
+from zoo.problems.routing.solvers.insertion import QUOTE_COLUMNS, Prices
+from zoo.problems.routing.solvers.plans import DEMAND, ROOM, STOPS, Plan, Tables, longest
+
+_FIRST = 1e9
+"""A price so high that other costs only break ties."""
+_NO_TASKS = np.zeros(0, np.int32)
 
 
 def nearest(mission: Mission) -> Routes:
@@ -23,11 +30,12 @@ def nearest(mission: Mission) -> Routes:
     last_start = np.minimum(
         SLACK * limits.closes, SLACK * limits.deadline[:, None] - back - limits.service
     )
+    can_serve = limits.can_serve & (mission.legs[:tasks, -vehicles:].T < NO_ROAD)
     while not taken.all() and np.isfinite(times.min()):
         tied = np.flatnonzero(times == times.min())
-        ways = mission.legs[at[tied], :tasks] / speeds[tied, None]
-        starts = np.maximum(times[tied, None] + ways, limits.opens)
-        fits = limits.can_serve[tied] & (limits.demand <= room[tied, None])
+        ways = mission.legs[at[tied], :tasks]
+        starts = np.maximum(times[tied, None] + ways / speeds[tied, None], limits.opens)
+        fits = can_serve[tied] & (ways < NO_ROAD) & (limits.demand <= room[tied, None])
         starts[taken | ~fits | (starts > last_start[tied])] = np.inf
         soonest = np.lexsort((-speeds[tied], starts.min(axis=1)))[0]
         vehicle, task = tied[soonest], int(starts[soonest].argmin())
@@ -41,7 +49,7 @@ def nearest(mission: Mission) -> Routes:
 
 def insertion(mission: Mission) -> Routes:
     """Inserts the tasks in decreasing order of their distance from the nearest start."""
-    return _insert(mission, np.argsort(-mission.remoteness, kind="stable"))
+    return _insert(mission, np.argsort(-mission.remoteness, kind="stable").tolist())
 
 
 def farthest(mission: Mission) -> Routes:
@@ -57,97 +65,39 @@ def _farthest_first(mission: Mission) -> Iterator[int]:
         gap[task] = -1
 
 
-def _insert(mission: Mission, order: Iterable[int]) -> Routes:
-    """Inserts each task where the latest finish grows least, breaking ties by the added travel.
+def _insert(mission: Mission, order: Sequence[int]) -> Routes:
+    """Inserts each task where the objective grows least, or else where it adds the least travel.
 
-    Balancing the routes wastes time and room. So if it leaves out a task that could be served, the
-    rule starts again with the added travel alone, and keeps the better plan.
+    The second way is tried for the least distance, and whenever the first leaves out a task that
+    could be served, since balancing the routes wastes time and room. The better plan is kept.
     """
-    if mission.constraints is None:
-        return _Draft(mission).fill(order, 0.0)
-    reach = RoundTrips(mission).reach
-    # Until some route is as long as the hardest task's must be, there is nothing to balance.
-    balanced = _Draft(mission).fill(order, reach[np.isfinite(reach)].max(initial=0))
-    if sum(map(len, balanced)) >= np.isfinite(reach).sum():
-        return balanced
-    return min(balanced, _Draft(mission).fill(order, np.inf), key=lambda x: rank(mission, x))
+    tables, reach = Tables.of(mission), RoundTrips(mission).reach
+    fee = float(mission.objective.vehicle_cost)
+    if mission.objective.by_distance:
+        plain = Prices(by_time=False, vehicle=fee)
+        first = _fill(tables, order, plain._replace(room=1.0))
+    else:
+        # Until some route is as long as the hardest task's must be, there is nothing to balance.
+        target = reach[np.isfinite(reach)].max(initial=mission.origin) - mission.origin
+        plain = Prices(by_time=True, vehicle=fee)
+        first = _fill(tables, order, Prices(True, target, _FIRST, vehicle=_FIRST * fee))
+        if sum(map(len, first)) >= np.isfinite(reach).sum():
+            return first
+    return min(first, _fill(tables, order, plain), key=lambda routes: rank(mission, routes))
 
 
-class _Draft:
-    """Routes under construction. Each column is one leg, and each route's legs stand together."""
-
-    def __init__(self, mission: Mission):
-        self._mission, (tasks, vehicles) = mission, mission.size
-        self._count, self._starts = vehicles, tasks + np.arange(vehicles)
-        self._links = np.zeros((3, tasks + vehicles), np.intp)
-        """Each leg's vehicle, origin and target."""
-        self._links[:, :vehicles] = self._starts - tasks, self._starts, self._starts + vehicles
-        self._measures = np.zeros((2 if mission.constraints is None else 5, tasks + vehicles))
-        """Each leg's length and speed. Under constraints, also the departure from its origin, the
-        latest arrival at its target, and the travel and service that remain after that arrival."""
-        self._measures[:2, :vehicles] = mission.direct, mission.speeds
-        self._times, self._room = mission.direct / mission.speeds, SLACK * mission.limits.capacity
-        for vehicle in range(vehicles if mission.constraints else 0):
-            self._schedule(vehicle)
-
-    def fill(self, order: Iterable[int], allowed: float) -> Routes:
-        """Inserts the tasks that fit. A route may grow to the time `allowed` at no cost."""
-        mission, (tasks, vehicles) = self._mission, self._mission.size
-        to_task = np.zeros(tasks + vehicles)
-        for task in order:
-            owner, origin, target = self._links[:, : self._count]
-            length, speed = self._measures[:2, : self._count]
-            to_task[:tasks] = mission.legs_back[task, :tasks]
-            to_task[tasks:] = mission.legs[self._starts, task]
-            into, onward = to_task.take(origin), mission.legs[task].take(target)
-            added = (into + onward - length) / speed
-            if mission.constraints is None:
-                finish = self._times.take(owner) + added
-            else:
-                finish = self._finish(task, into / speed, onward / speed)
-            if np.isfinite(soonest := finish.min()):
-                is_cheap = finish <= min(max(soonest, self._times.max(), allowed), 1e300)
-                leg = int(np.where(is_cheap, added, np.inf).argmin())
-                self._times[owner[leg]] = finish[leg]
-                self._split(leg, task, into[leg], onward[leg])
-        owner, origin, _ = self._links[:, : self._count]
-        return [origin[owner == vehicle][1:].tolist() for vehicle in range(vehicles)]
-
-    def _finish(self, task: int, into: np.ndarray, onward: np.ndarray) -> np.ndarray:
-        """Returns when each leg's vehicle would finish with the task in it, or else infinity."""
-        limits, owner = self._mission.limits, self._links[0, : self._count]
-        departure, latest, rest = self._measures[2:, : self._count]
-        start = np.maximum(departure + into, limits.opens[task])
-        arrival = start + limits.service[task] + onward
-        has_room = limits.can_serve[:, task] & (limits.demand[task] <= self._room)
-        fits = (start <= SLACK * limits.closes[task]) & (arrival <= latest)
-        finish = np.maximum(np.where(has_room, self._times, np.inf).take(owner), arrival + rest)
-        return np.where(fits, finish, np.inf)
-
-    def _split(self, leg: int, task: int, into: float, onward: float) -> None:
-        for row in (*self._links, *self._measures):
-            row[leg + 1 : self._count + 1] = row[leg : self._count]
-        self._count += 1
-        self._measures[0, leg : leg + 2] = into, onward
-        self._links[1, leg + 1] = self._links[2, leg] = task
-        if self._mission.constraints:
-            self._room[self._links[0, leg]] -= self._mission.limits.demand[task]
-            self._schedule(self._links[0, leg])
-
-    def _schedule(self, vehicle: int) -> None:
-        limits = self._mission.limits
-        legs = slice(*self._links[0, : self._count].searchsorted([vehicle, vehicle + 1]))
-        stops, drives = self._links[1, legs][1:], np.divide(*self._measures[:2, legs])
-        service = np.append(0, limits.service[stops])
-        # These times count from the start and leave out waiting, which only shifts what follows.
-        arrival = np.cumsum(service + drives)
-        before = np.append(0, arrival[:-1])
-        opens = np.append(limits.available[vehicle], limits.opens[stops])
-        closes = SLACK * np.append(limits.closes[stops], limits.deadline[vehicle])
-        departure = before + service + np.maximum.accumulate(opens - before)
-        latest = arrival + np.minimum.accumulate((closes - arrival)[::-1])[::-1]
-        self._measures[2:, legs] = departure, latest, arrival[-1] - arrival
-        self._times[vehicle] = departure[-1] + drives[-1]
+def _fill(tables: Tables, order: Sequence[int], prices: Prices) -> Routes:
+    """If room has a price, new routes are seeded for as long as the loads need more vehicles."""
+    plan, quotes = (
+        Plan.of(tables, [[]] * len(tables.twin)),
+        np.zeros((len(tables.twin), len(QUOTE_COLUMNS))),
+    )
+    loads_left, latest = np.cumsum(tables.nodes[order[::-1], DEMAND])[::-1], longest(plan)
+    for task, load in zip(order, loads_left, strict=True):
+        seeds = prices.room and load > plan.routes[plan.routes[:, STOPS] > 0, ROOM].sum()
+        prices = prices._replace(target=max(prices.target, latest), seeds=bool(seeds))
+        latest = kernels.insert(tables, plan, task, prices, _NO_TASKS, quotes)
+    return plan.read(tables)
 
 
 RULES: dict[str, Callable[[Mission], Routes]] = {

@@ -1,39 +1,42 @@
 """Improves routes by ruin and recreate until the budget runs out."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from zoo import progress
 from zoo.core.methods import Budget
 from zoo.core.types import Json
 from zoo.problems.routing.distances import row_blocks
-from zoo.problems.routing.instances.constraints import SLACK
 from zoo.problems.routing.instances.missions import Mission, Routes
 from zoo.problems.routing.solution.answers import TOLERANCE, describe
 from zoo.problems.routing.solution.bounds import Bounds
 from zoo.problems.routing.solvers import kernels, plans, rules
-from zoo.problems.routing.solvers.kernels import Energy
+from zoo.problems.routing.solvers.insertion import QUOTE_COLUMNS
+from zoo.problems.routing.solvers.kernels import Energy, Guide
+from zoo.problems.routing.solvers.plans import DISTANCE, STOPS, Plan, Tables
 
 # A round takes a few milliseconds, so that time limits can be met.
-_STEPS_PER_ROUND, _ROUNDS_PER_SECOND = 1_000, 200
-# A step copies the whole plan, so under a time limit a large mission gets shorter rounds.
+_STEPS_PER_ROUND, _STEPS_PER_SECOND = 1_000, 200_000
+# A step may retime long routes, so under a time limit a large mission gets shorter rounds.
 _TASK_STEPS_PER_ROUND = 1_000_000
-_CONSTRAINED_STEP_COST = 4
 _NEIGHBOURS = 80
-# Several short annealing runs (coolings) beat one long run, once each gets this many steps per
-# task.
-_STEPS_PER_TASK = 600
-# Coolings alternate between these pairs of an energy and an initial temperature, as a multiple of
-# a typical leg's time. Waiting hides detours from a route's time, so travel counts by itself too.
-_COOLINGS = ((Energy(1.0, 0.5), 0.7), (Energy(1.0, 0.05), 0.1))
-_CONSTRAINED_COOLINGS = ((Energy(1.0, 0.25, 0.25), 0.7), (Energy(1.0, 0.05, 0.05), 0.2))
-_COOLING_FACTOR = 50
-# While tasks are unserved, up to this share of the budget goes to making room for them alone.
-_SERVING_SHARE = 0.7
-# An unserved task then costs so many typical legs. If there are only a few, each step adds to that.
+# Several annealing runs (coolings) beat one long run, once each gets this many steps per task.
+_FINISH_STEPS_PER_TASK, _DISTANCE_STEPS_PER_TASK = 400, 1_500
+# For the finish, coolings alternate between these weights of the mean time and the mean travel, and
+# these initial temperatures, as multiples of a typical leg's time.
+_FINISH_COOLINGS = ((0.25, 1.2), (0.025, 0.15))
+# For the distance, the temperature is a multiple of the distance between neighbouring tasks.
+_DISTANCE_HEAT = 1.5
+# A cooling divides the temperature by this much.
+_COOLING_FACTOR, _DISTANCE_COOLING_FACTOR = 50, 20
+# Unless it is done sooner, each of the first two phases ends at this share of the budget, and each
+# of the others at this share of what is left.
+_GAPS_END, _SERVING_END, _FLEET_END, _FINISH_END = 0.35, 0.7, 0.6, 0.95
+_FLEET_TRIAL, _TIDYING_STEPS_PER_TASK = 0.04, 5_000
+# An unserved task costs so many typical legs. If there are only a few, each step adds to that.
 _UNSERVED_LEGS, _PENALTY_GROWTH, _A_FEW = 4.0, 1e-3, 4
-_SERVING_HEAT = 1.0
 
 
 def solve(
@@ -43,139 +46,182 @@ def solve(
     shares = budget.shares()
     # Building the tables counts against a time limit, but must not use up any iterations.
     clock = budget.shares() if budget.iterations is None else itertools.repeat(0.0)
-    bounds, routes = Bounds.of(mission), construct(mission)
-    if len(mission.tasks) > bounds.impossible and (tables := _make_tables(mission, clock)):
-        routes = _Annealing(mission, tables, bounds, routes, budget).improve(shares)
+    bounds, routes = Bounds(mission), construct(mission)
+    if len(mission.tasks) > bounds.impossible and (guide := _make_guide(mission, bounds, clock)):
+        routes = _Search(mission, guide, bounds, routes, budget, shares).improve()
     return describe(mission, routes, bounds)
 
 
-def compile_kernels(mission: Mission) -> None:
-    """Compiles the kernels on a one-task mission, so that no time limit includes this."""
-    solve(mission, Budget(iterations=1))
-
-
-class _Annealing:
-    """The plans of one search, and the schedule of its temperatures."""
+class _Search:
+    """The plans of one search, and the phases that it goes through."""
 
     def __init__(
-        self, mission: Mission, tables: plans.Tables, bounds: Bounds, routes: Routes, budget: Budget
+        self,
+        mission: Mission,
+        guide: Guide,
+        bounds: Bounds,
+        routes: Routes,
+        budget: Budget,
+        shares: Iterator[float],
     ):
-        self._tables, self._bounds, self._budget = tables, bounds, budget
-        self._limits = _make_limits(mission, tables, bounds) if mission.constraints else None
-        self._current, self._trial, self._best = (self._make_plan(routes) for _ in range(3))
-        (self._tasks, self._vehicles), self._origin = mission.size, mission.origin
-        self._scratch = np.zeros((4, self._tasks + 1), np.int64)
-        self._rng = np.random.default_rng(budget.seed)
-
-    def improve(self, shares: Iterable[float]) -> Routes:
-        """Returns routes that are no worse than the first.
-
-        Once the longest time meets the lower bound, a few more rounds shorten the other routes.
-        """
-        budget, tasks = self._budget, self._tasks
-        steps = _STEPS_PER_ROUND
-        rounds = budget.iterations or budget.time_limit * _ROUNDS_PER_SECOND
+        self._mission, self._guide, self._bounds = mission, guide, bounds
+        self._tables = Tables.of(mission)
+        self._current, self._trial, self._best = (Plan.of(self._tables, routes) for _ in range(3))
+        self._shares = progress.report(shares, self._status)
+        self._spent, self._rng = next(self._shares, 1.0), np.random.default_rng(budget.seed)
+        (self._tasks, self._vehicles), (_, fee) = mission.size, mission.objective
+        weight = float(mission.objective.by_distance)
+        self._objective = Energy(longest=1 - weight, distance=weight, vehicle=float(fee))
+        self._steps = _STEPS_PER_ROUND
+        self._all_steps = _STEPS_PER_ROUND * (budget.iterations or 0.0)
         if budget.iterations is None:
-            slowdown = _CONSTRAINED_STEP_COST if self._limits else 1
-            steps = min(steps, _TASK_STEPS_PER_ROUND // tasks) // slowdown
-            rounds /= slowdown
-        coolings = max(1, int(rounds * _STEPS_PER_ROUND / (_STEPS_PER_TASK * max(tasks, 20))))
-        cooling, begun = -1, 0.0
-        tidying_rounds = (10 + tasks // 4) * _STEPS_PER_ROUND // steps
-        bound = (self._bounds.longest(self._bounds.impossible) - self._origin) * (1 + TOLERANCE)
-        for share in shares:
-            if (unserved := self._unserved()) and share < _SERVING_SHARE:
-                self._make_room(steps, share / _SERVING_SHARE, unserved)
-                begun = share
-                continue
-            number, progress = divmod((share - begun) / (1 - begun) * coolings, 1)
-            is_optimal = not unserved and self._best.times.max() <= bound
-            if number != cooling or is_optimal:
-                cooling = int(number)
-                plans.copy(self._best, self._current)
-            energy, heat = (_CONSTRAINED_COOLINGS if self._limits else _COOLINGS)[cooling % 2]
-            if is_optimal:
-                self._run(steps, energy._replace(mean_travel=energy.mean_travel / 10))
-            else:
-                self._run(steps, energy, heat * self._typical_leg() / _COOLING_FACTOR**progress)
-            tidying_rounds -= is_optimal
-            if not tidying_rounds:
+            slowdown = 2 if self._tables.has_windows else 1
+            self._steps = min(self._steps, _TASK_STEPS_PER_ROUND // self._tasks) // slowdown
+            self._all_steps = budget.time_limit * _STEPS_PER_SECOND / slowdown
+
+    def improve(self) -> Routes:
+        """Returns routes that are no worse than the first."""
+        if self._tables.gap < np.inf:
+            self._serve(_GAPS_END, self._best, allows_gaps=True)
+        self._serve(_SERVING_END, self._best)
+        if self._objective.vehicle and not self._unserved(self._best):
+            self._size_fleet(self._spent + _FLEET_END * (1 - self._spent))
+        if self._objective.distance:
+            self._shorten(1.0, self._objective)
+        else:
+            self._balance(self._spent + _FINISH_END * (1 - self._spent), self._objective)
+            # A small mission is as short as it gets long before a time limit.
+            enough = self._spent + _TIDYING_STEPS_PER_TASK * self._tasks / max(self._all_steps, 1)
+            limits = {"deadline": plans.longest(self._best) * (1 + TOLERANCE / 1e3)}
+            if self._objective.vehicle:
+                limits["most_vehicles"] = self._used(self._best)
+            self._shorten(min(enough, 1.0), Energy(distance=1.0, **limits))
+        return self._best.read(self._tables)
+
+    def _serve(
+        self, until: float, watched: Plan, most_vehicles: float = np.inf, allows_gaps: bool = False
+    ) -> None:
+        """Shortens the travel to make room for tasks, until the `watched` plan has them all."""
+        for spent in self._rounds(until, lambda: not self._unserved(watched)):
+            penalty = _UNSERVED_LEGS * (leg := self._typical_leg())
+            energy = Energy(
+                travel=1.0,
+                unserved=penalty,
+                penalty_growth=_PENALTY_GROWTH * (self._unserved(watched) <= _A_FEW),
+                gap=0.9 * penalty if allows_gaps else np.inf,
+                most_vehicles=most_vehicles,
+            )
+            self._run(energy, leg / _COOLING_FACTOR ** (0 if allows_gaps else spent))
+
+    def _size_fleet(self, until: float) -> None:
+        """Tries one vehicle fewer for as long as that pays, and for the finish, then one more."""
+        while self._used(self._best) > self._bounds.vehicles:
+            routes, size = self._best.read(self._tables), self._used(self._best) - 1
+            min(filter(None, routes), key=len).clear()
+            self._current = Plan.of(self._tables, routes)
+            self._serve(until, self._current, size)
+            if self._used(self._best) > size and not self._unserved(self._current):
+                self._try_fleet(until, size)
+            if self._used(self._best) > size:
                 break
-        route, read = self._scratch[0], plans.read_route
-        return [
-            route[: read(self._tables, self._best, v, route)].tolist()
-            for v in range(self._vehicles)
-        ]
+        while self._objective.longest and (size := self._used(self._best) + 1) <= self._vehicles:
+            plans.copy(self._best, self._current)
+            self._try_fleet(until, size)
+            if self._used(self._best) < size:
+                break
 
-    def _run(self, steps: int, energy: Energy, temperature: float = 0.0) -> None:
-        state = self._tables, self._current, self._trial, self._best, self._scratch
-        seed = int(self._rng.integers(2**31))
-        kernels.anneal(*state, steps, temperature, energy, seed, self._limits)
+    def _try_fleet(self, until: float, size: int) -> None:
+        """Anneals the current plan briefly, as if so many vehicles were free."""
+        anneal = self._shorten if self._objective.distance else self._balance
+        energy = self._objective._replace(vehicle=0.0, most_vehicles=size)
+        anneal(min(self._spent + _FLEET_TRIAL, until), energy, from_best=False)
 
-    def _make_room(self, steps: int, progress: float, unserved: int) -> None:
-        """Shortens the total travel to fit in more tasks, even if that delays the latest finish."""
-        leg, growth = self._typical_leg(), _PENALTY_GROWTH * (unserved <= _A_FEW)
-        energy = Energy(0.0, 0.0, float(self._vehicles), _UNSERVED_LEGS * leg, growth)
-        self._run(steps, energy, _SERVING_HEAT * leg / _COOLING_FACTOR**progress)
+    def _balance(self, until: float, energy: Energy, from_best: bool = True) -> None:
+        """Anneals the finish. Waiting hides detours from a route's time, so travel counts too."""
+        coolings = self._coolings(until, _FINISH_STEPS_PER_TASK, from_best, self._is_optimal)
+        for number, cooled in coolings:
+            weight, heat = _FINISH_COOLINGS[number % 2]
+            energy = energy._replace(time=weight / self._vehicles, travel=weight / self._vehicles)
+            self._run(energy, heat * self._typical_leg() / _COOLING_FACTOR**cooled)
 
-    def _unserved(self) -> int:
-        is_out = self._best.links[plans.OWNER, : self._tasks] < 0
-        return int(is_out.sum()) - self._bounds.impossible
+    def _shorten(self, until: float, energy: Energy, from_best: bool = True) -> None:
+        """Anneals the distance."""
+        near = self._tables.legs[np.c_[: self._tasks], self._guide.neighbours[:, :4]]
+        heat = _DISTANCE_HEAT * near[near < self._tables.gap].mean()
+        for _, cooled in self._coolings(until, _DISTANCE_STEPS_PER_TASK, from_best, lambda: False):
+            self._run(energy, heat / _DISTANCE_COOLING_FACTOR**cooled)
+
+    def _coolings(
+        self, until: float, steps_per_task: int, from_best: bool, is_done: Callable[[], bool]
+    ) -> Iterator[tuple[int, float]]:
+        """Yields for each round its cooling's number, and the share of it that has passed."""
+        steps = (until - self._spent) * self._all_steps
+        count, previous = max(1, steps // (steps_per_task * max(self._tasks, 20))), -1.0
+        for spent in self._rounds(until, is_done):
+            number, cooled = divmod(spent * count, 1)
+            if from_best and number != previous:
+                plans.copy(self._best, self._current)
+            previous = number
+            yield int(number), cooled
+
+    def _rounds(self, until: float, is_done: Callable[[], bool]) -> Iterator[float]:
+        """Yields the share of a phase that has passed, which ends at that share of the budget."""
+        begun = self._spent
+        while self._spent < until and not is_done():
+            yield (self._spent - begun) / (until - begun)
+            self._spent = next(self._shares, 1.0)
+
+    def _run(self, energy: Energy, temperature: float) -> None:
+        state = self._tables, self._guide, (self._current, self._trial, self._best)
+        # Numba would compile again for a weight that is an integer.
+        energy, seed = Energy._make(map(float, energy)), int(self._rng.integers(2**31))
+        kernels.anneal(*state, self._steps, temperature, energy, self._objective, seed)
+
+    def _unserved(self, plan: Plan) -> int:
+        return self._tasks - int(plan.routes[:, STOPS].sum()) - self._bounds.impossible
+
+    def _used(self, plan: Plan) -> int:
+        return int(np.count_nonzero(plan.routes[:, STOPS]))
+
+    def _cost(self) -> float:
+        longest = plans.longest(self._best) + self._mission.origin
+        distance = self._best.routes[:, DISTANCE].sum()
+        return self._mission.objective.cost(longest, distance, self._used(self._best))
+
+    def _is_optimal(self) -> bool:
+        excess = self._cost() - self._bounds.cost(self._bounds.impossible)
+        return not self._unserved(self._best) and excess <= TOLERANCE * plans.longest(self._best)
 
     def _typical_leg(self) -> float:
-        if self._limits is None:
-            return float(self._best.times.max() * min(self._vehicles / self._tasks, 0.2))
-        travel = kernels.travel(self._tables, self._best)
-        return travel / max(self._tasks - self._unserved(), 5 * self._vehicles) or 1e-9
-
-    def _make_plan(self, routes: Routes) -> plans.Plan:
-        nodes, vehicles, kept = len(self._tables.legs), len(routes), bool(self._limits)
-        schedule = np.zeros((nodes * kept, 3)), np.zeros(vehicles * kept)
-        plan = plans.Plan(
-            np.full((3, nodes), -1, np.int32), np.zeros(nodes), np.zeros(vehicles), *schedule
+        travel = self._best.routes[:, DISTANCE] @ self._tables.slowness
+        legs = max(self._best.routes[:, STOPS].sum(), 5 * self._used(self._best), 1)
+        return (
+            float(travel / legs) or self._mission.longest_leg * self._tables.slowness.min() or 1.0
         )
-        for vehicle, route in enumerate(routes):
-            plans.lay_route(self._tables, plan, vehicle, np.array(route, np.int64), len(route))
-            if self._limits:
-                plans.schedule(self._tables, self._limits, plan, vehicle)
-        return plan
+
+    def _status(self) -> str:
+        served, used = int(self._best.routes[:, STOPS].sum()), self._used(self._best)
+        return f"{served:,} of {self._tasks:,} tasks on {used} routes, cost {self._cost():.6g}"
 
 
-def _make_limits(mission: Mission, tables: plans.Tables, bounds: Bounds) -> plans.Limits:
-    """Counts times from the mission's origin, since the search aims at shares of the longest."""
-    given, (tasks, vehicles) = mission.limits, mission.size
-    last_call = np.minimum(mission.origin, given.deadline - mission.direct / mission.speeds)
-    times = np.zeros((tasks + 2 * vehicles, 4))
-    times[:tasks] = np.transpose([given.service, given.demand, given.opens, SLACK * given.closes])
-    times[tasks:-vehicles, plans.OPENS] = np.maximum(given.available, last_call)
-    times[tasks:, plans.CLOSES] = SLACK * np.tile(given.deadline, 2)
-    times[:, [plans.OPENS, plans.CLOSES]] -= mission.origin
-    # The hardest tasks may go first, which serves all if any order does; or the smallest.
-    size = given.demand if given.demand.any() else given.service
-    rarity = -given.can_serve.sum(axis=0)
-    priorities = [tables.remoteness, size, -size, given.opens - given.closes, -given.closes, rarity]
-    return plans.Limits(
-        times=times,
-        capacity=SLACK * given.capacity,
-        served_by=np.ascontiguousarray(given.can_serve.T),
-        is_possible=np.isfinite(bounds.trips.reach),
-        priorities=np.array(
-            [x for x in priorities if (x != x[0]).any()] or [tables.remoteness], float
-        ),
-        penalties=np.ones(tasks),
-    )
-
-
-def _make_tables(mission: Mission, clock: Iterator[float]) -> plans.Tables | None:
-    """Builds the kernels' tables, or returns None if `clock` runs out first."""
-    tasks, legs = len(mission.tasks), mission.legs
+def _make_guide(mission: Mission, bounds: Bounds, clock: Iterator[float]) -> Guide | None:
+    """Returns None if `clock` runs out first."""
+    (tasks, vehicles), limits = mission.size, mission.limits
     kept = min(_NEIGHBOURS, tasks)
-    neighbours = np.empty((tasks, kept), np.int64)
+    neighbours = np.empty((tasks, kept), np.int32)
     for rows in row_blocks(tasks):
         if next(clock, None) is None:
             return None
-        between = legs[:tasks, :tasks][rows]
+        between = mission.legs[:tasks, :tasks][rows]
         nearest = np.argpartition(between, kept - 1, axis=1)[:, :kept]
         by_distance = np.take_along_axis(between, nearest, axis=1).argsort(axis=1, kind="stable")
         neighbours[rows] = np.take_along_axis(nearest, by_distance, axis=1)
-    return plans.Tables(legs, mission.legs_back, 1 / mission.speeds, neighbours, mission.remoteness)
+    # The hardest tasks may go first, which serves all if any order does; or the smallest.
+    size, rarity = (
+        limits.demand if limits.demand.any() else limits.service,
+        -limits.can_serve.sum(0),
+    )
+    others = size, size, -size, limits.opens - limits.closes, -limits.closes, rarity
+    priorities = np.array([mission.remoteness, *(x for x in others if (x != x[0]).any())], float)
+    scratch = np.zeros((4, tasks + 1), np.int64), np.zeros((vehicles, len(QUOTE_COLUMNS)))
+    return Guide(neighbours, priorities, np.isfinite(bounds.trips.reach) * 1.0, *scratch)

@@ -23,14 +23,14 @@ def warm_ortools(mission: Mission, budget: Budget) -> Json:
     )
     model = pywrapcp.RoutingModel(manager)
     _add_time(model, manager, mission)
-    if mission.constraints:
+    if mission.limits.stated:
         _add_loads_and_skills(model, manager, mission)
 
     settings = pywrapcp.DefaultRoutingSearchParameters()
     guided = routing_enums_pb2.LocalSearchMetaheuristic.GUIDED_LOCAL_SEARCH
     settings.local_search_metaheuristic = guided
     # Without this it rarely gets to the moves that serve more tasks.
-    settings.use_multi_armed_bandit_concatenate_operators = mission.constraints is not None
+    settings.use_multi_armed_bandit_concatenate_operators = bool(mission.limits.stated)
     settings.time_limit.FromMilliseconds(int(1000 * budget.time_limit))
     model.CloseModelWithParameters(settings)
     first = farthest(mission)

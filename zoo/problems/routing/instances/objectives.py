@@ -1,0 +1,18 @@
+"""What plans are compared by, once they serve equally many tasks."""
+
+from typing import NamedTuple
+
+FINISH, DISTANCE = OBJECTIVES = "finish", "distance"
+
+
+class Objective(NamedTuple):
+    name: str = FINISH
+    vehicle_cost: float = 0.0
+    """The cost of each vehicle that serves a task, as a time or a distance."""
+
+    @property
+    def by_distance(self) -> bool:
+        return self.name == DISTANCE
+
+    def cost(self, longest: float, distance: float, used: int) -> float:
+        return (distance if self.by_distance else longest) + self.vehicle_cost * used
