@@ -293,6 +293,11 @@ def test_flags_apply_to_json_but_a_models_stored_ones_do_not(solve):
     model.record = dataclasses.replace(model.record, options=stored)
     assert model.solve(json.loads(JSON), method="farthest")["times"] == [55]
     assert model.solve([[0, 0], [3, 4]], method="farthest", ignore="capacity")["longest"] == 6.5
+    assert model.problem.generate(1, 0, model.options({}))[0].size == (50, 3)
+    with pytest.raises(zoo.UserError, match="Generated missions cannot take --max_time"):
+        model.problem.generate(1, 0, model.options({"max_time": 5}))
+    model.record = dataclasses.replace(model.record, options={"degrees": True, "demand": "kg"})
+    assert model.solve(json.loads(JSON), method="farthest")["times"] == [55]
 
 
 def test_an_idle_vehicle_does_not_set_the_finish(solve):

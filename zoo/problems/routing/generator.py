@@ -7,12 +7,12 @@ import gin
 import numpy as np
 
 from zoo.core.splits import Streams
-from zoo.errors import first_few, require
+from zoo.errors import require
 from zoo.problems.routing.distances import EUCLIDEAN
 from zoo.problems.routing.instances.constraints import Constraints
 from zoo.problems.routing.instances.missions import NO_END, Mission
 from zoo.problems.routing.instances.objectives import DISTANCE, FINISH, Objective
-from zoo.problems.routing.instances.options import CONSTRAINT_FLAGS, Options
+from zoo.problems.routing.instances.options import Options
 from zoo.problems.routing.instances.places import Places
 from zoo.problems.routing.solution.bounds import RoundTrips
 
@@ -186,8 +186,6 @@ def flagged_mission(
     mix: MissionMix, size: tuple[int, int], options: Options, rng: np.random.Generator
 ) -> Mission:
     """Generates a mission with the flags' objective, and with their fleet if they describe one."""
-    flags = [f"--{name}" for name in options.given(CONSTRAINT_FLAGS)]
-    require(not flags, f"Generated missions cannot take {first_few(flags, 5)}. Add --input.")
     speeds = options.fleet_speeds()
     if speeds is not None:
         mission = depot_mission(mix.points(size[0] + 1, rng), speeds, not options.open_routes)

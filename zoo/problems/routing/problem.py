@@ -13,11 +13,12 @@ from zoo.core.methods import Budget, Method, Methods, Predict
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Problem
 from zoo.core.types import Json
+from zoo.errors import UserError
 from zoo.problems.routing import plot, signature
 from zoo.problems.routing.generator import STREAMS, MissionMix, depot_mission, flagged_mission
 from zoo.problems.routing.instances.missions import Mission
 from zoo.problems.routing.instances.objectives import Objective
-from zoo.problems.routing.instances.options import Options
+from zoo.problems.routing.instances.options import CONSTRAINT_FLAGS, Options
 from zoo.problems.routing.readers import files
 from zoo.problems.routing.solution.answers import describe
 from zoo.problems.routing.solution.judge import UnservedFirst
@@ -45,6 +46,8 @@ class Routing(Problem):
 
     def generate(self, count: int, seed: int, options: Options) -> Sequence[Mission]:
         """Draws up to 50 tasks in the unit square, for the flags' fleet or up to 7 vehicles."""
+        for name in options.without_stored().given(CONSTRAINT_FLAGS):
+            raise UserError(f"Generated missions cannot take --{name}. Add --input.")
         rng, mix = STREAMS.test_rng(seed), MissionMix()
         return [flagged_mission(mix, (50, 7), options, rng) for _ in range(count)]
 

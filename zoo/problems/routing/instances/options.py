@@ -17,57 +17,56 @@ from zoo.problems.routing.instances.objectives import FINISH, OBJECTIVES, Object
 from zoo.problems.routing.instances.times import Amounts
 
 CONSTRAINT_FLAGS = (*VEHICLE_DEFAULTS, "skills", "service_time")
-FLEET_FLAGS = (*CONSTRAINT_FLAGS, "vehicles", "speeds", "depot", "open_routes")
 _SPEED_UNIT = re.compile(r" ?(km/?h|kph|mph|m/s|/(?:h|min|s))\b", re.IGNORECASE)
 
 
-def _fleet_option(meaning: str, kind: type = str, default: Any = None) -> Any:
+def _marked(meaning: str, kind: type = str, default: Any = None) -> Any:
     return option(default, meaning, kind, marked=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Options(TableOptions):
-    vehicles: int | None = _fleet_option("How many vehicles there are.", int)
-    speeds: str | None = _fleet_option(
+    vehicles: int | None = _marked("How many vehicles there are.", int)
+    speeds: str | None = _marked(
         "Each vehicle's speed, as in 1,1,0.5, or one for all. It is in km/h on a map with times of "
         "day, and otherwise per unit of time. It may have a unit, as in 15mph, 30/h or 1/min."
     )
-    depot: str | None = _fleet_option(
+    depot: str | None = _marked(
         "The place where the vehicles start, or one for each. The default is the place called "
         "depot, or else the first."
     )
-    open_routes: bool = _fleet_option("Vehicles stop at their last task.", bool, False)
+    open_routes: bool = _marked("Vehicles stop at their last task.", bool, False)
     objective: str = option(FINISH, "What to minimise: the latest finish, or the total distance.")
     vehicle_cost: float = option(
         0.0,
         "The cost of using a vehicle, in the objective's unit. A large one asks for the fewest.",
     )
-    capacity: str | None = _fleet_option(
+    capacity: str | None = _marked(
         "The total demand that each vehicle can carry, as in 20,20,8, or one value for all."
     )
-    available: str | None = _fleet_option(
+    available: str | None = _marked(
         "When each vehicle can leave, as in 8:00 or 480, or one time for all."
     )
-    max_time: str | None = _fleet_option(
+    max_time: str | None = _marked(
         "The longest time from --available to the end of each route, as in 8h or 480."
     )
-    skills: str | None = _fleet_option(
+    skills: str | None = _marked(
         "Each vehicle's skills. With 'crane+cold,,cold' the second has none."
     )
-    service_time: float | str | None = _fleet_option(
+    service_time: float | str | None = _marked(
         "The time spent at each task that states none, as in 5min or 5.", NumberOrText
     )
-    window: str | None = option(None, "The column of time windows, or two, as FROM,UNTIL.", str)
-    service: str | None = option(None, "The column of service times.", str)
-    demand: str | None = option(None, "The column of demands, which fill the capacity.", str)
+    window: str | None = _marked("The column of time windows, or two, as FROM,UNTIL.")
+    service: str | None = _marked("The column of service times.")
+    demand: str | None = _marked("The column of demands, which fill the capacity.")
     x: str | None = option(None, "The column of x, if not named x, longitude, lon or lng.", str)
     y: str | None = option(None, "The column of y, if not named y, latitude or lat.", str)
     id: str | None = option(None, "The column of the places' ids, if not named id or name.", str)
     time_unit: str | None = option(
         None, "The unit of times that are plain numbers, s, min, h or d, to plan by the clock.", str
     )
-    degrees: bool = option(
-        False, "Read x and y as longitude and latitude, whatever their columns are named."
+    degrees: bool = _marked(
+        "Read x and y as longitude and latitude, whatever their columns are named.", bool, False
     )
     rounded: bool = option(False, "Round Euclidean distances to whole units, as TSPLIB does.")
     no_road: float | None = option(
@@ -94,9 +93,9 @@ class Options(TableOptions):
         """Returns those of the flags that are set."""
         return [x for x in names if getattr(self, x) is not None and getattr(self, x) is not False]
 
-    def without_stored_fleet(self) -> "Options":
-        """Drops the fleet that the model was trained with, for an input that has its own."""
-        stored = [name for name in FLEET_FLAGS if isinstance(getattr(self, name), Stored)]
+    def without_stored(self) -> "Options":
+        """Drops the fleet and the columns that the model was trained with, for another input."""
+        stored = [name for name, value in vars(self).items() if isinstance(value, Stored)]
         return dataclasses.replace(self, **{name: getattr(Options, name) for name in stored})
 
     def fleet_speeds(self, default_size: int | None = None) -> np.ndarray | None:

@@ -144,7 +144,7 @@ def _measured(stated: Stated, options: Options) -> Stated:
         "degrees": places.metric != GREAT_CIRCLE,
         **dict.fromkeys(("window", "service", "demand"), not places.columns),
     }
-    moot = [name for name in options.given(is_moot) if is_moot[name]]
+    moot = [name for name in options.without_stored().given(is_moot) if is_moot[name]]
     doubts = {name: f"--{name} cannot apply to this input." for name in moot}
     if matrix is not None:
         if options.no_road is not None:
@@ -163,7 +163,7 @@ def _from_json(content: Any, options: Options) -> Mission:
     given = (schema.MatrixMission if has_matrix else schema.PointMission).read(
         content, "the mission"
     )
-    options, count, doubts = options.without_stored_fleet(), len(given.vehicles), {}
+    options, count, doubts = options.without_stored(), len(given.vehicles), {}
     flagged = options.fleet_speeds(count)
     require(
         options.depot is None and flagged is not None and len(flagged) == count,
