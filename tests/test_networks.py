@@ -34,6 +34,7 @@ NETWORKS = {
     "RoutingPolicy": ("routing", DATA / "routing/fleet.json", {}),
     "SoftActor": ("control/hopper", np.zeros((2, 11)), {}),
     "TradingPolicy": (DATA / "runs/trading", DATA / "trading/prices.csv", {}),
+    "UnconstrainedPolicy": (DATA / "runs/routing", DATA / "routing/fleet.json", {}),
     "UnstackedNetwork": (DATA / "runs/uplift", DATA / "uplift/customers.csv", {}),
 }
 
