@@ -194,3 +194,8 @@ def flagged_mission(
     if options.goal().by_distance:  # Without loads, one vehicle would serve every task.
         mission = _with_loads(mission, rng)
     return dataclasses.replace(mission, objective=options.goal())
+
+
+def warm_up_mission() -> Mission:
+    """Returns a tiny mission, on which a method compiles before its clock starts."""
+    return depot_mission(np.eye(2), np.ones(1))

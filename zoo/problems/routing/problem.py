@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
 from zoo.core.methods import Budget, Method, Methods, Predict
@@ -15,7 +13,7 @@ from zoo.core.problem import Problem
 from zoo.core.types import Json
 from zoo.errors import UserError
 from zoo.problems.routing import plot, signature
-from zoo.problems.routing.generator import STREAMS, MissionMix, depot_mission, flagged_mission
+from zoo.problems.routing.generator import STREAMS, MissionMix, flagged_mission, warm_up_mission
 from zoo.problems.routing.instances.missions import Mission
 from zoo.problems.routing.instances.objectives import Objective
 from zoo.problems.routing.instances.options import CONSTRAINT_FLAGS, Options
@@ -88,5 +86,5 @@ def _solver(name: str) -> Method:
         return describe(mission, rules.RULES[name](mission))
 
     method: Method = search.solve if name == "search" else by_rule
-    method(depot_mission(np.eye(2), np.ones(1)), Budget(iterations=1))
+    method(warm_up_mission(), Budget(iterations=1))
     return method

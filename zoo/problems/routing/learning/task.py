@@ -4,7 +4,6 @@ import functools
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import tensorflow as tf
 
 from zoo.core import interruptible, rollout
@@ -13,7 +12,7 @@ from zoo.core.methods import Budget, Endpoint, Method, Methods, predictor
 from zoo.core.task import LearnedMethods, Task
 from zoo.core.types import Json, Nest
 from zoo.problems.routing import signature
-from zoo.problems.routing.generator import depot_mission
+from zoo.problems.routing.generator import warm_up_mission
 from zoo.problems.routing.instances.missions import Mission, Routes
 from zoo.problems.routing.learning import data  # noqa: F401
 from zoo.problems.routing.learning.decoding import Query, compile_router
@@ -26,7 +25,7 @@ from zoo.problems.routing.solvers import search
 
 _NETWORK_SHARE = 0.3
 """The share of the time limit that `best` may spend on the network's pass."""
-_WARM_UP = depot_mission(np.eye(2), np.ones(1))
+_WARM_UP = warm_up_mission()
 
 
 class RoutingMethods(LearnedMethods):
