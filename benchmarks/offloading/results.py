@@ -1,6 +1,9 @@
 """Each method's gap to the best known plan, over every row of the public reference table.
 
 python -m benchmarks.offloading.results [--model=offloading] [--methods=policy,...] [--every=1]
+
+The 2,900 graphs give 3,200 cases, because the set n20 is run at four link rates. After adaptation,
+MRLCO's paper is quoted at 722.63 ms on topo08, 601.93 ms on topo12 and 743.42 ms on n20.
 """
 
 import argparse

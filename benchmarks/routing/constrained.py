@@ -3,6 +3,9 @@
 python -m benchmarks.routing.constrained [files] [one_pass] [searches]
 
 `searches` needs `pip install ortools`. Searches get 1 s up to 200 tasks, and 10 s above.
+
+A method wins a mission if it leaves fewer tasks unserved, or equally many and finishes earlier.
+Finishing times are compared only where both methods serve equally many tasks.
 """
 
 import math

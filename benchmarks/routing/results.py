@@ -3,6 +3,10 @@
 python -m benchmarks.routing.results [--model=M] [--sets=U50,set1] [METHOD ...]
 
 `ortools` needs `pip install ortools`. Searches get 1 s a case, and 10 s on set1.
+
+The published networks, without search, compare as follows. DAN is 21.7% above the best known on
+mTSPLib, and has mean times of 2.29 and 2.72 on its authors' own draws of U50 and U100. DPN has
+2.269 on U100, or 2.231 as the best of 128 runs.
 """
 
 import argparse

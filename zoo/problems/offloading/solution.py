@@ -1,6 +1,11 @@
 """The timing rules in plain Python. Every answer is scored here, whichever method found it.
 
 This shares no code with the TensorFlow simulator or the compiled search, so it also checks them.
+
+Under the dataflow rules, the data that a task needs from the other side joins the link's queue when
+the task is taken: first its own input, and then its parents' data in their order. A transfer of 0
+bytes skips the queue, but still takes half a round trip. So does the request that starts a task
+without parents on the server. A result that no task needs is sent to the device at once.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Reads a workflow in WfCommons's format, WfFormat, in which tasks exchange files."""
+"""Reads a workflow in WfCommons's format, WfFormat, in which tasks exchange files.
+
+Files with the same writer and the same readers travel together. An added task takes its turn in the
+plan's order, so the files for `RESULTS` join the downlink's queue only when it is taken. A `size`
+in version 1.3 or earlier counts as bytes, as in WfCommons's migration tool.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
