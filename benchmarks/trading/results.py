@@ -1,6 +1,9 @@
 """The walk forward on the S&P 500 from 2004 to 2018, over three seeds, beside the rules.
 
 python -m benchmarks.trading.results
+
+No setting was chosen on these years' results. For contrast, `reversal` is also scored with no costs
+and traded at the close that it has just seen, which shows how good a bad rule can look.
 """
 
 import dataclasses

@@ -4,6 +4,14 @@
 
 The peers need causalml and econml. They do not need TensorFlow, so they may have an environment
 of their own, with pyarrow and rich in it.
+
+The peers are causalml's S, T and X learners and econml's causal forest, untuned and on LightGBM.
+Their budgets are fitted on the very rows that they decide.
+
+On Offers, each learner trains on three tables of 20,000 rows, and is scored by its true net gain on
+50,000 new rows. Our settings were chosen partly on other draws from that generator, so it favours
+them. On Hillstrom, each learner trains on the even rows and decides the odd ones, and then the
+reverse. It is compared with sending everyone the men's e-mail.
 """
 
 import argparse

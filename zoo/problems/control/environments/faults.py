@@ -1,4 +1,8 @@
-"""Turning whatever goes wrong inside an environment, a hang included, into a plain message."""
+"""Turning whatever goes wrong inside an environment, a hang included, into a plain message.
+
+Without worker processes, a hang is noticed only in Python code and system calls, on the main
+thread.
+"""
 
 import contextlib
 import signal

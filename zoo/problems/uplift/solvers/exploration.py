@@ -2,6 +2,9 @@
 
 Some rows enter a lottery in which every arm is equally likely, also the one that was planned for
 them. So what the lottery costs does not depend on the plan, which gets what is left of each limit.
+
+All rows have the same chance. Exploring most where the two best arms are closest taught no more,
+and taught less after the effects shifted (`benchmarks.uplift.launch unsure`).
 """
 
 import dataclasses
