@@ -4,6 +4,15 @@ python -m benchmarks.speed [PROBLEM ...] [--sizes=1,10] [--rates_only] [--gin_pa
 
 Each case runs in a process of its own, on one thread. The limit of a stage is its rate if nothing
 but the network's forward and backward passes took time, on the same batches.
+
+A decision that `MinibatchUpdate.epochs` reuses counts once. The script also prints the time of one
+run of each network, the peak memory, and the CPU seconds of training until the network alone beats
+the best rule, with a paired interval that excludes zero. It checks that whenever the number of
+steps has doubled, on the held-out rows or on at most 30 generated instances (5 at the larger size).
+Those seconds leave out each stage's first step, but include compiling any later shapes.
+
+Offloading does not use XLA, which cannot compile the shapes of its lists of edges. Nor does uplift,
+where it saves about as much time as it takes to compile.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Two one-core workers against one; and that every quick and default config runs on two.
 
 python -m benchmarks.workers [compare] [every] [GIN_FILE ...]
+
+Part of each step cannot be shared out: the latency of exchanging gradients, and the simulator's
+fixed cost for each op. Between machines, add the time to send the gradient both ways.
 """
 
 import csv

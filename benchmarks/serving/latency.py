@@ -4,6 +4,10 @@ python -m benchmarks.serving.latency [MODEL ...]
 
 One client sends one row at a time to the built-in server. The exports are kept in
 runs/benchmarks/exports: remove that folder after a change.
+
+The slow signatures are loops of tens of thousands of small ops, so their time goes into starting
+ops rather than into arithmetic. That is why the built-in server runs each request on one thread,
+without TensorFlow's pool.
 """
 
 import functools

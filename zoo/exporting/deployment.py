@@ -2,6 +2,9 @@
 
 TF Serving does not start unless every model in its configuration loads. So the canaries are listed
 in a file of their own, for a second server, where a broken one cannot stop production.
+
+Without `server_flags`, TF Serving gives up on a REST request after 30 s, and a version that does
+not load holds up all others for five minutes.
 """
 
 import os

@@ -1,4 +1,8 @@
-"""TF Serving's gRPC API: Predict, GetModelMetadata, GetModelStatus and health checks."""
+"""TF Serving's gRPC API: Predict, GetModelMetadata, GetModelStatus and health checks.
+
+A message must arrive whole before its model is known. So while it is uploaded, only the timeout and
+the size limit apply, and not the limits of the model's queue.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,11 @@
-"""Tensors to and from the JSON of TF Serving's REST API, in its row form and its column form."""
+"""Tensors to and from the JSON of TF Serving's REST API, in its row form and its column form.
+
+This parser refuses unknown keys, text after the JSON, `Inf` for `Infinity`, and a number too large
+for an int16 input, which TF Serving accepts. It accepts `1e400` as infinity, which TF Serving
+refuses. It reads float64 numbers exactly, where TF Serving may be off in the last digits. Its
+errors have TF Serving's key phrases, but not the same text. Both accept a byte order mark and
+base64 without padding.
+"""
 
 import base64
 import itertools

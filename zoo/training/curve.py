@@ -1,4 +1,7 @@
-"""The learning curve: one panel per stage."""
+"""The learning curve: one panel per stage.
+
+The line is the mean validation score, and the band covers the middle half of the cases.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

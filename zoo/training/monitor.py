@@ -1,4 +1,7 @@
-"""Showing a run's progress: a bar, a CSV file, TensorBoard events and the learning curve."""
+"""Showing a run's progress: a bar, a CSV file, TensorBoard events and the learning curve.
+
+There is one row for each validation, with the training metrics averaged since the one before.
+"""
 
 import contextlib
 import csv

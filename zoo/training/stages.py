@@ -26,6 +26,10 @@ class Stage:
 
     Parts are given as `@Class`, without `()`, and are built in the stage's gin scope. That scope
     is also the stage's name. docs/training.md explains each field.
+
+    A stage is skipped if the attribute that `trains` names has no weights. `max_seconds` counts
+    across resumes. `precision` applies to the `MLP` and `RotationDense` layers, with dynamic loss
+    scaling for float16, and the weights and exports stay float32.
     """
 
     source: Callable[[keras.Model, TrainingData], Source]
