@@ -1,6 +1,9 @@
 """Mean and 99th-percentile completion times on the public test episodes.
 
 python -m benchmarks.balancing.results [rules] [shipped] [tail]
+
+These are the episodes of Mao et al. (ICLR 2019), with exact sizes. The paper's rules send ties to
+the first server, which here is the slowest. Ours match its reference when they do the same.
 """
 
 import numpy as np

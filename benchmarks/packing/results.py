@@ -3,6 +3,8 @@
     python -m benchmarks.packing.results [shipped] [adapted] [departures] [speed]
 
 Every answer has passed the independent checker. Nothing was trained or selected on these draws.
+The rule by which recent pods come to outweigh a stated workload was designed with `multigpu50` in
+view. Pods with several GPUs are 9% of the demand in its earlier half, and 68% in the later one.
 """
 
 import functools

@@ -1,6 +1,10 @@
 """Trains on the public table, and scores the public batches by it.
 
 python -m benchmarks.placement.results [default] [metis] [one_phase] [shipped]
+
+No model was trained or selected on these batches. The shipped model learned from the measured
+profile, and the table is a random forest's estimate from the same measurements. So the gap of the
+shipped `best`, which is optimal by its own throughput model, shows how much the two disagree.
 """
 
 import time

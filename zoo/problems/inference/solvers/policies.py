@@ -31,7 +31,13 @@ _RULES: dict[str, tuple[int, dict[str, tuple[float, ...]]]] = {
         {"threshold": (1, 0.5, 2), "long_share": (0.625, 0.25, 0.5, 0.75), "penalty": (4, 1.5, 32)},
     ),
 }
-"""Each rule's constants, with the usual value first and then the others that tuning tries."""
+"""Each rule's constants, with the usual value first and then the others that tuning tries.
+
+`cache_aware` follows the longest cached prefix if that is over `share` of the prompt. It takes the
+fewest requests if there is none, or if the most and the fewest differ by over `gap` and by a factor
+of over 1.5. `sticky` stays with a replica that has `share` of the prompt, unless its wait is over
+`seconds` longer than the best. `product` is from LMetric, arXiv 2603.15202.
+"""
 
 
 class Policy(NamedTuple):
