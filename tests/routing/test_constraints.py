@@ -308,7 +308,17 @@ def test_an_idle_vehicle_does_not_set_the_finish(solve):
 def test_a_capacity_with_a_thousands_mark_is_not_taken_for_two(solve):
     with pytest.raises(zoo.UserError, match="could be one number or two"):
         solve(TABLE, capacity="1,500")
+    with pytest.raises(zoo.UserError, match="could be one number or two"):
+        solve(TABLE, capacity="1,500", vehicles=2)
     assert len(solve(TABLE, capacity="1, 500")["routes"]) == 2
+    assert len(solve(TABLE, capacity="50,100", vehicles=2)["routes"]) == 2
+
+
+def test_a_stored_rounding_is_set_aside_for_latitude_and_longitude():
+    model, day = zoo.load("routing"), ROOT / "testdata" / "routing" / "turbines.csv"
+    plain = model.solve(day, vehicles=2, method="farthest")
+    model.record = dataclasses.replace(model.record, options={"rounded": True})
+    assert model.solve(day, vehicles=2, method="farthest") == plain
 
 
 def test_python_may_give_lists_of_skills_and_infinite_limits(solve):

@@ -68,7 +68,9 @@ class Options(TableOptions):
     degrees: bool = _marked(
         "Read x and y as longitude and latitude, whatever their columns are named.", bool, False
     )
-    rounded: bool = option(False, "Round Euclidean distances to whole units, as TSPLIB does.")
+    rounded: bool = _marked(
+        "Round Euclidean distances to whole units, as TSPLIB does.", bool, False
+    )
     no_road: float | None = option(
         None, "The number that marks a leg without a road in a matrix, such as 99999.", float
     )
@@ -96,6 +98,7 @@ class Options(TableOptions):
     def without_stored(self) -> "Options":
         """Drops the fleet and the columns that the model was trained with, for another input."""
         stored = [name for name, value in vars(self).items() if isinstance(value, Stored)]
+        stored = [name for name in stored if name != "rounded"]  # That suits any plane.
         return dataclasses.replace(self, **{name: getattr(Options, name) for name in stored})
 
     def fleet_speeds(self, default_size: int | None = None) -> np.ndarray | None:
@@ -126,8 +129,9 @@ class Options(TableOptions):
     def amounts(self, name: str) -> Amounts:
         """Parses the flag of a constraint, which lists either plain numbers or times."""
         given = getattr(self, name)
+        could_be_one = re.fullmatch(r"\d{1,2},\d{3}|\d+,\d+ ?[a-z]+", str(given))
         require(
-            self.vehicles == 2 or not re.fullmatch(r"\d{1,2},\d{3}|\d+,\d+ ?[a-z]+", str(given)),
+            not could_be_one or (self.vehicles == 2 and _are_alike(could_be_one[0])),
             f"--{name}={given} could be one number or two. Use a decimal point and no thousands "
             "mark, or put a space after the comma.",
         )
@@ -152,6 +156,12 @@ class Options(TableOptions):
             "--skills needs , between vehicles and + between skills.",
         )
         return [split_skills(each) for each in (self.skills or "").split(",")]
+
+
+def _are_alike(pair: str) -> bool:
+    """Returns whether two vehicles could well have the two numbers, as in 50,100 but not 1,500."""
+    first, second = re.findall(r"\d+", pair)
+    return not second.startswith("0") and int(second) <= 10 * int(first)
 
 
 def split_skills(text: str) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.options import Stored
 from zoo.errors import UserError, first_few, require
 from zoo.files import plain, tables, text
 from zoo.files.tables.cells import Cells
@@ -140,7 +141,7 @@ def _measured(stated: Stated, options: Options) -> Stated:
     """Applies `--rounded` and `--no_road`, and doubts a flag that the input gives no meaning."""
     places, matrix = stated.places, stated.places.matrix
     is_moot = {
-        "rounded": places.metric == GREAT_CIRCLE,
+        "rounded": places.metric == GREAT_CIRCLE and not isinstance(options.rounded, Stored),
         "degrees": places.metric != GREAT_CIRCLE,
         **dict.fromkeys(("window", "service", "demand"), not places.columns),
     }
