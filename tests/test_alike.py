@@ -133,12 +133,14 @@ def test_a_terminal_gets_a_progress_bar_and_a_summary_and_a_pipe_only_the_answer
 
 
 @every_problem
-def test_only_a_terminal_gets_a_summary_and_the_answers_stay_the_same(name, capsys, monkeypatch):
+def test_a_pipe_gets_no_summary_and_the_answers_stay_the_same(name, capsys, monkeypatch, tmp_path):
     sample = SAMPLES[name]
     file = DATA / name / sample.file
     command = sample.solve(f"--input={file}", f"--method={sample.rule}")
     assert main(command) == 0
     piped = capsys.readouterr()
+    assert main([*command, f"--output={tmp_path / 'answer'}"]) == 0
+    assert f"({sample.rule})" in capsys.readouterr().err
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     assert main(command) == 0
     shown = capsys.readouterr()

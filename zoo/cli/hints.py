@@ -16,9 +16,11 @@ from zoo.models import Model
 _MOST_SUMMARIES = 10
 
 
-def print_summaries(problem: Problem, instances: Sequence[Any], answers: Sequence[Json]) -> None:
-    """Prints a line for each of the first few answers, but only on a terminal."""
-    if not sys.stderr.isatty():
+def print_summaries(
+    problem: Problem, instances: Sequence[Any], answers: Sequence[Json], output: Path | None
+) -> None:
+    """Prints a line for each of the first few answers, unless a script is reading the answers."""
+    if output is None and not sys.stderr.isatty():
         return
     lines = [
         f"{answer['input']} ({answer['method']}): {problem.summarize(instance, answer)}"

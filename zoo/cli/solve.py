@@ -61,7 +61,7 @@ def run(line: CommandLine) -> int:
             for file, instance, path in progress.track(cases, given["method"])
         ]
         model.problem.format.write(answers, output)
-    hints.print_summaries(model.problem, instances, answers)
+    hints.print_summaries(model.problem, instances, answers, output)
     return 0
 
 
