@@ -30,7 +30,7 @@ def shortened(flags):
     bindings += [f"{key}=False" for key in config.bindings if key.endswith("Stage.jit_compile")]
     few_cases = FEW_VALIDATION_CASES.get(config.problem, [])
     if config.bindings["Run.data"].value == "@LifelongData":
-        few_cases = ["LifelongData.validation_streams=1"]
+        few_cases = ["LifelongData.validation_streams=1", "LifelongData.steps=10"]
     bindings += ["Run.report_instances=2", *few_cases]
     return [f"--gin_param={binding}" for binding in bindings]
 
@@ -59,7 +59,9 @@ def check_result(command, flags, printed, figures):
         assert printed.count("\n") == sum(flag.startswith("--model") for flag in flags)
     if command == "solve":
         written = Path(given["output"]).read_text("utf-8") if "output" in given else printed
-        if written.startswith("{"):
+        if given.get("output", "").endswith(".league.json"):
+            assert json.loads(written)["numTaskFinished"] > 0
+        elif written.startswith("{"):
             answer = json.loads(written)
             assert (answer["input"], len(answer) > 2) == (given["input"], True)
         elif given.get("output", "").endswith(".txt"):  # One line of positions for each time step.

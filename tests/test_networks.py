@@ -25,6 +25,7 @@ NETWORKS = {
     "ControlPolicy": ("control/cartpole", DATA / "control/observations.csv", {}),
     "EffectNetwork": (DATA / "runs/format_2/uplift_stacked", DATA / "uplift/customers.csv", {}),
     "InferencePolicy": ("inference", DATA / "inference/trace.jsonl", {"replicas": 3}),
+    "MoveRankingPolicy": (DATA / "runs/unfinished_2/lifelong", DATA / "pathfinding/shift.json", {}),
     "OffloadingPolicy": ("offloading", APP, {}),
     "PackingPolicy": ("packing", DATA / "packing/cluster.json", {}),
     "PathfindingPolicy": ("pathfinding", DATA / "pathfinding/passing.json", {}),

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from zoo.core import registry
 from zoo.core.dispatch import prepared
@@ -171,8 +171,12 @@ class Model(_Solving, ExportableModel):
         return name
 
     def method(self, name: str, instance: Any = None) -> Method:
+        # Once the network is loaded, it may have been changed, and so the stored weights are stale.
+        may_use_file = instance is not None and "network" not in vars(self)
+        is_learned = self.check_method(name) in self.problem.learned_methods
+        if is_learned and may_use_file and (on_host := self.problem.on_host(self, instance)):
+            return on_host
         if name not in self._methods:
-            is_learned = self.check_method(name) in self.problem.learned_methods
             makers = self._learned if is_learned else self.problem.solvers(self)
             self._methods[name] = makers[name]()
         return prepared(self._methods[name], instance)
@@ -281,7 +285,8 @@ class ServedModel(_Solving):
     def method(self, name: str, instance: Any = None) -> Method:
         self.check_method(name)
         predict = exports.as_exported(self.record.problem, self._client.inputs, self.predict)
-        return self.problem.served(self.record.arguments, predict)
+        method = self.problem.served(self.record.arguments, predict)
+        return cast(Method, exports.with_retired_client(self._client.inputs, method, predict))
 
     def predict(self, request: Arrays, signature: str = layout.DEFAULT_SIGNATURE) -> Arrays:
         return self._client.predict(request, signature)

@@ -1,12 +1,12 @@
-"""Throughput, starvation and speed on streams of goals. The checker has passed every run.
+"""Throughput, starvation and speed on streams of tasks. The checker has passed every run.
 
-    python -m benchmarks.pathfinding.lifelong [results] [dynamic] [starvation] [adapted] [speed]
+    python -m benchmarks.pathfinding.lifelong [results] [turning] [errands] [starvation] [speed]
 
-Nothing was trained or selected on the scenarios that are reported.
+Nothing was trained or selected on the maps that are reported. The League's own starts and goals
+for 2023 are not public data here, so `turning` draws them as the League does, uniformly.
 """
 
 import dataclasses
-import json
 import tarfile
 import tempfile
 import time
@@ -18,86 +18,108 @@ import pandas as pd
 
 import zoo
 from benchmarks.data import chosen, peak_gigabytes, public_data, record
-from benchmarks.pathfinding.dynamic_guidance import DynamicTables
-from benchmarks.serving.load import serving
-from zoo.core.methods import Budget, Method
+from benchmarks.serving.clients import serving
+from zoo.core.methods import Budget
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 from zoo.problems.pathfinding import Controller, generator, signature
-from zoo.problems.pathfinding.instances import Options, Stream
+from zoo.problems.pathfinding.fleet import runs
+from zoo.problems.pathfinding.fleet.guidance import Guidance
+from zoo.problems.pathfinding.fleet.planner import Robots
+from zoo.problems.pathfinding.instances import Delays, Options, Stream, Tasks
 from zoo.problems.pathfinding.readers.files import read_map, read_scenario
 from zoo.problems.pathfinding.solution import describe_run
-from zoo.problems.pathfinding.solvers.lifelong import runs
-from zoo.problems.pathfinding.solvers.lifelong.pibt import Pibt
 
-# The best guided PIBT and SILLM, from Table IV in the appendix of Jiang et al. (ICRA 2025).
-PUBLISHED = pd.DataFrame(
-    {"published guided": [9.91, 13.66, 7.44, 8.48], "SILLM": [14.28, 16.52, 8.85, 10.76]},
-    ["warehouse", "sortation", "paris", "random20"],
-)
-CASES = pd.MultiIndex.from_product([PUBLISHED.index, range(4)])
+# From Table IV in the appendix of Jiang et al. (ICRA 2025).
+SILLM = {"warehouse": 14.28, "sortation": 16.52, "paris": 8.85, "random20": 10.76}
+# For each number of robots, the steps and the best known score in MAPF-Competition's archive.
+BEST_2023 = {100: (500, 1_741), 200: (500, 3_042), 400: (1_000, 7_432), 600: (1_000, 5_914)}
+BEST_2024 = {100: (600, 696), 400: (800, 2_368)}
+DRAWS, _TIMED_STEPS = range(3), 150
+
+Step = Callable[[list, list, list], tuple[list, list]]
+"""Maps lists of positions, goals and headings to the next positions and headings."""
 
 
 def read(folder: Path, name: str, seed: int) -> Stream:
-    return read_scenario(folder / f"{name}_{seed}.json", Options())
+    return read_scenario(folder / "lifelong" / f"{name}_{seed}.json", Options())
 
 
-def show(scores: pd.DataFrame, *pairs: tuple[str, str]) -> None:
-    """Prints each map's mean throughput, and paired gains of one method over another."""
-    table = scores.groupby(level=0, sort=False).mean().join(PUBLISHED)
-    table.loc["over published"] = table.div(table["published guided"], axis=0).mean()
-    print(table.round(2).to_string())
-    for one, other in pairs:
-        gain = estimate(100 * (scores[one] / scores[other] - 1).to_numpy())
-        print(f"{one} over {other}: {interval(gain, 1, '+')}%", flush=True)
+def drawn(free: np.ndarray, robots: int, steps: int, seed: int, turning: bool = True) -> Stream:
+    rng, cells = np.random.default_rng([robots, seed]), np.flatnonzero(generator.largest_area(free))
+    starts, tasks = (
+        rng.choice(cells, robots, False),
+        Tasks.of_cells(rng.choice(cells, 100 * robots)),
+    )
+    return Stream(free, starts, tasks, steps, headings=0 * starts if turning else None)
+
+
+def league_map(folder: Path) -> np.ndarray:
+    return read_map(folder / "2024" / "maps" / "random-32-32-20.map")
+
+
+def gain(scores: pd.DataFrame, one: str, other: str) -> float:
+    """Prints and returns the paired gain of one method over another, in percent."""
+    percent = 100 * (scores[one] / scores[other] - 1)
+    print(f"{one} over {other}: {interval(estimate(percent.to_numpy()), 1, '+')}%", flush=True)
+    return percent.mean()
 
 
 def results(model: zoo.Model, folder: Path) -> None:
-    """`lns` gets as much time as the policy took."""
-    untrained = model.problem.load_task().methods(model.untrained_network(0))["policy"]()
-    scores, waits = [], []
-    for case in CASES:
-        stream = read(folder, *case)
-        methods = {name: model.method(name, stream) for name in ("pibt", "guided", "policy", "lns")}
-        answers, budget = {}, Budget()
-        for name, method in ({"untrained": untrained} | methods).items():
-            started = time.perf_counter()
-            answers[name] = method(stream, budget) | {"paths": None}
-            budget = Budget(time.perf_counter() - started)
-        scores.append({name: answer["throughput"] for name, answer in answers.items()})
-        waits.append({name: answer["longest_wait"] for name, answer in answers.items()})
-    pairs = ("policy", "guided"), ("policy", "untrained"), ("policy", "lns"), ("lns", "guided")
-    show(table := pd.DataFrame(scores, CASES), *pairs)
-    record("lifelong", **(100 * (table.div(table["guided"], axis=0) - 1)).mean())
-    print("Longest wait:", pd.DataFrame(waits, CASES).groupby(level=0).max(), sep="\n")
-
-
-def dynamic(model: zoo.Model, folder: Path) -> None:
-    """Both kinds of guidance, for PIBT and for the network, on the first scenario of each map."""
-
-    def guided(stream: Stream, budget: Budget) -> runs.Planner:
-        tables, rng = DynamicTables(stream), np.random.default_rng(0)
-        return tables.driving(Pibt(tables, len(stream.starts), rng))
-
-    def policy(stream: Stream, budget: Budget) -> runs.Planner:
-        tables = DynamicTables(stream)
-        return tables.driving(signature.planner(model.predict, tables, len(stream.starts), 0))
-
-    methods = {name: model.method(name) for name in ("guided", "policy")}
-    methods |= {f"dynamic {make.__name__}": runs.as_method(make) for make in (guided, policy)}
-    show(throughputs(methods, folder, CASES[::4]))
-
-
-def throughputs(methods: dict[str, Method], folder: Path, cases: pd.MultiIndex) -> pd.DataFrame:
+    """SILLM's scenarios, whose 600 robots need not turn."""
+    cases, methods = pd.MultiIndex.from_product([SILLM, range(4)]), ("pibt", "guided", "policy")
     streams = (read(folder, *case) for case in cases)
-    rows = ({k: run(s, Budget())["throughput"] for k, run in methods.items()} for s in streams)
-    return pd.DataFrame(rows, cases)
+    rows = ({x: model.answer(s, x, Budget())["throughput"] for x in methods} for s in streams)
+    scores = pd.DataFrame(rows, cases)
+    print(scores.groupby(level=0, sort=False).mean().assign(SILLM=SILLM).round(2).to_string())
+    gain(scores, "policy", "guided")
+
+
+def turning(model: zoo.Model, folder: Path) -> None:
+    """The League's cases of 2023. `late` is the policy when 1% of all moves are missed."""
+    untrained = model.problem.load_task().methods(model.untrained_network(0))["policy"]()
+    cases, rows = pd.MultiIndex.from_product([BEST_2023, DRAWS]), []
+    for robots, seed in cases:
+        stream = drawn(league_map(folder), robots, BEST_2023[robots][0], seed)
+        lagging, policy = (
+            dataclasses.replace(stream, delays=Delays(0.01)),
+            model.method("policy", stream),
+        )
+        started = time.process_time()
+        answers = {"policy": policy(stream, Budget())}
+        milliseconds = 1000 * (time.process_time() - started) / stream.steps
+        answers |= {name: model.answer(stream, name, Budget()) for name in ("pibt", "guided")}
+        answers |= {"untrained": untrained(stream, Budget()), "late": policy(lagging, Budget())}
+        shares = {name: x["tasks_finished"] / BEST_2023[robots][1] for name, x in answers.items()}
+        rows.append(shares | {"ms": milliseconds, "wait": answers["policy"]["longest_wait"]})
+    scores = pd.DataFrame(rows, cases)
+    print(scores.groupby(level=0).mean().round(3).to_string(), scores.mean().round(3), sep="\n")
+    gain(scores, "late", "policy")
+    print("With 400 and 600 robots:")
+    crowded = gain(scores.loc[[400, 600]], "policy", "guided")
+    record("lifelong", share=100 * scores["policy"].mean(), gain=crowded)
+
+
+def errands(model: zoo.Model, folder: Path) -> None:
+    """The sizes of 2024, with the League's example tasks of two errands and, for 100, its starts.
+
+    The best known scores are for the competition's own tasks, so they are not comparable.
+    """
+    own = read_scenario(folder / "2024" / "random_32_32_20_100.json", Options())
+    for robots, (steps, best) in BEST_2024.items():
+        stream = own if robots == len(own.starts) else drawn(own.free, robots, steps, 0)
+        stream = dataclasses.replace(
+            stream, tasks=own.tasks, steps=steps, open_tasks=3 * robots // 2
+        )
+        for name in ("guided", "policy"):
+            done = model.answer(stream, name, Budget())["tasks_finished"]
+            print(f"{robots} robots, {name}: {done} tasks, best known {best}", flush=True)
 
 
 def starvation(model: zoo.Model, folder: Path) -> None:
-    for name in PUBLISHED.index:
-        stream = dataclasses.replace(read(folder, name, 0), steps=3_000)
-        answer = model.answer(stream, "policy", Budget())
+    streams = {name: read(folder, name, 0) for name in SILLM}
+    for name, stream in (streams | {"turning": drawn(league_map(folder), 600, 1, 0)}).items():
+        answer = model.answer(dataclasses.replace(stream, steps=3_000), "policy", Budget())
         fewest, mean = min(answer["goals_by_robot"]), np.mean(answer["goals_by_robot"])
         print(
             f"{name}, 3,000 steps: throughput {answer['throughput']:.2f}, longest wait "
@@ -106,81 +128,74 @@ def starvation(model: zoo.Model, folder: Path) -> None:
         )
 
 
-def adapted(model: zoo.Model, folder: Path) -> None:
-    """Trains on the warehouse's first scenario, and is judged on its other three."""
-    started, flags = time.monotonic(), {"input": folder / "warehouse_0.json", "init": model.name}
-    own = zoo.train("pathfinding/adapt", run_dir=folder / "run", **flags)
-    print(f"Trained for {(time.monotonic() - started) / 60:.0f} minutes.")
-    methods = {"shipped": model.method("policy"), "adapted": own.method("policy")}
-    show(throughputs(methods, folder, CASES[1:4]), ("adapted", "shipped"))
-
-
-def time_steps(label: str, stream: Stream, step: Callable[[list, list], list]) -> None:
-    """`step` maps lists of positions and goals to the next positions."""
+def time_steps(label: str, stream: Stream, step: Step) -> None:
     times = []
 
-    def planner(cells: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        given, started = [stream.points(x).tolist() for x in (cells, goals)], time.perf_counter()
-        points = step(*given)
+    def steer(robots: Robots, goals: np.ndarray, is_open: np.ndarray) -> Robots:
+        given = stream.points(robots.cells).tolist(), stream.points(goals).tolist()
+        started = time.perf_counter()
+        points, headings = step(*given, robots.headings.tolist())
         times.append(1000 * (time.perf_counter() - started))
-        return np.array(points) @ [1, stream.free.shape[1]]
+        cells = np.array(points) @ [1, stream.free.shape[1]]
+        return robots._replace(cells=cells, headings=np.array(headings or robots.headings))
 
-    answer = describe_run(stream, runs.run(stream, planner)[0])
+    answer = describe_run(stream, *runs.run_stream(stream, steer, Guidance.none(stream), 0))
     median, slow = np.percentile(times[1:], [50, 99])
     print(
-        f"{label}, {len(stream.starts):,} robots: first step {times[0]:.0f} ms, then a median of "
-        f"{median:.1f} and a 99th percentile of {slow:.1f}; throughput {answer['throughput']:.2f}, "
-        f"{peak_gigabytes():.1f} GB so far",
+        f"{label}, {len(stream.starts):,} robots, turning {stream.turning}: first step "
+        f"{times[0]:.0f} ms, then a median of {median:.1f} and a 99th percentile of {slow:.1f}; "
+        f"throughput {answer['throughput']:.2f}, {peak_gigabytes():.1f} GB so far",
         flush=True,
     )
 
 
 def time_controller(label: str, model: zoo.Model | zoo.ServedModel, stream: Stream) -> None:
-    controller = Controller(model, ~stream.free, robots=len(stream.starts))
-    time_steps(label, stream, lambda *given: list(controller.step(*given).positions.values()))
+    flags = {"robots": len(stream.starts), "turning": stream.turning}
+    controller = Controller(model, ~stream.free, tasks=stream.points(stream.tasks.cells), **flags)
+
+    def step(positions: list, goals: list, headings: list) -> tuple[list, list]:
+        moved = controller.step(positions, goals, headings if stream.turning else None)
+        return moved.positions, moved.headings
+
+    time_steps(label, stream, step)
+
+
+def time_server(model: zoo.Model, stream: Stream, export: Path) -> None:
+    given = {"starts": stream.points(stream.starts), "tasks": stream.points(stream.tasks.cells)}
+    zoo.export(model, export, input=[given | {"grid": ~stream.free}], turning=stream.turning)
+    state = np.zeros((len(stream.starts), signature.STATE_SIZE), int)
+
+    def map_step(positions: list, goals: list, headings: list) -> tuple[list, list]:
+        row = {"positions": positions, "goals": goals, "headings": headings, "state": state}
+        row |= {"seed": 0, "blocked": np.zeros((0, 2))}
+        request = signature.map_step(turning=stream.turning).request([row])
+        reply = {name: x[0] for name, x in served.predict(request, signature.ON_FIXED_MAP).items()}
+        state[:] = reply["next_state"]
+        return reply["next_positions"], list(reply.get("next_headings", ()))
+
+    with serving(export) as server:
+        served = zoo.load(export.name, server=f"127.0.0.1:{server.port}")
+        time_controller("controller over REST", served, stream)
+        time_steps("map_step over REST", stream, map_step)
 
 
 def speed(model: zoo.Model, folder: Path) -> None:
-    stream = read(folder, "warehouse", 0)
-    time_controller("controller", model, stream)
-    zoo.export(model, folder / "fixed", input=folder / "warehouse_0.json")
-    with serving(folder / "fixed") as (port, _):
-        served, sizes = zoo.load("fixed", server=f"127.0.0.1:{port}"), {}
-        send = served.predict
-
-        def predict(request: dict, signature: str) -> dict:
-            if len(request["state"][0]) == len(stream.starts) and request["state"].any():
-                sizes.setdefault(signature, request)
-            return send(request, signature)
-
-        served.predict = predict
-        time_controller("controller over REST", served, stream)
-        state = np.zeros((len(stream.starts), signature.STATE_SIZE), int)
-
-        def map_step(positions: list, goals: list) -> list:
-            row = {"robot_count": len(goals), "positions": positions, "goals": goals, "seed": 0}
-            row |= {"state": state, "blocked_count": 0, "blocked": [[0, 0]]}
-            reply = predict(signature.map_step().request([row]), signature.ON_FIXED_MAP)
-            state[:] = reply["next_state"][0]
-            return reply["next_positions"][0]
-
-        time_steps("map_step over REST", stream, map_step)
-    for name, request in sizes.items():
-        size = len(json.dumps({key: rows.tolist() for key, rows in request.items()}))
-        print(f"A request to {name} has {size / 1000:.0f} kB.")
-    free, rng = read_map(folder / "maps" / "warehouse_large.map"), np.random.default_rng(0)
-    for robots in (100, 1_000, 10_000):
-        cells = np.flatnonzero(generator.largest_area(free))
-        stream = Stream(free, rng.choice(cells, robots, False), rng.choice(cells, 10 * robots))
-        time_controller("large warehouse", model, stream)
-        print(f"  guided PIBT: {model.answer(stream, 'guided', Budget())['throughput']:.2f}")
+    warehouse = dataclasses.replace(read(folder, "warehouse", 0), steps=_TIMED_STEPS)
+    for stream in (warehouse, drawn(league_map(folder), 400, _TIMED_STEPS, 0)):
+        time_controller("controller", zoo.load(model.name), stream)
+        time_server(model, stream, folder / f"fixed_{len(stream.starts)}")
+    free = read_map(folder / "lifelong" / "maps" / "warehouse_large.map")
+    for robots in (1_000, 10_000):
+        stream = drawn(free, robots, _TIMED_STEPS, 0, turning=False)
+        time_controller("large warehouse", zoo.load(model.name), stream)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (results, dynamic, starvation, adapted, speed)}
+    parts = {part.__name__: part for part in (results, turning, errands, starvation, speed)}
     names = chosen(parts)
     with tempfile.TemporaryDirectory() as unpacked:
-        with tarfile.open(public_data() / "lifelong" / "scenarios.tar.gz") as archive:
-            archive.extractall(unpacked, filter="data")
+        for file in ("scenarios.tar.gz", "league_examples.tar.gz"):
+            with tarfile.open(public_data() / "lifelong" / file) as archive:
+                archive.extractall(unpacked, filter="data")
         for part in names:
-            parts[part](zoo.load("pathfinding"), Path(unpacked, "lifelong"))
+            parts[part](zoo.load("pathfinding"), Path(unpacked))

@@ -15,8 +15,8 @@ from zoo.problems.packing import generator as pods
 from zoo.problems.packing import signature as packing
 from zoo.problems.packing import workload
 from zoo.problems.pathfinding import signature as pathfinding
-from zoo.problems.pathfinding.instances import Grid, Scenario
-from zoo.problems.pathfinding.solvers.lifelong.guidance import GoalTables, Guidance
+from zoo.problems.pathfinding.fleet import networks, priorities
+from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.placement import signature as placement
 from zoo.problems.placement.instances import empty_cluster
 from zoo.problems.routing import signature as routing
@@ -79,13 +79,12 @@ def _pathfinding(scale: int, rng: np.random.Generator) -> Requests:
         model.problem.load_task().endpoints(model.network)["step"].inputs["state"].shape[-1]
     )
     step = pathfinding.for_first_step([scenario], state_size)
-    tables = GoalTables(Guidance.none(Grid(free)))
-    state = np.zeros((robots, pathfinding.STATE_SIZE))
+    features = rng.normal(size=(robots, priorities.INPUTS))
     return {
         "serving_default": (size, pathfinding.for_plan([scenario])),
         "step": (size, step),
         "distances": (size, pathfinding.for_distances([scenario])),
-        "guided_step": (size, pathfinding.for_any_map(tables, starts, goals, state, 0)),
+        "corrections": (size, networks.CORRECTIONS.request([{"features": features}])),
     }
 
 

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 import zoo
 from zoo.problems.pathfinding import Controller, solution
+from zoo.problems.pathfinding.fleet import guidance
 from zoo.problems.pathfinding.readers.files import read_map
-from zoo.problems.pathfinding.solvers.lifelong import guidance
 
-from helpers import ROOT
+from helpers import ROOT, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -25,10 +26,14 @@ def drive(controller, positions, goals, steps):
     return positions
 
 
-def test_a_fleet_goes_on_through_missed_moves_arrivals_departures_and_blocks(model):
+@pytest.mark.parametrize(("turning", "keep_gap"), [(False, False), (True, False), (True, True)])
+def test_a_fleet_goes_on_through_missed_moves_arrivals_departures_and_blocks(
+    model, turning, keep_gap
+):
     rng, free = np.random.default_rng(0), read_map(STORE)
     cells = [(x, y) for y, x in np.argwhere(free).tolist()]
-    controller, blocked, reached = Controller(model, STORE, robots=40), set(), 0
+    controller = Controller(model, STORE, robots=40, turning=turning, keep_gap=keep_gap)
+    blocked, reached, headings = set(), 0, {}
     positions = {f"r{n}": cells[k] for n, k in enumerate(rng.choice(len(cells), 40, False))}
     goals = {}
     for time in range(300):
@@ -42,31 +47,118 @@ def test_a_fleet_goes_on_through_missed_moves_arrivals_departures_and_blocks(mod
         elif len(blocked) > 4:
             controller.unblock([blocked.pop()])
         goals = {robot: goals.get(robot) or cells[rng.integers(len(cells))] for robot in positions}
-        step = controller.step(positions, goals)
-        paths = np.array([[positions[robot], step.positions[robot]] for robot in positions])
-        assert solution.find_fault(free, paths[:, 0], paths) is None
+        headings = {robot: headings.get(robot, 0) for robot in positions}
+        step = controller.step(positions, goals, headings if turning else None)
         assert all(step.moves[r] == "wait" for r, at in step.positions.items() if at in blocked)
-        # A robot that misses its move holds up those that follow it.
         late = {robot for robot in positions if rng.random() < 0.05}
-        while held := {
-            robot
-            for robot in positions.keys() - late
-            if step.positions[robot] in map(positions.get, late)
-        }:
-            late |= held
-        positions = {r: positions[r] if r in late else step.positions[r] for r in positions}
+        # With gaps, nothing needs to be told of the late robots.
+        step = step if keep_gap else controller.hold_back(late)
+        moved = {r: positions[r] if r in late else step.positions[r] for r in positions}
+        paths = np.array([[positions[robot], moved[robot]] for robot in positions])
+        assert solution.find_fault(free, paths[:, 0], paths) is None
+        if turning:
+            turned = {r: headings[r] if r in late else step.headings[r] for r in positions}
+            faced = np.array([[headings[robot], turned[robot]] for robot in positions])
+            assert solution.find_illegal_turn(faced[:, 0], paths, faced) is None
+            headings = turned
+        positions = moved
         reached += sum(positions[robot] == goal for robot, goal in goals.items())
         goals = {r: goal for r, goal in goals.items() if goal != positions[r]}
-    assert reached > 300
+    assert reached > (200 if turning else 300)
+
+
+def test_only_the_followers_of_a_late_robot_are_held_back(model):
+    controller = Controller(model, ["......", "@@@@@@", "......"], robots=4)
+    positions, goals = [(2, 0), (1, 0), (0, 0), (0, 2)], [(5, 0), (4, 0), (3, 0), (5, 2)]
+    assert controller.step(positions, goals).moves == ["right"] * 4
+    assert controller.hold_back([1]).moves == ["right", "wait", "wait", "right"]
+    # The robot that was seen to be late is not followed closely in the next step.
+    positions = [(3, 0), (1, 0), (0, 0), (1, 2)]
+    assert controller.step(positions, goals).moves == ["right", "right", "wait", "right"]
+    with pytest.raises(zoo.UserError, match="late names 'ada', which is no robot"):
+        controller.hold_back(["ada"])
+
+
+@pytest.mark.parametrize("turning", [False, True])
+def test_a_held_robot_neither_moves_nor_turns_until_it_is_let_go(model, turning):
+    controller = Controller(model, [".....", "@@.@@"], robots=2, turning=turning)
+    positions, goals = {"picker": (2, 0), "b": (1, 0)}, {"picker": (2, 1), "b": (4, 0)}
+    headings = {"picker": 0, "b": 0} if turning else None
+    for time in range(110):
+        step = controller.step(positions, goals, headings, ["picker"] if time < 80 else [])
+        assert time >= 80 or step.moves["picker"] == "wait"
+        positions, headings = step.positions, step.headings
+    assert positions == goals
+
+
+def test_others_go_round_a_robot_that_is_held_for_long_and_it_goes_on_afterwards(model):
+    controller, positions, goals = (
+        Controller(model, RING, robots=2),
+        [(1, 0), (3, 0)],
+        [(5, 0), (0, 2)],
+    )
+    for time in range(70):
+        step = controller.step(positions, goals, held=[1] if time < 40 else [])
+        positions = step.positions
+        assert (time != 39 or positions == [(5, 0), (3, 0)], step.faults) == (True, {})
+    assert positions == goals
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_robots_that_turn_and_meet_in_an_aisle_soon_get_past(model, seed):
+    grid = ["." * 12, "." + "@" * 10 + ".", "." * 12]
+    controller = Controller(model, grid, robots=2, seed=seed, turning=True)
+    positions, headings, goals, seen = [(5, 0), (6, 0)], ["east", "west"], [(8, 0), (3, 0)], set()
+    for _ in range(16):
+        step = controller.step(positions, goals, headings)
+        positions, headings = step.positions, step.headings
+        seen.update(enumerate(positions))
+    assert seen >= set(enumerate(goals))
+
+
+def test_a_wrong_heading_stops_only_its_robot(model):
+    controller = Controller(model, ["....", "@@@@", "...."], robots=3, turning=True)
+    step = controller.step([(0, 0), (1, 0), (0, 2)], [(3, 0), (3, 0), (3, 2)], [0, "up", "S"])
+    assert (step.positions[:2], step.headings[1:]) == ([(0, 0), (1, 0)], ["up", 0])
+    assert (step.moves[1:], list(step.faults)) == (["wait", "counterclockwise"], [1])
+    assert step.faults[1].startswith("its heading must be east, south, west or north")
+    with pytest.raises(zoo.UserError, match="takes headings if"):
+        controller.step([(0, 0)], [(1, 0)])
+
+
+def test_a_film_shows_robots_that_come_and_go(model, tmp_path):
+    controller = Controller(model, RING, robots=2, turning=True)
+    controller.step({"a": (0, 0)}, {"a": (4, 0)}, {"a": 0})
+    controller.step({}, {}, {})
+    controller.step({"a": (1, 0), "b": (0, 2)}, {"a": (4, 0)}, {"a": 0, "b": 1})
+    controller.film(tmp_path / "run.gif")
+    assert Image.open(tmp_path / "run.gif").n_frames > 5
+
+
+def test_steering_needs_no_tensorflow():
+    script = (
+        "import sys, zoo; from zoo.problems.pathfinding import Controller\n"
+        "for model in ('guided', zoo.load('pathfinding')):\n"
+        "    print(Controller(model, ['...'], robots=1).step([(0, 0)], [(2, 0)]).moves)\n"
+        f"zoo.load('pathfinding').solve({str(STORE.with_name('shift.json'))!r}, max_steps=2)\n"
+        "print('tensorflow' in sys.modules)"
+    )
+    assert run_python("-c", script)[0].split() == ["['right']", "['right']", "False"]
+
+
+def test_a_model_without_a_network_for_fleets_is_steered_by_the_rule(caplog):
+    controller = Controller(zoo.load(ROOT / "testdata/runs/pathfinding"), RING, robots=1)
+    assert drive(controller, [(2, 0)], [(4, 0)], 2) == [(4, 0)]
+    assert "so the controller runs 'guided'" in caplog.text
 
 
 def test_a_robot_goes_round_a_blocked_cell_and_back_once_it_is_open(model):
     controller = Controller(model, RING, robots=1)
-    assert drive(controller, [(2, 0)], [(4, 0)], 2) == {0: (4, 0)}
+    assert drive(controller, [(2, 0)], [(4, 0)], 2) == [(4, 0)]
     controller.block([(3, 0), (3, 1)])
-    assert drive(controller, [(2, 0)], [(4, 0)], 14) == {0: (4, 0)}
+    assert drive(controller, [(2, 0)], [(4, 0)], 14) == [(4, 0)]
     controller.unblock([(3, 0), (3, 1)])
-    assert drive(controller, [(2, 0)], [(4, 0)], 2) == {0: (4, 0)}
+    assert drive(controller, [(2, 0)], [(4, 0)], 2) == [(4, 0)]
 
 
 def test_an_idle_robot_waits_until_it_is_in_the_way(model):
@@ -145,7 +237,7 @@ def test_a_changed_goal_costs_one_table(model, monkeypatch):
     ("change", "message"),
     [
         ({"model": "pathfinding"}, "needs a model for path finding"),
-        ({"model": zoo.load(ROOT / "testdata/runs/pathfinding")}, "not trained for streams"),
+        ({"turning": "no"}, "must be True or False"),
         ({"grid": "nowhere.map"}, "nowhere.map: cannot be read"),
         ({"robots": 0}, "robots must be a whole number from 1 to 10,000"),
         ({"tasks": (1, 0)}, r"tasks must be a list of \(x, y\)"),

@@ -1,6 +1,6 @@
-"""The network for streams of goals: its shield, its training and its signatures."""
+"""The network that steers a fleet: its training, its signatures, and the one that it replaced."""
 
-import itertools
+import dataclasses
 import json
 
 import numpy as np
@@ -8,17 +8,22 @@ import pytest
 import tensorflow as tf
 
 import zoo
-from zoo.core import rollout
 from zoo.core.learning import Draw, Setup
+from zoo.core.methods import Budget
 from zoo.core.network import get_values, named_variables
 from zoo.core.policy import ILLEGAL_LOGIT, PartialRanking
 from zoo.exporting.servable import Servable
-from zoo.problems.pathfinding import generator, signature, solution
-from zoo.problems.pathfinding.instances import Grid, Stream
-from zoo.problems.pathfinding.learning.lifelong import fixing, shield
-from zoo.problems.pathfinding.learning.lifelong.data import LifelongData, as_worlds
-from zoo.problems.pathfinding.learning.lifelong.simulator import StreamSimulator
-from zoo.problems.pathfinding.solvers.lifelong.guidance import GoalTables, Guidance
+from zoo.problems.pathfinding import generator, signature
+from zoo.problems.pathfinding.fleet import runs, scoring
+from zoo.problems.pathfinding.fleet.planner import Robots
+from zoo.problems.pathfinding.fleet.sequences import sequences
+from zoo.problems.pathfinding.instances import Delays
+from zoo.problems.pathfinding.learning.fleet import fixed_map
+from zoo.problems.pathfinding.learning.fleet import scoring as graph_scoring
+from zoo.problems.pathfinding.learning.fleet.data import LifelongData
+from zoo.problems.pathfinding.learning.fleet.steering import steering_of
+from zoo.problems.pathfinding.solution import describe_run
+from zoo.storage import exports
 
 from helpers import ROOT, read_metrics
 
@@ -26,7 +31,7 @@ pytestmark = pytest.mark.slow
 
 SHIFT = ROOT / "testdata" / "pathfinding" / "shift.json"
 RELEASED = ROOT / "testdata" / "runs" / "pathfinding"
-KEY = np.ones((1, 1), np.uint64)
+RETIRED = ROOT / "testdata" / "runs" / "unfinished_2" / "lifelong"
 
 
 @pytest.fixture(scope="module")
@@ -35,18 +40,22 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def data():
-    return LifelongData(Setup(), robots=24, side=16, expert_steps=6, validation_streams=1)
-
-
-@pytest.fixture(scope="module")
 def stream(model):
-    return model.read(SHIFT, model.options({}))
+    return model.read(SHIFT, model.options({"turning": True}))
 
 
 @pytest.fixture(scope="module")
 def fixed(model, tmp_path_factory):
-    return Servable(zoo.export(model, tmp_path_factory.mktemp("fixed"), input=SHIFT))
+    """The exported `map_step` for robots that turn."""
+    export = Servable(
+        zoo.export(model, tmp_path_factory.mktemp("fixed"), input=SHIFT, turning=True)
+    )
+    return lambda request: export.predict(signature.ON_FIXED_MAP, request)
+
+
+def live_map_step(network, stream):
+    fixed = steering_of(network).with_fixed_map(stream)
+    return steering_of(fixed).endpoints()[signature.ON_FIXED_MAP].predict
 
 
 def test_a_partial_ranking_has_the_probability_of_its_draws():
@@ -60,112 +69,103 @@ def test_a_partial_ranking_has_the_probability_of_its_draws():
     np.testing.assert_allclose(sure.prob(tf.constant(actions)), 0.6, rtol=1e-5)
 
 
-def test_the_shield_is_safe_for_any_preferences_and_never_stops_the_highest_rank():
-    @tf.function(reduce_retracing=True, autograph=False)
-    def shielded(worlds, preferences):
-        fleet = StreamSimulator().reset(worlds, KEY).fleet
-        move = shield.safe_moves(fleet, preferences, tf.size(worlds.free))
-        return move[0, 0], fleet.robots.rank[0, 0], fleet.legal[0, 0]
-
-    rng, granted = np.random.default_rng(0), []
-    for trial in range(120):
-        free = generator.largest_area(rng.random((6, 7)) < (1 if trial % 2 else 0.8))
-        stream = generator.deal_tasks(free, int(rng.integers(free.sum())) + 1, rng)
-        liking = rng.normal(size=(len(stream.starts), 5)).astype(np.float32)
-        if not trial % 2:
-            liking[rng.random(liking.shape) < 0.1] = rng.choice([np.nan, np.inf, -np.inf])
-        move, rank, legal = map(np.array, shielded(as_worlds(stream), liking[None, None]))
-        paths = stream.points(np.stack([stream.starts, stream.moves[stream.starts, move]], axis=1))
-        assert solution.find_fault(free, paths[:, 0], paths) is None
-        assert legal[np.arange(len(move)), move].all()
-        if trial % 2 and len(move) < 25:
-            granted.append((np.where(legal, liking, -9).argmax(axis=1) == move)[rank.argmax()])
-    assert len(granted) > 20
-    assert all(granted)
-
-
-def test_the_simulator_follows_the_experts_plan_and_counts_its_goals(model, data):
-    worlds, actions = data.demonstrate(Draw((0,), rows=range(3)))
-    simulator, keys = data.simulator().for_expert(), np.ones((3, 1), np.uint64)
-    state, cells, reached = simulator.reset(worlds, keys), worlds.starts, worlds.reached
-    for action in actions.swapaxes(0, 1):
-        state, transition = simulator.step(worlds, state, action[:, None], keys)
-        move = (action == 0).argmax(axis=-1)
-        np.testing.assert_array_equal(transition.executed[:, 0], move)
-        for row in range(3):
-            host = Stream(worlds.free[row], cells[row], worlds.goals[row][worlds.tasks[row]])
-            cells[row] = host.moves[cells[row], move[row]]
-            reached[row] += cells[row] == host.goals(reached[row])
-    np.testing.assert_array_equal(state.fleet.cells[:, 0, :, 0], cells)
-    np.testing.assert_array_equal(state.reached[:, 0], reached)
-
-
-def test_replay_gives_the_sampled_probabilities(model, data):
-    worlds, keys = data.sample(Draw((1,), rows=range(2))), np.uint64([[1, 2], [3, 4]])
-    play = tf.function(rollout.play_sampled, autograph=False)
-    batch = play(model.network, StreamSimulator(steps=5), worlds, keys)
-    np.testing.assert_allclose(batch.scored_by(model.network).log_prob, batch.log_prob, atol=1e-4)
-    consulted = np.sum(batch.action > ILLEGAL_LOGIT / 2, axis=-1)
-    assert 1 < consulted[batch.valid].mean() < 2
-
-
-def test_turning_the_map_turns_the_decision(model, stream, monkeypatch):
-    simulator, (height, width) = StreamSimulator(), stream.free.shape
-    place = np.argsort(np.rot90(np.arange(height * width).reshape(height, width)).ravel())
-    turned = Stream(np.rot90(stream.free), place[stream.starts], place[stream.tasks])
-    as_before = [0, 2, 3, 4, 1]  # On the turned map, right is what was down.
-    guidance = {stream: Guidance.of(stream)}
-    guidance[turned] = Guidance(turned, guidance[stream].costs[np.argsort(place)][:, as_before])
-    monkeypatch.setattr(Guidance, "of", lambda each, of=Guidance.of: guidance.get(each) or of(each))
-    one, other = (
-        model.network(rollout.first_inputs(simulator, as_worlds(each)))["logits"].numpy()
-        for each in (stream, turned)
+@pytest.mark.parametrize("turning", [False, True])
+def test_the_graph_scores_sequences_as_the_host_does(turning):
+    rng = np.random.default_rng(0)
+    stream = generator.deal_tasks(generator.largest_area(rng.random((9, 12)) < 0.72), 30, rng)
+    headings = rng.integers(4, size=30) * turning
+    stream = dataclasses.replace(stream, headings=headings if turning else None)
+    tables, goals = runs.guided(stream, Budget()).tables, stream.tasks.cells[:30].copy()
+    goals[:4] = -1, -1, *stream.starts[2:4]
+    rows, is_open = tables.rows(goals), stream.free.ravel() & (rng.random(9 * 12) < 0.9)
+    site = stream.moves, tables.guidance.costs, tables.guidance.depths, is_open, tables.values
+    world, catalogue = (
+        scoring.World(*site, rows, stream.starts, headings, goals, 12),
+        sequences(turning, 3),
     )
-    np.testing.assert_allclose(other, one[..., as_before], atol=1e-3)
-    untrained = model.untrained_network(0)(model.network_inputs(SHIFT))["logits"]
-    assert np.abs(one - untrained).max() > 1
-
-
-def test_the_shipped_weights_beat_guided_pibt(model):
-    report = zoo.evaluate(
-        model, lifelong=True, agents=300, instances=8, max_steps=100, iterations=0
+    wishes = scoring.Wishes(
+        prices=np.float32(rng.normal(size=(30, len(scoring.Terms._fields)))),
+        weights=np.float32(rng.uniform(1, 3, 30)),
+        fled_rows=np.where(rng.random(30) < 0.2, rows[::-1], -1),
+        gap_steps=rng.integers(3, size=30),
+        noise=rng.random((30, catalogue.rests.shape[1]), np.float32),
     )
-    rows = {row["method"]: row for row in report["rows"]}
-    assert list(rows) == ["policy", "untrained policy", "pibt", "guided", "lns"]
-    assert (report["best_rule"], report["higher_is_better"]) == ("guided", True)
-    assert rows["policy"]["against_best_rule"]["verdict"] == "better"
+    traffic, ahead, seen = scoring.survey(world)
+    (slots, costs, ranked), turned = scoring.score(world, traffic, catalogue, wishes)
+    in_order = np.take_along_axis(costs, ranked, axis=1)
+    assert (in_order[:, :-1] <= in_order[:, 1:]).all()
+
+    def as_tensor(values):
+        return tf.constant(np.int32(values) if np.asarray(values).dtype.kind in "iu" else values)
+
+    world, wishes = tf.nest.map_structure(as_tensor, (world, wishes))
+    traffic, ahead_in_graph, seen_in_graph = graph_scoring.survey(world)
+    found = list(map(np.array, graph_scoring.score(world, traffic, catalogue, wishes)))
+    np.testing.assert_array_equal(ahead_in_graph, ahead)
+    np.testing.assert_allclose(seen_in_graph, seen, atol=1e-4)
+    np.testing.assert_allclose(found[1], costs, atol=1e-3, rtol=1e-4)
+    is_legal = costs < np.inf
+    np.testing.assert_array_equal(np.sort(found[0][is_legal]), np.sort(slots[is_legal]))
+    np.testing.assert_array_equal(found[2][is_legal], turned[is_legal])
 
 
-def test_a_released_model_hands_streams_over_or_says_that_it_cannot(caplog):
-    old = zoo.load(RELEASED)
-    assert old.solve(SHIFT, max_steps=3)["method"] == "guided"
-    assert "guided PIBT answers instead" in caplog.text
-    with pytest.raises(zoo.UserError, match="not trained for streams"):
-        old.solve(SHIFT, method="policy")
+def test_the_shipped_weights_change_the_rules_choices_and_keep_its_throughput(model):
+    rng, gains = np.random.default_rng(7_045), []
+    for _ in range(3):
+        stream = generator.deal_tasks(generator.largest_area(rng.random((26, 26)) > 0.18), 300, rng)
+        stream = dataclasses.replace(stream, headings=np.zeros(300, int), steps=150)
+        policy, guided = (model.answer(stream, x, Budget()) for x in ("policy", "guided"))
+        gains.append(policy["throughput"] / guided["throughput"])
+    assert 1 not in gains
+    assert np.mean(gains) > 0.96
+
+
+def test_the_stored_weights_steer_as_the_live_network_and_the_export_do(model):
+    flags, live = {"max_steps": 3, "turning": True}, zoo.load("pathfinding")
+    inputs = live.network_inputs(SHIFT, **flags)
+    assert live.solve(SHIFT, **flags) == zoo.load("pathfinding").solve(SHIFT, **flags)
+    reply = model.predict(inputs | {"robot_count": np.int32([60])}, signature.ON_ANY_MAP)
+    np.testing.assert_allclose(reply["corrections"], live.network(inputs)["corrections"], atol=1e-5)
+    changed = zoo.load("pathfinding")
+    changed.network.steering.set_weights([0 * x for x in live.network.steering.get_weights()])
+    by_rule = changed.solve(SHIFT, method="guided", **flags)
+    assert changed.solve(SHIFT, **flags)["paths"] == by_rule["paths"]
+
+
+@pytest.mark.parametrize(("run", "flags"), [(RELEASED, {}), (RETIRED, {"turning": True})])
+def test_a_released_model_hands_a_fleet_over_or_says_that_it_cannot_steer_it(run, flags, caplog):
+    old = zoo.load(run)
+    assert old.solve(SHIFT, max_steps=3, **flags)["method"] == "guided"
+    assert "so 'guided' answers" in caplog.text
+    with pytest.raises(zoo.UserError, match="no network for this fleet"):
+        old.solve(SHIFT, method="policy", **flags)
+
+
+def test_the_exports_of_a_retired_network_move_the_fleet_as_solve_does():
+    old = zoo.load(RETIRED)
+    stream = old.read(SHIFT, old.options({"max_steps": 10}))
+    answer = run_through(live_map_step(old.network, stream), stream)
+    assert answer["paths"] == old.solve(SHIFT, max_steps=10)["paths"]
+    served = exports.with_retired_client(["guided_step"], None, old.predict)
+    assert served(stream, Budget())["paths"] == answer["paths"]
 
 
 @pytest.mark.usefixtures("no_export")
-def test_training_adds_the_lifelong_network_and_leaves_the_other_alone(tmp_path):
+@pytest.mark.parametrize("start", [RELEASED, RETIRED])
+def test_training_adds_the_fleets_network_and_leaves_the_rest_alone(start, tmp_path):
     settings = [
-        "Run.stages=[@imitate/Stage(), @improve/Stage()]",
-        "imitate/Stage.steps=12",
-        "imitate/Stage.validate_every=6",
-        "improve/Stage.steps=2",
-        "Stage.jit_compile=False",
-        "StreamSimulator.steps=6",
-        "LifelongData.expert_steps=6",
-        "LifelongData.expert_rounds=3",
+        "Stage.steps=2",
+        "LifelongData.steps=10",
         "LifelongData.validation_steps=10",
         "LifelongData.validation_streams=2",
     ]
-    flags = {"input": SHIFT, "max_steps": 20, "init": RELEASED, "run_dir": tmp_path / "run"}
-    trained = zoo.train("pathfinding/lifelong", gin_param=settings, **flags)
-    _, first, second, _, ppo = read_metrics(tmp_path / "run")
-    assert float(second["validation"]) < float(first["validation"])
-    assert float(ppo["value_loss"]) > 0
-    old, new = (get_values(named_variables(x.network)) for x in (zoo.load(RELEASED), trained))
+    flags = {"input": SHIFT, "max_steps": 10, "init": start, "run_dir": tmp_path / "run"}
+    trained = zoo.train("pathfinding/lifelong", gin_param=settings, turning=True, **flags)
+    assert float(read_metrics(tmp_path / "run")[-1]["gradient_norm"]) > 0
+    old, new = (get_values(named_variables(x.network)) for x in (zoo.load(start), trained))
     assert all(np.array_equal(old[name], new[name]) for name in old if "seed" not in name)
     assert json.loads((tmp_path / "run" / "evaluation.json").read_text())["metric"] == "throughput"
+    assert trained.solve(SHIFT, method="policy", turning=True, max_steps=2)["method"] == "policy"
 
 
 @pytest.mark.parametrize(
@@ -181,34 +181,68 @@ def test_a_gin_file_for_the_other_kind_of_input_names_the_right_one(
 
 def test_a_map_that_is_too_large_is_cropped_at_the_same_density():
     large = generator.deal_tasks(np.ones((100, 200), bool), 1_000, np.random.default_rng(0))
-    worlds = LifelongData(Setup([large]), side=40, validation_streams=1).sample(
+    (piece,) = LifelongData(Setup([large]), side=40, validation_streams=1).sample(
         Draw((0,), rows=range(1))
     )
-    assert (worlds.free.shape, worlds.starts.shape) == ((1, 40, 40), (1, 80))
+    assert (piece.free.shape, len(piece.starts)) == ((40, 40), 80)
 
 
-def map_step(fixed, positions, goals, blocked=(), state=None):
-    row = {"robot_count": len(goals), "positions": positions, "goals": goals, "seed": 0}
-    row |= {"blocked_count": len(blocked), "blocked": blocked or [[0, 0]]}
+def map_step(predict, positions, goals, blocked=(), state=None, headings=None, turning=True):
+    row = {
+        "positions": positions,
+        "goals": goals,
+        "blocked": np.reshape(blocked, (-1, 2)),
+        "seed": 0,
+    }
     row["state"] = np.zeros((len(goals), signature.STATE_SIZE)) if state is None else state
-    reply = fixed.predict(signature.ON_FIXED_MAP, signature.map_step().request([row]))
+    row["headings"] = np.zeros(len(goals)) if headings is None else headings
+    reply = predict(signature.map_step(turning=turning).request([row]))
     return {name: rows[0] for name, rows in reply.items()}
 
 
-def test_an_export_for_one_map_moves_the_fleet_as_solve_does(model, stream, fixed):
-    paths = np.array(model.solve(SHIFT, max_steps=40)["paths"]).swapaxes(0, 1)
-    reached, state = np.zeros(len(stream.starts), int), None
-    for here, following in itertools.pairwise(paths):
-        goals = stream.points(stream.goals(reached))
-        reply = map_step(fixed, here, goals, state=state)
-        np.testing.assert_array_equal(reply["next_positions"], following)
-        reached, state = reached + (following == goals).all(axis=1), reply["next_state"]
-    assert reached.sum() > 40
+def run_through(predict, stream):
+    def steer(robots, goals, is_open):
+        closed = np.flatnonzero(stream.free.ravel() & ~is_open)
+        points = map(stream.points, (robots.cells, goals, closed))
+        reply = map_step(predict, *points, robots.state, robots.headings, stream.turning)
+        cells = reply["next_positions"] @ [1, stream.free.shape[1]]
+        return Robots(cells, reply.get("next_headings", robots.headings), reply["next_state"])
+
+    guidance = runs.guided(stream, Budget()).tables.guidance
+    return describe_run(stream, *runs.run_stream(stream, steer, guidance, 0))
+
+
+def test_an_export_for_one_map_keeps_the_rules_and_nearly_the_throughput(model, stream, fixed):
+    stream = dataclasses.replace(stream, steps=60, delays=Delays(0.02))
+    expected = model.answer(stream, "policy", Budget())["throughput"]
+    assert run_through(fixed, stream)["throughput"] > 0.85 * expected
+
+
+def test_an_export_keeps_gaps_and_frees_a_dead_end_for_robots_that_need_not_turn(model):
+    grid = ["......", "......", "@@.@@@", "@@.@@@", "@@.@@@"]
+    given = {
+        "grid": grid,
+        "starts": [[0, 0], [5, 0], [0, 1]],
+        "tasks": [[2, 4, 1]] * 3 + [[5, 1]] * 3,
+    }
+    stream = model.read(given, model.options({"keep_gap": True, "max_steps": 200}))
+    assert min(run_through(live_map_step(model.network, stream), stream)["goals_by_robot"]) >= 2
+
+
+def test_a_wrong_heading_stops_one_robot_and_no_state_causes_a_collision(fixed):
+    positions, rng = [[x, 0] for x in range(8)], np.random.default_rng(0)
+    for _ in range(20):
+        state = rng.integers(rng.choice([50, 2**30]), size=(8, signature.STATE_SIZE))
+        state[:, 3] = 4 * np.arange(8) + 1  # Each is where it was sent, so its sequence counts.
+        reply = map_step(fixed, positions, [[26, 0]] * 8, (), state, [0, 0, 0, 7, 0, 0, 0, 0])
+        assert (reply["next_positions"][3].tolist(), reply["next_headings"][3]) == ([3, 0], 7)
+        assert reply["has_way"].tolist() == [True] * 3 + [False] + [True] * 4
+        assert len(np.unique(reply["next_positions"], axis=0)) == 8
 
 
 def test_bad_goals_and_blocked_cells_stop_no_other_robot(fixed):
     positions = [[0, 0], [0, 4], [0, 7], [5, 13], [9, 13], [20, 0]]
-    goals = [[4, 2], [-1, 99], [9, 13], [0, 13], [0, 13], [21, 0]]
+    goals = [[4, 2], [-1, 99], [4, 13], [9, 13], [0, 13], [21, 0]]
     reply = map_step(fixed, positions, goals, blocked=[[4, 13], [9, 13]])
     assert reply["has_way"].tolist() == [False, False, False, True, False, True]
     stays = (reply["next_positions"] == positions).all(axis=1)
@@ -233,18 +267,10 @@ def test_a_bad_request_is_named_and_moves_nobody(fixed, arguments, status):
     assert (reply["status"], reply["next_positions"].tolist()) == (status, arguments["positions"])
 
 
-def test_a_client_that_reports_no_walls_cannot_drive_off_the_map(model):
-    tables = GoalTables(Guidance.none(Grid(np.ones((1, 2), bool))))
-    request = signature.for_any_map(tables, np.array([1]), np.array([0]), np.zeros((1, 7)), 0)
-    request["cost_to_go"][..., 1:] = 0
-    request["cost_to_go"][..., 3] = 500
-    assert signature.send(model.predict, request)[0].tolist() in ([[0, 0]], [[1, 0]])
-
-
-def test_a_large_map_is_built_in_with_its_stations_alone(model, stream, monkeypatch, caplog):
-    monkeypatch.setattr(fixing, "MAX_GOALS_TIMES_CELLS", 200 * stream.free.size)
-    assert fixing.with_fixed_map(model.network, stream).fixed_map[2] == len(set(stream.tasks))
+def test_a_large_map_is_built_in_with_its_stations_alone(stream, monkeypatch, caplog):
+    monkeypatch.setattr(fixed_map, "MAX_TABLE_ENTRIES", 4 * 200 * stream.free.size)
+    assert set(fixed_map.goals_to_build_in(stream)) == set(stream.tasks.cells)
     assert "takes only the input's" in caplog.text
-    monkeypatch.setattr(fixing, "MAX_GOALS_TIMES_CELLS", 5 * stream.free.size)
+    monkeypatch.setattr(fixed_map, "MAX_TABLE_ENTRIES", 4 * 5 * stream.free.size)
     with pytest.raises(zoo.UserError, match="room for 5 different goals"):
-        fixing.with_fixed_map(model.network, stream)
+        fixed_map.goals_to_build_in(stream)

@@ -9,10 +9,10 @@ import pytest
 
 import zoo
 from zoo.core.methods import Budget
-from zoo.problems.pathfinding import distances, generator
+from zoo.problems.pathfinding import generator
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import describe, is_solved
-from zoo.problems.pathfinding.solvers import joint, lacam, rules, search
+from zoo.problems.pathfinding.solvers import distances, joint, lacam, rules, search
 
 RING = {
     "grid": ["...@", ".@.@", "...."],

@@ -83,6 +83,10 @@ class Problem(abc.ABC):
     def solvers(self, model: TrainedModel) -> Methods:
         """Returns the classical rules and searches, which the network is compared with."""
 
+    def on_host(self, model: TrainedModel, instance: Any) -> Method | None:
+        """Returns what every learned method does on this instance, if that needs no TensorFlow."""
+        return None
+
     def spends_time_limit(self, method: str, instance: Any) -> bool:
         """Returns whether a method searches on this instance, and so should keep to the limit."""
         return bool(self.searches) and method in ("best", *self.searches)
@@ -115,7 +119,7 @@ class Problem(abc.ABC):
         raise NotImplementedError
 
     def summarize(self, instance: Any, answer: Json) -> str:
-        """Returns the gist of an answer in a line, which `solve` shows on a terminal."""
+        """Returns the gist of an answer in a line, which `solve` shows on standard error."""
         value = answer.get(self.metric)
         return f"{self.metric} {value:.6g}" if isinstance(value, int | float) else "answered"
 

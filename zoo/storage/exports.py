@@ -1,5 +1,6 @@
 """Asking an export of an earlier release, which is still served, in the terms that it knows."""
 
+import importlib
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -16,6 +17,15 @@ _ROUTING_ASSUMED = {
     **{"service": 0, "demand": 0, "available": 0, "capacity": _NO_LIMIT, "max_time": _NO_LIMIT},
 }
 _SAMPLES, _SAMPLE_WORK = 64, 4_000_000
+
+
+def with_retired_client(
+    signatures: Collection[str], method: Any, predict: Callable[..., Any]
+) -> Any:
+    """Returns a served method that also calls the signatures which only a retired network has."""
+    if "guided_step" not in signatures:
+        return method
+    return importlib.import_module("zoo.storage.retired.lifelong.signature").served(method, predict)
 
 
 def as_exported(

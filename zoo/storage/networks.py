@@ -42,6 +42,10 @@ class Retired(NamedTuple):
 
 
 RETIRED = {
+    "zoo>MoveRankingPolicy": Retired(
+        "zoo.storage.retired.lifelong.policy",
+        {"PathfindingPolicy": "MoveRankingPolicy", "LifelongData": "MoveRankingData"},
+    ),
     "zoo>RankOrderPolicy": Retired(
         "zoo.storage.retired.offloading", {"OffloadingPolicy": "RankOrderPolicy"}
     ),
@@ -97,6 +101,13 @@ def _retire_unless_constrained(record: Record) -> Record:
     return record | {"network": network, "arguments": arguments}
 
 
+def _retire_move_ranking(record: Record) -> Record:
+    if record["arguments"].get("lifelong_width"):
+        return record | {"network": "zoo>MoveRankingPolicy"}
+    arguments = {key: x for key, x in record["arguments"].items() if key != "lifelong_width"}
+    return record | {"arguments": arguments}
+
+
 CHANGES = [
     Change(
         "BalancingPolicy", 3, "in_flight", _list_balancing_signatures, new_argument="signatures"
@@ -105,6 +116,7 @@ CHANGES = [
     Change("RLiftNetwork", 3, "stacked", _without_stacked),
     Change("OffloadingPolicy", 3, "attend", _retire_rank_order),
     Change("PackingPolicy", 3, "", _without_levels, new_argument="level_width"),
+    Change("PathfindingPolicy", 3, "lifelong_width", _retire_move_ranking),
     Change(
         "RoutingPolicy", 3, "constrained", _retire_unless_constrained, ["from_costs"], "cost_width"
     ),

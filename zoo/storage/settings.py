@@ -26,6 +26,7 @@ _BACKLOGS_ONLY = {"BalancingPolicy.signatures": "['serving_default']"}
 REPLACED: dict[tuple[str, str], dict[str, str]] = {
     ("BalancingPolicy.in_flight", "False"): _BACKLOGS_ONLY,
     ("BalancingPolicy.in_flight", "True"): {},
+    ("PathfindingPolicy.lifelong_width", "0"): {},
     ("RoutingPolicy.constrained", "False"): {},
     ("RoutingPolicy.constrained", "True"): {},
     ("UpliftData.stacked", "False"): {},

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from zoo.problems.pathfinding.problem import Pathfinding
 
 if TYPE_CHECKING:
-    from zoo.problems.pathfinding.controller import Controller
+    from zoo.problems.pathfinding.fleet.controller import Controller
 
 __all__ = ["PROBLEM", "Controller"]
 
@@ -16,6 +16,6 @@ def __getattr__(name: str) -> Any:
     # The controller imports Numba and SciPy, for which `zoo --help` should not wait.
     if name != "Controller":
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    from zoo.problems.pathfinding.controller import Controller
+    from zoo.problems.pathfinding.fleet.controller import Controller
 
     return Controller

@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from zoo.core.splits import Streams
 from zoo.errors import require
-from zoo.problems.pathfinding.instances import Options, Scenario, Stream, check_size
-from zoo.problems.pathfinding.readers.cells import stream_steps
+from zoo.problems.pathfinding.instances import Options, Scenario, Stream, Tasks
+from zoo.problems.pathfinding.readers import cells as checks
 from zoo.problems.pathfinding.readers.files import read_map
 
 STREAMS = Streams(validation=7_040, test=7_041)
@@ -84,7 +84,7 @@ def town(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     return relief >= np.quantile(relief, share)
 
 
-# For streams, each kind of map is (generator, probability, the highest density that it can bear).
+# For streams, each kind of map is (generator, probability, a high density of robots for it).
 _STREAM_KINDS: list[tuple[Callable[..., np.ndarray], float, float]] = [
     (shelves, 0.36, 0.55),
     (scattered, 0.26, 0.4),
@@ -92,7 +92,7 @@ _STREAM_KINDS: list[tuple[Callable[..., np.ndarray], float, float]] = [
     (aisles, 0.06, 0.35),
     (rooms, 0.06, 0.25),
 ]
-_TASKS_PER_ROBOT = 50
+_TASKS_PER_ROBOT, _MOST_DENSITY = 50, 0.78
 
 # Each kind of map is (generator, probability, typical share of free cells, factor applied to the
 # robot density).
@@ -122,7 +122,7 @@ def generate_scenario(robots: int, side: int, density: float, rng: np.random.Gen
 def generate_stream(robots: int, side: int, crowding: float, rng: np.random.Generator) -> Stream:
     """Generates a stream of goals on a map with up to `side` cells per side.
 
-    `crowding` is the density of robots, as a share of the highest that the kind of map can bear.
+    `crowding` is the density of robots, as a multiple of what is high for the kind of map.
     """
     while True:
         draw_map, _, most = _STREAM_KINDS[rng.choice(5, p=[kind[1] for kind in _STREAM_KINDS])]
@@ -132,7 +132,7 @@ def generate_stream(robots: int, side: int, crowding: float, rng: np.random.Gene
         area = robots / (crowding * most * max(share, 0.3))
         height, width = np.sqrt([area / aspect, area * aspect]).round().clip(6, side).astype(int)
         free = largest_area(draw_map(height, width, np.random.default_rng(seed)))
-        if robots <= most * free.sum():
+        if robots <= min(max(crowding, 1) * most, _MOST_DENSITY) * free.sum():
             return deal_tasks(free.T if rng.random() < 0.5 else free, robots, rng)
 
 
@@ -144,7 +144,9 @@ def deal_tasks(free: np.ndarray, robots: int, rng: np.random.Generator) -> Strea
         stations = rng.choice(cells, 1 + int(robots * rng.uniform(0.05, 0.3)))
         to_station = rng.random(len(tasks)) < rng.uniform(0.2, 0.5)
         tasks = np.where(to_station, rng.choice(stations, len(tasks)), tasks)
-    return Stream(np.ascontiguousarray(free), rng.choice(cells, robots, replace=False), tasks)
+    return Stream(
+        np.ascontiguousarray(free), rng.choice(cells, robots, replace=False), Tasks.of_cells(tasks)
+    )
 
 
 def largest_area(free: np.ndarray) -> np.ndarray:
@@ -167,13 +169,19 @@ def test_instance(options: Options, rng: np.random.Generator) -> Scenario | Stre
             stream = generate_stream(robots, side, rng.uniform(0.35, 1), rng)
         else:
             stream = deal_tasks(_roomy_area(options.map, robots), robots, rng)
-        return dataclasses.replace(stream, steps=stream_steps(stream.free, robots, options))
+        stream = dataclasses.replace(
+            stream,
+            tasks=Tasks.of_cells(stream.tasks.cells, options.dwell or 0),
+            steps=checks.stream_steps(stream.free, robots, options),
+            open_tasks=checks.count_open_tasks(robots, options),
+        )
+        return checks.with_motion(stream, options)
+    checks.require_no_stream_flags(options)
     if options.map is None:
         scenario = generate_scenario(robots, side, rng.uniform(0.05, 0.25), rng)
     else:
         scenario = place_robots(_roomy_area(options.map, robots), robots, rng)
-    check_size(scenario.free.size, robots)
-    return dataclasses.replace(scenario, max_steps=options.max_steps)
+    return checks.with_motion(dataclasses.replace(scenario, max_steps=options.max_steps), options)
 
 
 def _roomy_area(map_file: str, robots: int) -> np.ndarray:

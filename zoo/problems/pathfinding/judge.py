@@ -39,9 +39,8 @@ class ThroughputJudge(Judge):
 
     def findings(self, report: Json) -> Json:
         notes = [
-            "Throughput: goals reached per step. Longest wait: the most steps spent on one goal.",
-            "lns shares its time among all steps of a run. To give it as much as the policy took, "
-            "set --time_limit.",
+            "Throughput: tasks finished per step. Longest wait: the most steps spent on one goal.",
+            "lns is guided with more search, and shares --time_limit among all steps of a run.",
         ]
         return {"further_notes": notes}
 

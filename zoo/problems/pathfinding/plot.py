@@ -1,24 +1,35 @@
 """Plots an answer: all the paths of a plan, the traffic of a stream, or a film of either."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from zoo.core.types import Json
 from zoo.files import figures
-from zoo.problems.pathfinding.instances import Scenario, Stream
+from zoo.problems.pathfinding.instances import MOVES, Scenario, Stream
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_FRAMES, _FILMED_STEPS, _MOST_ARROWS = 240, 80, 10_000
+FILMED_STEPS = 80
+_MOST_FRAMES, _MOST_ARROWS = 240, 10_000
+
+
+class Footage(NamedTuple):
+    """A robot that is absent has NaN for its position, and one without a goal for its goal."""
+
+    paths: np.ndarray
+    """Each robot's x and y at each step; `[A, T, 2]`, like `goals`."""
+    goals: np.ndarray
+    headings: np.ndarray | None
+    first_step: int = 0
 
 
 def summarize(answer: Json) -> str:
     if "throughput" in answer:
-        result = f"{answer['throughput']:.2f} goals a step, longest wait {answer['longest_wait']:,}"
+        result = f"{answer['throughput']:.2f} tasks a step, longest wait {answer['longest_wait']:,}"
     elif answer["solved"]:
         result = f"sum of costs {answer['sum_of_costs']:,}, lower bound {answer['lower_bound']:,}"
     else:
@@ -29,8 +40,10 @@ def summarize(answer: Json) -> str:
 def draw_paths(scenario: Scenario, answer: Json, figure: "Figure") -> None:
     from matplotlib.collections import LineCollection
 
-    axes, colours, size = _draw_map(scenario, answer, figure)
     paths = np.array(answer["paths"], float)
+    axes, colours, size = _draw_map(scenario.free, len(paths), figure)
+    _draw_goals(axes, scenario.points(scenario.goals), colours, size)
+    figures.set_title(figure, answer, summarize(answer))
     # Offset each path slightly, so that all the robots that share a corridor stay visible.
     lanes = paths + np.random.default_rng(0).uniform(-0.25, 0.25, (len(paths), 1, 2))
     axes.add_collection(
@@ -81,43 +94,72 @@ def draw_traffic(stream: Stream, answer: Json, figure: "Figure") -> None:
     figures.set_title(figure, answer, summarize(answer))
 
 
-def animate(scenario: Scenario | Stream, answer: Json, figure: "Figure") -> Iterator[None]:
-    """Draws each frame and then yields. A short plan gets interpolated frames between steps.
-
-    The film of a stream shows its last steps, by when traffic has settled.
-    """
-    axes, colours, size = _draw_map(scenario, answer, figure)
+def animate(fleet: Scenario | Stream, answer: Json, figure: "Figure") -> Iterator[None]:
+    """The film of a stream shows its last steps, by when traffic has settled."""
     paths = np.array(answer["paths"], float)
-    last = paths.shape[1] - 1
-    first = max(last - _FILMED_STEPS, 0) if isinstance(scenario, Stream) else 0
-    robots = axes.scatter(
-        paths[:, 0, 0], paths[:, 0, 1], s=(0.65 * size) ** 2, c=colours, linewidths=0, zorder=3
-    )
-    for time in np.linspace(first, last, min(3 * (last - first) + 1, _MOST_FRAMES)):
+    if isinstance(fleet, Stream):
+        first, goals = max(fleet.steps - FILMED_STEPS, 0), _goals_at_each_step(answer)
+    else:
+        first, goals = 0, np.broadcast_to(fleet.points(fleet.goals)[:, None], paths.shape)
+    headings = np.array(answer["headings"])[:, first:] if fleet.turning else None
+    figures.set_title(figure, answer, summarize(answer))
+    return film(fleet.free, Footage(paths[:, first:], goals[:, first:], headings, first), figure)
+
+
+def film(free: np.ndarray, footage: Footage, figure: "Figure") -> Iterator[None]:
+    """Draws each frame and then yields. A short film gets frames between its steps."""
+    paths, goals, headings, first = footage
+    (axes, colours, size), last = _draw_map(free, len(paths), figure), paths.shape[1] - 1
+    origins = np.zeros((len(paths), 2))
+    squares = _draw_goals(axes, origins, colours, size)
+    robots = axes.scatter(origins[:, 0], origins[:, 1], (0.65 * size) ** 2, colours, lw=0, zorder=3)
+    noses = axes.scatter([], [], (0.25 * size) ** 2, "black", lw=0, zorder=4)
+    legend = "a square is a goal" + ("" if headings is None else ", and a dot a robot's front")
+    for time in np.linspace(0, last, min(3 * last + 1, _MOST_FRAMES)):
         step, share = int(time), time % 1
-        robots.set_offsets((1 - share) * paths[:, step] + share * paths[:, min(step + 1, last)])
-        axes.set_xlabel(f"step {step} of {last}")
+        both, shares = [step, min(step + 1, last)], np.array([1 - share, share])
+        centres = shares @ paths[:, both]
+        centres = np.where(np.isnan(centres), paths[:, step], centres)  # It is about to leave.
+        robots.set_offsets(centres)
+        squares.set_offsets(goals[:, step])
+        if headings is not None:
+            ahead = shares @ MOVES[headings[:, both] + 1, ::-1]
+            lengths = np.maximum(np.linalg.norm(ahead, axis=1, keepdims=True), 0.1)
+            noses.set_offsets(centres + 0.25 * ahead / lengths)
+        axes.set_xlabel(f"step {first + step} of {first + last}; {legend}")
         yield
 
 
-def _draw_map(
-    scenario: Scenario | Stream, answer: Json, figure: "Figure"
-) -> tuple["Axes", list[Any], float]:
-    """Draws the map and goals. Returns the axes, robot colours and rough cell size in points."""
-    (height, width), robots = scenario.free.shape, len(scenario.starts)
+def _goals_at_each_step(answer: Json) -> np.ndarray:
+    errands: dict[int, list[Any]] = {task["task"]: task["errands"] for task in answer["tasks"]} | {
+        -1: []
+    }
+    changes = [
+        (step, 1, robot, task, 0)
+        for robot, schedule in enumerate(answer["schedule"])
+        for step, task in schedule
+    ]
+    changes += [(step, 0, robot, task, done) for step, robot, task, done in answer["events"]]
+    goals = np.empty(np.shape(answer["paths"]))
+    for step, _, robot, task, done in sorted(changes):
+        goals[robot, step:] = errands[task][done] if done < len(errands[task]) else np.nan
+    return goals
+
+
+def _draw_map(free: np.ndarray, robots: int, figure: "Figure") -> tuple["Axes", list[Any], float]:
+    """Returns the axes, the robots' colours and the rough size of a cell in points."""
+    height, width = free.shape
     cell_inches = min(8.2 / width, 6 / height, 0.8)
     figure.set_size_inches(max(width * cell_inches + 0.8, 6), height * cell_inches + 1)
-    axes, colours, size = figure.subplots(), figures.colours(robots), 72 * cell_inches
-    axes.imshow(
-        np.where(scenario.free, 1, 0.3), cmap="gray", vmin=0, vmax=1, interpolation="nearest"
-    )
-    if isinstance(scenario, Scenario):
-        x, y = scenario.points(scenario.goals).T
-        style: Json = {"marker": "s", "facecolors": "none", "linewidths": size / 14, "zorder": 2}
-        axes.scatter(x, y, s=(0.75 * size) ** 2, edgecolors=colours, **style)
+    axes = figure.subplots()
+    axes.imshow(np.where(free, 1, 0.3), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     _label(axes)
-    figures.set_title(figure, answer, summarize(answer))
-    return axes, colours, size
+    return axes, figures.colours(robots), 72 * cell_inches
+
+
+def _draw_goals(axes: "Axes", goals: np.ndarray, colours: list[Any], size: float) -> Any:
+    style: Json = {"marker": "s", "facecolors": "none", "linewidths": size / 14, "zorder": 2}
+    return axes.scatter(goals[:, 0], goals[:, 1], (0.75 * size) ** 2, edgecolors=colours, **style)
 
 
 def _label(axes: "Axes") -> None:

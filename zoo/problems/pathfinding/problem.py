@@ -1,62 +1,33 @@
 """The `Problem` for path finding, which ties its readers, solvers and plot together."""
 
+import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from zoo.core.dispatch import ByKind
-from zoo.core.formats import JsonLines
 from zoo.core.judge import Judge
 from zoo.core.methods import Budget, Method, Methods, Predict
 from zoo.core.model import TrainedModel
 from zoo.core.problem import Problem
 from zoo.core.types import Json
-from zoo.errors import UserError, require, warn_once
-from zoo.files import atomic
+from zoo.errors import UserError, require
 from zoo.problems.pathfinding import plot, signature
 from zoo.problems.pathfinding.instances import Options, Scenario, Stream
 from zoo.problems.pathfinding.judge import PathfindingJudge, ThroughputJudge
 from zoo.problems.pathfinding.readers import files
-from zoo.problems.pathfinding.solution import (
-    IMPOSSIBLE,
-    OUT_OF_STEPS,
-    OUT_OF_TIME,
-    as_visualizer_text,
-)
+from zoo.problems.pathfinding.writers import Plans
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-_WHY_UNSOLVED = {
-    IMPOSSIBLE: "no plan exists, because the robots cannot get past each other.",
-    OUT_OF_TIME: "even a first plan needs more time. Raise --time_limit, or --iterations.",
-    OUT_OF_STEPS: "some robots were still under way at --max_steps. Raise it, or use --method=lns.",
-}
-
-
-class _Plans(JsonLines):
-    def write(self, answers: Iterable[Json], output: Path | None) -> None:
-        """Writes JSON lines, or the visualizer's text if the output ends in `.txt`."""
-        if output is None or output.suffix.lower() != ".txt":
-            super().write(map(_warn_if_unsolved, answers), output)
-            return
-        first, *others = answers
-        require(not others, f"{output} can hold one plan. For several, name a .jsonl file.")
-        require(
-            first.get("solved", True),
-            f"{first['input']} is not solved ({first.get('status')}), which the visualizer's text "
-            "cannot say. Name a .json file to get the paths so far.",
-        )
-        atomic.write_text(output, as_visualizer_text(first))
 
 
 class Pathfinding(Problem):
     name = "pathfinding"
     summary = "how a fleet of robots crosses a grid without collisions"
     options = Options
-    format = _Plans((".scen", ".json"))
+    format = Plans((".scen", ".json"))
     metric = "sum_of_costs"
     searches = ("lacam", "prioritized", "lns")
     generated_instances = 30
@@ -83,13 +54,21 @@ class Pathfinding(Problem):
         is_search = method == "lns" or isinstance(instance, Scenario)
         return is_search and super().spends_time_limit(method, instance)
 
+    def on_host(self, model: TrainedModel, instance: Scenario | Stream) -> Method | None:
+        if isinstance(instance, Scenario):
+            return None
+        from zoo.problems.pathfinding.fleet import networks, runs
+
+        network = networks.stored(model)
+        return runs.with_network(network) if network else None
+
     def served(self, arguments: Json, predict: Predict) -> Method:
-        return ByKind(
-            {
-                Scenario: lambda: signature.by_export(predict),
-                Stream: lambda: signature.stream_by_export(arguments, predict),
-            }
-        )
+        def steered() -> Method:
+            from zoo.problems.pathfinding.fleet import networks, runs
+
+            return runs.with_network(networks.through_export(arguments, predict))
+
+        return by_kind(lambda: signature.by_export(predict), steered)
 
     def judge(
         self,
@@ -98,12 +77,11 @@ class Pathfinding(Problem):
         description: str,
         options: Options,
     ) -> Judge:
-        kinds = set(map(type, instances))
         require(
-            len(kinds) == 1,
+            len(set(map(type, instances))) == 1,
             "Some inputs have a stream of goals, and some one goal a robot. Evaluate them apart.",
         )
-        if Stream in kinds:
+        if isinstance(instances[0], Stream):
             return ThroughputJudge("throughput", instances, description)
         return PathfindingJudge("cost ratio", instances, description)
 
@@ -122,19 +100,25 @@ class Pathfinding(Problem):
         return plot.animate(instance, answer, figure)
 
 
-def _warn_if_unsolved(answer: Json) -> Json:
-    if why := _WHY_UNSOLVED.get(answer.get("status", "")):
-        warn_once(f"{answer.get('input', 'The scenario')} is not solved: {why}")
-    return answer
+def by_kind(planning: Callable[[], Method], steering: Callable[[], Method]) -> Method:
+    """Joins a method that plans whole paths for fixed goals, and one that steers a stream."""
+    return ByKind({Scenario: lambda: functools.partial(_plan, planning()), Stream: steering})
+
+
+def _plan(method: Method, scenario: Scenario, budget: Budget) -> Json:
+    if not (scenario.turning or scenario.delays):
+        return method(scenario, budget)
+    from zoo.problems.pathfinding.fleet import runs
+
+    answer = method(dataclasses.replace(scenario, headings=None, delays=None), budget)
+    return runs.follow(scenario, answer, budget.seed)
 
 
 def _solver(name: str) -> Method:
-    return ByKind(
-        {Scenario: lambda: _one_shot_solver(name), Stream: lambda: _lifelong_solver(name)}
-    )
+    return by_kind(lambda: _planning(name), lambda: _steering(name))
 
 
-def _one_shot_solver(name: str) -> Method:
+def _planning(name: str) -> Method:
     from zoo.problems.pathfinding.solvers import rules, search
 
     if name not in rules.METHODS:
@@ -143,12 +127,12 @@ def _one_shot_solver(name: str) -> Method:
     return rules.METHODS[name]
 
 
-def _lifelong_solver(name: str) -> Method:
-    from zoo.problems.pathfinding.solvers.lifelong import runs
+def _steering(name: str) -> Method:
+    from zoo.problems.pathfinding.fleet import runs
 
-    if name not in runs.METHODS:
+    if name not in runs.PLANNERS:
         return _refusal(f"'{name}' is for one goal a robot. For a stream, use 'guided' or 'lns'.")
-    return runs.warmed_up(runs.METHODS[name])
+    return runs.as_method(runs.PLANNERS[name])
 
 
 def _refusal(message: str) -> Method:

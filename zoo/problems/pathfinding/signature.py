@@ -1,4 +1,4 @@
-"""The export's signatures, and clients that plan scenarios and streams of goals through them."""
+"""The export's signatures, and a client that plans a scenario through them."""
 
 from collections.abc import Sequence
 
@@ -6,33 +6,16 @@ import numpy as np
 
 from zoo.core.methods import Budget, Method, Predict
 from zoo.core.types import Arrays, Json
-from zoo.errors import require
 from zoo.exporting.requests import only_row
 from zoo.exporting.schema import SEED, Input, Output, Signature
-from zoo.problems.pathfinding.instances import (
-    MAX_CELLS,
-    MAX_ROBOTS,
-    MAX_STEPS,
-    MOVES,
-    Scenario,
-    Stream,
-    offsets_within,
-)
+from zoo.problems.pathfinding.instances import MAX_CELLS, MAX_ROBOTS, MAX_STEPS, Scenario
 from zoo.problems.pathfinding.solution import OUT_OF_STEPS, Plan, describe
-from zoo.problems.pathfinding.solvers.lifelong import runs
-from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, GoalTables, Guidance
 
-ON_ANY_MAP, ON_FIXED_MAP = "guided_step", "map_step"
-RADIUS = 3
-STATE_SIZE, _NEAREST = 7, 3
-"""In a stream, a robot's state holds the fields of `PibtState`, and then the step's number."""
-
-_BY_DISTANCE = sorted(offsets_within(RADIUS), key=lambda offset: np.abs(offset).sum())
-OFFSETS = np.array([*MOVES, *_BY_DISTANCE[len(MOVES) :]], np.int32)
-"""The cells that a robot sees, as (row, column), nearest first. They begin with its five moves."""
-
+ON_ANY_MAP, ON_FIXED_MAP = "corrections", "map_step"
+STATE_SIZE = 7
+"""In `map_step`, a robot's state holds the fields of `fleet.priorities.State`."""
 STATE_RULE = "zeros, or an earlier reply's, for each robot"
-_MOST_COST = 1 << 30
+_MOST_STATE = 1 << 30
 _SIDES = dict.fromkeys(("height", "width"), Input(np.int32, within=(1, MAX_CELLS)))
 _ROBOT_COUNT = Input(np.int32, within=(1, MAX_ROBOTS))
 _POINTS = Input(np.int32, ("robot_count", 2))
@@ -83,36 +66,35 @@ def one_step(state_size: int) -> Signature:
     )
 
 
-_FLEET = {
-    "robot_count": _ROBOT_COUNT,
-    "positions": _POINTS,
-    "goals": _POINTS,
-    "state": Input(np.int32, ("robot_count", STATE_SIZE), within=(0, _MOST_COST), rule=STATE_RULE),
-    "seed": SEED,
-}
-_MOVED = {
-    "next_positions": _NEXT_POSITIONS,
-    "next_state": Output(np.int32, ("state", STATE_SIZE), echoes="state"),
-    "has_way": Output(np.bool_, ("positions",)),
-}
-GUIDED_STEP = Signature(
-    inputs={
-        **_FLEET,
-        **_SIDES,
-        "cost_to_go": Input(np.int32, ("robot_count", len(OFFSETS)), within=(-1, _MOST_COST)),
-        "move_costs": Input(np.int32, ("robot_count", len(MOVES)), within=(0, 255)),
-    },
-    outputs=_MOVED,
-)
+def corrections(inputs: int, outputs: int) -> Signature:
+    """Returns the signature of the fleet's network alone, for a client that runs the search."""
+    features = Input(np.float32, ("robot_count", inputs), within=(-1e6, 1e6))
+    return Signature(
+        {"robot_count": _ROBOT_COUNT, "features": features},
+        {"corrections": Output(np.float32, ("features", outputs))},
+    )
 
 
-def map_step(cells: int = MAX_CELLS) -> Signature:
+def map_step(cells: int = MAX_CELLS, turning: bool = False) -> Signature:
     """Returns the signature for a step on a map of `cells` cells that is built into the export."""
-    blocked = {
+    inputs = {
+        "robot_count": _ROBOT_COUNT,
+        "positions": _POINTS,
+        "goals": _POINTS,
+        "state": Input(np.int32, ("robot_count", STATE_SIZE), (0, _MOST_STATE), rule=STATE_RULE),
+        "seed": SEED,
         "blocked_count": Input(np.int32, within=(0, cells)),
         "blocked": Input(np.int32, ("blocked_count", 2)),
     }
-    return Signature(_FLEET | blocked, _MOVED)
+    outputs = {
+        "next_positions": _NEXT_POSITIONS,
+        "next_state": Output(np.int32, ("state", STATE_SIZE), echoes="state"),
+        "has_way": Output(np.bool_, ("positions",)),
+    }
+    if turning:
+        inputs["headings"] = Input(np.int32, ("robot_count",))
+        outputs["next_headings"] = Output(np.int32, ("headings",), echoes="headings")
+    return Signature(inputs, outputs)
 
 
 def _row(scenario: Scenario, seed: int = 0) -> Json:
@@ -153,71 +135,3 @@ def by_export(predict: Predict) -> Method:
         return describe(scenario, Plan(cells.T, OUT_OF_STEPS))
 
     return export
-
-
-def for_any_map(
-    tables: GoalTables,
-    cells: np.ndarray,
-    goals: np.ndarray,
-    state: np.ndarray,
-    seed: int,
-    is_open: np.ndarray | None = None,
-) -> Arrays:
-    """Builds a request of one row, in which each robot brings the part of its table that it sees.
-
-    `is_open` says which cells may be entered, if those are not all that the tables know as free.
-    """
-    grid, rows = tables.guidance.grid, tables.rows(goals)
-    (height, width), points = grid.free.shape, grid.points(cells)
-    x, y = points[:, :1] + OFFSETS[:, 1], points[:, 1:] + OFFSETS[:, 0]
-    is_inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    seen = np.where(is_inside, y * width + x, 0)
-    is_open = is_inside if is_open is None else is_inside & is_open[seen]
-    row = {
-        "height": height,
-        "width": width,
-        "positions": points,
-        "goals": np.where(goals[:, None] < 0, -1, grid.points(goals)),
-        "cost_to_go": np.where(is_open, tables.values[rows[:, None], seen], NO_WAY),
-        "move_costs": tables.costs(cells),
-        "state": state,
-        "seed": seed,
-    }
-    return GUIDED_STEP.request([row])
-
-
-def send(predict: Predict, request: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the robots' next positions and state."""
-    reply = only_row(predict(request, ON_ANY_MAP))
-    return reply["next_positions"], reply["next_state"]
-
-
-def shift_progress(state: np.ndarray, longer: np.ndarray) -> None:
-    """Keeps robots from counting as stalled, or as advancing, because their tables have changed."""
-    state[:, _NEAREST] = np.maximum(state[:, _NEAREST] + longer, 0)
-
-
-def require_lifelong(arguments: Json) -> None:
-    require(
-        arguments.get("lifelong_width"),
-        "This model was not trained for streams of goals. Use the shipped model, or add that part "
-        "with --gin_file=pathfinding/lifelong and --init. --method=guided needs no network.",
-    )
-
-
-def planner(predict: Predict, tables: GoalTables, robots: int, seed: int) -> runs.Planner:
-    state, width = np.zeros((robots, STATE_SIZE), np.int32), tables.guidance.grid.free.shape[1]
-
-    def step(cells: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        points, state[:] = send(predict, for_any_map(tables, cells, goals, state, seed))
-        return points @ [1, width]
-
-    return step
-
-
-def stream_by_export(arguments: Json, predict: Predict) -> Method:
-    def make_planner(stream: Stream, budget: Budget) -> runs.Planner:
-        require_lifelong(arguments)
-        return planner(predict, GoalTables(Guidance.of(stream)), len(stream.starts), budget.seed)
-
-    return runs.as_method(make_planner)

@@ -13,7 +13,6 @@ from zoo.exporting import rows
 from zoo.exporting.layout import DEFAULT_SIGNATURE
 from zoo.exporting.rows import Checks, Row, Tensors
 from zoo.problems.pathfinding import signature
-from zoo.problems.pathfinding.distances import UNREACHABLE
 from zoo.problems.pathfinding.instances import MAX_CELLS, Scenario
 from zoo.problems.pathfinding.learning import decoding
 from zoo.problems.pathfinding.learning.graph_flooding import flood, moves_of
@@ -26,6 +25,7 @@ from zoo.problems.pathfinding.learning.tensors import (
     to_cells,
     to_points,
 )
+from zoo.problems.pathfinding.solvers.distances import UNREACHABLE
 
 MAX_ROBOTS_TIMES_CELLS = 100_000_000
 # A robot's state vector holds its goal cell plus 1, the step number, the fields of `RobotState`

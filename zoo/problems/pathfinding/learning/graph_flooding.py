@@ -1,11 +1,11 @@
-"""Distances to the goals in TensorFlow, for the export. `distances.py` uses Numba."""
+"""Distances to the goals in TensorFlow, for the export. `solvers/distances.py` uses Numba."""
 
 import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Nest, Tensor
-from zoo.problems.pathfinding.distances import GOAL_TOLL, UNREACHABLE
 from zoo.problems.pathfinding.instances import MOVES
+from zoo.problems.pathfinding.solvers.distances import GOAL_TOLL, UNREACHABLE
 
 _WORD, _DISTANCE_BITS = 32, 15
 

@@ -1,6 +1,6 @@
-"""The network that all robots share. It treats the four directions alike."""
+"""The networks that all robots share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import gin
@@ -9,31 +9,33 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core import loops
-from zoo.core.policy import Decision, MaskedScores, PlackettLuce, Policy, Scores
+from zoo.core.policy import Decision, MaskedScores, PlackettLuce, Policy
 from zoo.core.types import Nest, Tensor
 from zoo.errors import require, require_counts, require_whole
 from zoo.layers.mlp import MLP
 from zoo.layers.rotation import RotationDense
+from zoo.problems.pathfinding.fleet import priorities
 from zoo.problems.pathfinding.learning import features
 from zoo.problems.pathfinding.learning.features import View
-from zoo.problems.pathfinding.learning.lifelong.network import FixedMap, LifelongNetwork
-from zoo.problems.pathfinding.learning.lifelong.simulator import Worlds
+from zoo.problems.pathfinding.learning.fleet.fixed_map import FixedMap
 from zoo.problems.pathfinding.learning.tensors import Scenes
 
 
 @gin.register(module="zoo.pathfinding")
 @keras.saving.register_keras_serializable(package="zoo")
 class PathfindingPolicy(Policy):
-    """Ranks a robot's five moves. It reads the robot's view once facing each way, and has a GRU.
+    """Holds a network for whole plans, and a small one for a fleet that is steered step by step.
+
+    The first ranks a robot's five moves. It reads the robot's view once facing each way, and has a
+    GRU. The second, `steering`, corrects what the fleet's planner charges a robot for.
 
     Args:
         width: The size of the hidden layers, for each direction.
         memory_size: The size of the GRU's state.
         remembers: If False, the GRU starts from zeros at every step.
         rule_prior: The logit of a step towards the goal. Above 0, the untrained policy is PIBT.
-        lifelong_width: The size of the part that handles streams of goals, or 0 for none. That part
-            has inputs of its own, which stay valid when another robot's goal changes.
-        fixed_map: In an export for one map: its height, its width and its number of goals.
+        fleet_width: The size of the hidden layer of `steering`, or 0 for a model without it.
+        fixed_map: In an export for one map, the arguments of its `FixedMap`.
     """
 
     def __init__(
@@ -42,15 +44,14 @@ class PathfindingPolicy(Policy):
         memory_size: int = 24,
         remembers: bool = True,
         rule_prior: float = 3.0,
-        lifelong_width: int = 0,
-        fixed_map: Sequence[int] | None = None,
+        fleet_width: int = 0,
+        fixed_map: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
         require_counts("PathfindingPolicy", width=width, memory_size=memory_size)
         require(rule_prior >= 0, "PathfindingPolicy.rule_prior must be 0 or more.")
-        require_whole("PathfindingPolicy.lifelong_width", lifelong_width, low=0)
-        self.lifelong_width, self.fixed_map = lifelong_width, fixed_map and list(fixed_map)
+        require_whole("PathfindingPolicy.fleet_width", fleet_width, low=0)
         self.width, self.memory_size = width, memory_size
         self.remembers, self.rule_prior = remembers, rule_prior
         self.view_encoder = RotationDense(features.quarter_turn(), width, name="view_encoder")
@@ -64,32 +65,33 @@ class PathfindingPolicy(Policy):
         self.wait_head = MLP(width + memory_size, width, 1, starts_at_zero=True, name="wait_head")
         self.value_head = MLP(width + memory_size, width, 1, starts_at_zero=True, name="value_head")
         self.validity_head = MLP(width, 1, name="validity_head")
-        if lifelong_width:
-            self.lifelong = LifelongNetwork(lifelong_width, name="lifelong")
+        if fleet_width:
+            sizes = priorities.INPUTS, fleet_width, priorities.OUTPUTS
+            self.steering = MLP(*sizes, starts_at_zero=True, name="steering")
         if fixed_map:
-            self.map_tables = FixedMap(*fixed_map, name="map_tables")
+            self.map_tables = FixedMap(**fixed_map, name="map_tables")
         self.finish_building()
 
-    def first_memory(self, encoding: Scenes | Worlds, keys: Tensor) -> Nest:
-        if isinstance(encoding, Worlds):
-            return ()
+    def call(self, inputs: Mapping[str, Nest]) -> dict[str, Nest]:
+        """Ranks the moves, or maps a steered fleet's `features` to their `corrections`."""
+        if "features" in inputs:
+            return {"corrections": self.steering(inputs["features"])}
+        return super().call(inputs)
+
+    def first_memory(self, encoding: Scenes, keys: Tensor) -> Nest:
         return tf.zeros(
             [*tf.unstack(tf.shape(keys)), tf.shape(encoding.goals)[1], self.memory_size]
         )
 
     def step(self, encoding: Nest, observation: Nest, memory: Nest) -> tuple[Decision, Nest]:
-        if isinstance(encoding, Worlds):
-            return self.lifelong.decide(observation), memory
         by_direction, summary = self._perceive(observation)
         memory = self._remember(summary, memory)
         return self._decide(observation, by_direction, summary, memory)[0], memory
 
     def score(  # type: ignore[override]
         self, encoding: Nest, observations: Nest, actions: Tensor, memory: Nest
-    ) -> MaskedScores | Scores:
+    ) -> MaskedScores:
         """Only the GRU goes step by step, and gradients flow back through all of its steps."""
-        if isinstance(encoding, Worlds):
-            return Scores.of(self.lifelong.decide(observations), actions)
         by_direction, summary = self._perceive(observations)
 
         def remember(memory: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:

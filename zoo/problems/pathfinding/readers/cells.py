@@ -1,19 +1,26 @@
 """Checks that starts and goals are possible on their map, and numbers their cells."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from zoo.errors import UserError, require, warn_once
+from zoo.errors import UserError, require
 from zoo.problems.pathfinding.instances import (
     LIFELONG_STEPS,
     MAX_ROBOT_STEPS,
+    Delays,
+    Fleet,
     Options,
     Scenario,
     Stream,
+    Tasks,
     check_size,
 )
+
+NO_DWELL = -1
+"""Marks an errand that does not say how long it takes."""
 
 
 class Places(NamedTuple):
@@ -23,10 +30,43 @@ class Places(NamedTuple):
     """Says where in the input a row stands, such as "line 7"."""
 
 
+class Errands(NamedTuple):
+    """`Tasks`, before their cells are checked."""
+
+    places: Places
+    dwell: np.ndarray
+    bounds: np.ndarray
+
+
+AnyFleet = TypeVar("AnyFleet", bound=Fleet)
+
+
+def with_motion(fleet: AnyFleet, options: Options) -> AnyFleet:
+    """Applies the flags that say how robots move. Each replaces what the input says."""
+    changes: dict[str, Any] = {}
+    if options.turning is not None and options.turning != fleet.turning:
+        changes["headings"] = np.zeros_like(fleet.starts) if options.turning else None
+    if options.keep_gap is not None:
+        changes["keep_gap"] = options.keep_gap
+    if options.late is not None:
+        changes["delays"] = Delays(options.late) if options.late else None
+    fleet = dataclasses.replace(fleet, **changes)
+    check_size(fleet.free.size, len(fleet.starts), isinstance(fleet, Stream), fleet.turning)
+    return fleet
+
+
+def require_no_stream_flags(options: Options) -> None:
+    for flag in ("lifelong", "keep_gap", "dwell", "open_tasks"):
+        require(
+            not getattr(options, flag),
+            f"--{flag} is for a stream of tasks, but these robots have one goal each. Give "
+            "'tasks' in place of 'goals', or leave out the flag.",
+        )
+
+
 def checked_scenario(free: np.ndarray, starts: Places, goals: Places, options: Options) -> Scenario:
     check_size(free.size, len(starts.points))
-    if options.lifelong:
-        warn_once("--lifelong only generates streams. This input keeps its one goal a robot.")
+    require_no_stream_flags(options)
     start_cells, goal_cells = _cells(free, starts, goals)
     why = "so no plan is possible: a cell holds one robot, and a robot stays at its goal."
     _require_distinct(starts, "start", why)
@@ -38,23 +78,40 @@ def checked_scenario(free: np.ndarray, starts: Places, goals: Places, options: O
     return Scenario(free, start_cells, goal_cells, options.max_steps)
 
 
-def checked_stream(free: np.ndarray, starts: Places, tasks: Places, options: Options) -> Stream:
-    robots = len(starts.points)
+def checked_stream(
+    free: np.ndarray, starts: Places, errands: Errands, options: Options, revealed: float | None
+) -> Stream:
+    """`revealed` is the number of open tasks for each robot, if the input gives one."""
+    robots, places = len(starts.points), errands.places
     steps = stream_steps(free, robots, options)
-    start_cells, task_cells = _cells(free, starts, tasks)
+    start_cells, cells = _cells(free, starts, places)
     _require_distinct(starts, "start", "but a cell holds one robot.")
-    # As the list repeats, robot k is dealt every task t for which t = k modulo this number.
-    period, areas = np.gcd(robots, len(task_cells)), _areas(free)
-    each = np.arange(max(robots, len(task_cells)))
-    robot = np.r_[each[: len(task_cells)] % period, each[:robots]]
-    task = np.r_[each[: len(task_cells)], each[:robots] % period]
-    for odd in np.flatnonzero(areas[task_cells[task]] != areas[start_cells[robot]]):
-        (x, y), (start_x, start_y) = tasks.points[task[odd]], starts.points[robot[odd]]
+    dwell = np.where(errands.dwell == NO_DWELL, options.dwell or 0, errands.dwell)
+    tasks, areas = Tasks(cells, dwell, errands.bounds), _areas(free)
+    open_tasks = count_open_tasks(robots, options, revealed)
+    # As the list repeats, robot k is dealt every task t for which t = k modulo this number. An
+    # open task may go to any robot.
+    count = len(tasks.bounds) - 1
+    period = 1 if open_tasks else np.gcd(robots, count)
+    task_of_errand = np.repeat(np.arange(count), np.diff(tasks.bounds))
+    robot = np.r_[task_of_errand % period, np.arange(robots)]
+    errand = np.r_[np.arange(len(cells)), tasks.first(np.arange(robots) % period)]
+    for odd in np.flatnonzero(areas[cells[errand]] != areas[start_cells[robot]]):
+        (x, y), (start_x, start_y) = places.points[errand[odd]], starts.points[robot[odd]]
         raise UserError(
-            f"{tasks.name(task[odd])}: walls cut the goal ({x}, {y}) off from a robot that is "
-            f"dealt it, which starts at ({start_x}, {start_y}) ({starts.name(robot[odd])})."
+            f"{places.name(errand[odd])}: walls cut the goal ({x}, {y}) off from a robot that may "
+            f"get it, which starts at ({start_x}, {start_y}) ({starts.name(robot[odd])})."
         )
-    return Stream(free, start_cells, task_cells, steps)
+    return Stream(free, start_cells, tasks, steps, open_tasks)
+
+
+def count_open_tasks(robots: int, options: Options, revealed: float | None = None) -> int | None:
+    each = revealed if options.open_tasks is None else options.open_tasks
+    if each is None:
+        return None
+    count = int(each * robots + 1e-9)
+    require(count > 0, f"{each:g} open tasks for each of {robots:,} robots is less than one task.")
+    return count
 
 
 def stream_steps(free: np.ndarray, robots: int, options: Options) -> int:

@@ -1,5 +1,6 @@
 """The JSON forms of a scenario and of a stream: a grid, starts, and goals or tasks."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -7,9 +8,16 @@ from pydantic import BeforeValidator, ValidationInfo
 
 from zoo.errors import require
 from zoo.files import plain
-from zoo.files.schema import HERE, Schema
-from zoo.problems.pathfinding.instances import MAX_ROBOTS, MAX_TASKS, check_size
+from zoo.files.schema import HERE, Schema, listed
+from zoo.problems.pathfinding.instances import (
+    HEADINGS,
+    MAX_ERRANDS,
+    MAX_ROBOTS,
+    MAX_STEPS,
+    check_size,
+)
 from zoo.problems.pathfinding.readers import movingai
+from zoo.problems.pathfinding.readers.cells import NO_DWELL, Errands, Places
 
 
 def free_cells(grid: Any) -> np.ndarray:
@@ -46,10 +54,48 @@ def _robots(content: Any, info: ValidationInfo) -> np.ndarray:
     return _points(content)
 
 
-def _tasks(content: Any) -> np.ndarray:
-    fits = not plain.is_list(content) or len(content) <= MAX_TASKS
-    require(fits, f"there are over {MAX_TASKS:,} tasks, which is the limit.")
-    return _points(content)
+def _tasks(content: Any) -> Any:
+    if not plain.is_list(content) or len(content) == 0:
+        raise plain.mismatch(content, HERE, "a list of at least one task, such as [[2, 0], [1, 1]]")
+    return content
+
+
+def errands(tasks: Any, name: Callable[[int], str]) -> Errands:
+    """Reads tasks, each of which is one errand or a list of them. `name` names a task's place."""
+    too_many = f"there are over {MAX_ERRANDS:,} errands, which is the limit."
+    require(len(tasks) <= MAX_ERRANDS, too_many)
+    rows, bounds = [], [0]
+    for index, task in enumerate(tasks.tolist() if isinstance(tasks, np.ndarray) else tasks):
+        is_several = plain.is_list(task) and len(task) > 0 and plain.is_list(task[0])
+        for errand in task if is_several else [task]:
+            if (row := _errand(errand)) is None:
+                wanted = "[x, y] or [x, y, steps to stay] in whole numbers, or a list of those"
+                raise plain.mismatch(task, name(index), wanted)
+            rows.append(row)
+        bounds.append(len(rows))
+        require(len(rows) <= MAX_ERRANDS, too_many)
+    table, ends = np.array(rows), np.array(bounds)
+    places = Places(table[:, :2], lambda row: name(int(np.searchsorted(ends, row, "right")) - 1))
+    return Errands(places, table[:, 2], ends)
+
+
+def _errand(content: Any) -> list[int] | None:
+    numbers = list(map(plain.to_float, content)) if plain.is_list(content) else []
+    whole = [int(x) for x in numbers if x is not None and abs(x) < 2**31 and x % 1 == 0]
+    if len(whole) != len(numbers) or len(whole) not in (2, 3):
+        return None
+    if len(whole) == 2:
+        return [*whole, NO_DWELL]
+    return whole if 0 <= whole[2] <= MAX_STEPS else None
+
+
+def heading(content: Any, name: str) -> int:
+    """Reads a heading's number, its name or the name's first letter."""
+    written = str(content).strip().lower()
+    for number, word in enumerate(HEADINGS):
+        if written in (word, word[0]) or plain.to_float(content) == number:
+            return number
+    raise plain.mismatch(content, name, "east, south, west or north, or 0 to 3 in that order")
 
 
 def _points(content: Any) -> np.ndarray:
@@ -76,12 +122,13 @@ class Scenario(Schema):
     grid: Grid | None = None
     starts: Points
     goals: Points
+    headings: Annotated[list[Any], listed('["east", "north"]')] | None = None
     tasks: None = None
     """With tasks, the input is a `Stream`. The key is here so that a misspelling is recognised."""
 
 
 class Stream(Schema):
-    """A stream of goals, which are dealt out to the robots in turn."""
+    """A stream of tasks. `errands` reads them."""
 
     example = '{"grid": ["...", "@.@"], "starts": [[0, 0]], "tasks": [[2, 0], [1, 1]]}'
     refused: ClassVar = {
@@ -90,4 +137,5 @@ class Stream(Schema):
 
     grid: Grid | None = None
     starts: Points
-    tasks: Annotated[np.ndarray, BeforeValidator(_tasks)]
+    tasks: Annotated[Any, BeforeValidator(_tasks)]
+    headings: Annotated[list[Any], listed('["east", "north"]')] | None = None

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import allocating_kernel
-from zoo.problems.pathfinding.distances import GOAL_TOLL
 from zoo.problems.pathfinding.instances import Scenario
 from zoo.problems.pathfinding.solution import IMPOSSIBLE, OUT_OF_STEPS, OUT_OF_TIME, Plan
 from zoo.problems.pathfinding.solvers import pibt
+from zoo.problems.pathfinding.solvers.distances import GOAL_TOLL
 from zoo.problems.pathfinding.solvers.pibt import NONE, Step, World
 
 _MOVES_PER_ROUND, _MOST_POSITIONS_KEPT = 20_000, 100_000_000

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import kernel
-from zoo.problems.pathfinding.distances import GOAL_TOLL
 from zoo.problems.pathfinding.instances import MOVES, Scenario
+from zoo.problems.pathfinding.solvers.distances import GOAL_TOLL
 
 NONE = -1
 

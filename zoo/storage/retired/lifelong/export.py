@@ -10,14 +10,16 @@ from zoo.core.methods import Endpoint
 from zoo.core.types import Tensor
 from zoo.exporting import rows
 from zoo.exporting.rows import Checks, Row, Tensors
-from zoo.problems.pathfinding import signature
+from zoo.problems.pathfinding.fleet.guidance import NO_GOAL, NO_WAY, GoalTables, Guidance
+from zoo.problems.pathfinding.fleet.planner import Robots
 from zoo.problems.pathfinding.instances import MAX_CELLS, Grid
-from zoo.problems.pathfinding.learning.lifelong import shield
-from zoo.problems.pathfinding.learning.lifelong.fleet import PibtState, Sensed, arrive, pick
-from zoo.problems.pathfinding.learning.lifelong.network import FixedMap, LifelongNetwork
+from zoo.problems.pathfinding.learning.fleet.export import map_checks
 from zoo.problems.pathfinding.learning.tensors import Surroundings, to_cells, to_points
-from zoo.problems.pathfinding.signature import OFFSETS, STATE_SIZE
-from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_GOAL, NO_WAY, GoalTables, Guidance
+from zoo.problems.pathfinding.signature import STATE_SIZE, map_step
+from zoo.storage.retired.lifelong import shield, signature
+from zoo.storage.retired.lifelong.fleet import PibtState, Sensed, arrive, pick
+from zoo.storage.retired.lifelong.network import FixedMap, LifelongNetwork
+from zoo.storage.retired.lifelong.signature import OFFSETS
 
 _LAST_STEP_NUMBER = 1 << 22
 
@@ -40,8 +42,8 @@ def on_any_map(network: LifelongNetwork) -> Endpoint:
         return _limits(request["height"] * request["width"], request)
 
     tables = GoalTables(Guidance.none(Grid(np.array([[1, 1, 1, 1], [0, 1, 0, 1]], bool))))
-    state = np.zeros((2, STATE_SIZE))
-    request = signature.for_any_map(tables, np.array([0, 2]), np.array([7, 7]), state, 0)
+    robots, is_open = Robots.new(np.array([0, 2]), np.zeros(2)), tables.guidance.grid.free.ravel()
+    request = signature.request_for(tables, robots, np.array([7, 7]), is_open, 0)
     example = {name: np.repeat(row, 2, axis=0) for name, row in request.items()}
     return rows.one_by_one(signature.GUIDED_STEP, answer, example, checks, limits)
 
@@ -52,20 +54,12 @@ def on_fixed_map(network: LifelongNetwork, site: FixedMap) -> Endpoint:
     def answer(row: Row) -> Tensors:
         return _step(network, row, _sense(site, row), *size)
 
-    def checks(row: Row) -> Checks:
-        here, blocked = to_cells(row["positions"], *size), to_cells(row["blocked"], *size)
-        is_floor = tf.gather(site.to_go.value, tf.maximum(here, 0)) != NO_WAY
-        own = row.in_range("blocked_count") | {
-            "blocked must be cells of the map, as x and y": tf.reduce_all(blocked >= 0),
-            "positions must be free cells, as x and y": tf.reduce_all(is_floor),
-        }
-        return _checks(row, own, here)
-
     y, x = divmod(int(np.argmax(site.row_of_goal.numpy())), site.width)
     robot = {"positions": [[x, y]], "goals": [[x, y]], "state": np.zeros((1, STATE_SIZE))}
-    declared = signature.map_step(cells)
+    declared = map_step(cells)
     example = declared.request([robot | {"blocked": np.zeros((0, 2)), "seed": 0}] * 2)
-    return rows.one_by_one(declared, answer, example, checks, functools.partial(_limits, cells))
+    checks, limits = functools.partial(map_checks, site), functools.partial(_limits, cells)
+    return rows.one_by_one(declared, answer, example, checks, limits)
 
 
 def _limits(cells: Tensor, request: Tensors) -> Checks:
@@ -73,7 +67,6 @@ def _limits(cells: Tensor, request: Tensors) -> Checks:
 
 
 def _checks(row: Row, own: Checks, here: Tensor) -> Checks:
-    """Returns the checks that both signatures have, around their `own`."""
     return {
         **row.in_range("robot_count", "seed"),
         **row.long_enough(),

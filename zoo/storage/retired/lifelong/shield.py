@@ -8,7 +8,7 @@ where PIBT's recursion would need a step of a graph loop for each robot.
 import tensorflow as tf
 
 from zoo.core.types import Nest, Tensor
-from zoo.problems.pathfinding.learning.lifelong.fleet import Fleet, flat_index
+from zoo.storage.retired.lifelong.fleet import Fleet, flat_index
 
 # The room below each rank for the chain of robots that inherit it.
 _RANK_GAP = 64

@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from zoo.core import noise
 from zoo.core.types import Tensor
+from zoo.problems.pathfinding.fleet.guidance import NO_WAY, WAIT_COST
 from zoo.problems.pathfinding.instances import OPPOSITE
 from zoo.problems.pathfinding.learning.tensors import Surroundings
-from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, WAIT_COST
-from zoo.problems.pathfinding.solvers.lifelong.pibt import KNOCKING, LONGEST_WALK
+from zoo.storage.retired.lifelong.pibt import KNOCKING, LONGEST_WALK
 
 _FORBIDDEN = 1e4
 

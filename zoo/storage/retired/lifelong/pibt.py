@@ -3,8 +3,8 @@
 import numpy as np
 
 from zoo.core.kernels import allocating_kernel
+from zoo.problems.pathfinding.fleet.guidance import WAIT_COST, GoalTables
 from zoo.problems.pathfinding.instances import MOVES
-from zoo.problems.pathfinding.solvers.lifelong.guidance import WAIT_COST, GoalTables
 
 _PATIENCE = 20
 """The steps without progress after which a robot's choices get more random."""
@@ -18,8 +18,6 @@ class Pibt:
     A robot drops to the lowest rank with each new goal, so those that have waited longest go first.
     One that is cornered, as in a dead end, rises to the highest, so that it can get out. If it has
     nowhere to go, it walks off at random, for as many steps as the other robot has waited.
-
-    A step changes no state in place, so a shallow copy can look ahead.
     """
 
     def __init__(self, tables: GoalTables, robots: int, rng: np.random.Generator):
@@ -31,9 +29,10 @@ class Pibt:
     def __call__(self, cells: np.ndarray, goals: np.ndarray) -> np.ndarray:
         grid, rows = self.tables.guidance.grid, self.tables.rows(goals)
         options, robots = grid.moves[cells], np.arange(len(cells))
-        to_go = self.tables.values[rows[:, None], options]
+        to_go = self.tables.values[rows[:, None], options, 0]
         is_resting, is_wall = to_go[:, 0] == 0, (options == cells[:, None]) & (np.arange(5) > 0)
-        regret = np.where(is_wall, np.inf, self.tables.costs(cells) + to_go - to_go[:, :1])
+        costs = self.tables.guidance.costs[cells]
+        regret = np.where(is_wall, np.inf, costs + to_go - to_go[:, :1])
         regret[is_resting, 0] = -np.inf
 
         self._occupant[:] = -1

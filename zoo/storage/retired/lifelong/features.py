@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Tensor
-from zoo.problems.pathfinding.learning.lifelong import shield
-from zoo.problems.pathfinding.learning.lifelong.fleet import Fleet, of_robots, pick
-from zoo.problems.pathfinding.signature import OFFSETS
-from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_WAY, STEP_COST
+from zoo.problems.pathfinding.fleet.guidance import NO_WAY, STEP_COST
+from zoo.storage.retired.lifelong import shield
+from zoo.storage.retired.lifelong.fleet import Fleet, of_robots, pick
+from zoo.storage.retired.lifelong.signature import OFFSETS
 
 OTHER_CELLS, CLOSE_CELLS = len(OFFSETS) - 1, 12
 """The cells within three steps of a robot, and those within two."""

@@ -17,15 +17,14 @@ from zoo.core.learning import Draw, Setup, TrainingData, Validation
 from zoo.core.network import copy_shared_weights
 from zoo.core.policy import ILLEGAL_LOGIT
 from zoo.core.types import Nest, Tensor
-from zoo.errors import UserError, require, require_counts
+from zoo.errors import UserError
 from zoo.problems.pathfinding import PROBLEM, generator
-from zoo.problems.pathfinding.instances import Grid, Options, Stream
-from zoo.problems.pathfinding.learning.lifelong.simulator import Shift, StreamSimulator, Worlds
-from zoo.problems.pathfinding.learning.network import PathfindingPolicy
-from zoo.problems.pathfinding.solvers.lifelong import runs
-from zoo.problems.pathfinding.solvers.lifelong.guidance import NO_GOAL, GoalTables, Guidance, Tolls
-from zoo.problems.pathfinding.solvers.lifelong.pibt import Pibt
-from zoo.problems.pathfinding.solvers.lifelong.windowed import WINDOW, WindowedSearch
+from zoo.problems.pathfinding.fleet.guidance import NO_GOAL, GoalTables, Guidance, Tolls
+from zoo.problems.pathfinding.fleet.planner import Planner, Robots
+from zoo.problems.pathfinding.instances import Grid, Options, Stream, Tasks
+from zoo.storage.retired.lifelong.pibt import Pibt
+from zoo.storage.retired.lifelong.signature import TOLLS, tables_for
+from zoo.storage.retired.lifelong.simulator import Shift, StreamSimulator, Worlds
 
 _VALIDATION_STREAM, _LIBRARY_STREAM = 7_042, 7_043
 _GENERATED_MAPS, _OWN_MAPS = 1_000, 32
@@ -34,22 +33,10 @@ _MOST_ROBOTS_TIMES_CELLS = 6_000_000
 
 
 @gin.register(module="zoo.pathfinding")
-class LifelongData(TrainingData):
+class MoveRankingData(TrainingData):
     """Draws streams of goals, and lets guided PIBT run for a while so that traffic has formed.
 
-    The user's streams supply their map, their number of robots and how often each cell is a goal.
-    Their own starts and order of tasks are kept for the final report.
-
-    Args:
-        setup: The run's streams and options.
-        width: The size of the hidden layers, if the model has no lifelong network yet.
-        robots: The number of robots on a generated map.
-        side: The largest height and width of a generated map. A user's map that is too large to
-            train on is cropped to this at random.
-        expert_steps: The length of a demonstration.
-        expert_rounds: The rounds of windowed search for each step of a demonstration.
-        validation_streams: The number of streams to validate on.
-        validation_steps: The length of each.
+    Only a stored run resumes with this, so its settings have been checked.
     """
 
     def __init__(
@@ -63,25 +50,6 @@ class LifelongData(TrainingData):
         validation_streams: int = 24,
         validation_steps: int = 150,
     ):
-        require_counts(
-            "LifelongData",
-            width=width,
-            robots=robots,
-            side=side,
-            expert_steps=expert_steps,
-            expert_rounds=expert_rounds,
-            validation_streams=validation_streams,
-            validation_steps=validation_steps,
-        )
-        require(
-            side >= 8 and robots <= side**2 / 5,
-            "LifelongData.side must be at least 8, and leave five cells a robot.",
-        )
-        require(
-            all(isinstance(instance, Stream) for instance in setup.instances),
-            "This gin file trains on streams of goals, but an input has one goal for each robot. "
-            "Use --gin_file=pathfinding/quick or pathfinding/default for that.",
-        )
         known = setup.start.record.arguments.get("lifelong_width") if setup.start else 0
         self.model_arguments = {"lifelong_width": known or width, "fixed_map": None}
         self._own: Sequence[Stream] = setup.instances
@@ -119,13 +87,13 @@ class LifelongData(TrainingData):
         starts, reached = np.asarray(state.fleet.cells)[..., 0], np.asarray(state.reached)
         return self._with_expert(draw, instance._replace(starts=starts, reached=reached))
 
-    def validation(self, model: PathfindingPolicy) -> Validation:
+    def validation(self, model: keras.Model) -> Validation:
         worlds, simulator, steps = self._held_out, StreamSimulator(), self._validation_steps
 
         def by_rule(world: Worlds) -> int:
-            stream, tables = _on_host(world, steps)
-            rule = Pibt(tables, len(stream.starts), np.random.default_rng(0))
-            return max(int((runs.run(stream, rule, world.reached)[1] - world.reached).sum()), 1)
+            rule = Pibt(_tables_of(world), len(world.starts), np.random.default_rng(0))
+            reached = _run(rule, world.goals[world.tasks], world.starts, world.reached, steps)[1]
+            return max(int((reached - world.reached).sum()), 1)
 
         @tf.function(autograph=False, jit_compile=True)
         def by_policy(worlds: Worlds) -> Tensor:
@@ -150,12 +118,17 @@ class LifelongData(TrainingData):
 
     def _with_expert(self, draw: Draw, worlds: Worlds) -> tuple[Worlds, np.ndarray]:
         def moves(world: Worlds, rng: np.random.Generator) -> np.ndarray:
-            stream, tables = _on_host(world, steps)
-            # The first plan has not been improved during earlier steps.
-            rounds = iter([WINDOW // 2 * self._expert_rounds, *[self._expert_rounds] * steps])
-            expert = WindowedSearch(tables, len(stream.starts), rng, lambda: range(next(rounds)))
-            cells = runs.run(stream, expert, world.reached)[0].T
-            return np.stack([_as_ranking(stream, *pair) for pair in itertools.pairwise(cells)])
+            expert = Planner(_tables_of(world), rng, effort=4 * self._expert_rounds)
+            robots = Robots.new(world.starts.astype(int), np.zeros(len(world.starts), int))
+
+            def step(_: np.ndarray, goals: np.ndarray) -> np.ndarray:
+                nonlocal robots
+                robots = expert(robots, goals.astype(int), world.free.ravel())
+                return robots.cells
+
+            cells = _run(step, world.goals[world.tasks], world.starts, world.reached, steps)[0]
+            grid = expert.tables.guidance.grid
+            return np.stack([_as_ranking(grid, *pair) for pair in itertools.pairwise(cells)])
 
         steps = self._expert_steps
         return worlds, self._for_each(moves, _rows(worlds), draw.row_rngs())
@@ -166,13 +139,13 @@ class LifelongData(TrainingData):
         return self._world(*self._library(int(rng.integers(self._maps))), idle_share, rng)
 
     def _held_out_world(self, rng: np.random.Generator) -> Worlds:
-        return self._world(*self._site(rng, Tolls()), 0, rng)
+        return self._world(*self._site(rng, TOLLS), 0, rng)
 
     def _library_site(self, index: int) -> tuple[Guidance, np.ndarray]:
         """The tolls vary between generated maps, so that the network depends on no one setting."""
         rng = np.random.default_rng([_LIBRARY_STREAM, index])
-        varied = Tolls(*np.multiply(Tolls(), 2 ** rng.uniform(-1.5, 0.5, 2)))
-        return self._site(rng, Tolls() if self._own else varied)
+        varied = Tolls(*np.multiply(TOLLS[:2], 2 ** rng.uniform(-1.5, 0.5, 2)))
+        return self._site(rng, TOLLS if self._own else varied)
 
     def _site(self, rng: np.random.Generator, tolls: Tolls) -> tuple[Guidance, np.ndarray]:
         """Returns a map's guidance and tasks. The map is padded with walls to the batch's shape."""
@@ -181,11 +154,11 @@ class LifelongData(TrainingData):
         else:
             crowding = rng.uniform(0.35, 1)
             stream = generator.generate_stream(self._robots, self._shape[0], crowding, rng)
-        costs = Guidance.for_traffic(stream, stream.tasks, self._robots, tolls).costs
+        costs = Guidance.for_traffic(stream, stream.tasks.cells, self._robots, tolls=tolls).costs
         padding = [(0, more) for more in self._shape - stream.free.shape]
         costs = np.pad(costs.reshape(*stream.free.shape, 5), [*padding, (0, 0)], "edge")
         guidance = Guidance(Grid(np.pad(stream.free, padding)), costs.reshape(-1, 5))
-        return guidance, stream.points(stream.tasks) @ [1, self._shape[1]]
+        return guidance, stream.points(stream.tasks.cells) @ [1, self._shape[1]]
 
     def _world(
         self, guidance: Guidance, tasks: np.ndarray, idle_share: float, rng: np.random.Generator
@@ -197,9 +170,9 @@ class LifelongData(TrainingData):
         tasks = np.ravel(tasks * (rng.random(robots) >= idle_share))
         tables = GoalTables(guidance)
         rows, free = tables.rows(goals), guidance.grid.free
-        warm_up = Stream(free, starts, goals[tasks], int(rng.integers(_MOST_WARM_UP)))
-        paths, reached = runs.run(warm_up, Pibt(tables, robots, rng))
-        parts = guidance.costs, goals, tables.values[rows], tasks, paths[:, -1], reached
+        warm_up, pibt = int(rng.integers(_MOST_WARM_UP)), Pibt(tables, robots, rng)
+        cells, reached = _run(pibt, goals[tasks], starts, np.zeros(robots, int), warm_up)
+        parts = guidance.costs, goals, tables.values[rows, :, 0], tasks, cells[-1], reached
         return Worlds(free, *(np.asarray(part, np.int32) for part in parts))
 
     def _on_own_map(self, rng: np.random.Generator) -> Stream:
@@ -208,10 +181,10 @@ class LifelongData(TrainingData):
             top, left = rng.integers(np.maximum(own.free.shape - self._shape, 0) + 1)
             crop = np.s_[top : top + self._shape[0], left : left + self._shape[1]]
             free = generator.largest_area(own.free[crop])
-            demand = np.bincount(own.tasks, minlength=own.free.size).reshape(own.free.shape)
+            demand = np.bincount(own.tasks.cells, minlength=own.free.size).reshape(own.free.shape)
             tasks = np.repeat(np.arange(free.size), np.ravel(demand[crop] * free))
             if free.sum() >= self._robots and tasks.size:
-                return Stream(free, np.flatnonzero(free)[: self._robots], tasks)
+                return Stream(free, np.flatnonzero(free)[: self._robots], Tasks.of_cells(tasks))
         raise UserError("No piece of the maps has goals and enough room. Raise LifelongData.side.")
 
 
@@ -231,10 +204,11 @@ def _as_ranking(grid: Grid, cells: np.ndarray, following: np.ndarray) -> np.ndar
 
 def as_worlds(stream: Stream) -> Worlds:
     """Returns a batch of one stream, in which each robot keeps its first goal."""
-    tables, reached = GoalTables(Guidance.of(stream)), np.zeros_like(stream.starts)
-    goals, tasks = np.unique(stream.goals(reached), return_inverse=True)
+    tables, reached = tables_for(stream), np.zeros_like(stream.starts)
+    firsts = stream.tasks.cells[stream.tasks.first(np.arange(len(reached)))]
+    goals, tasks = np.unique(firsts, return_inverse=True)
     rows = tables.rows(goals)
-    parts = tables.guidance.costs, goals, tables.values[rows], tasks, stream.starts, reached
+    parts = tables.guidance.costs, goals, tables.values[rows, :, 0], tasks, stream.starts, reached
     return Worlds(stream.free[None], *(np.asarray(part, np.int32)[None] for part in parts))
 
 
@@ -257,6 +231,17 @@ def _rows(worlds: Worlds) -> list[Worlds]:
     return [Worlds(*row) for row in zip(*worlds, strict=True)]
 
 
-def _on_host(world: Worlds, steps: int) -> tuple[Stream, GoalTables]:
-    stream = Stream(world.free, world.starts.astype(int), world.goals[world.tasks], steps)
-    return stream, GoalTables(Guidance(stream, world.costs.astype(np.uint8)))
+def _tables_of(world: Worlds) -> GoalTables:
+    return GoalTables(Guidance(Grid(world.free), world.costs.astype(np.uint8)))
+
+
+def _run(
+    step: Callable[..., Any], tasks: np.ndarray, starts: np.ndarray, reached: np.ndarray, steps: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Returns the robots' cells at each step, and each one's number of goals reached by the end."""
+    cells, robots = [starts.astype(int)], len(starts)
+    for _ in range(steps):
+        goals = tasks[(reached * robots + np.arange(robots)) % len(tasks)]
+        cells.append(step(cells[-1], goals))
+        reached = reached + (cells[-1] == goals)
+    return cells, reached

@@ -12,9 +12,9 @@ from zoo.core.policy import Decision, PartialRanking
 from zoo.core.types import Tensor
 from zoo.layers.mlp import MLP
 from zoo.layers.rotation import RotationDense
-from zoo.problems.pathfinding.learning.lifelong import features
-from zoo.problems.pathfinding.learning.lifelong.features import CLOSE_CELLS, View
-from zoo.problems.pathfinding.learning.lifelong.fleet import Fleet, of_robots
+from zoo.storage.retired.lifelong import features
+from zoo.storage.retired.lifelong.features import CLOSE_CELLS, View
+from zoo.storage.retired.lifelong.fleet import Fleet, of_robots
 
 _EXCHANGES, _MESSAGE_SIZE = 2, 3
 _VALUE_SCALE = 4.0
@@ -88,6 +88,8 @@ class _Exchange(keras.layers.Layer):
 class FixedMap(NamedWeightsLayer):
     """One map's guidance and goal tables, as weights, so that an export can hold them."""
 
+    headings = 1
+
     def __init__(self, height: int, width: int, goals: int, **kwargs: Any):
         super().__init__(**kwargs)
         self.height, self.width = height, width
@@ -97,6 +99,5 @@ class FixedMap(NamedWeightsLayer):
 
         self.costs = table("costs", height * width, 5)
         self.row_of_goal = table("row_of_goal", height * width)
-        """The row of `to_go` for each cell as a goal. Row 0 is for a robot without a goal."""
         self.to_go = table("to_go", (goals + 1) * height * width)
         self.built = True

@@ -12,8 +12,10 @@ from zoo.core.rollout import Trajectory
 from zoo.core.simulator import Simulator, Transition
 from zoo.core.types import Tensor
 from zoo.errors import require_counts
-from zoo.problems.pathfinding.learning.lifelong import features, shield
-from zoo.problems.pathfinding.learning.lifelong.fleet import (
+from zoo.problems.pathfinding.fleet.guidance import WAIT_COST
+from zoo.problems.pathfinding.learning.tensors import Surroundings
+from zoo.storage.retired.lifelong import features, shield
+from zoo.storage.retired.lifelong.fleet import (
     Fleet,
     PibtState,
     Sensed,
@@ -22,9 +24,7 @@ from zoo.problems.pathfinding.learning.lifelong.fleet import (
     of_robots,
     pick,
 )
-from zoo.problems.pathfinding.learning.tensors import Surroundings
-from zoo.problems.pathfinding.signature import OFFSETS
-from zoo.problems.pathfinding.solvers.lifelong.guidance import WAIT_COST
+from zoo.storage.retired.lifelong.signature import OFFSETS
 
 
 class Worlds(NamedTuple):

@@ -1,0 +1,1 @@
+"""Training and exporting the network that steers a fleet step by step."""

@@ -1,1 +1,0 @@
-"""Guidance, rules and search for streams of goals."""

@@ -1,0 +1,1 @@
+"""The network that ranked single moves in a stream of goals, with its training and export."""
