@@ -50,8 +50,10 @@ _SPREADS = Features(0.25, 0.25, 0.25, 0.5, 1, 1, 1.5, 1, 0.5, 2, 0.5, 0.5)
 _PRICE_SCALES = Terms(0.4, 4, 2, 2, 3, 0.6, 1.5, 1.5, 1.5, 1.5, 1.5, 3, 2.5, 1.5)
 _WEIGHT_SCALE, _TOLL_SCALES = 3, Tolls(6, 30, 10, 4, 5, 10, 2)
 _MOST_CORRECTION = 2.0
-_FADES_FROM, _FADES_TO = 0.55, 0.7
-"""At such densities the network has not beaten the rule in long runs, and has caused jams."""
+_SPARSE, _CROWDED, _FADE_IN, _FADE_OUT = 0.05, 0.7, 0.05, 0.15
+"""The network has a say only between the first two densities. Below, it was never trained and makes
+robots dither before a detour. Above, it has not beaten the rule in long runs, and has caused jams.
+"""
 
 
 class State(NamedTuple):
@@ -140,7 +142,9 @@ def _corrections(xp: Any, network: Network | None, features: Features) -> Array:
         return 0 * features.nearness[:, None] * scales
     usual, spreads = np.array([_USUAL, _SPREADS], np.float32)
     learned = xp.nan_to_num(network((xp.stack(features, axis=1) - usual) / spreads))
-    trust = xp.clip((_FADES_TO - features.density[:, None]) / (_FADES_TO - _FADES_FROM), 0, 1)
+    density = features.density[:, None]
+    rising, falling = (density - _SPARSE) / _FADE_IN, (_CROWDED - density) / _FADE_OUT
+    trust = xp.clip(xp.minimum(rising, falling), 0, 1)
     return trust * xp.clip(learned, -_MOST_CORRECTION, _MOST_CORRECTION) * scales
 
 
