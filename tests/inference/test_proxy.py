@@ -223,6 +223,23 @@ async def test_requests_that_have_not_begun_survive_broken_backends(proxy):
 
 
 @in_a_loop
+async def test_a_backend_that_closes_a_used_connection_fails_no_request(proxy):
+    used = set()
+
+    async def once_for_each_connection(request):
+        if request.transport in used:
+            request.transport.close()
+            await asyncio.Future()
+        used.add(request.transport)
+        return await answer(request)
+
+    async with proxy.before(once_for_each_connection) as (client, (url,)):
+        for _ in range(4):
+            assert await served_by(client, chat("Hi")) == url
+        assert await proxy.states() == {url: "up"}
+
+
+@in_a_loop
 async def test_a_frozen_backend_gets_no_more_requests(proxy):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         frozen = f"http://127.0.0.1:{deaf.getsockname()[1]}"

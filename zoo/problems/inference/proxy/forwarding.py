@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from zoo.errors import UserError
+from zoo.problems.inference.proxy.connections import Connections
 from zoo.problems.inference.proxy.monitoring import Call, Monitor
 from zoo.problems.inference.proxy.options import ProxyOptions
 from zoo.problems.inference.proxy.pool import Attempt, Backend, Pool
@@ -62,9 +63,7 @@ class _Begun(NamedTuple):
 
 
 class Forwarder:
-    def __init__(
-        self, pool: Pool, monitor: Monitor, session: aiohttp.ClientSession, options: ProxyOptions
-    ):
+    def __init__(self, pool: Pool, monitor: Monitor, session: Connections, options: ProxyOptions):
         self._pool, self._monitor, self._session, self._options = pool, monitor, session, options
         self._in_flight = self._queued_bytes = 0
 
@@ -91,7 +90,7 @@ class Forwarder:
         """Sends a backend the client's request, and returns once the reply's headers have come."""
         headers = end_to_end(request.headers, *_NOT_FORWARDED)
         return await self._session.request(
-            request.method, backend.url + path, data=body, headers=headers, allow_redirects=False
+            request.method, backend.url + path, data=body, headers=headers
         )
 
     async def _receive_and_begin(self, request: web.Request) -> _Begun:

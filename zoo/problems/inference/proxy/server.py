@@ -20,7 +20,8 @@ from aiohttp import web
 from zoo.core.types import Json
 from zoo.errors import UserError, require, require_choice
 from zoo.problems.inference.instances import ENGINE_LIMITS
-from zoo.problems.inference.proxy import forwarding
+from zoo.problems.inference.proxy import connections, forwarding
+from zoo.problems.inference.proxy.connections import CONNECT_SECONDS, Connections
 from zoo.problems.inference.proxy.forwarding import Forwarder, refusal
 from zoo.problems.inference.proxy.monitoring import Monitor
 from zoo.problems.inference.proxy.options import ProxyOptions
@@ -31,9 +32,7 @@ from zoo.serving.listening import address, free_port
 
 _log = logging.getLogger(__name__)
 
-_CONNECT_SECONDS, _RECENT_SECONDS, _BACKLOG = 3, 2, 1024
-# Engines close an idle connection after 5 s, and a request that met that moment would fail.
-_KEEPALIVE_SECONDS = 2
+_RECENT_SECONDS, _BACKLOG = 2, 1024
 _PROBE_SECONDS = 1.0
 # aiohttp waits this long twice before it gives up on the requests in flight.
 _SHUTDOWN_SECONDS = 30
@@ -61,7 +60,7 @@ async def _serve(pool: Pool, monitor: Monitor, options: ProxyOptions, policy: Po
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with _session(options) as session, contextlib.AsyncExitStack() as stack:
+    async with connections.opened(options.timeout) as session, contextlib.AsyncExitStack() as stack:
         app = _public_app(pool, monitor, Forwarder(pool, monitor, session, options))
         public = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
@@ -84,17 +83,17 @@ async def _serve(pool: Pool, monitor: Monitor, options: ProxyOptions, policy: Po
         await stop.wait()
 
 
-async def _probe_quiet_backends(pool: Pool, session: aiohttp.ClientSession) -> None:
+async def _probe_quiet_backends(pool: Pool, session: Connections) -> None:
     """A reply that is not streamed is silent for long, so only a probe shows a frozen backend."""
 
     async def probe(backend: Backend) -> None:
         try:
             url = f"{backend.url}/v1/models"
-            async with asyncio.timeout(_CONNECT_SECONDS), session.get(url, allow_redirects=False):
+            async with asyncio.timeout(CONNECT_SECONDS), await session.request("GET", url):
                 backend.is_frozen = False
         except TimeoutError:
             backend.is_frozen = True
-            backend.take_out(f"it answered no probe within {_CONNECT_SECONDS} s")
+            backend.take_out(f"it answered no probe within {CONNECT_SECONDS} s")
         except aiohttp.ClientError:  # A request fails at once there, and is retried elsewhere.
             backend.is_frozen = False
 
@@ -114,21 +113,11 @@ def _compile_kernels(scratch: Pool) -> None:
             scratch.finish(attempt)
 
 
-def _session(options: ProxyOptions) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS),
-        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=options.timeout),
-        cookie_jar=aiohttp.DummyCookieJar(),  # One client's cookies must not go out for another.
-        skip_auto_headers=["Accept-Encoding"],
-        auto_decompress=False,
-    )
-
-
 def _public_app(pool: Pool, monitor: Monitor, forwarder: Forwarder) -> web.Application:
     async def from_any_backend(request: web.Request, path: str) -> web.Response:
         for backend in sorted(pool.serving(), key=lambda backend: not backend.is_up()):
             with contextlib.suppress(*forwarding.FAILURES):
-                async with asyncio.timeout(_CONNECT_SECONDS):
+                async with asyncio.timeout(CONNECT_SECONDS):
                     response = await forwarding.copy_of(await forwarder.ask(backend, request, path))
                 if response.status not in forwarding.UNAVAILABLE:
                     return response
