@@ -54,8 +54,13 @@ def scan(
         (tf.constant(0), carry, records),
         maximum_iterations=length,
     )
-    stacked = [tf.experimental.numpy.moveaxis(r.stack(), 0, TIME_AXIS) for r in records]
-    return carry, tf.nest.pack_sequence_as(layout, stacked)
+    return carry, tf.nest.pack_sequence_as(layout, [_time_third(r.stack()) for r in records])
+
+
+def _time_third(by_time: Tensor) -> Tensor:
+    """Maps `[T, B, R, ...]` to `[B, R, T, ...]`."""
+    rank = tf.rank(by_time) if by_time.shape.rank is None else by_time.shape.rank
+    return tf.transpose(by_time, tf.concat([[1, 2, 0], tf.range(3, rank)], axis=0))
 
 
 def shaped_as(before: Nest, after: Nest) -> Nest:

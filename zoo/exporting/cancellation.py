@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from zoo.core.types import Tensor
@@ -58,9 +59,9 @@ class Watchdog:
     """
 
     def __init__(self, session: Any, runs: int):
-        self._session, self._slot = session, tf.compat.v1.placeholder(tf.int32, [])
+        self._session, self.slot = session, tf.compat.v1.placeholder(tf.int32, [])
         queues = [tf.queue.FIFOQueue(-1, [tf.bool], shapes=[()]) for _ in range(runs)]
-        self._queue = tf.queue.QueueBase.from_list(self._slot, queues)
+        self._queue = tf.queue.QueueBase.from_list(self.slot, queues)
         self._wait = tf.raw_ops.Assert(condition=self._queue.dequeue(), data=["cancelled"])
         self._stop = self._queue.enqueue(False)
         self._drain = self._queue.dequeue_many(self._queue.size())
@@ -84,12 +85,12 @@ class Watchdog:
         self._run(self._drain, 0)
 
     @contextlib.contextmanager
-    def feed(self, cancellation: Cancellation) -> Iterator[dict[Tensor, int]]:
-        """Yields what to feed to one run, which `cancellation` can then stop."""
+    def feed(self, cancellation: Cancellation) -> Iterator[np.ndarray]:
+        """Yields what to feed to `slot` in one run, which `cancellation` can then stop."""
         slot, is_finished = self._free.get(), False
         try:
             with cancellation.interrupting(lambda: self._run(self._stop, slot)):
-                yield {self._slot: slot}
+                yield np.array(slot, np.int32)
             is_finished = True
         finally:
             # A message that was left behind would end the slot's next run.
@@ -98,4 +99,4 @@ class Watchdog:
             self._free.put(slot)
 
     def _run(self, op: Any, slot: int) -> None:
-        self._session.run(op, {self._slot: slot}, ON_THIS_THREAD)
+        self._session.run(op, {self.slot: slot}, ON_THIS_THREAD)

@@ -1,7 +1,9 @@
 """Running one version of an export as TF Serving does: as a graph in a session, fed by name."""
 
+import math
 import weakref
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,20 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from zoo.core.methods import Endpoint
 from zoo.core.types import Arrays
-from zoo.exporting.cancellation import ON_THIS_THREAD, Cancellation, Watchdog
+from zoo.exporting.cancellation import Cancellation, Watchdog
 from zoo.exporting.layout import DEFAULT_SIGNATURE, EXTRA_FOLDER, WARMUP_FILE
+from zoo.exporting.runner import Runner, functions_with_loops
 from zoo.exporting.statuses import ServingError
 
 # Hide the loader's deprecation warning: its replacement does not run graphs as TF Serving does.
 tf.get_logger().addFilter(lambda record: "saved_model.loader_impl" not in record.getMessage())
+
+SMALL_REQUEST = 4096
+# A session optimises one signature at a time, for seconds each. Left alone, the function behind a
+# signature optimises itself just as well when it first runs, and several can do so at once.
+_CONFIG = tf.compat.v1.ConfigProto(
+    graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
+)
 
 
 class Servable:
@@ -30,44 +40,31 @@ class Servable:
     def __init__(self, folder: Path, workers: int = 2):
         self.folder = folder
         graph = tf.Graph()
-        self._session = tf.compat.v1.Session(graph=graph)
+        self._session = tf.compat.v1.Session(graph=graph, config=_CONFIG)
         weakref.finalize(self, self._session.close)
         with graph.as_default():
             loaded = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
             self.signatures: dict[str, meta_graph_pb2.SignatureDef] = dict(loaded.signature_def)
-            self._watchdog, self._fetches = Watchdog(self._session, workers), {}
-            for name, signature in self.signatures.items():
-                outputs = {
-                    key: graph.as_graph_element(x.name) for key, x in signature.outputs.items()
-                }
-                self._fetches[name] = outputs, self._watchdog.watching(list(outputs.values()))
-        self._watchdog.warm_up()
-        self.dtypes = {
-            name: {
-                key: np.dtype(tf.as_dtype(x.dtype).as_numpy_dtype) for key, x in each.inputs.items()
+            watchdog = Watchdog(self._session, workers)
+            looping = functions_with_loops(loaded.graph_def)
+            self._runners = {
+                name: Runner(self._session, signature, watchdog, looping)
+                for name, signature in self.signatures.items()
             }
-            for name, each in self.signatures.items()
-        }
+        watchdog.warm_up()
+        self.dtypes = {name: runner.dtypes for name, runner in self._runners.items()}
         """The type of each input of each signature."""
 
     def predict(
         self, name: str, request: Arrays, cancellation: Cancellation | None = None
     ) -> Arrays:
         """Runs the signature `name` on a request. String outputs are returned as bytes."""
-        signature = self.signatures[name]
-        for key, tensor in signature.inputs.items():
-            declared = tf.TensorShape(tensor.tensor_shape)
-            if not declared.is_compatible_with(np.shape(request[key])):
-                found = list(np.shape(request[key]))
-                raise ServingError.invalid(f"Input {key} must have shape {declared}, not {found}")
-        feed = {tensor.name: request[key] for key, tensor in signature.inputs.items()}
-        cancellation = cancellation or Cancellation()
-        try:
-            with self._watchdog.feed(cancellation) as slot:
-                return dict(self._session.run(self._fetches[name], feed | slot, ON_THIS_THREAD)[0])
-        except tf.errors.OpError as error:
-            cancellation.check()
-            raise ServingError.from_tensorflow(error.error_code, error.message) from error
+        return self._runners[name](request, cancellation or Cancellation())
+
+    def is_quick(self, name: str, size: float) -> bool:
+        """Returns whether a request of this many bytes or values is a matter of milliseconds."""
+        runner = self._runners.get(name or DEFAULT_SIGNATURE)
+        return runner is not None and runner.is_quick and size <= SMALL_REQUEST
 
     def answer(
         self,
@@ -90,7 +87,7 @@ class Servable:
             if key not in outputs:
                 raise ServingError.invalid(f"output tensor alias not found in signature: {key}")
         # A TensorProto can fill any shape from one value, so a small message can be huge unpacked.
-        if sum(map(_size, request.inputs.values())) > max_values:
+        if unpacked_size(request) > max_values:
             raise ServingError("RESOURCE_EXHAUSTED", "The request's tensors are too large")
         arrays = {key: _to_array(key, request.inputs[key], inputs[key].dtype) for key in inputs}
         return self.predict(name, arrays, cancellation)
@@ -98,8 +95,9 @@ class Servable:
     def warm_up(self) -> int:
         """Replays the warm-up records, and returns their number."""
         requests = list(warmup_requests(self.folder))
-        for request in requests:
-            self.answer(request, max_values=2**31)
+        # A signature's first run optimises its graph, which takes seconds and frees the GIL.
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda request: self.answer(request, max_values=2**31), requests))
         return len(requests)
 
 
@@ -123,11 +121,15 @@ def warmup_requests(folder: Path) -> Iterator[predict_pb2.PredictRequest]:
             yield log.predict_log.request
 
 
-def _size(tensor: tf.compat.v1.TensorInfo) -> float:
-    """Returns the unpacked size of a tensor: its values, plus the bytes of a repeated string."""
-    values = np.prod([float(max(axis.size, 1)) for axis in tensor.tensor_shape.dim])
-    filler = len(tensor.string_val[-1]) if tensor.string_val else 0
-    return float(values + max(values - len(tensor.string_val), 0) * filler)
+def unpacked_size(request: predict_pb2.PredictRequest) -> float:
+    """Returns the number of a request's values, plus the bytes of each string that is repeated."""
+    size = 0.0
+    for tensor in request.inputs.values():
+        values = math.prod([float(max(axis.size, 1)) for axis in tensor.tensor_shape.dim])
+        size += values
+        if texts := tensor.string_val:
+            size += max(values - len(texts), 0) * len(texts[-1])
+    return size
 
 
 def _to_array(key: str, tensor: tf.compat.v1.TensorInfo, dtype: int) -> np.ndarray:

@@ -4,8 +4,10 @@ Loading it with `tf.saved_model.load` proves nothing: exports that pass that can
 in the server.
 """
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -27,25 +29,48 @@ _REST_TYPES = re.compile(r"float(32|64)|int(8|16|32|64)|uint(8|32|64)|bool|strin
 def verify(folder: Path, endpoints: Mapping[str, Endpoint]) -> None:
     """Raises `ZooError` unless the export keeps the contract of docs/exporting.md."""
     _check_ops(_meta_graph(folder))
-    servable = Servable(folder)
     try:
-        servable.warm_up()
+        with ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(_loaded, folder)
+            live = {name: _run_once(endpoint) for name, endpoint in endpoints.items()}
         for name, endpoint in endpoints.items():
-            _check_signature(servable, name, endpoint)
+            _check_signature(loading.result(), name, endpoint, live[name])
     except ServingError as error:
         raise ZooError(f"The export fails in graph mode: {error}") from error
 
 
-def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
+def _loaded(folder: Path) -> Servable:
+    servable = Servable(folder)
+    servable.warm_up()
+    return servable
+
+
+def _run_once(endpoint: Endpoint) -> Arrays:
+    """Runs the live network on the example. Optimising its graph would take longer than the run."""
+    with _without_grappler():
+        return {name: rows.numpy() for name, rows in endpoint.function(endpoint.example).items()}
+
+
+@contextlib.contextmanager
+def _without_grappler() -> Iterator[None]:
+    before = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
+
+
+def _check_signature(servable: Servable, name: str, endpoint: Endpoint, expected: Arrays) -> None:
     signature, example = servable.signatures[name], endpoint.example
     for key, tensor in (*signature.inputs.items(), *signature.outputs.items()):
         if not _REST_TYPES.fullmatch(tf.as_dtype(tensor.dtype).name):
             raise ZooError(f"The export's '{key}' of '{name}' has a type that REST cannot carry.")
     reply, rows = servable.predict(name, example), len(next(iter(example.values())))
-    for output, live in endpoint.function(example).items():
+    for output, live in expected.items():
         if np.shape(reply[output])[:1] != (rows,):
             raise ZooError(f"The export's '{output}' of '{name}' lacks the leading batch axis.")
-        if output not in endpoint.random_outputs and not _same(reply[output], live.numpy()):
+        if output not in endpoint.random_outputs and not _same(reply[output], live):
             raise ZooError(f"The export's '{output}' of '{name}' differs from the live model's.")
     # Sent alone, the last row has no neighbours and a new position, yet its answer must not change.
     for output, alone in servable.predict(name, _last_row(example)).items():
@@ -57,7 +82,7 @@ def _check_signature(servable: Servable, name: str, endpoint: Endpoint) -> None:
 def check_loads(folder: Path) -> None:
     """Raises `UserError` unless a published version loads and warms up, as a server does it."""
     try:
-        Servable(folder).warm_up()
+        _loaded(folder)
     except Exception as error:  # A damaged SavedModel can raise any error.
         cause = (str(error).strip() or repr(error)).splitlines()[0]
         raise UserError(

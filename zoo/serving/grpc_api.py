@@ -15,23 +15,24 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from tensorflow.core.framework import types_pb2
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, predict_pb2
 
 from zoo.exporting.cancellation import Cancellation
 from zoo.exporting.layout import DEFAULT_SIGNATURE
-from zoo.exporting.servable import Servable
+from zoo.exporting.servable import Servable, unpacked_size
 from zoo.exporting.statuses import ServingError
 from zoo.serving.monitoring import Call
 from zoo.serving.service import Service
 
 _Health = health_pb2.HealthCheckResponse
 _FIELDS = {
-    "float32": "float_val",
-    "float64": "double_val",
-    "int32": "int_val",
-    "int64": "int64_val",
-    "bool": "bool_val",
-    "string": "string_val",
+    np.dtype(np.float32): (types_pb2.DT_FLOAT, "float_val"),
+    np.dtype(np.float64): (types_pb2.DT_DOUBLE, "double_val"),
+    np.dtype(np.int32): (types_pb2.DT_INT32, "int_val"),
+    np.dtype(np.int64): (types_pb2.DT_INT64, "int64_val"),
+    np.dtype(bool): (types_pb2.DT_BOOL, "bool_val"),
+    np.dtype(object): (types_pb2.DT_STRING, "string_val"),
 }
 _VALUES_AT_ONCE = 1 << 15
 
@@ -87,7 +88,9 @@ class GrpcApi:
             servable, queue = self._service.find(_model_spec(request), call)
             with queue.memory() as hold:
                 hold(size)
-                return await queue.run(functools.partial(self._answer, servable, request, call))
+                name, values = request.model_spec.signature_name, size + unpacked_size(request)
+                job = functools.partial(self._answer, servable, request, call)
+                return await queue.run(job, servable.is_quick(name, values))
 
     def _answer(
         self, servable: Servable, request: Any, call: Call, cancellation: Cancellation
@@ -104,10 +107,7 @@ class GrpcApi:
             }
         )
         for key, array in outputs.items():
-            _fill(
-                response.outputs[key],
-                np.asarray(array, object if isinstance(array, bytes) else None),
-            )
+            _fill(response.outputs[key], array)
         return _serialize(response)
 
     async def _metadata(self, request: Any, context: Any) -> Any:
@@ -141,14 +141,15 @@ def _model_spec(request: Any) -> Any:
 
 def _fill(proto: Any, array: np.ndarray) -> None:
     """Fills the typed fields that clients read, such as `float_val`, as TF Serving does."""
-    dtype = tf.as_dtype(array.dtype)
-    if dtype.name not in _FIELDS:
+    if array.dtype not in _FIELDS:
         proto.CopyFrom(tf.make_tensor_proto(array))
         return
-    proto.dtype = dtype.as_datatype_enum
-    proto.tensor_shape.CopyFrom(tf.TensorShape(array.shape).as_proto())
+    proto.dtype, field_name = _FIELDS[array.dtype]
+    proto.tensor_shape.SetInParent()
+    for size in array.shape:
+        proto.tensor_shape.dim.add(size=size)
     # Other threads get their turn between the parts.
-    values, field = array.ravel(), getattr(proto, _FIELDS[dtype.name])
+    values, field = array.ravel(), getattr(proto, field_name)
     for first in range(0, len(values), _VALUES_AT_ONCE):
         field.extend(values[first : first + _VALUES_AT_ONCE].tolist())
 

@@ -35,8 +35,9 @@ class Call:
     unseen_categories: Counter[bytes] = dataclasses.field(default_factory=Counter)
 
     def count_rows(self, outputs: Arrays) -> None:
-        self.rows = max((len(np.atleast_1d(array)) for array in outputs.values()), default=0)
-        self.faulty_rows = int(np.sum(outputs.get("status", b"ok") != b"ok"))
+        self.rows = max((len(x) if x.ndim else 1 for x in outputs.values()), default=0)
+        if "status" in outputs:
+            self.faulty_rows = int(np.count_nonzero(outputs["status"] != b"ok"))
         if "unseen_categories" in outputs:
             self.unseen_categories.update(b" ".join(outputs["unseen_categories"].flat).split())
         if "arm" in outputs and outputs["arm"].dtype == object:

@@ -45,8 +45,13 @@ class ModelQueue:
         finally:
             self._free_bytes += held
 
-    async def run(self, job: Callable[[Cancellation], _Result]) -> _Result:
-        """Waits for a worker and runs the job. If the caller is cancelled, so is the job."""
+    async def run(self, job: Callable[[Cancellation], _Result], is_quick: bool) -> _Result:
+        """Waits for a worker and runs the job. If the caller is cancelled, so is the job.
+
+        A quick job runs in the event loop, since handing it to a thread would take as long.
+        """
+        if is_quick and not self._free_workers.locked():
+            return job(Cancellation())
         self.require_room()
         self.waiting += 1
         try:

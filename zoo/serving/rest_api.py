@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from aiohttp import hdrs, web
 from google.protobuf import json_format
 from google.protobuf.message import Message
@@ -18,7 +17,7 @@ from tensorflow_serving.apis import model_pb2
 from zoo.core.types import Json
 from zoo.exporting.cancellation import Cancellation
 from zoo.exporting.deployment import METRICS_PATH
-from zoo.exporting.servable import Servable
+from zoo.exporting.servable import SMALL_REQUEST, Servable
 from zoo.exporting.statuses import ServingError
 from zoo.serving import rest_format
 from zoo.serving.catalog import Catalog
@@ -79,10 +78,12 @@ class RestApi:
             queue.require_room(request.content_length or 0)
             with queue.memory() as hold:
                 body = await self._read(request, hold)
-                job = functools.partial(
-                    self._answer, servable, self._helpers(spec.name), body, call
-                )
-                return await queue.run(job)
+                answer = functools.partial(self._answer, servable, self._helpers(spec.name), call)
+                if len(body) > SMALL_REQUEST:
+                    return await queue.run(functools.partial(answer, body), is_quick=False)
+                parsed = rest_format.read_request(body, servable.dtypes)
+                is_quick = servable.is_quick(parsed.signature, len(body))
+                return await queue.run(functools.partial(answer, parsed), is_quick)
 
     async def _read(self, request: web.BaseRequest, hold: Callable[[int], None]) -> bytearray:
         body = bytearray()
@@ -107,20 +108,22 @@ class RestApi:
         self,
         servable: Servable,
         helpers: Helpers,
-        body: bytearray,
         call: Call,
+        request: bytearray | rest_format.Request,
         cancellation: Cancellation,
     ) -> str:
         def convert(is_large: bool, function: Callable[..., Any], *arguments: Any) -> Any:
             cancellation.check()
             return helpers.call(function, *arguments) if is_large else function(*arguments)
 
-        is_large = len(body) > _LARGE_BODY
-        name, inputs, as_rows = convert(is_large, rest_format.read_request, body, servable.dtypes)
+        if isinstance(request, bytearray):
+            is_large = len(request) > _LARGE_BODY
+            request = convert(is_large, rest_format.read_request, request, servable.dtypes)
+        name, inputs, as_rows = request
         outputs = servable.predict(name, inputs, cancellation)
         call.count_rows(outputs)
         self._service.check_reply(outputs)
-        is_large = sum(map(np.size, outputs.values())) > _LARGE_REPLY_VALUES
+        is_large = sum(array.size for array in outputs.values()) > _LARGE_REPLY_VALUES
         return str(convert(is_large, rest_format.write_reply, outputs, as_rows))
 
 

@@ -11,7 +11,7 @@ import base64
 import itertools
 import json
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,17 +30,22 @@ _PYTHON_TYPES: dict[str, set[type]] = {
 }
 
 
+class Request(NamedTuple):
+    signature: str
+    inputs: Arrays
+    has_row_form: bool
+
+
 def read_request(
     body: bytes | bytearray, signatures: Mapping[str, Mapping[str, np.dtype[Any]]]
-) -> tuple[str, Arrays, bool]:
-    """Returns the signature's name, its inputs, and whether the request has the row form."""
+) -> Request:
     content = parse_body(body)
     name = content.get("signature_name") or DEFAULT_SIGNATURE
     if name not in signatures:
         raise ServingError.invalid(f'Serving signature name: "{name}" not found in signature def')
     if not signatures[name]:
         raise ServingError.invalid(f"Failed to get input map for signature: {name}")
-    return name, read_inputs(content, signatures[name]), "instances" in content
+    return Request(name, read_inputs(content, signatures[name]), "instances" in content)
 
 
 def write_reply(outputs: Arrays, as_rows: bool) -> str:
@@ -149,20 +154,24 @@ def _to_array(name: str, nested: Any, dtype: np.dtype[Any]) -> np.ndarray:
         values = list(itertools.chain.from_iterable(values))
     if dtype.kind not in _PYTHON_TYPES or dtype == np.float16:
         raise ServingError("UNIMPLEMENTED", f"Conversion of JSON Value to type: {dtype.name}")
-    allowed, kind = _PYTHON_TYPES[dtype.kind], "string" if dtype.kind == "O" else dtype.name
+    allowed = _PYTHON_TYPES[dtype.kind]
     if not set(map(type, values)) <= allowed:
         odd = next(value for value in values if type(value) not in allowed)
         raise ServingError.invalid(
-            f"Input {name}: JSON Value: {_shown(odd)} is not of expected type: {kind}"
+            f"Input {name}: JSON Value: {_shown(odd)} is not of expected type: {_kind(dtype)}"
         )
     try:
         with np.errstate(over="ignore"):
             array = np.array(list(map(_to_bytes, values)) if dtype.kind == "O" else values, dtype)
     except (OverflowError, ValueError, TypeError, KeyError):
         raise ServingError.invalid(
-            f"Input {name}: a value is not of expected type: {kind}"
+            f"Input {name}: a value is not of expected type: {_kind(dtype)}"
         ) from None
     return array.reshape(shape)
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    return "string" if dtype.kind == "O" else dtype.name
 
 
 def _to_bytes(value: str | Json) -> bytes:

@@ -5,7 +5,6 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator
 
-import numpy as np
 from tensorflow_serving.apis import model_pb2
 
 from zoo.core.types import Arrays
@@ -62,9 +61,7 @@ class Service:
     def check_reply(self, outputs: Arrays) -> None:
         """Refuses a reply whose tensors are too large to encode."""
         # A small number takes as long to encode as a large one.
-        size = sum(
-            np.size(array) * max(np.asarray(array).itemsize, 4) for array in outputs.values()
-        )
+        size = sum(array.size * max(array.itemsize, 4) for array in outputs.values())
         if size > self.settings.max_reply_mib << 20:
             raise ServingError(
                 "RESOURCE_EXHAUSTED",

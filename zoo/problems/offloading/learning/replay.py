@@ -184,5 +184,5 @@ class Replay:
 
 def _joined(columns: tuple[Tensor, ...]) -> Tensor:
     """Flattens instructions to two rows each. Those given for one side get it twice."""
-    both = [tf.repeat(x, 2) if x.shape.rank == 1 else tf.reshape(x, [-1]) for x in columns]
-    return tf.concat(both, axis=0)
+    both = [tf.stack([x, x], axis=1) if x.shape.rank == 1 else x for x in columns]
+    return tf.concat([tf.reshape(x, [-1]) for x in both], axis=0)

@@ -34,8 +34,10 @@ class OffloadingSimulator(Simulator):
         return tf.shape(instance.real)[1]
 
     def reset(self, instance: Graphs, keys: Tensor) -> State:
+        only_entry = tf.zeros_like(keys[0], tf.int32)
+
         def each(per_graph: Tensor) -> Tensor:
-            return tf.repeat(per_graph[:, None], tf.shape(keys)[1], axis=1)
+            return tf.gather(tf.expand_dims(per_graph, 1), only_entry, axis=1)
 
         zero = tf.zeros_like(instance.seconds)
         parents = instance.incoming.starts[:, 1:] - instance.incoming.starts[:, :-1]

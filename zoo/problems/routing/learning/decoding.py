@@ -1,7 +1,5 @@
 """Decodes one mission's routes from its distance matrix, inside the TensorFlow graph."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -31,21 +29,14 @@ class Query(NamedTuple):
     seed: Tensor
 
 
-_QUERY_SPEC = Query(GIVEN_SPEC, *[tf.TensorSpec([], tf.int32)] * 2)
+QUERY_SPEC = Query(GIVEN_SPEC, *[tf.TensorSpec([], tf.int32)] * 2)
 
 
-def compile_router(policy: Policy, *, searches: bool) -> Callable[[Query], Tour]:
-    """Returns a function from a query to routes, with the nodes numbered as in `Mission.legs`.
+def route(policy: Policy, query: Query, *, searches: bool) -> Tour:
+    """Returns routes with the nodes numbered as in `Mission.legs`.
 
     Unless `searches` is True, it ignores the effort, and is quicker to compile.
     """
-    compiled: Callable[[Query], Tour] = tf.function(
-        functools.partial(_route, policy, searches), input_signature=[_QUERY_SPEC], autograph=False
-    )
-    return compiled
-
-
-def _route(policy: Policy, searches: bool, query: Query) -> Tour:
     tasks, vehicles = query.given.task_count[0], query.given.vehicle_count[0]
     owner = tf.pad(tf.range(vehicles), [[tasks, 0]], constant_values=-1)
     empty = Tour.of(owner, tf.zeros_like(owner), vehicles)

@@ -24,15 +24,18 @@ from zoo.problems.routing.instances.constraints import (
 from zoo.problems.routing.instances.missions import MAX_VALUE, NO_ROAD, Mission
 from zoo.problems.routing.instances.objectives import DISTANCE, OBJECTIVES, Objective
 from zoo.problems.routing.learning import replies
-from zoo.problems.routing.learning.decoding import Query, compile_router
+from zoo.problems.routing.learning.decoding import QUERY_SPEC, Query, route
 from zoo.problems.routing.learning.tensors import Given, double
-from zoo.problems.routing.learning.tours import Tour
 
 
 def make_endpoints(policy: Policy) -> dict[str, Endpoint]:
-    answer, endpoints = functools.partial(_answer, compile_router(policy, searches=True)), {}
+    # Both signatures call one function, which is traced and stored once.
+    specs = [QUERY_SPEC, tf.TensorSpec([], tf.bool)]
+    plan = tf.function(functools.partial(_plan, policy), specs, autograph=False)
+    answer = functools.partial(_answer, plan)
+    missions, endpoints = _examples(), {}
     for name, declared in signature.SIGNATURES.items():
-        example = signature.make_request(name, _examples(), effort=4)
+        example = signature.make_request(name, missions, effort=4)
         endpoints[name] = rows.one_by_one(declared, answer, example, _checks, _limits)
     return endpoints
 
@@ -53,12 +56,15 @@ def _examples() -> list[Mission]:
     ]
 
 
-def _answer(route: Callable[[Query], Tour], row: Row) -> Tensors:
+def _plan(policy: Policy, query: Query, is_metric: Tensor) -> Tensors:
+    return replies.describe(query.given, route(policy, query, searches=True), is_metric)
+
+
+def _answer(plan: Callable[[Query, Tensor], Tensors], row: Row) -> Tensors:
     given, tasks, vehicles = _given(row), row["task_count"], row["vehicle_count"]
 
     def routed() -> Tensors:
-        tour = route(Query(given, row["effort"], row["seed"]))
-        return replies.describe(given, tour, is_metric="matrix" not in row)
+        return plan(Query(given, row["effort"], row["seed"]), tf.constant("matrix" not in row))
 
     direct = tf.linalg.diag_part(given.legs[:, tasks:-vehicles, -vehicles:])
     in_time = given.available + direct / given.speed <= SLACK * (given.available + given.max_time)

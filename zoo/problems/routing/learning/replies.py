@@ -10,7 +10,7 @@ from zoo.problems.routing.learning.tensors import Given, direct_ways, double, so
 from zoo.problems.routing.learning.tours import Tour, running_max
 
 
-def describe(given: Given, tour: Tour, is_metric: bool) -> Tensors:
+def describe(given: Given, tour: Tour, is_metric: Tensor) -> Tensors:
     """Returns the outputs for a batch of one mission, without padding."""
     tasks, vehicles = tf.size(given.service), tf.size(given.speed)
     is_stop, length = (tour.nodes < tasks) & (tour.owner != NOBODY), tour.arriving(given.legs)
@@ -46,17 +46,18 @@ def _needless_wait(given: Given, tour: Tour, drive: Tensor) -> Tensor:
     return tour.by_vehicle(tf.where(counts, tf.nn.relu(times - arrival), 0))
 
 
-def _bound(given: Given, unserved: Tensor, is_metric: bool) -> Tensor:
+def _bound(given: Given, unserved: Tensor, is_metric: Tensor) -> Tensor:
     """Returns the soonest finish of the hardest task, if the `unserved` hardest are left out."""
     tasks = tf.size(given.service)
     there, back = direct_ways(given.legs, tf.size(given.speed))
-    if not is_metric:  # A path through other tasks may be shorter than the direct leg.
-        between = given.legs[0, :tasks, :tasks]
-        there, back = (
-            _shortest_ways(there[0], between),
-            _shortest_ways(back[0], tf.transpose(between)),
-        )
-    hardest_first = tf.sort(soonest_finish(given, there, back)[0], direction="DESCENDING")
+    between = given.legs[0, :tasks, :tasks]
+
+    def through_other_tasks() -> tuple[Tensor, Tensor]:
+        return _shortest_ways(there[0], between), _shortest_ways(back[0], tf.transpose(between))
+
+    # In a matrix, a path through other tasks may be shorter than the direct leg.
+    ways = tf.cond(is_metric, lambda: (there, back), through_other_tasks)
+    hardest_first = tf.sort(soonest_finish(given, *ways)[0], direction="DESCENDING")
     return tf.pad(hardest_first, [[0, 1]])[unserved]
 
 

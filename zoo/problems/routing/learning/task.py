@@ -15,7 +15,7 @@ from zoo.problems.routing import signature
 from zoo.problems.routing.generator import warm_up_mission
 from zoo.problems.routing.instances.missions import Mission, Routes
 from zoo.problems.routing.learning import data  # noqa: F401
-from zoo.problems.routing.learning.decoding import Query, compile_router
+from zoo.problems.routing.learning.decoding import QUERY_SPEC, Query, route
 from zoo.problems.routing.learning.export import make_endpoints
 from zoo.problems.routing.learning.network import RoutingPolicy
 from zoo.problems.routing.learning.simulator import RoutingSimulator
@@ -30,7 +30,8 @@ _WARM_UP = warm_up_mission()
 
 class RoutingMethods(LearnedMethods):
     def __init__(self, network: RoutingPolicy):
-        self._network, self._router = network, compile_router(network, searches=False)
+        one_pass = functools.partial(route, network, searches=False)
+        self._network, self._router = network, tf.function(one_pass, [QUERY_SPEC], autograph=False)
 
     def policy(self) -> Method:
         self._routes(_WARM_UP)
@@ -54,7 +55,7 @@ class RoutingMethods(LearnedMethods):
             return search.solve(mission, budget, self._routes) | {"start": "policy"}
 
         # TensorFlow optimises the graph on its first call, and Numba loads meanwhile.
-        self._router.get_concrete_function()  # type: ignore[attr-defined]
+        self._router.get_concrete_function()
         with ThreadPoolExecutor(1) as pool:
             first_call = pool.submit(self._routes, _WARM_UP)
             search.solve(_WARM_UP, Budget(iterations=1))

@@ -103,7 +103,8 @@ class Missions(NamedTuple):
 
     @property
     def size(self) -> tuple[Tensor, Tensor]:
-        return tf.shape(self.radius)[1], tf.shape(self.speed)[1]
+        # Indexing a shape would add four nodes to the graph, at each of a hundred uses.
+        return tf.unstack(tf.shape(self.radius))[1], tf.unstack(tf.shape(self.speed))[1]
 
 
 GIVEN_SPEC = Given(

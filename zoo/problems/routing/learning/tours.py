@@ -31,8 +31,9 @@ class Tour(NamedTuple):
     def lay(self, of_tasks: Tensor, of_starts: Tensor = 0, of_ends: Tensor = 0) -> Tensor:
         """Returns a value for each position, from those of one mission's tasks and vehicles."""
         vehicles = (tf.size(self.nodes) - tf.size(of_tasks)) // 2
-        others = (tf.zeros([1, vehicles], of_tasks.dtype) + x for x in (of_starts, of_ends))
-        return tf.gather(tf.concat([of_tasks, *others], axis=1)[0], self.nodes)
+        zeros = tf.zeros([1, vehicles], of_tasks.dtype)
+        by_node = tf.concat([of_tasks, zeros + of_starts, zeros + of_ends], axis=1)
+        return tf.gather(tf.squeeze(by_node, 0), self.nodes)
 
     def by_vehicle(self, by_position: Tensor) -> Tensor:
         return tf.math.unsorted_segment_sum(by_position, self.owner, self.owner[-1] + 1)
