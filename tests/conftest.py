@@ -1,4 +1,3 @@
-import gc
 import os
 import types
 from collections import Counter
@@ -8,7 +7,7 @@ import hypothesis
 import pytest
 
 import zoo
-from zoo.core import kernels
+from zoo.core import kernels, process
 
 from helpers import KNAPSACK_GIN
 
@@ -17,8 +16,7 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 # Otherwise the notice would land in the output of whichever test first compiles a kernel.
 kernels.announce_compilation()
-# Tracing makes so many objects that the usual collections take about a twelfth of its time.
-gc.set_threshold(50_000)
+process.favour_speed()
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,5 @@
 """The entry point: picks a command, and turns errors into one message and an exit status."""
 
-import atexit
-import gc
 import importlib
 import os
 import sys
@@ -10,6 +8,7 @@ from collections.abc import Sequence
 from zoo import messages
 from zoo.cli.common import problems_in_question
 from zoo.cli.flags import CommandLine
+from zoo.core import process
 from zoo.core.problem import Problem
 from zoo.errors import UserError, ZooError, suggest
 from zoo.files import atomic
@@ -80,10 +79,8 @@ def _dispatch(name: str = "help", *arguments: str) -> int:
     if {"-h", "--help"} & set(arguments):
         print(line.help(COMMANDS[name], _problems_with_flags(name, line)))
         return 0
-    # Tracing makes millions of lasting objects. Only a server lives long enough to need collecting.
-    if name not in ("serve", "extender", "proxy"):
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+    if name not in ("serve", "extender", "proxy"):  # A server must give memory back.
+        process.favour_speed()
     return command.run(line)
 
 

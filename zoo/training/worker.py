@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from zoo import messages
+from zoo.core import process
 from zoo.errors import UserError, ZooError
 from zoo.training.workers import restrict_to_loopback
 
@@ -22,6 +23,7 @@ def work() -> None:
     os.dup2(2, 1)
     job, port, level = pickle.load(sys.stdin.buffer)
     messages.show(level)
+    process.favour_speed()
 
     def fail(error: BaseException) -> NoReturn:
         pickle.dump(error, reports)

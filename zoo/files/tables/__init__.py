@@ -6,10 +6,12 @@ Example:
         sizes = cells.numbers("size").values
 """
 
+import collections
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -25,6 +27,8 @@ SUFFIXES = datasets.SUFFIXES
 MAX_CELLS_IN_MEMORY = 400_000_000
 
 _CHUNK_ROWS, _CHUNK_CELLS = typed.CHUNK_ROWS, 1 << 24
+_THREADS = 2
+_Result = TypeVar("_Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +59,16 @@ class Table:
                 locale = dataclasses.replace(locale, decimal=decimal)
             yield Cells(rows, self.name, locale, first_row)
             first_row += len(rows)
+
+    def map(self, function: Callable[[Cells], _Result]) -> Iterator[_Result]:
+        """Yields `function` of each chunk in order, and works on the next ones meanwhile."""
+        pending = collections.deque[futures.Future[_Result]]()
+        with futures.ThreadPoolExecutor(_THREADS) as pool:
+            for cells in self.chunks():
+                pending.append(pool.submit(function, cells))
+                if len(pending) > _THREADS:
+                    yield pending.popleft().result()
+            yield from (each.result() for each in pending)
 
     def only(self, is_wanted: Callable[[str], bool]) -> "Table":
         """Returns a table with only the columns whose names satisfy `is_wanted`."""

@@ -79,6 +79,7 @@ class Cells:
     source: str
     locale: Locale
     first_row: int = 1
+    _numbers: dict[str, Parsed] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -121,6 +122,12 @@ class Cells:
 
     def numbers(self, name: str) -> Parsed:
         """Parses numbers with signs, thousands marks, currencies or %. Durations become seconds."""
+        if name not in self._numbers:
+            self._numbers[name] = self._parse_numbers(name)
+        values, unreadable = self._numbers[name]
+        return Parsed(values.copy(), unreadable.copy())
+
+    def _parse_numbers(self, name: str) -> Parsed:
         column = self.rows[self.find(name)]
         if pa.types.is_duration(column.type):
             return _finite(column.to_numpy() / np.timedelta64(1, "s"))

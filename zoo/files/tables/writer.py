@@ -49,7 +49,7 @@ def _write_delimited(chunks: Iterator[pa.Table], name: str, path: Path) -> None:
 
     def write(chunk: pa.Table, is_first: bool) -> None:
         names = _defused(pa.array(chunk.column_names)).to_pylist()
-        columns = [_defused(column) for column in _numbers_or_text(chunk)]
+        columns = [_defused(column) for column in _numbers_or_text(chunk.combine_chunks())]
         # Given an empty batch, even among others, pyarrow 27 writes stale memory.
         rows = pa.table(columns, names=names).combine_chunks()
         if len(rows) or is_first:
@@ -72,11 +72,16 @@ def _defused(cells: pa.Array) -> pa.Array:
     """Prefixes an apostrophe to cells that a spreadsheet would otherwise run as formulas."""
     if not pa.types.is_string(cells.type):
         return cells
-    risky = pc.match_substring_regex(cells, _FORMULA)
-    if pc.all(pc.match_substring_regex(cells.filter(risky), _HARMLESS), min_count=0).as_py():
+    # Most cells are plain numbers, and it is quicker to set those aside than to match them.
+    is_number = pc.is_in(pc.ascii_rtrim(cells, "0123456789."), pa.array(["", "-"]))
+    others = pc.unique(cells.filter(pc.invert(is_number)))
+    if not len(others) or not pc.any(_is_formula(others)).as_py():
         return cells
-    risky = pc.and_not(risky, pc.match_substring_regex(cells, _HARMLESS))
-    return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)
+    return pc.if_else(_is_formula(cells), pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _is_formula(cells: pa.Array) -> pa.Array:
+    return pc.and_not(*(pc.match_substring_regex(cells, x) for x in (_FORMULA, _HARMLESS)))
 
 
 def _write_parquet(chunks: Iterator[pa.Table], schema: pa.Schema, path: Path) -> None:

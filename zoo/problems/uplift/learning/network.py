@@ -50,16 +50,38 @@ class Towers(NamedWeightsLayer):
         def of(weight: keras.Variable) -> Tensor:
             return weight.value if members is None else tf.gather(weight.value, members)
 
-        hidden = tf.einsum("bf,mkfh->mkbh", x, of(self.from_features)) + of(self.first_bias)
+        # With the rows on the last axis, nothing large is transposed, which halves the time.
+        inputs = tf.transpose(x)
+        first = tf.concat([of(self.from_features), of(self.first_bias)], axis=2)
+        hidden = _product(tf.linalg.matrix_transpose(first), _with_ones(inputs))
         if self.graded and self.steps:
             places = of(self.step_shift) + np.linspace(-1.3, 1.3, self.steps, dtype=np.float32)
             steepness = tf.exp(tf.minimum(0.6 + 2 * of(self.step_steepness), 4.0))
-            graded = tf.transpose(x[:, : self.graded])[:, None]
-            steps = tf.tanh((graded - places[..., None]) * steepness[..., None])
-            hidden += tf.einsum("mkfsb,mkfsh->mkbh", steps, of(self.from_steps))
-        hidden = tf.nn.relu(tf.nn.relu(hidden) @ of(self.second) + of(self.second_bias))
-        curved = (hidden @ of(self.last))[..., 0] + of(self.last_bias)
-        return curved + tf.einsum("bf,mkf->mkb", x, of(self.linear))
+            # A product of matrices is quicker than broadcasting steepness * (x - places).
+            lines, graded = tf.stack([steepness, -steepness * places], -1), inputs[: self.graded]
+            steps = tf.tanh(lines @ _with_ones(graded[:, None]))
+            hidden += tf.matmul(_joined(of(self.from_steps)), _joined(steps), transpose_a=True)
+        hidden = tf.matmul(of(self.second), tf.nn.relu(hidden), transpose_a=True)
+        hidden = tf.nn.relu(hidden + tf.linalg.matrix_transpose(of(self.second_bias)))
+        curved = tf.squeeze(tf.matmul(of(self.last), hidden, transpose_a=True), axis=2)
+        return curved + of(self.last_bias) + _product(of(self.linear), inputs)
+
+
+def _with_ones(inputs: Tensor) -> Tensor:
+    """Adds a row of ones to `[..., in, B]`, for a bias to multiply."""
+    return tf.concat([inputs, tf.ones_like(inputs[..., :1, :])], axis=-2)
+
+
+def _joined(values: Tensor) -> Tensor:
+    """Joins the axes of the features and their steps, in `[M, K, graded, steps, ...]`."""
+    _, arms, graded, steps, _ = values.shape
+    return tf.reshape(values, [-1, arms, graded * steps, tf.shape(values)[-1]])
+
+
+def _product(weights: Tensor, inputs: Tensor) -> Tensor:
+    """Multiplies `[M, ..., in]` by `[in, B]`. One product is quicker than a batch of them."""
+    flat = tf.reshape(weights, [-1, weights.shape[-1]]) @ inputs
+    return tf.reshape(flat, [-1, *weights.shape[1:-1], tf.shape(inputs)[1]])
 
 
 @gin.register(module="zoo.uplift", denylist=["refitted"])

@@ -131,7 +131,7 @@ class _Problem:
     """
 
     def __init__(self, net: np.ndarray, costs: np.ndarray, limits: Limits):
-        self._net, self._costs = net, costs
+        self._net, self._costs = (np.require(x, float, ["C", "W"]) for x in (net, costs))
         arms = np.arange(net.shape[1])
         rows = [(1.0 * (arms == arm), 0.0, 1.0 * most) for arm, most in limits.capacities.items()]
         if limits.treated is not None:
@@ -148,6 +148,14 @@ class _Problem:
             found -= price * self._costs
         return found
 
+    def _best_at(self, multipliers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the argmax of `adjusted`, and its `_totals`, in one pass."""
+        from zoo.problems.uplift.solvers import kernels  # Numba is slow to import.
+
+        arm, price = np.empty(len(self._net), int), multipliers @ self._per_cost
+        sums = kernels.choose(self._net, self._costs, multipliers @ self._per_arm, price, arm)
+        return arm, self._with_usage(arm, *sums)
+
     def generate_columns(self, start: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Returns assignments of which a mixture is optimal, and the limits' multipliers."""
         sizes = np.maximum(np.abs(self._bounds), 1)
@@ -160,14 +168,14 @@ class _Problem:
                 optimize.linprog(-gains, excess, 0 * sizes, np.ones((1, len(gains))), [1])
             )
             tried.append(-master.ineqlin.marginals / sizes)
-            found = self._totals(self.adjusted(tried[-1]).argmax(axis=1))
+            found = self._best_at(tried[-1])[1]
             upper_bound = found[0] - tried[-1] @ (found[1:] - self._bounds)
             is_known = any(np.array_equal(found, known) for known in totals)
             if is_known or upper_bound + master.fun <= _GAP * abs(master.fun):
                 break
             totals.append(found)
         mixed = [
-            self.adjusted(tried[column - 1]).argmax(axis=1) if column else start
+            self._best_at(tried[column - 1])[0] if column else start
             for column in np.flatnonzero(master.x > 0)
         ]
         return mixed, tried[-1]
@@ -207,7 +215,9 @@ class _Problem:
 
     def _totals(self, arm: np.ndarray) -> np.ndarray:
         """Returns the net gain of an assignment, followed by its use of each limit."""
-        net, costs = total(self._net, arm), total(self._costs, arm)
+        return self._with_usage(arm, total(self._net, arm), total(self._costs, arm))
+
+    def _with_usage(self, arm: np.ndarray, net: float, costs: float) -> np.ndarray:
         counts = np.bincount(arm, minlength=self._net.shape[1])
         return np.append(net, self._per_arm @ counts + self._per_cost * costs)
 

@@ -159,7 +159,7 @@ class _Pricing:
 
         @functools.cache
         def everyone() -> tuple[_Rows, np.ndarray]:
-            parts = zip(*map(self._read, self._table.chunks()), strict=True)
+            parts = zip(*self._table.map(self._read), strict=True)
             rows = _Rows(*map(np.concatenate, parts))
             return rows, self._plan(rows, choose)
 
