@@ -122,6 +122,7 @@ class Model(_Solving, ExportableModel):
         super().__init__(name, record, registry.find_problem(record.problem, record.imports))
         self.folder = folder
         self._methods: dict[str, Method] = {}
+        self._on_host: dict[tuple[str, type], Method | None] = {}
 
     def __repr__(self) -> str:
         return f"zoo.load({self.name!r})"
@@ -171,12 +172,15 @@ class Model(_Solving, ExportableModel):
         return name
 
     def method(self, name: str, instance: Any = None) -> Method:
-        # Once the network is loaded, it may have been changed, and so the stored weights are stale.
-        may_use_file = instance is not None and "network" not in vars(self)
-        is_learned = self.check_method(name) in self.problem.learned_methods
-        if is_learned and may_use_file and (on_host := self.problem.on_host(self, instance)):
-            return on_host
+        if instance is not None and not self.has_loaded_network:
+            key = name, type(instance)
+            if key not in self._on_host:
+                is_offered = name != "export" and name in self.problem.learned_methods
+                self._on_host[key] = self.problem.on_host(self, *key) if is_offered else None
+            if on_host := self._on_host[key]:
+                return on_host
         if name not in self._methods:
+            is_learned = self.check_method(name) in self.problem.learned_methods
             makers = self._learned if is_learned else self.problem.solvers(self)
             self._methods[name] = makers[name]()
         return prepared(self._methods[name], instance)

@@ -18,10 +18,10 @@ from zoo.exporting.servable import Servable
 from zoo.problems.control import environments, signature
 from zoo.problems.control.environments import actions, copies
 from zoo.problems.control.instances import Episodes, Options
-from zoo.problems.control.learning.base import _float32_above
 from zoo.problems.control.learning.data import ControlData
 from zoo.problems.control.learning.export import make_endpoint
 from zoo.problems.control.learning.network import ControlPolicy, SoftActor
+from zoo.problems.control.spaces import _float32_above
 
 from helpers import read_metrics
 

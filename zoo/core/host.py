@@ -1,6 +1,6 @@
 """Runs small networks on the host, where a decision takes microseconds and needs no TensorFlow.
 
-Take the weights with `stored_weights` or `live_weights`, run each `MLP` as a `HostMLP`, and check
+Take the weights with `weights_of` or `live_weights`, run each `MLP` as a `HostMLP`, and check
 the whole forward pass with `agrees_with_call`. `host_kernel.py` runs a `HostMLP` inside Numba.
 """
 
@@ -40,10 +40,13 @@ class HostMLP(NamedTuple):
         biases = (np.asarray(weights[f"{layer}/bias"], np.float32) for layer in layers)
         return cls(tuple(kernels), tuple(biases))
 
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+    def __call__(self, inputs: np.ndarray, normalizes: bool = False) -> np.ndarray:
         x = np.asarray(inputs, np.float32)
         for kernel, bias in zip(self.kernels[:-1], self.biases[:-1], strict=True):
-            x = np.maximum(x @ kernel + bias, 0)
+            x = x @ kernel + bias
+            if normalizes:
+                x /= np.sqrt((x * x).mean(axis=-1, keepdims=True) + 1e-6)
+            x = np.maximum(x, 0)
         return np.asarray(x @ self.kernels[-1] + self.biases[-1])
 
 
@@ -77,12 +80,14 @@ def stored_weights(path: Path) -> Arrays | None:
 
 
 def weights_of(model: object, network: str) -> Arrays | None:
-    """Returns the stored weights of a model on this machine, if its network has this name.
+    """Returns the weights of a model on this machine, if its network has this name.
 
     Otherwise, or if they are damaged or stored by position, only TensorFlow can run the model.
     """
     if not isinstance(model, TrainedModel) or model.record.network != network:
         return None
+    if model.has_loaded_network:
+        return live_weights(model.network)
     try:
         path = model.companion(WEIGHTS_FILE)
         return stored_weights(path) if path else None

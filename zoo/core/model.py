@@ -82,6 +82,11 @@ class TrainedModel(ModelInfo, abc.ABC):
     def network(self) -> "keras.Model":
         """The Keras model with its trained weights. The first use imports TensorFlow."""
 
+    @property
+    def has_loaded_network(self) -> bool:
+        """Whether `network` has been used. It may then differ from the stored weights."""
+        return "network" in vars(self)
+
     @abc.abstractmethod
     def untrained_network(self, seed: int | None = None, **arguments: Any) -> "keras.Model":
         """Builds the same network with fresh weights. `arguments` replace the stored ones."""

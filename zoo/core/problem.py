@@ -83,8 +83,14 @@ class Problem(abc.ABC):
     def solvers(self, model: TrainedModel) -> Methods:
         """Returns the classical rules and searches, which the network is compared with."""
 
-    def on_host(self, model: TrainedModel, instance: Any) -> Method | None:
-        """Returns what every learned method does on this instance, if that needs no TensorFlow."""
+    def on_host(self, model: TrainedModel, method: str, kind: type) -> Method | None:
+        """Returns a learned method that starts without TensorFlow, if there is one.
+
+        Args:
+            model: The model, whose network has not been loaded.
+            method: One of `learned_methods`, other than "export".
+            kind: The class of the instances that it will be given.
+        """
         return None
 
     def spends_time_limit(self, method: str, instance: Any) -> bool:

@@ -63,8 +63,7 @@ class _Checked(dict[str, Tensor]):
         return {statuses[name]: self._passes[statuses[name]] for name in names or statuses}
 
     def _check_range(self, name: str, declared: Input, passes: Tensor) -> None:
-        rule = declared.rule or "from {:g} to {:g}".format(*declared.within)
-        self._ranges[name] = f"{name} must be {rule}"
+        self._ranges[name] = declared.complaint(name)
         _add(self._passes, self._ranges[name], passes)
 
     def _check_length(self, name: str, declared: Input, axis: int, length: Tensor) -> None:
@@ -175,10 +174,10 @@ class Batch(_Checked):
         A portable reply holds no text, and has the boolean `ok` in place of the status.
         """
         checks, rows = self.with_declared(checks), tf.shape(next(iter(self.padded.values())))[:1]
-        is_ok = functools.reduce(tf.logical_and, checks.values(), tf.fill(rows, True))
-        status = tf.fill(rows, "ok")
-        for complaint, passes in reversed(checks.items()):
-            status = tf.where(passes, status, complaint)
+        # The status is that of the first check to fail, and the last one always does.
+        passes = tf.stack([*checks.values(), tf.fill(rows, False)])
+        first_failure = tf.argmin(tf.cast(passes, tf.int32), output_type=tf.int32)
+        status, is_ok = tf.gather([*checks, "ok"], first_failure), first_failure == len(checks)
         reply = {"ok": is_ok, **answer} if is_portable else {"status": status, **answer}
         for name, output in self._signature.outputs.items():
             if output.blank is not None:

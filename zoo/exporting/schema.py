@@ -58,6 +58,18 @@ class Input:
         """Whether it has the same shape in every row."""
         return all(isinstance(size, int) for size in self.shape)
 
+    def complaint(self, name: str) -> str:
+        """Returns the status of a row that has an entry out of range."""
+        return f"{name} must be {self.rule or 'from {:g} to {:g}'.format(*self.within)}"
+
+    def allows(self, rows: np.ndarray) -> np.ndarray:
+        """Returns whether each row is within the range, for an input of a fixed shape."""
+        low, high = self.within
+        is_valid = (rows >= low) & (rows <= high)
+        if self.is_whole:
+            is_valid &= rows == np.round(rows)
+        return np.asarray(is_valid.reshape(len(rows), -1).all(axis=1))
+
 
 @dataclasses.dataclass(frozen=True)
 class Output:

@@ -1,17 +1,16 @@
-"""Dispatching live jobs through the export, one call per event. This needs no TensorFlow."""
+"""Dispatching live jobs, with one call for each event. This needs no TensorFlow."""
 
 import collections
 import dataclasses
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from zoo.core.methods import Predict
 from zoo.core.model import Predictor
-from zoo.core.types import Arrays
 from zoo.errors import UserError, require, require_number, require_whole
 from zoo.exporting.requests import only_row
 from zoo.problems.balancing.estimates import RecentEstimates
@@ -21,6 +20,29 @@ from zoo.problems.balancing.signature import IN_FLIGHT, SIGNATURES, require_in_f
 # A server rests once it has this many failures more than the soundest one. Each further failure
 # doubles its rest, until the count reaches its upper limit.
 _FAILURES_TO_REST, _MOST_FAILURES = 3, 8
+
+_JOB_COLUMNS = "in_flight", "running_estimate", "running_age", "waiting_estimate"
+
+Choose = Callable[[np.ndarray, np.ndarray, float, np.ndarray, np.ndarray], int]
+"""Returns the server for a job, and updates the state. `scoring.decide` describes the arguments."""
+
+
+def through_export(predict: Predict) -> Choose:
+    def choose(
+        rates: np.ndarray,
+        jobs: np.ndarray,
+        estimate: float,
+        finished: np.ndarray,
+        state: np.ndarray,
+    ) -> int:
+        row = {"rates": rates, "estimate": estimate, "state": state}
+        row |= zip(_JOB_COLUMNS, jobs.T, strict=True)
+        row["finished_estimate"], row["finished_size"] = finished.T
+        reply = only_row(predict(SIGNATURES[IN_FLIGHT].request([row]), IN_FLIGHT))
+        state[:] = reply["next_state"]
+        return int(reply["server"])
+
+    return choose
 
 
 @dataclasses.dataclass
@@ -43,6 +65,12 @@ class _Server:
     def running(self) -> float:
         return next(iter(self.estimates.values()), 0.0)
 
+    def jobs(self, now: float) -> tuple[float, float, float, float]:
+        """Returns its values of `_JOB_COLUMNS`."""
+        if not self.estimates:
+            return 0.0, 0.0, 0.0, 0.0
+        return len(self.estimates), self.running, now - self.since, self.waiting
+
     def add(self, job: Hashable, estimate: float, now: float) -> None:
         if self.estimates:
             self.waiting += estimate
@@ -60,22 +88,22 @@ class _Server:
 
 
 class Proxy:
-    """The state of a `Dispatcher`, for any function that reaches the `in_flight` signature."""
+    """The state of a `Dispatcher`, for any function that chooses the servers."""
 
-    def __init__(self, predict: Predict, rates: Any):
+    def __init__(self, choose: Choose, rates: Any):
         found = Options(rates=rates).server_rates()
         if found is None:
             raise UserError("Give the servers' rates, as in rates=[2, 2, 4.5].")
-        self._rates, self._predict = found, predict
+        self._rates, self._choose = np.array(found, float), choose
         self._servers = [_Server() for _ in found]
         self._server_of: dict[Hashable, int] = {}
         self._finished = collections.deque[tuple[float, float]](maxlen=MAX_FINISHED)
-        self._state = np.zeros(IN_FLIGHT_STATE_SIZE)
         self._recent = RecentEstimates()
         self._has_own_clock: bool | None = None
         self._now, self._lock = -np.inf, threading.Lock()
         # The first call compiles, which should not hold up a real job.
-        self._ask(self._candidates(), 1.0, 0.0)
+        self._ask(self._candidates(), 1.0, 0.0, np.zeros(IN_FLIGHT_STATE_SIZE))
+        self._state = np.zeros(IN_FLIGHT_STATE_SIZE)
 
     @property
     def in_flight(self) -> list[int]:
@@ -97,8 +125,7 @@ class Proxy:
             require(job not in self._server_of, f"The job {job!r} is already in flight.")
             now, size = self._time(now), float(estimate or self._recent.usual())
             candidates = self._candidates()
-            reply = self._ask(candidates, size, now)
-            server, self._state = candidates[int(reply["server"])], reply["next_state"]
+            server = self._ask(candidates, size, now, self._state)
             self._finished.clear()
             self._servers[server].add(job, size, now)
             self._server_of[job] = server
@@ -175,20 +202,10 @@ class Proxy:
         self._has_own_clock, self._now = is_given, now
         return now
 
-    def _ask(self, candidates: list[int], estimate: float, now: float) -> Arrays:
-        servers = [self._servers[index] for index in candidates]
-        row = {
-            "rates": self._rates[candidates],
-            "in_flight": [len(server.estimates) for server in servers],
-            "running_estimate": [server.running for server in servers],
-            "running_age": [now - server.since if server.estimates else 0 for server in servers],
-            "waiting_estimate": [server.waiting for server in servers],
-            "estimate": estimate,
-            "finished_estimate": [stated for stated, _ in self._finished],
-            "finished_size": [size for _, size in self._finished],
-            "state": self._state,
-        }
-        return only_row(self._predict(SIGNATURES[IN_FLIGHT].request([row]), IN_FLIGHT))
+    def _ask(self, candidates: list[int], estimate: float, now: float, state: np.ndarray) -> int:
+        jobs = np.array([self._servers[index].jobs(now) for index in candidates], float)
+        finished = np.array(self._finished, float).reshape(-1, 2)
+        return candidates[self._choose(self._rates[candidates], jobs, estimate, finished, state)]
 
 
 class Dispatcher(Proxy):
@@ -215,4 +232,7 @@ class Dispatcher(Proxy):
             'A dispatcher needs a model for load balancing, such as zoo.load("balancing").',
         )
         require_in_flight(model.record.arguments, "cannot follow jobs in flight")
-        super().__init__(model.predict, rates)
+        from zoo.problems.balancing.solvers.policy import HostPolicy  # Numba is slow to import.
+
+        policy = HostPolicy.of(model)
+        super().__init__(policy.choose if policy else through_export(model.predict), rates)

@@ -19,6 +19,14 @@ STATE_SIZE = 6
 """The number of running statistics that the policy keeps about earlier jobs."""
 IN_FLIGHT_STATE_SIZE = STATE_SIZE + 7
 """Those, and the statistics about how far the estimates of finished jobs were off."""
+SERVER_SIZE, SHARED_SIZE, DOUBT_SIZE = 10, 10, 6
+"""The numbers of features: of each server, of the fleet, and more of both if estimates are off."""
+MEMORY = 500.0
+"""The running means span about this many jobs, so that they follow a workload that drifts."""
+EXACT_WITHIN = 0.03
+"""Estimates that are off by less than this share count as exact, since clocks are not."""
+HALF_TRUST = 0.4
+"""The actor's score counts half when the log of a size is uncertain by this much."""
 NO_ESTIMATES, MAX_NOISE = "none", 5
 OVERDUE = 1e-3
 """The backlog shown for a server that is busy beyond its estimates, as a share of the new job."""

@@ -18,7 +18,7 @@ from zoo.problems.balancing.generator import PUBLISHED_JOBS, STREAMS, TraceMix, 
 from zoo.problems.balancing.instances import MAX_SERVERS, Options, Trace
 from zoo.problems.balancing.judge import BalancingJudge
 from zoo.problems.balancing.readers.files import read_file, read_trace
-from zoo.problems.balancing.signature import require_in_flight, signatures_of
+from zoo.problems.balancing.signature import IN_FLIGHT, require_in_flight, signatures_of
 from zoo.problems.balancing.solvers import clients, rules
 
 if TYPE_CHECKING:
@@ -57,6 +57,13 @@ class Balancing(Problem):
         return {
             name: functools.partial(solution.as_method, rule) for name, rule in rules.RULES.items()
         }
+
+    def on_host(self, model: TrainedModel, method: str, kind: type) -> Method | None:
+        from zoo.problems.balancing.solvers.policy import HostPolicy  # Numba is slow to import.
+
+        is_live = signatures_of(model.record.arguments)[0] == IN_FLIGHT
+        policy = HostPolicy.of(model) if is_live else None
+        return solution.as_method(policy.replay) if policy else None
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         client = clients.CLIENTS[signatures_of(arguments)[0]]

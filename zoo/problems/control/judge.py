@@ -9,8 +9,8 @@ from zoo.core.judge import Judge
 from zoo.core.methods import Method
 from zoo.core.types import Json
 from zoo.evaluation.report import policy_verdict
-from zoo.problems.control import solvers
 from zoo.problems.control.instances import Episodes
+from zoo.problems.control.solvers import rules
 from zoo.problems.control.spaces import Spaces
 
 BASELINE = "baseline"
@@ -27,7 +27,7 @@ class EpisodeJudge(Judge):
         if episodes.most_steps:
             self.skipped += ["export", "untrained policy"]
         if options.baseline:
-            self.solvers = {BASELINE: lambda: solvers.by_own_controller(spaces)}
+            self.solvers = {BASELINE: lambda: rules.by_own_controller(spaces)}
             self.reference = BASELINE
 
     def assess(self, answers: Sequence[Json]) -> tuple[np.ndarray, Json]:

@@ -15,10 +15,11 @@ from zoo.core.problem import Problem
 from zoo.core.types import Arrays, Json
 from zoo.errors import require
 from zoo.files import tables
-from zoo.problems.control import plot, signature, solvers
+from zoo.problems.control import plot, signature
 from zoo.problems.control.instances import STREAMS, Episodes, Options, draw_seeds
 from zoo.problems.control.judge import EpisodeJudge
 from zoo.problems.control.readers import files, named
+from zoo.problems.control.solvers import actor, rules
 from zoo.problems.control.spaces import Spaces
 
 if TYPE_CHECKING:
@@ -53,7 +54,10 @@ class Control(Problem):
         return [Episodes(options, draw_seeds(count, STREAMS.test, seed))]
 
     def solvers(self, model: TrainedModel) -> Methods:
-        return {"random": lambda: solvers.at_random(Spaces.of(model.record.arguments))}
+        return {"random": lambda: rules.at_random(Spaces.of(model.record.arguments))}
+
+    def on_host(self, model: TrainedModel, method: str, kind: type) -> Method | None:
+        return actor.on_host(model)
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         spaces = Spaces.of(arguments)

@@ -1,5 +1,7 @@
 """The export's signature, and a client that answers episodes or observations through it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from zoo.core.methods import Budget, Method, Predict
@@ -11,6 +13,7 @@ from zoo.problems.control.spaces import MASK, MEMORY, NEXT_MEMORY, Input, Spaces
 
 Instance = Episodes | np.ndarray | Arrays
 """Episodes to play, or rows to act on: plain observations, or the export's named inputs."""
+NO_ACTION = f"{MASK} must allow an action"
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -46,6 +49,23 @@ def _declare(part: Input, spaces: Spaces) -> schema.Input:
         rule = f"whole numbers from {first.tolist()} to {last.tolist()}"
     within = first.reshape(shape), last.reshape(shape)
     return schema.Input(np.float32, shape, within, is_whole=True, rule=rule)
+
+
+def with_statuses(spaces: Spaces, answer: Callable[[Arrays], Arrays]) -> Predict:
+    """Gives each row of an answer on the host the status that the export would give it."""
+    inputs = signature_of(spaces).inputs
+
+    def predict(request: Arrays) -> Arrays:
+        checks = {x.complaint(name): x.allows(request[name]) for name, x in inputs.items()}
+        if spaces.is_masked:
+            checks[NO_ACTION] = np.all([x.any(axis=1) for x in spaces.legal(request)], axis=0)
+        status = np.array("ok")
+        for complaint, passes in reversed(checks.items()):
+            status = np.where(passes, status, complaint)
+        with np.errstate(invalid="ignore"):
+            return {**answer(request), "status": status}
+
+    return predict
 
 
 def by_export(predict: Predict, spaces: Spaces, memory: int = 0) -> Method:

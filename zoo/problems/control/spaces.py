@@ -17,12 +17,20 @@ from zoo.core.types import Arrays, Json
 
 OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
 MEMORY, NEXT_MEMORY = "memory", "next_memory"
+# An action that lacks a bound is squashed only this far out, which is as good as not at all.
+_FAR = 1e4
 
 
 def input_name(path: Sequence[object]) -> str:
     """Joins the keys that lead to a part of an observation into a name that TF Serving accepts."""
     name = re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII)
     return name if name[:1].isalpha() else "_".join(filter(None, (OBSERVATION, name)))
+
+
+def one_hot_places(ranges: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
+    """Takes each entry's first value and count. Returns the entry and value of each code place."""
+    entry = np.repeat(range(len(ranges)), [count for _, count in ranges])
+    return entry, np.concatenate([first + np.arange(count) for first, count in ranges])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +49,13 @@ class Input:
     @property
     def flat_size(self) -> int:
         return sum(count for _, count in self.ranges) if self.ranges else self.size
+
+    def flatten(self, values: np.ndarray) -> np.ndarray:
+        rows = np.asarray(values, np.float32).reshape(-1, self.size)
+        if not self.ranges:
+            return rows
+        entry, value = one_hot_places(self.ranges)
+        return np.asarray(rows[:, entry] == value, np.float32)
 
     def unflatten(self, rows: np.ndarray) -> np.ndarray:
         if self.ranges:
@@ -156,6 +171,24 @@ class Spaces:
         is_separate = self.is_masked and all(part.name != MASK for part in self.observed)
         return self.observed + ([Input(MASK, [self.mask_size])] if is_separate else [])
 
+    def bounds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the real actions' lower and upper bounds, and which of them have both."""
+        low, high = (
+            np.nan_to_num(np.array(bounds, float), nan=sign * np.inf, posinf=np.inf, neginf=-np.inf)
+            for bounds, sign in ((self.low, -1), (self.high, 1))
+        )
+        return low, high, (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
+
+    def squashing_limits(self) -> np.ndarray:
+        return np.where(self.bounds()[2], 1, _FAR).astype(np.float32)
+
+    def action_scale(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the middle and half the width of each real action, and what it is clipped to."""
+        low, high, is_bounded = self.bounds()
+        first, last = np.where(is_bounded, low, -1), np.where(is_bounded, high, 1)
+        least, most = _float32_above(low), -_float32_above(-high)
+        return (first + last) / 2, (last - first) / 2, np.minimum(least, most), most
+
     def memory_size(self, units: int) -> int:
         """A memory holds the state of a GRU of this size, if any, and the previous action."""
         return units + sum(self.option_counts) + len(self.low) if units else 0
@@ -191,6 +224,16 @@ class Spaces:
         if self.action_parts is None:
             return list(parts[0])
         return [_nested(list(zip(paths, row, strict=True))) for row in zip(*parts, strict=True)]
+
+
+def _float32_above(bounds: np.ndarray) -> np.ndarray:
+    """Rounds lower bounds up to float32, so far that their shortest decimals in JSON hold too."""
+    with np.errstate(over="ignore"):
+        rounded = bounds.astype(np.float32)
+    for _ in range(2):
+        is_below = (rounded < bounds) | (rounded.astype(str).astype(float) < bounds)
+        rounded = np.where(is_below & (rounded != bounds), np.nextafter(rounded, np.inf), rounded)
+    return rounded
 
 
 def _nested(leaves: Sequence[tuple[Sequence[str | int], Any]]) -> Any:

@@ -53,6 +53,10 @@ class Inference(Problem):
         rules = {x: functools.partial(solution.on_host, rule) for x, rule in policies.RULES.items()}
         return rules | {"tuned": lambda: solution.tuned}
 
+    def on_host(self, model: TrainedModel, method: str, kind: type) -> Method | None:
+        policy = solution.policy_of(model)
+        return solution.on_host(policy) if policy else None
+
     def served(self, arguments: Json, predict: Predict) -> Method:
         return solution.through_export(predict)
 

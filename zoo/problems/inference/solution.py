@@ -60,19 +60,26 @@ def on_host(policy: Policy) -> Method:
     return _as_method(functools.partial(simulation.play, policy))
 
 
-def stored_policy(model: TrainedModel) -> Policy:
-    """Reads the network's weights without TensorFlow."""
-    require(
-        model.record.network == "zoo>InferencePolicy",
-        f"{model.name} has a network of its own. The proxy can run only InferencePolicy.",
-    )
+def policy_of(model: TrainedModel) -> Policy | None:
+    """Returns the network for the kernels, unless it is the user's own or its file is damaged."""
     with contextlib.suppress(KeyError):
-        if weights := host.weights_of(model, model.record.network):
+        if weights := host.weights_of(model, "zoo>InferencePolicy"):
             policy, width = policies.with_weights(weights), model.record.arguments["width"]
             shapes = [each.shape for each in (*policy.mlp.kernels, *policy.mlp.biases)]
             # The kernels do not check their indices.
             if shapes == [(FEATURES, width), (width, TERMS), (width,), (TERMS,)]:
                 return policy
+    return None
+
+
+def stored_policy(model: TrainedModel) -> Policy:
+    """Returns the network for the proxy, which never loads TensorFlow."""
+    require(
+        model.record.network == "zoo>InferencePolicy",
+        f"{model.name} has a network of its own. The proxy can run only InferencePolicy.",
+    )
+    if policy := policy_of(model):
+        return policy
     raise UserError(
         f"The weights of {model.name} are missing or damaged. --method=product needs none."
     )

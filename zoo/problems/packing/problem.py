@@ -68,6 +68,16 @@ class Packing(Problem):
 
         return {name: functools.partial(method, name) for name in RULES}
 
+    def on_host(self, model: TrainedModel, method: str, kind: type) -> Method | None:
+        from zoo.problems.packing.solvers import potential, simulation
+
+        weights = potential.weights_of(model)
+        return (
+            solution.as_method(functools.partial(simulation.by_network, weights))
+            if weights
+            else None
+        )
+
     def served(self, arguments: Json, predict: Predict) -> Method:
         return signature.by_export(predict)
 

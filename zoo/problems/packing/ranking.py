@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.core import host
 from zoo.core.model import Predictor
 from zoo.errors import require, warn_once
 from zoo.exporting.requests import only_row
@@ -46,9 +45,7 @@ class PackingRanker(Ranker):
             options.nodes is None and options.times is None,
             "The extender follows the cluster itself, so it takes neither --nodes nor --times.",
         )
-        self._predict, self._weights = model.predict, host.weights_of(model, "zoo>PackingPolicy")
-        if self._weights and not potential.fits_the_kernels(self._weights, model.record.arguments):
-            self._weights = None  # Loading the network will say what is wrong with them.
+        self._predict, self._weights = model.predict, potential.weights_of(model)
         self._stated = Counter[Kind]()
         if sample := files.read_workload(options):
             pairs = zip(sample.requests.tolist(), sample.templates, strict=True)

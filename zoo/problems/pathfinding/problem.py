@@ -54,8 +54,8 @@ class Pathfinding(Problem):
         is_search = method == "lns" or isinstance(instance, Scenario)
         return is_search and super().spends_time_limit(method, instance)
 
-    def on_host(self, model: TrainedModel, instance: Scenario | Stream) -> Method | None:
-        if isinstance(instance, Scenario):
+    def on_host(self, model: TrainedModel, method: str, kind: type) -> Method | None:
+        if kind is Scenario:
             return None
         from zoo.problems.pathfinding.fleet import networks, runs
 

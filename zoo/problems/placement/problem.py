@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -24,11 +24,14 @@ from zoo.problems.placement.instances import Batch, Cluster, Options
 from zoo.problems.placement.ranking import PlacementRanker
 from zoo.problems.placement.readers import files
 from zoo.problems.placement.solvers import rules
+from zoo.problems.placement.solvers.rates import stored as stored_rates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+# Importing TensorFlow and compiling the network take about this long.
+_LOADING_SECONDS = 7.0
 _GENERATED = "A generated batch (give your own with --input)"
 
 
@@ -93,7 +96,7 @@ class Placement(Problem):
         return [_RandomBatch(seed, number, options) for number in range(count)]
 
     def solvers(self, model: TrainedModel) -> Methods:
-        rates = functools.cache(lambda: model.network.throughput.on_host())
+        rates = functools.cache(lambda: stored_rates(model) or model.network.throughput.on_host())
 
         def method(name: str) -> Method:
             from zoo.problems.placement.solvers import search
@@ -110,6 +113,19 @@ class Placement(Problem):
 
         names = [*rules.RULES, *self.searches[::-1]]
         return {name: functools.partial(method, name) for name in names}
+
+    def on_host(self, model: TrainedModel, method: str, kind: type) -> Method | None:
+        """Where mixes can be listed, the integer program seldom leaves the network any work."""
+        if method != "best" or not (rates := stored_rates(model)) or not rates.can_list:
+            return None
+        from zoo.problems.placement.solvers import search
+
+        @functools.cache
+        def placer() -> search.Placer:
+            task: Any = self.load_task()
+            return cast(search.Placer, task.placer(model.network))
+
+        return search.with_search(lambda x: placer()(x), rates, start_up=_LOADING_SECONDS)
 
     def served(self, arguments: Json, predict: Predict) -> Method:
         return signature.by_server(predict)

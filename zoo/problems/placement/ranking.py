@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.core import host
 from zoo.core.model import Predictor
 from zoo.core.options import Waivers
 from zoo.errors import require, warn_once
@@ -38,8 +37,7 @@ class PlacementRanker(Ranker):
         self._apps, self._slots = (model.record.arguments[x] for x in ("apps", "slots"))
         self._positions = {column_key(app): n for n, app in enumerate(self._apps)}
         self._predict, self._options, self._label = model.predict, options, label
-        weights = host.weights_of(model, "zoo>PlacementPolicy")
-        self._rates = rates.from_weights(weights, len(self._apps), self._slots) if weights else None
+        self._rates = rates.stored(model)
 
     def __call__(
         self, pod: Template, candidates: Sequence[str], cluster: Cluster

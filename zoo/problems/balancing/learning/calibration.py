@@ -11,9 +11,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from zoo.core.types import Tensor
-
-# Estimates that are off by less than this share count as exact, since clocks are not.
-_TOLERANCE = 0.03
+from zoo.problems.balancing.instances import EXACT_WITHIN
 
 
 class Moments(NamedTuple):
@@ -45,7 +43,7 @@ class Calibration:
 
     def __init__(self, moments: Tensor):
         m = self._moments = Moments(*tf.split(moments, len(Moments._fields), axis=-1))
-        self.jobs, self.is_exact = m.jobs, m.ee < _TOLERANCE**2
+        self.jobs, self.is_exact = m.jobs, m.ee < EXACT_WITHIN**2
         doubted = tf.cast(~self.is_exact, tf.float64)
         of_x, of_e = tf.nn.relu(m.xx - m.x**2), tf.nn.relu(m.ee - m.e**2)
         covariance = m.xe - m.x * m.e

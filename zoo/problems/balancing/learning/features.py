@@ -9,10 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from zoo.core.types import Nest, Tensor
-
-SERVER_SIZE, SHARED_SIZE, DOUBT_SIZE = 10, 10, 6
-# The running means span about this many jobs, so that they follow a workload that drifts.
-_MEMORY = 500.0
+from zoo.problems.balancing.instances import MEMORY
 
 
 class Doubt(NamedTuple):
@@ -92,7 +89,7 @@ def observe(backlog: Tensor, rates: Tensor, size: Tensor, state: Tensor) -> tupl
 
 def remember(state: Tensor, sums: Tensor, count: Tensor) -> Tensor:
     """Adds the sums over `count` more jobs to a state that holds a count and then running means."""
-    jobs, means = tf.minimum(state[..., :1] + count, _MEMORY), state[..., 1:]
+    jobs, means = tf.minimum(state[..., :1] + count, MEMORY), state[..., 1:]
     change = (sums - means * count) / tf.maximum(tf.maximum(jobs, count), 1.0)
     return tf.concat([jobs, means + change], axis=-1)
 

@@ -11,18 +11,11 @@ from zoo.core.policy import Decision, MaskedCategorical, MemorylessPolicy
 from zoo.core.types import Nest, Tensor
 from zoo.errors import require, require_counts
 from zoo.layers.mlp import MLP
-from zoo.problems.balancing.learning.features import (
-    DOUBT_SIZE,
-    SERVER_SIZE,
-    SHARED_SIZE,
-    View,
-    observe,
-)
+from zoo.problems.balancing.instances import DOUBT_SIZE, HALF_TRUST, SERVER_SIZE, SHARED_SIZE
+from zoo.problems.balancing.learning.features import View, observe
 from zoo.problems.balancing.signature import BACKLOGS, IN_FLIGHT
 
 _LOGIT_SCALE, _VALUE_SCALE = 6.0, 20.0
-# The actor's score counts half when the log of a size is uncertain by this much.
-_HALF_TRUST = 0.4
 
 
 class ServerScorer(keras.layers.Layer):
@@ -111,7 +104,7 @@ class BalancingPolicy(MemorylessPolicy):
         wider = View(
             tf.concat([view.servers, servers], -1), tf.concat([view.shared, shared], -1), view.real
         )
-        ratio = deviation / _HALF_TRUST
+        ratio = deviation / HALF_TRUST
         return self.actor(view) / (1 + ratio**2) + tf.tanh(2 * ratio) * self.corrector(wider)
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from zoo.core.methods import Predict
 from zoo.exporting.requests import only_row
-from zoo.problems.balancing.dispatcher import Proxy
+from zoo.problems.balancing.dispatcher import Proxy, through_export
 from zoo.problems.balancing.instances import OVERDUE, STATE_SIZE, Trace
 from zoo.problems.balancing.signature import BACKLOGS, IN_FLIGHT, SIGNATURES
 
 
 def by_jobs_in_flight(predict: Predict, trace: Trace) -> np.ndarray:
-    proxy, servers = Proxy(predict, trace.rates), np.zeros(len(trace), int)
+    proxy, servers = Proxy(through_export(predict), trace.rates), np.zeros(len(trace), int)
     free_at = np.full(len(trace.rates), -np.inf)
     finishes: list[tuple[float, int]] = []
     for job, now in enumerate(trace.arrival):

@@ -11,7 +11,15 @@ from zoo.core.hybrid import Hybrid
 from zoo.core.network import as_rows
 from zoo.core.policy import MaskedCategorical, MultiCategorical, Policy
 from zoo.core.types import Json, Nest, Tensor
-from zoo.problems.control.spaces import ACTION, MASK, MEMORY, NEXT_MEMORY, Input, Spaces
+from zoo.problems.control.spaces import (
+    ACTION,
+    MASK,
+    MEMORY,
+    NEXT_MEMORY,
+    Input,
+    Spaces,
+    one_hot_places,
+)
 
 
 class ControlNetwork(Policy):
@@ -140,34 +148,10 @@ class ControlNetwork(Policy):
 
 
 def _one_hot(values: Tensor, ranges: Sequence[Sequence[int]]) -> Tensor:
-    """Encodes each entry on the last axis, given its first value and its count, and joins them."""
-    entry = np.repeat(range(len(ranges)), [count for _, count in ranges])
-    value = np.concatenate([first + np.arange(count) for first, count in ranges])
+    entry, value = one_hot_places(ranges)
     return tf.cast(tf.gather(values, entry, axis=-1) == value, tf.float32)
 
 
-def bounds_of(spaces: Spaces) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the real actions' lower and upper bounds, and which of them have both."""
-    low, high = (
-        np.nan_to_num(np.array(bounds, float), nan=sign * np.inf, posinf=np.inf, neginf=-np.inf)
-        for bounds, sign in ((spaces.low, -1), (spaces.high, 1))
-    )
-    return low, high, (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
-
-
 def _within_bounds(action: Tensor, spaces: Spaces) -> Tensor:
-    low, high, is_bounded = bounds_of(spaces)
-    first, last = np.where(is_bounded, low, -1), np.where(is_bounded, high, 1)
-    scaled = (first + last) / 2 + action * (last - first) / 2
-    least, most = _float32_above(low), -_float32_above(-high)
-    return tf.clip_by_value(scaled, np.minimum(least, most), most)
-
-
-def _float32_above(bounds: np.ndarray) -> np.ndarray:
-    """Rounds lower bounds up to float32, so far that their shortest decimals in JSON hold too."""
-    with np.errstate(over="ignore"):
-        rounded = bounds.astype(np.float32)
-    for _ in range(2):
-        is_below = (rounded < bounds) | (rounded.astype(str).astype(float) < bounds)
-        rounded = np.where(is_below & (rounded != bounds), np.nextafter(rounded, np.inf), rounded)
-    return rounded
+    middle, half_width, least, most = spaces.action_scale()
+    return tf.clip_by_value(middle + action * half_width, least, most)

@@ -8,7 +8,7 @@ from zoo.core.network import as_rows
 from zoo.core.types import Arrays, Tensor
 from zoo.exporting import rows
 from zoo.problems.control.learning.base import ControlNetwork
-from zoo.problems.control.signature import by_export, signature_of
+from zoo.problems.control.signature import NO_ACTION, by_export, signature_of
 from zoo.problems.control.spaces import MASK, MEMORY
 
 
@@ -21,7 +21,7 @@ def make_endpoint(policy: ControlNetwork, is_portable: bool = False) -> Endpoint
             mask = as_rows(MASK, batch[MASK], spaces.mask_size)
             by_choice = tf.split(mask, spaces.option_counts, axis=1)
             has_action = [tf.reduce_any(choice != 0, axis=1) for choice in by_choice]
-            checks[f"{MASK} must allow an action"] = tf.reduce_all(has_action, axis=0)
+            checks[NO_ACTION] = tf.reduce_all(has_action, axis=0)
         inputs = {name: _finite(x) for name, x in batch.padded.items()} if is_portable else batch
         memory = inputs[MEMORY] if policy.memory_size else None
         return batch.reply(policy.answer(policy.flatten(inputs), memory), checks, is_portable)

@@ -4,7 +4,6 @@ from typing import Any
 
 import gin
 import keras
-import numpy as np
 import tensorflow as tf
 
 from zoo.core import loops, noise
@@ -13,12 +12,10 @@ from zoo.core.policy import Decision, Scores
 from zoo.core.types import Json, Nest, Tensor
 from zoo.errors import require, require_counts, require_whole
 from zoo.layers.mlp import MLP
-from zoo.problems.control.learning.base import ControlNetwork, bounds_of
+from zoo.problems.control.learning.base import ControlNetwork
 from zoo.problems.control.spaces import MEMORY
 
 _LOG_DEVIATIONS = -5.0, 1.0
-# An action that lacks a bound is squashed only this far out, which is as good as not at all.
-_FAR = 1e4
 
 
 @gin.register(module="zoo.control")
@@ -46,8 +43,7 @@ class SoftActor(ControlNetwork):
         least, most = _LOG_DEVIATIONS
         # The shift makes an untrained actor's samples about uniform within the bounds.
         deviation = tf.exp(least + (most - least) * tf.sigmoid(width + 1))
-        limits = np.where(bounds_of(self.spaces)[2], 1, _FAR).astype(np.float32)
-        reals = SquashedNormal(mean, deviation, limits)
+        reals = SquashedNormal(mean, deviation, self.spaces.squashing_limits())
         no_value = tf.zeros_like(outputs[..., 0])
         return Decision(self.distribution(observation, logits, reals), no_value), memory
 

@@ -5,8 +5,8 @@ import numpy as np
 from zoo.core.methods import Budget, Method
 from zoo.core.types import Arrays, Json
 from zoo.problems.control.instances import Episodes
-from zoo.problems.control.signature import Instance, by_export
-from zoo.problems.control.spaces import MASK, Spaces
+from zoo.problems.control.signature import Instance, by_export, with_statuses
+from zoo.problems.control.spaces import Spaces
 
 
 def at_random(spaces: Spaces) -> Method:
@@ -15,15 +15,12 @@ def at_random(spaces: Spaces) -> Method:
     def method(instance: Instance, budget: Budget) -> Json:
         rng = np.random.default_rng(budget.seed)
 
-        def predict(request: Arrays) -> Arrays:
+        def answer(request: Arrays) -> Arrays:
             rows = len(next(iter(request.values())))
             whole = _choices(spaces, request, rng) if spaces.action_ranges else None
-            outputs = spaces.name_outputs(whole, _floats(spaces, rows, rng))
-            is_stuck = [~legal.any(axis=1) for legal in spaces.legal(request) if legal.size]
-            status = np.where(np.any(is_stuck, axis=0), f"{MASK} must allow an action", "ok")
-            return outputs | {"status": np.broadcast_to(status, rows)}
+            return spaces.name_outputs(whole, _floats(spaces, rows, rng))
 
-        return by_export(predict, spaces)(instance, budget)
+        return by_export(with_statuses(spaces, answer), spaces)(instance, budget)
 
     return method
 

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zoo.core import host
 from zoo.core.host import HostMLP
 from zoo.core.host_kernel import weighted_output
 from zoo.core.kernels import inlined_kernel, kernel
-from zoo.core.types import Arrays, Json
+from zoo.core.model import Predictor, TrainedModel
+from zoo.core.types import Arrays
 from zoo.problems.packing.instances import WHOLE_GPU, Nodes, Shapes
 from zoo.problems.packing.solvers import levels
 from zoo.problems.packing.solvers.levels import TIERS, Level
@@ -71,15 +73,20 @@ def make_potential(weights: Arrays, workload: Workload, nodes: int) -> Potential
     return Potential(waste, term_weights(weights), pools, tiers, *known, *scratch)
 
 
-def fits_the_kernels(weights: Arrays, arguments: Json) -> bool:
-    """Returns whether stored weights have the shapes that the kernels index without a check."""
+def weights_of(model: Predictor | TrainedModel) -> Arrays | None:
+    """Returns a model's weights, if they have the shapes that the kernels index without a check.
+
+    Otherwise the export must answer, and loading the network says what is wrong with them.
+    """
+    if not (weights := host.weights_of(model, "zoo>PackingPolicy")):
+        return None
+    arguments = model.record.arguments
     width, hidden = arguments["width"], arguments["level_width"]
     level = (levels.GROUP_FEATURES, hidden), (hidden,), (levels.POD_FEATURES, hidden), (hidden, 1)
     shapes = [(GAP_FEATURES,), (INPUTS, width), (width,), (width, TERMS), (TERMS,)]
     shapes += level * levels.LEVELS if hidden else ()
-    return {name: x.shape for name, x in weights.items()} == dict(
-        zip(WEIGHT_NAMES, shapes, strict=False)
-    )
+    expected = dict(zip(WEIGHT_NAMES, shapes, strict=False))
+    return weights if {name: x.shape for name, x in weights.items()} == expected else None
 
 
 @kernel

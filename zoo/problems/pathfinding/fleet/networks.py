@@ -53,5 +53,4 @@ def for_controller(model: Any) -> Network | None:
     if not model.record.arguments.get("fleet_width"):
         warn_once(f"{NO_NETWORK}, so the controller runs 'guided'. {HOW_TO_GET_ONE}")
         return None
-    is_as_stored = "network" not in vars(model)
-    return (is_as_stored and stored(model)) or through_export(model.record.arguments, model.predict)
+    return stored(model) or through_export(model.record.arguments, model.predict)

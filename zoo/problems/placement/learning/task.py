@@ -27,20 +27,20 @@ class PlacementMethods(LearnedMethods):
         self._one_pass = decoding.compile_one_pass(network, rows=1)
 
     def policy(self) -> Method:
-        return search.in_one_pass(self._compiled(self._place), self._rates)
+        return search.in_one_pass(self._compiled(self.place), self._rates)
 
     def best(self) -> Method:
         # Where mixes can be listed the network is seldom called, so it is not worth compiling.
         if self._rates.can_list:
-            return search.with_search(self._place, self._rates, start_up=_COMPILING_SECONDS)
-        return search.with_search(self._compiled(self._place), self._rates)
+            return search.with_search(self.place, self._rates, start_up=_COMPILING_SECONDS)
+        return search.with_search(self._compiled(self.place), self._rates)
 
     def export(self) -> Method:
         predict = export.make_endpoint(self._network).predict
         place = self._compiled(lambda cluster: ask(predict, cluster)[0])
         return search.in_one_pass(place, self._rates)
 
-    def _place(self, cluster: Cluster) -> np.ndarray:
+    def place(self, cluster: Cluster) -> np.ndarray:
         placed = interruptible.call(self._one_pass, make_request([cluster]))
         counts: np.ndarray = placed.numpy()[0].astype(int)
         return counts
@@ -54,6 +54,9 @@ class PlacementMethods(LearnedMethods):
 class PlacementTask(Task):
     def methods(self, network: PlacementPolicy) -> Methods:
         return PlacementMethods(network).by_name()
+
+    def placer(self, network: PlacementPolicy) -> search.Placer:
+        return PlacementMethods(network).place
 
     def endpoints(self, network: PlacementPolicy) -> Mapping[str, Endpoint]:
         return {"serving_default": export.make_endpoint(network)}

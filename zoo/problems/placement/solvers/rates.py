@@ -1,10 +1,13 @@
 """A NumPy interface to the throughput model, for the solvers."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 
 import numpy as np
 
+from zoo.core import host
+from zoo.core.model import Predictor, TrainedModel
 from zoo.core.types import Arrays
 from zoo.problems.placement.solvers import mixes
 
@@ -42,6 +45,15 @@ class Rates:
         rates = np.concatenate([self._predict(chunk) for chunk in chunks])
         # Round away float32 error, so that a measured 0.7 meets a floor of 0.7.
         return rates.astype(float).round(6)
+
+
+def stored(model: Predictor | TrainedModel) -> Rates | None:
+    """Returns a model's predictions without TensorFlow, unless only that can read its weights."""
+    arguments = model.record.arguments
+    with contextlib.suppress(KeyError):
+        if weights := host.weights_of(model, "zoo>PlacementPolicy"):
+            return from_weights(weights, len(arguments["apps"]), arguments["slots"])
+    return None
 
 
 def from_weights(weights: Arrays, apps: int, slots: int) -> Rates:
