@@ -5,23 +5,26 @@ python -m benchmarks.balancing.estimates [SETTING ...] [azure] [surges] [bursts]
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 import zoo
 from benchmarks.balancing.public import traces_of
 from benchmarks.data import chosen, record
+from benchmarks.tables import write_row
+from zoo.core.types import Json
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 from zoo.problems.balancing import solution
 from zoo.problems.balancing.generator import with_noise, without_estimates
 from zoo.problems.balancing.instances import SETTINGS, Trace
-from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.solvers import rules
 
 NOISES = (0, 0.25, 0.5, 1, 2)
 HEADLINE_NOISE = 0.5
+# The manual's columns by the level of noise, where None means that there are no estimates.
+COLUMNS = {0: "Exact sizes", 0.5: "`--noise=0.5`", 1: "`--noise=1`", None: "No estimates"}
 
 
 def blend(weight: float, trace: Trace) -> np.ndarray:
@@ -34,7 +37,9 @@ RIVALS = rules.RULES | {f"blend {c:g}": functools.partial(blend, c) for c in rul
 
 
 @functools.cache
-def networks() -> dict[str, Replayer]:
+def networks() -> dict[str, Callable[[Sequence[Trace]], Sequence[np.ndarray]]]:
+    from zoo.problems.balancing.learning.decoding import Replayer
+
     model = zoo.load("balancing")
     return {
         "shipped": Replayer(model.network),
@@ -42,8 +47,8 @@ def networks() -> dict[str, Replayer]:
     }
 
 
-def show(label: str, traces: Sequence[Trace]) -> float:
-    """Returns the shipped model's lead in percent.
+def show(label: str, traces: Sequence[Trace]) -> Json:
+    """Returns the shipped model's change in mean completion time, in percent.
 
     Intervals are over the traces, or over 20 runs of jobs if there are fewer.
     """
@@ -56,21 +61,30 @@ def show(label: str, traces: Sequence[Trace]) -> float:
     clusters = np.arange(len(best)) * max(len(traces), 20) // len(best)
     cells = [label, f"{name} {best.mean():.0f} ({np.percentile(best, 99):.0f})"]
     by_network = {method: times(dispatch(traces)) for method, dispatch in networks().items()}
+    changes = {}
     for method, own in by_network.items():
-        lead = interval(estimate(100 * (own - best) / best.mean(), clusters), 1, "+")
+        changes[method] = estimate(100 * (own - best) / best.mean(), clusters)
+        lead = interval(changes[method], 1, "+")
         cells.append(f"{method} {own.mean():.0f} ({np.percentile(own, 99):.0f}), {lead}%")
     print(*cells, sep=" | ", flush=True)
-    return 100 * (1 - by_network["shipped"].mean() / best.mean())
+    return changes["shipped"]
 
 
-def show_levels(name: str, traces: Sequence[Trace]) -> dict[float, float]:
-    """Returns the lead at each level of noise."""
-    leads = {}
+def write_table(name: str, changes: Mapping[float | None, Json]) -> None:
+    cells = {column: f"{interval(changes[noise], 1, '+')}%" for noise, column in COLUMNS.items()}
+    write_row("balancing", f"`{name}`" if name in SETTINGS else name.capitalize(), cells)
+
+
+def show_levels(name: str, traces: Sequence[Trace]) -> dict[float | None, Json]:
+    """Returns the change at each level of noise, and writes the manual's row."""
+    changes: dict[float | None, Json] = {}
     for noise in NOISES:
         rng = np.random.default_rng(0)
-        leads[noise] = show(f"{name}, {noise}", [with_noise(trace, noise, rng) for trace in traces])
-    show(f"{name}, none", list(map(without_estimates, traces)))
-    return leads
+        noisy = [with_noise(trace, noise, rng) for trace in traces]
+        changes[noise] = show(f"{name}, {noise}", noisy)
+    changes[None] = show(f"{name}, none", list(map(without_estimates, traces)))
+    write_table(name, changes)
+    return changes
 
 
 def show_azure() -> None:
@@ -106,9 +120,9 @@ def main(names: list[str]) -> None:
         if name not in SETTINGS:
             {"azure": show_azure, "surges": show_surges, "bursts": show_bursts}[name]()
             continue
-        leads = show_levels(name, traces_of(name))
+        changes = show_levels(name, traces_of(name))
         if name.startswith("ten_"):
-            record("balancing", **{name: leads[HEADLINE_NOISE]})
+            record("balancing", **{name: -changes[HEADLINE_NOISE]["mean"]})
 
 
 if __name__ == "__main__":

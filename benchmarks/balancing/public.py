@@ -12,7 +12,6 @@ from benchmarks.data import public_data
 from zoo.problems.balancing import PROBLEM, solution
 from zoo.problems.balancing.generator import PUBLISHED_JOBS
 from zoo.problems.balancing.instances import SETTINGS, Options, Setting, Trace
-from zoo.problems.balancing.learning.decoding import Replayer
 from zoo.problems.balancing.solvers import rules
 
 AZURE = {"rates": [4 * rate for rate in SETTINGS["ten_uniform"].rates], "rules": "published"}
@@ -74,6 +73,8 @@ def times_under(
 ) -> np.ndarray:
     """Completion times under a rule or a model, `[traces, jobs]`."""
     if isinstance(method, zoo.Model):
+        from zoo.problems.balancing.learning.decoding import Replayer
+
         choices = Replayer(method.network)(traces)
     elif method == "tuned":
         choices = list(by_tuned_rule(setting, traces))

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import gymnasium
@@ -19,6 +20,7 @@ import numpy as np
 import zoo
 from benchmarks.control import runs
 from benchmarks.data import chosen, record
+from benchmarks.tables import write_row
 from zoo.core import registry
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
@@ -29,12 +31,23 @@ from zoo.problems.control.instances import Options
 SEEDS, HEADLINE_TASK = range(3), "Walker2d-v5"
 
 
+def write_table(env: str, means: Sequence[float], minutes: float) -> None:
+    """`means` has the mean return of each seed."""
+    cells = {
+        "`--total_steps`": f"{runs.TOTAL_STEPS[env]:,}",
+        "Mean": f"{np.mean(means):.0f}",
+        "Seeds 0, 1, 2": ", ".join(f"{mean:.0f}" for mean in means),
+        "CPU minutes": f"{minutes:.1f}",
+    }
+    print(env, *cells.values(), sep=" | ", flush=True)
+    write_row("control", env, cells)
+
+
 def default_recipe(env: str) -> None:
     found = [runs.trained(env, seed) for seed in SEEDS]
     means = [np.mean(run["returns"]) for run in found]
     minutes = np.mean([run["seconds"] for run in found]) / 60
-    each, steps = ", ".join(f"{mean:.0f}" for mean in means), runs.TOTAL_STEPS[env]
-    print(f"| {env} | {steps:,} | {np.mean(means):.0f} | {each} | {minutes:.1f} |", flush=True)
+    write_table(env, means, minutes)
     if env == HEADLINE_TASK:
         record("control", score=np.mean(means), minutes=minutes)
 

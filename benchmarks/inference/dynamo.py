@@ -19,10 +19,14 @@ from scipy import stats
 import zoo
 from benchmarks.data import chosen, record
 from benchmarks.inference.public import FLEETS, LOADS, adapted, case
+from benchmarks.tables import write_row
 from zoo.problems.inference import solution
 from zoo.problems.inference.instances import Trace, block_counts
 from zoo.problems.inference.solvers import policies, simulation, tuning
 from zoo.problems.inference.solvers.simulation import Outcome
+
+# The cases that the manual shows, as the trace, the replicas and the load.
+ROWS = (("chat", 8, "light"), ("chat", 8, "busy"), ("chat", 32, "busy"), ("agents", 8, "busy"))
 
 _REPLAY = """
 import sys
@@ -73,6 +77,11 @@ def compare(name: str, replicas: int, load: str, model: zoo.Model) -> float:
     return float(lead)
 
 
+def write_table(name: str, replicas: int, load: str, lead: float) -> None:
+    if (name, replicas, load) in ROWS:
+        write_row("inference", f"`{name}`, {replicas}, {load}", {"Gain by Dynamo": f"{lead:.1f}%"})
+
+
 def main(names: list[str]) -> None:
     if "DYNAMO_PYTHON" not in os.environ:
         raise SystemExit(__doc__)
@@ -82,9 +91,11 @@ def main(names: list[str]) -> None:
             for size in (4, 8):
                 compare("chat", size, "busy", adapted("chat", size, "busy"))
             continue
-        compare(name, 8, "light", shipped)
+        write_table(name, 8, "light", compare(name, 8, "light", shipped))
         sizes = FLEETS if name == "chat" else [8]
         leads = {size: compare(name, size, "busy", shipped) for size in sizes}
+        for size, lead in leads.items():
+            write_table(name, size, "busy", lead)
         if name == "chat":
             record("inference", chat_by_dynamo=leads[8])
 

@@ -14,7 +14,7 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 import aiohttp
@@ -25,6 +25,7 @@ import zoo
 from benchmarks.data import chosen
 from benchmarks.inference import mock_engines
 from benchmarks.inference.public import case
+from benchmarks.tables import write_row
 from zoo.problems.inference import solution
 from zoo.problems.inference.instances import Trace
 from zoo.problems.inference.solvers import simulation
@@ -77,12 +78,31 @@ def peak_megabytes(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
 
 
+def write_table(latency: Mapping[str, np.ndarray], ttft: Mapping[str, np.ndarray]) -> None:
+    """Both arguments hold the seconds of every request, for each of `ROUTERS`."""
+    peers = [name for name in ROUTERS if name.startswith("sglang")]
+    best_peer = min(peers, key=lambda name: latency[name].mean())
+    rows = {
+        "zoo": "`zoo proxy`",
+        best_peer: "SGLang's `cache_aware`, with the best of three thresholds",
+    }
+    for name, row in rows.items():
+        cells = {
+            "Mean latency": f"{latency[name].mean():.2f} s",
+            "p99 latency": f"{np.percentile(latency[name], 99):.1f} s",
+            "p99 TTFT": f"{np.percentile(ttft[name], 99):.2f} s",
+        }
+        write_row("proxy", row, cells)
+
+
 async def race(trace: Trace) -> None:
     """The routers run at the same time, each with a fleet of its own."""
+    latencies, ttfts = {}, {}
 
     async def run(name: str, fleet: mock_engines.MockFleet) -> None:
         async with fleet.serving() as backends, router(name, backends) as (url, pid):
             ttft, latency = await mock_engines.replay(trace, url)
+            latencies[name], ttfts[name] = latency, ttft
             means = f"latency {latency.mean():.2f} s, TTFT {ttft.mean():.2f} s"
             tails = np.percentile([latency, ttft], 99, axis=1).round(2)
             print(f"{name}: {means}, their p99 {tails}, {peak_megabytes(pid):.0f} MB")
@@ -90,6 +110,7 @@ async def race(trace: Trace) -> None:
     outcome = simulation.play(solution.stored_policy(zoo.load("inference")), trace)
     print(f"The simulator predicts {outcome.latency.mean():.2f} s for zoo.", flush=True)
     await asyncio.gather(*(run(name, mock_engines.MockFleet(trace)) for name in ROUTERS))
+    write_table(latencies, ttfts)
 
 
 async def overhead() -> None:

@@ -4,13 +4,16 @@ python -m benchmarks.inference.results [loads] [fleets] [adapted] [capacity]
 """
 
 import dataclasses
+from typing import NamedTuple
 
 import zoo
 from benchmarks.data import chosen, record
 from benchmarks.inference.public import FLEETS, LOADS, adapted, case
+from benchmarks.tables import write_row
 from zoo.core import host
 from zoo.core.judge import long_runs
 from zoo.core.methods import Budget
+from zoo.core.types import Json
 from zoo.evaluation.comparison import compare
 from zoo.evaluation.report import interval, print_report
 from zoo.evaluation.statistics import estimate
@@ -36,10 +39,40 @@ MISJUDGED = {
     },
     "30% less memory than stated": {"memory": 734_003},
 }
+# The cases that the manual shows, as the trace, the replicas and the load.
+ROWS = (
+    ("chat", 8, "light"),
+    ("chat", 8, "busy"),
+    ("chat", 8, "overload"),
+    ("chat", 32, "busy"),
+    ("chat", "8 mixed", "busy"),
+    ("agents", 4, "busy"),
+    ("agents", 8, "busy"),
+    ("agents", 32, "light"),
+    ("agents", 32, "overload"),
+)
 
 
-def show(label: str, trace: Trace, policy: Policy, untrained: Policy | None = None) -> float:
-    """Prints a row of the card's tables. Returns the change in mean latency, in percent."""
+class Changes(NamedTuple):
+    """Changes against the best rule, in percent."""
+
+    latency: Json
+    p99_ttft: float
+    untrained_latency: float | None
+
+
+def write_table(name: str, replicas: int | str, load: str, changes: Changes) -> None:
+    if (name, replicas, load) in ROWS:
+        cells = {
+            "Mean latency": f"{interval(changes.latency, 1, '+')}%",
+            "p99 TTFT": f"{changes.p99_ttft:+.0f}%",
+            "Untrained, mean latency": f"{changes.untrained_latency:+.1f}%",
+        }
+        write_row("inference", f"`{name}`, {replicas}, {load}", cells)
+
+
+def show(label: str, trace: Trace, policy: Policy, untrained: Policy | None = None) -> Changes:
+    """Prints how the policy compares with the best rule on this trace."""
     description, best = tuning.best_variant(trace)
     rule, ours = (simulation.play(each, trace) for each in (best, policy))
     rule_figures, figures = solution.statistics(rule), solution.statistics(ours)
@@ -51,11 +84,14 @@ def show(label: str, trace: Trace, policy: Policy, untrained: Policy | None = No
     cells += [
         f"{figures[x] / rule_figures[x] - 1:+.0%}" for x in ("p99_latency", "mean_ttft", "p99_ttft")
     ]
+    untrained_change = None
     if untrained:
         mean = simulation.play(untrained, trace).latency.mean()
-        cells.append(f"{mean / rule.latency.mean() - 1:+.1%}")
+        untrained_change = 100 * (mean / rule.latency.mean() - 1)
+        cells.append(f"{untrained_change:+.1f}%")
     print(f"| {' | '.join(cells)} |", flush=True)
-    return change["mean"]
+    p99_ttft = 100 * (figures["p99_ttft"] / rule_figures["p99_ttft"] - 1)
+    return Changes(change, p99_ttft, untrained_change)
 
 
 def main(parts: list[str]) -> None:
@@ -72,10 +108,13 @@ def main(parts: list[str]) -> None:
             for replicas in FLEETS
             for load in loads
         }
-        record("inference", chat=-changes["chat", 8, "busy"])
+        record("inference", chat=-changes["chat", 8, "busy"].latency["mean"])
+        for row, found in changes.items():
+            write_table(*row, found)
     if "fleets" in parts:
         for name in LOADS:
-            show(f"`{name}`, mixed", case(name, 8, "busy", **MIXED), shipped, untrained)
+            found = show(f"`{name}`, mixed", case(name, 8, "busy", **MIXED), shipped, untrained)
+            write_table(name, "8 mixed", "busy", found)
             for label, engines in MISJUDGED.items():
                 trace = case(name, 8, "busy", **engines)
                 trace = dataclasses.replace(trace, stated_engines=Options().engines(8))

@@ -15,6 +15,7 @@ import numpy as np
 
 import zoo
 from benchmarks import data
+from benchmarks.tables import write_row
 from zoo.core.methods import Budget, Method
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
@@ -27,6 +28,14 @@ GROUPS = ("layers", "workflow", "random")
 METHODS = (
     "all_local,all_remote,eft,min_cut,untrained_policy,untrained_export,policy,export,exact,best"
 )
+
+
+def write_table(label: str, excess: float, seconds: float) -> None:
+    """Takes the mean excess latency in percent, and the longest time for 50 tasks."""
+    name = label.removeprefix("untrained_")
+    decimals = 0 if excess >= 100 else 1 if excess >= 2 else 2
+    cells = {"Slower by": f"{excess:.{decimals}f}%", "Milliseconds": f"{1000 * seconds:,.0f}"}
+    write_row("offloading", f"`{name}`" if name == label else f"`{name}`, untrained", cells)
 
 
 def read_cases() -> tuple[list[dict[str, str]], list[Instance]]:
@@ -84,10 +93,13 @@ def main() -> None:
         found[label], methods[label] = excess, method
         means = [excess[groups == group].mean() for group in GROUPS] + [excess.mean()]
         proved = sum(answer["optimal"] for answer in answers)
-        times = (f"{1e3 * x:.0f}" for x in (np.mean(seconds), np.array(seconds)[is_50].max()))
+        longest_for_50 = np.array(seconds)[is_50].max()
+        times = (f"{1e3 * x:.0f}" for x in (np.mean(seconds), longest_for_50))
         print(label, *(f"{mean:.2f}" for mean in means), proved, *times, sep=" | ", flush=True)
         if flags.model == "offloading":
             data.record("offloading", **{label: means[-1]})
+            if label in METHODS.split(","):
+                write_table(label, means[-1], longest_for_50)
     if {"export", "untrained_export"} <= found.keys():
         graphs = np.unique([row["app"] for row in rows], return_inverse=True)[1]
         for unit, clusters in (("cases", None), ("graphs", graphs)):

@@ -1,6 +1,6 @@
 """Takes MobileNetV2 and a small vision transformer from their files to two running halves.
 
-OMP_NUM_THREADS=1 python -m benchmarks.offloading.halves [--models=mobilenet] [--formats=onnx]
+python -m benchmarks.offloading.halves [--models=mobilenet] [--formats=onnx]
 
 The Keras server halves run behind `zoo serve` on 127.0.0.1. The weights are random.
 """
@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import csv
 import json
+import os
 import re
 import subprocess
 import sys
@@ -28,6 +29,7 @@ from keras import layers
 from tf2onnx import convert
 
 import zoo
+from benchmarks.offloading.halves_table import Measured, write_table
 from zoo.core.types import Arrays, Json
 from zoo.exporting import portable
 
@@ -91,7 +93,7 @@ def describe(plan: Json) -> str:
     )
 
 
-def report(model: keras.Model, path: Path) -> None:
+def report(model: keras.Model, path: Path) -> Measured:
     planner, request = zoo.load("offloading"), {"frame": np.random.rand(1, *FRAME).astype("f")}
     specs = [tf.TensorSpec((1, *FRAME), name="frame")]
     function, whole = tf.function(model, input_signature=specs), path
@@ -124,6 +126,7 @@ def report(model: keras.Model, path: Path) -> None:
     own = np.array(model(request["frame"]))
     error = np.abs(scores - own).max() / np.abs(own).max()
     print(f"  {describe(plan)}. The halves are off by {error:.1e} of the largest output.")
+    return Measured(total, min(real), spent, error)
 
 
 def frame_rates(path: Path) -> None:
@@ -143,13 +146,17 @@ def main() -> None:
     parser.add_argument("--models", default="mobilenet,transformer")
     parser.add_argument("--formats", default="keras,onnx")
     flags = parser.parse_args()
+    is_default = flags == parser.parse_args([])
+    os.environ["OMP_NUM_THREADS"] = "1"  # `--profile` gives ONNX Runtime this many threads.
     keras.utils.set_random_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         for name in flags.models.split(","):
             model = {"mobilenet": mobilenet, "transformer": transformer}[name]()
             paths = [Path(folder, f"{name}.{suffix}") for suffix in flags.formats.split(",")]
             for path in paths:
-                report(model, path)
+                found = report(model, path)
+                if is_default:
+                    write_table(name, path.suffix.removeprefix("."), found)
             if name == "mobilenet":
                 frame_rates(paths[0])
 

@@ -16,11 +16,12 @@ import numpy as np
 import zoo
 from benchmarks.data import chosen
 from benchmarks.offloading.reference import Case, read_reference
-from benchmarks.offloading.results import PAPER, gaps, in_set, interval
+from benchmarks.offloading.results import PAPER, gaps, in_set, interval, write_table
 from zoo.problems.offloading.learning.one_pass import compile_one_pass
 from zoo.problems.offloading.learning.tensors import to_graphs
 from zoo.problems.offloading.options import RULE_SETS
 
+RUNS = Path("runs", "benchmarks", "offloading")
 SHORT_REPORT = ["Run.report_instances=2", "Run.report_iterations=1"]
 
 
@@ -44,6 +45,8 @@ def quick(runs: Path, cases: Sequence[Case]) -> None:
     latencies = found["published"]
     for name, paper in PAPER.items():
         print(f"{name}: {latencies[in_set(cases, name)].mean():.2f}; the paper's MRLCO {paper}")
+    if runs == RUNS:
+        write_table("quick", cases, found)
 
 
 def meta(runs: Path, cases: Sequence[Case]) -> None:
@@ -83,7 +86,7 @@ def meta(runs: Path, cases: Sequence[Case]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figures", nargs="*")
-    parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks/offloading"))
+    parser.add_argument("--runs", type=Path, default=RUNS)
     flags = parser.parse_args()
     figures, cases = {"quick": quick, "meta": meta}, read_reference()
     for name in chosen(figures, flags.figures):

@@ -19,16 +19,27 @@ import pandas as pd
 import zoo
 from benchmarks.data import chosen, peak_gigabytes, record
 from benchmarks.packing import trace
+from benchmarks.tables import bold, write_row
 from zoo.core import host
 from zoo.core.methods import Budget, Method
+from zoo.core.types import Json
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
-from zoo.exporting.servable import Servable
 from zoo.problems.packing import generator, signature, solution
 from zoo.problems.packing.instances import RULES, Instance
 from zoo.problems.packing.solvers import levels, simulation
 
 SEEDS = range(10)
+COLUMNS = {
+    "shipped": "Shipped",
+    "without_levels": "Without its levels",
+    "untrained": "Untrained",
+    "least_allocated": "Least allocated",
+    "most_allocated": "Most allocated",
+    "first_fit": "First fit",
+    "best_fit": "Best fit",
+    "fgd": "FGD",
+}
 
 
 def draws(model: zoo.Model, pods: pd.DataFrame, known: pd.DataFrame | None) -> list[Instance]:
@@ -46,8 +57,10 @@ def with_rules(model: zoo.Model) -> dict[str, Method]:
     return own | {rule: model.method(rule) for rule in RULES}
 
 
-def compare(label: str, methods: Mapping[str, Method], instances: Iterable[Instance]) -> pd.Series:
-    """Prints the first method's lead over the best rule, and returns each method's mean."""
+def compare(
+    label: str, methods: Mapping[str, Method], instances: Iterable[Instance]
+) -> pd.DataFrame:
+    """Prints the first method's lead over the best rule, and returns a column for each method."""
 
     def score(answer: dict) -> float:
         allocated = answer["allocated"]
@@ -57,14 +70,34 @@ def compare(label: str, methods: Mapping[str, Method], instances: Iterable[Insta
         {name: score(method(instance, Budget())) for name, method in methods.items()}
         for instance in instances
     )
-    best = scores[list(RULES)].mean().idxmax()
-    lead = estimate((scores.iloc[:, 0] - scores[best]).to_numpy())
+    best, lead = lead_over_rules(scores)
     print(f"{label}: {scores.columns[0]} leads {best} by {interval(lead, 2, '+')}", flush=True)
-    return scores.mean().rename(label)
+    return scores
 
 
-def show(rows: Iterable[pd.Series]) -> pd.Series:
-    table = pd.DataFrame(rows)
+def lead_over_rules(scores: pd.DataFrame) -> tuple[str, Json]:
+    """Returns the best rule, and the first column's paired lead over it."""
+    best = scores[list(RULES)].mean().idxmax()
+    return best, estimate((scores.iloc[:, 0] - scores[best]).to_numpy())
+
+
+def write_table(by_list: Mapping[str, pd.DataFrame]) -> None:
+    """Takes the scores that `compare` gives for each list of pods. The best of a row is in bold."""
+
+    def cells(means: pd.Series) -> dict[str, str]:
+        texts = {COLUMNS[name]: f"{mean:.2f}" for name, mean in means.items()}
+        best = COLUMNS[means.idxmax()]
+        return texts | {best: bold(texts[best])}
+
+    for name, scores in by_list.items():
+        _, lead = lead_over_rules(scores)
+        last = {"Lead over the best rule": interval(lead, 2, "+")}
+        write_row("packing", f"`{name}`", cells(scores.mean()) | last)
+    write_row("packing", "Mean", cells(pd.concat(by_list).mean()))
+
+
+def show(by_list: Mapping[str, pd.DataFrame]) -> pd.Series:
+    table = pd.DataFrame({name: scores.mean() for name, scores in by_list.items()}).T
     table.loc["mean"] = table.mean()
     print(table.round(2).to_string(), flush=True)
     return table.loc["mean"]
@@ -72,15 +105,18 @@ def show(rows: Iterable[pd.Series]) -> pd.Series:
 
 def shipped(model: zoo.Model) -> None:
     methods, lists = with_rules(model), {name: trace.read_pods(name) for name in trace.LISTS}
-    means = show(compare(name, methods, draws(model, pods, pods)) for name, pods in lists.items())
-    record("packing", **means)
+    scores = {
+        name: compare(name, methods, draws(model, pods, pods)) for name, pods in lists.items()
+    }
+    record("packing", **show(scores))
+    write_table(scores)
     print("Without --workload:")
-    show(compare(name, methods, draws(model, pods, None)) for name, pods in lists.items())
+    show({name: compare(name, methods, draws(model, pods, None)) for name, pods in lists.items()})
 
 
 def adapted(model: zoo.Model) -> None:
     """Trains on the earlier half of each list, and places draws from the later half."""
-    rows = []
+    scores = {}
     for name in trace.LISTS:
         earlier, later = trace.halves(trace.read_pods(name))
         with tempfile.TemporaryDirectory() as folder:
@@ -90,8 +126,8 @@ def adapted(model: zoo.Model) -> None:
             own = zoo.train("packing/adapt", init=model.name, **flags).method("policy")
         print(f"{name}: trained for {time.process_time() - started:.0f} CPU seconds")
         methods = {"adapted": own} | with_rules(model)
-        rows.append(compare(name, methods, draws(model, later, earlier)))
-    show(rows)
+        scores[name] = compare(name, methods, draws(model, later, earlier))
+    show(scores)
 
 
 def departures(model: zoo.Model) -> None:
@@ -101,10 +137,12 @@ def departures(model: zoo.Model) -> None:
         population = generator.random_population(rng, generator.Mix(gpus=0))
         if population.lifetimes is not None:
             instances.append(generator.named(generator.draw_episode(population, 200, rng)))
-    print(compare("CPU and memory", with_rules(model), instances).round(2).to_string())
+    print(compare("CPU and memory", with_rules(model), instances).mean().round(2).to_string())
 
 
 def speed(model: zoo.Model) -> None:
+    from zoo.exporting.servable import Servable
+
     pods, nodes = trace.read_pods("default"), trace.read_nodes()
 
     def timed(method: str, pods: pd.DataFrame, nodes: pd.DataFrame) -> None:

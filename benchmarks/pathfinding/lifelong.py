@@ -19,6 +19,7 @@ import pandas as pd
 import zoo
 from benchmarks.data import chosen, peak_gigabytes, public_data, record
 from benchmarks.serving.clients import serving
+from benchmarks.tables import write_row
 from zoo.core.methods import Budget
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
@@ -36,6 +37,12 @@ SILLM = {"warehouse": 14.28, "sortation": 16.52, "paris": 8.85, "random20": 10.7
 BEST_2023 = {100: (500, 1_741), 200: (500, 3_042), 400: (1_000, 7_432), 600: (1_000, 5_914)}
 BEST_2024 = {100: (600, 696), 400: (800, 2_368)}
 DRAWS, _TIMED_STEPS = range(3), 150
+COLUMNS = {
+    "pibt": "`pibt`",
+    "guided": "`guided`, or untrained",
+    "policy": "`policy`",
+    "late": "With 1% of moves late",
+}
 
 Step = Callable[[list, list, list], tuple[list, list]]
 """Maps lists of positions, goals and headings to the next positions and headings."""
@@ -75,6 +82,18 @@ def results(model: zoo.Model, folder: Path) -> None:
     gain(scores, "policy", "guided")
 
 
+def write_table(scores: pd.DataFrame) -> None:
+    """`scores` has a row for each number of robots and draw, with shares of the best score."""
+
+    def shares(means: pd.Series) -> dict[str, str]:
+        return {column: f"{100 * means[name]:.1f}" for name, column in COLUMNS.items()}
+
+    for robots, means in scores.groupby(level=0).mean().iterrows():
+        others = {"ms a step": f"{means['ms']:.1f}", "Longest wait": f"{means['wait']:.0f}"}
+        write_row("lifelong", str(robots), shares(means) | others)
+    write_row("lifelong", "Mean", shares(scores.mean()))
+
+
 def turning(model: zoo.Model, folder: Path) -> None:
     """The League's cases of 2023. `late` is the policy when 1% of all moves are missed."""
     untrained = model.problem.load_task().methods(model.untrained_network(0))["policy"]()
@@ -98,6 +117,7 @@ def turning(model: zoo.Model, folder: Path) -> None:
     print("With 400 and 600 robots:")
     crowded = gain(scores.loc[[400, 600]], "policy", "guided")
     record("lifelong", share=100 * scores["policy"].mean(), gain=crowded)
+    write_table(scores)
 
 
 def errands(model: zoo.Model, folder: Path) -> None:

@@ -6,17 +6,41 @@ python -m benchmarks.pathfinding.results [--model=M] [METHOD ...]
 import argparse
 import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
 import zoo
 from benchmarks.data import record
 from benchmarks.pathfinding.public import cases
+from benchmarks.tables import write_row
 from zoo.core.methods import Budget
 from zoo.evaluation.report import interval
 from zoo.evaluation.statistics import estimate
 
 METHODS = ["untrained", "policy", "pibt", "lacam", "prioritized", "lns", "best"]
+ROWS = {
+    "pibt": "`pibt`",
+    "lacam": "`lacam`",
+    "prioritized": "`prioritized`",
+    "untrained": "The untrained policy, behind the same shield",
+    "imitation": "The policy after imitation alone",
+    "policy": "`policy`, after PPO too",
+    "best": "`best`",
+    "lns": "`lns`, with no network",
+    "reference": "For each case, the best of the reference solvers, which include LaCAM3",
+}
+# `benchmarks.variants` trains this model, and then runs this script on it.
+IMITATION_RUN = Path("runs", "benchmarks", "variant-imitation")
+
+
+def write_table(name: str, ratios: np.ndarray) -> None:
+    """`ratios` has each case's sum of costs over its lower bound, or NaN if it is not solved."""
+    solved = ratios[np.isfinite(ratios)]
+    gap = estimate(100 * (solved - 1))
+    text = f"{gap['mean']:.1f}" if name == "imitation" else interval(gap, 1)
+    cells = {"Solved, of 54": str(len(solved)), "Gap to the lower bound, over those": f"{text}%"}
+    write_row("pathfinding", ROWS[name], cells)
 
 
 def main() -> None:
@@ -27,6 +51,7 @@ def main() -> None:
     model, every = zoo.load(given.model), cases()
     results = {"reference": np.array([case.best_reference for case in every])}
     show("reference", results["reference"])
+    write_table("reference", results["reference"])
     for name in given.methods:
         if name == "untrained":
             method = model.problem.load_task().methods(model.untrained_network(0))["policy"]()
@@ -44,6 +69,10 @@ def main() -> None:
         show(name, results[name])
         if given.model == "pathfinding":
             record("pathfinding", **{name: 100 * (np.nanmean(results[name]) - 1)})
+            if name in METHODS:
+                write_table(name, results[name])
+        elif (Path(given.model), name) == (IMITATION_RUN, "policy"):
+            write_table("imitation", results[name])
         print(
             f"  {np.mean(seconds):.2f} s, at most {max(seconds):.2f}; started from {dict(starts)}"
         )

@@ -8,10 +8,30 @@ import time
 import zoo
 from benchmarks.data import chosen, record
 from benchmarks.placement.public import trained
-from zoo.evaluation.report import print_report
+from benchmarks.tables import write_row
+from zoo.core.types import Json
+from zoo.evaluation.report import interval, print_report
 from zoo.problems.placement import generate_profile
 
 SHIPPED = {"shipped": "placement", "metis": "placement/metis"}
+ROWS = {
+    "shipped": "Public, 7 apps (shipped)",
+    "metis": "The same, `placement/metis`",
+    "9apps": "Public, 9 apps, with `quick.gin`",
+    "30apps": "Generated, 30 apps",
+}
+
+
+def write_table(name: str, report: Json) -> None:
+    """Takes the report of `zoo.evaluate`, whose gains are over the best rule."""
+    assert report["best_rule"] == "greedy", f"The best rule is now {report['best_rule']}."
+    (policy,) = (row for row in report["rows"] if row["method"] == "policy")
+    cells = {
+        "Cross-validated error": f"{report['cross_validated_error']:.3f}",
+        "Throughput that `policy` gains over `greedy`": interval(policy["against_best_rule"], 3),
+        "Gap of `policy` to the best found": f"{policy['gap_percent']['mean']:.2f}%",
+    }
+    write_row("placement", ROWS[name], cells)
 
 
 def main(names: list[str]) -> None:
@@ -31,6 +51,8 @@ def main(names: list[str]) -> None:
             gaps = {row["method"]: row["gap_percent"]["mean"] for row in report["rows"]}
             keys = ("policy", "greedy", "exact") if name == "shipped" else ("policy",)
             record(SHIPPED[name], **{key: gaps[key] for key in keys})
+        if name in ROWS:
+            write_table(name, report)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import numpy as np
 
 import zoo
 from benchmarks.data import public_data, record
-from benchmarks.routing.results import find_method
+from benchmarks.routing.results import find_method, write_table
 from zoo.core.methods import Budget
 from zoo.evaluation.statistics import estimate
 from zoo.problems.routing.generator import MissionMix, flagged_mission
@@ -95,6 +95,8 @@ def main() -> None:
             print(f"{kind} | {name} | {np.nanmean(gaps):.2f} | each: {gaps.round(2).tolist()}")
             if (given.model, kind) == ("routing", "files"):
                 record("routing", **{f"distance_{name}": gaps.mean()})
+                if name in METHODS:
+                    write_table(name, kind, gaps.mean())
         if {"export", "untrained_export"} <= costs.keys() and len(missions) > 1:
             leads = 100 * (1 - costs["export"] / costs["untrained_export"])
             lead = estimate(leads[np.isfinite(leads)])

@@ -17,6 +17,7 @@ import numpy as np
 import zoo
 from benchmarks.data import record
 from benchmarks.routing.public import SETS
+from benchmarks.tables import write_row
 from zoo.core.dispatch import prepared
 from zoo.core.methods import Budget, Method
 from zoo.evaluation.statistics import estimate
@@ -33,6 +34,22 @@ METHODS = [
     "best",
     "ortools",
 ]
+# Any other method's row has its own name.
+ROWS = {
+    "untrained": "`policy`, untrained",
+    "untrained_export": "`export`, untrained",
+    "ortools": "OR-Tools, from `farthest`",
+    "pyvrp": "PyVRP 0.14",
+}
+COLUMNS = {"mTSPLib": "Finish, mTSPLib", "set1": "Finish, set1", "files": "Distance"}
+
+
+def write_table(name: str, set_name: str, gap: float) -> None:
+    """Writes a method's mean gap in percent, if the manual shows it for this set."""
+    if set_name in COLUMNS and (name, set_name) != ("search", "set1"):
+        decimals = 1 if abs(gap) >= 1 else 2 if abs(gap) >= 0.01 else 3
+        row = ROWS.get(name, f"`{name}`")
+        write_row("routing", row, {COLUMNS[set_name]: f"{gap:.{decimals}f}%"})
 
 
 def find_method(model: zoo.Model, name: str) -> Method:
@@ -74,6 +91,8 @@ def main() -> None:
             )
             if (given.model, set_name) == ("routing", "mTSPLib"):
                 record("routing", **{name: found["mean"]})
+            if given.model == "routing" and name in METHODS:
+                write_table(name, set_name, found["mean"])
 
 
 if __name__ == "__main__":

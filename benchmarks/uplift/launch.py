@@ -25,16 +25,28 @@ from scipy import optimize
 
 import zoo
 from benchmarks.data import chosen
+from benchmarks.tables import write_row
 from benchmarks.uplift.weeks import EXPLORE, KINDS, SHIFT_WEEK, WEEKS, Week, World
 from zoo.files import tables
 from zoo.problems.uplift.judge import deployed
 from zoo.problems.uplift.readers import columns
 from zoo.problems.uplift.readers.files import read_trial
 from zoo.problems.uplift.solvers.nuisance import with_nuisance
-from zoo.training import experiment
 
-REPLAYS = 5
+REPLAYS, SEED = 5, 200
 LATE_WEEKS = range(SHIFT_WEEK, WEEKS + 1)
+ROWS = {
+    "shift: frozen": "With the shift: The first model, frozen",
+    "shift: retrained": "With the shift: The weekly routine, exploring 10%",
+    "shift: 10%": "With the shift: Vowpal Wabbit, exploring 10%",
+    "shift: SquareCB": "With the shift: Vowpal Wabbit, with SquareCB",
+    "no shift: frozen": "Without a shift: The first model, frozen",
+    "no shift: frozen, exploring": "Without a shift: The same, exploring 10%",
+    "no shift: retrained": "Without a shift: The weekly routine, exploring 10%",
+    "no shift: 10%": "Without a shift: Vowpal Wabbit, exploring 10%",
+    "no shift: SquareCB": "Without a shift: Vowpal Wabbit, with SquareCB",
+}
+COLUMNS = {"offers": "Offers", "setup_A": "Setup A", "setup_B": "Setup B", "setup_D": "Setup D"}
 
 
 def evenly(model: zoo.Model, week: Week, seed: int) -> pd.DataFrame:
@@ -73,7 +85,7 @@ def first_table(world: World) -> pd.DataFrame:
 def train(world: World, inputs: list[pd.DataFrame], folder: str) -> zoo.Model:
     """Trains as the weekly routine does. The report and the export would only take time."""
     flags = {"propensity": "propensity", "since_change": True} if inputs[1:] else {}
-    with mock.patch.object(experiment, "_report_and_export"):
+    with mock.patch("zoo.training.experiment._report_and_export"):
         return zoo.train(
             "uplift/default",
             input=inputs,
@@ -163,11 +175,19 @@ def by_vowpal(stable: World) -> dict[str, float]:
 PARTS = {"routine": routine, "unsure": unsure, "vowpal": by_vowpal}
 
 
+def write_table(table: pd.DataFrame) -> None:
+    """`table` has a row for each of a part's figures, and a column for each kind of world."""
+    for name, gains in table.iterrows():
+        if name in ROWS:
+            cells = {column: f"{gains[kind]:.1f}" for kind, column in COLUMNS.items()}
+            write_row("uplift-launch", ROWS[name], cells | {"Mean": f"{gains.mean():.1f}"})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--kinds", default=",".join(KINDS))
-    parser.add_argument("--seed", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=SEED)
     flags = parser.parse_args()
     for part in chosen(PARTS, flags.parts):
         found = {}
@@ -176,6 +196,8 @@ def main() -> None:
             print(part, kind, found[kind], flush=True)
         table = pd.DataFrame(found)
         print(part, table.assign(mean=table.mean(axis=1)).round(1), sep="\n", flush=True)
+        if flags.seed == SEED and found.keys() == set(KINDS):
+            write_table(table)
 
 
 if __name__ == "__main__":

@@ -18,11 +18,37 @@ import pandas as pd
 
 import zoo
 from benchmarks.data import chosen, record
+from benchmarks.tables import write_row
 from benchmarks.uplift.cases import KINDS, Case, make_case
 
 CONFIGS = {"zoo": []}
 PEERS = ("X", "DR", "R", "ridge_R", "forest")
 CONSTANT, SEEDS = "setup_C", "100,101,102"
+ROWS = {
+    "acic_4": "[ACIC 2016](public-data.md), setting 4",
+    "acic_5": "Setting 5",
+    "acic_6": "Setting 6",
+    "acic_7": "Setting 7",
+    "ihdp": "IHDP",
+    "setup_A": "Nie and Wager's setup A",
+    "setup_B": "Setup B",
+    "setup_D": "Setup D",
+    "many_small": "80 small effects",
+    "rare": "A conversion rate of 1%",
+    "revenue": "Revenue that is mostly zero",
+    "stores": "300 stores",
+    "holdout": "A 10% holdout",
+    "mean share": "Mean",
+    CONSTANT: "Setup C, as the error of the effects",
+}
+COLUMNS = {
+    "zoo": "`zoo`",
+    "X": "X-learner",
+    "DR": "DR-learner",
+    "R": "R-learner",
+    "ridge_R": "Ridge R-learner",
+    "forest": "Causal forest",
+}
 
 
 def by_export(params: list[str], case: Case) -> tuple[np.ndarray, np.ndarray]:
@@ -61,6 +87,14 @@ def score(learner: str, kind: str, seed: int) -> float:
     return float(net[treats].sum() / np.maximum(net, 0).sum())
 
 
+def write_table(table: pd.DataFrame) -> None:
+    """`table` has a row for each kind and for the mean share, and a column for each learner."""
+    for kind, scores in table.iterrows():
+        scale, decimals = {CONSTANT: (1, 2), "mean share": (100, 1)}.get(kind, (100, 0))
+        cells = {COLUMNS[name]: f"{scale * x:.{decimals}f}" for name, x in scores.items()}
+        write_row("uplift", ROWS[kind], cells)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*")
@@ -79,6 +113,7 @@ def main() -> None:
     print(table.round(3))
     if not flags.kinds and flags.seeds == SEEDS:
         record("uplift", **(100 * table.loc["mean share"]))
+        write_table(table)
 
 
 if __name__ == "__main__":
