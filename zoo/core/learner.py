@@ -18,6 +18,9 @@ from zoo.core.network import mixed_precision
 from zoo.core.types import Metrics, Nest, Tensor
 from zoo.errors import ZooError
 
+# Under XLA, each shape of a batch is traced on purpose, which TensorFlow would warn of.
+tf.get_logger().addFilter(lambda record: "_run_on_replicas" not in record.getMessage())
+
 
 class Learner:
     """Runs a source and an objective on every replica of the strategy it was built under.
@@ -101,11 +104,13 @@ class Learner:
     def applier(self, optimizer: keras.Optimizer) -> Callable[[Nest], None]:
         """Builds the optimiser, and returns a function that applies gradients with it."""
         optimizer.build(self.weights)
-        share = 1 / self.strategy.num_replicas_in_sync
+        # Every replica holds the whole gradient. Keras would sum it once more, tensor by tensor,
+        # and has no setting against that.
+        assert hasattr(optimizer, "_all_reduce_sum_gradients")
+        optimizer._all_reduce_sum_gradients = list
 
         def apply(gradients: Nest) -> None:
-            # Every replica holds the whole gradient, and Keras sums over them once more.
-            optimizer.apply([gradient * share for gradient in gradients], self.weights)
+            optimizer.apply(gradients, self.weights)
 
         return self._on_replicas(apply)
 

@@ -13,7 +13,18 @@ from zoo.core.types import Nest, Tensor
 
 def total(nest: Nest) -> Nest:
     """Sums each tensor over all replicas. It must be called outside XLA."""
-    return tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, nest)
+    context = tf.distribute.get_replica_context()
+    tensors = [tf.convert_to_tensor(x) for x in tf.nest.flatten(nest)]
+    if context.num_replicas_in_sync > 1:
+        # Each exchange between workers has a fixed cost, so the tensors of a type travel as one.
+        for dtype in dict.fromkeys(x.dtype for x in tensors):
+            group = {n: x for n, x in enumerate(tensors) if x.dtype == dtype}
+            joined = tf.concat([tf.reshape(x, [-1]) for x in group.values()], axis=0)
+            summed = context.all_reduce(tf.distribute.ReduceOp.SUM, joined)
+            parts = tf.split(summed, [tf.size(x) for x in group.values()])
+            for (index, own), part in zip(group.items(), parts, strict=True):
+                tensors[index] = tf.ensure_shape(tf.reshape(part, tf.shape(own)), own.shape)
+    return tf.nest.pack_sequence_as(nest, tensors)
 
 
 def mean_weights(valid: Tensor) -> Tensor:
