@@ -168,7 +168,8 @@ class Model(_Solving, ExportableModel):
 
     def check_method(self, name: str) -> str:
         known = [*self.problem.learned_methods, *self.problem.solvers(self)]
-        require(name in known, f"There is no method '{name}'. {suggest(name, known)}")
+        if name not in known:
+            raise UserError(f"There is no method '{name}'. {suggest(name, known)}")
         return name
 
     def method(self, name: str, instance: Any = None) -> Method:

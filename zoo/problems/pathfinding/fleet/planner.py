@@ -56,10 +56,8 @@ class Planner:
 
     def __call__(self, robots: Robots, goals: np.ndarray, is_open: np.ndarray) -> Robots:
         guidance, (cells, headings, _) = self.tables.guidance, robots
-        steps, state = (
-            _STEPS_WITH_TURNS if guidance.turning else _STEPS_WITHOUT,
-            State(*robots.state.T),
-        )
+        steps = _STEPS_WITH_TURNS if guidance.turning else _STEPS_WITHOUT
+        state = State(*robots.state.T)
         catalogue, is_fleeing = sequences(guidance.turning, steps), state.flight > 0
         fled_goals = np.where(is_fleeing, state.fled_goal - 1, goals)
         rows, fled_rows = np.split(self.tables.rows(np.r_[goals, fled_goals]), 2)
@@ -94,14 +92,14 @@ class Planner:
         if self.keep_gap:
             follows = (moved != cells) & traffic.is_taken[moved]
             chosen[follows], moved[follows] = STAY, cells[follows]
-        state = self._with_flights(state, ahead, seen[-2] + seen[-1] > 0)._replace(
+        state = self._with_flights(state, ahead, seen)._replace(
             expected=4 * moved + turned + 1, sequence=catalogue.rests[headings, chosen]
         )
         return Robots(moved, turned, np.column_stack(state))
 
-    def _with_flights(self, state: State, ahead: np.ndarray, at_pocket: np.ndarray) -> State:
+    def _with_flights(self, state: State, ahead: np.ndarray, seen: np.ndarray) -> State:
         luck = self.rng.random(len(ahead), np.float32)
-        steps = priorities.sends_off(np, state, ahead, at_pocket, luck)
+        steps = priorities.sends_off(np, state, ahead, seen, luck)
         flight, fled_goal, knocks = (
             np.maximum(state.flight - 1, 0),
             state.fled_goal.copy(),

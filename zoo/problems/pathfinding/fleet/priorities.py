@@ -148,7 +148,7 @@ def _corrections(xp: Any, network: Network | None, features: Features) -> Array:
     return trust * xp.clip(learned, -_MOST_CORRECTION, _MOST_CORRECTION) * scales
 
 
-def sends_off(xp: Any, state: State, ahead: Array, at_pocket: Array, luck: Array) -> Array:
+def sends_off(xp: Any, state: State, ahead: Array, seen: Array, luck: Array) -> Array:
     """Returns the steps for which each robot sends the one `ahead` of it away, or 0.
 
     That frees a cell from which a robot cannot be pushed, such as the end of a dead end. Elsewhere
@@ -156,7 +156,10 @@ def sends_off(xp: Any, state: State, ahead: Array, at_pocket: Array, luck: Array
     `luck` is uniform between 0 and 1.
     """
     patience = xp.where(xp.take(state.nearest, ahead) == 0, _KNOCK_AT_REST, _KNOCK_AFTER)
-    knocks = at_pocket & (state.stalled > patience) & (luck < 1 / _KNOCK_EVERY)
+    *_, leaves_pocket, enters_pocket = seen
+    knocks = (
+        (leaves_pocket + enters_pocket > 0) & (state.stalled > patience) & (luck < 1 / _KNOCK_EVERY)
+    )
     knocks &= (state.flight == 0) & (xp.take(state.flight, ahead) == 0)
     knocks &= ahead != xp.arange(xp.size(ahead), dtype="int32")
     # A long dead end takes long to leave, so flights grow with the stall.

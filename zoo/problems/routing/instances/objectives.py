@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 FINISH, DISTANCE = OBJECTIVES = "finish", "distance"
+SEED_PRICE = 0.1
+"""While the loads need more vehicles, a rule starts a new route for this share of its true cost."""
 
 
 class Objective(NamedTuple):

@@ -3,12 +3,11 @@
 import tensorflow as tf
 
 from zoo.core.types import Tensor
+from zoo.problems.routing.instances.objectives import SEED_PRICE
 from zoo.problems.routing.learning.candidates import Candidates, fleet_sum, of_task
 from zoo.problems.routing.learning.tensors import WORK_PER_RADIUS, Missions, single
 
 OBJECTIVE_SIZE = 14
-# While the loads need more vehicles, the rule starts a new route for this share of its true cost.
-_SEED_PRICE = 0.1
 
 
 def of_objective(instance: Missions, task: Tensor, legs: Candidates) -> tuple[Tensor, list[Tensor]]:
@@ -39,7 +38,7 @@ def of_objective(instance: Missions, task: Tensor, legs: Candidates) -> tuple[Te
 
     share = single(tf.math.divide_no_nan(of_task(limits.demand, task), capacity))
     fee, length = single(instance.vehicle_cost)[..., None], legs.length + extra
-    opening = (extra + fee) * tf.where(by_load > 1e-6, _SEED_PRICE, 1.0)
+    opening = (extra + fee) * tf.where(by_load > 1e-6, SEED_PRICE, 1.0)
     rule = tf.where(is_used, extra, opening) + share * length
 
     radius, reach = (of_task(x, task) + 1e-4 for x in (instance.radius, instance.reach))

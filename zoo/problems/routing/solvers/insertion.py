@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.core.kernels import inlined_kernel, kernel
+from zoo.problems.routing.instances.objectives import SEED_PRICE
 from zoo.problems.routing.solvers.plans import (
     CLOSES,
     DEMAND,
@@ -35,7 +36,6 @@ from zoo.problems.routing.solvers.plans import (
 # the legs next to some of the task's nearest neighbours.
 _SCANNED_TASKS, _NEIGHBOURS_TRIED = 60, 16
 _BASE, _RATE, _FREE_DELAY, _MOST_DELAY = QUOTE_COLUMNS = range(4)
-_SEED_PRICE = 0.1
 
 
 class Prices(NamedTuple):
@@ -139,7 +139,7 @@ def _quote(tables: Tables, plan: Plan, task: int, prices: Prices, quotes: np.nda
         if not routes[vehicle, STOPS]:
             if tables.twin[vehicle] >= 0 and not routes[tables.twin[vehicle], STOPS]:
                 continue
-            discount = _SEED_PRICE if prices.seeds else 1.0
+            discount = SEED_PRICE if prices.seeds else 1.0
             base, rate = discount * prices.vehicle, discount * rate
         if prices.room and demand:
             share = prices.room * demand / tables.capacity[vehicle]

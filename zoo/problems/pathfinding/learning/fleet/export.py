@@ -137,9 +137,7 @@ def _step(
     if site.keep_gap:
         follows = (moved != cells) & tf.gather(traffic.is_taken, moved)
         chosen, moved = tf.where(follows, STAY, chosen), tf.where(follows, cells, moved)
-    sent_off = priorities.sends_off(
-        keras.ops, state, ahead, seen[-2] + seen[-1] > 0, luck[:, count]
-    )
+    sent_off = priorities.sends_off(keras.ops, state, ahead, seen, luck[:, count])
     flights = tf.math.unsorted_segment_max(sent_off, ahead, robots)
     fled_goals = tf.math.unsorted_segment_max(tf.where(sent_off > 0, state.goal, 0), ahead, robots)
     state = state._replace(
