@@ -1,6 +1,8 @@
 """Time and peak memory of `train` on a large CSV file, and of `solve` as the rows grow.
 
-python -m benchmarks.uplift.scale [--rows=5000000]
+python -m benchmarks.uplift.scale [--rows=5000000] [--training_rows=N]
+
+By default it trains on all the rows. The time of `solve` does not depend on that.
 """
 
 import argparse
@@ -50,15 +52,21 @@ def measure(label: str, *arguments: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=5_000_000)
-    rows = parser.parse_args().rows
+    parser.add_argument("--training_rows", type=int, help=f"a multiple of {CHUNK}")
+    flags = parser.parse_args()
+    rows, training_rows = flags.rows, flags.training_rows or flags.rows
     with tempfile.TemporaryDirectory() as folder:
-        files = {count: Path(folder, f"{count}.csv") for count in (rows // 10, rows)}
+        files = {count: Path(folder, f"{count}.csv") for count in (training_rows, rows // 10, rows)}
         for count, path in files.items():
             write_table(chunks(count), path)
-        train = ["--gin_file=uplift/default", f"--input={files[rows]}", "--control=0"]
-        measure(f"train, {rows:,} rows", "train", *train, f"--run_dir={folder}/run")
-        for count, path in files.items():
-            solve = [f"--model={folder}/run", f"--input={path}", f"--output={folder}/answer.csv"]
+        train = ["--gin_file=uplift/default", f"--input={files[training_rows]}", "--control=0"]
+        measure(f"train, {training_rows:,} rows", "train", *train, f"--run_dir={folder}/run")
+        for count in (rows // 10, rows):
+            solve = [
+                f"--model={folder}/run",
+                f"--input={files[count]}",
+                f"--output={folder}/answer.csv",
+            ]
             measure(f"solve, {count:,} rows", "solve", *solve)
         limits = (
             "--cost=1=0.1",

@@ -67,8 +67,12 @@ def single_arm_net(arm: int, arms: int, rows: int) -> np.ndarray:
 
 
 def row_tickets(first_row: int, rows: int) -> np.ndarray:
-    """Returns tickets by row number, spread evenly over (0, 1) by the golden ratio sequence."""
-    return np.arange(first_row, first_row + rows) * 0.6180339887498949 % 1
+    return tickets_of(np.arange(first_row, first_row + rows))
+
+
+def tickets_of(row_numbers: np.ndarray) -> np.ndarray:
+    """Returns tickets that the golden ratio sequence spreads evenly over (0, 1)."""
+    return row_numbers * 0.6180339887498949 % 1
 
 
 def _paid(net: np.ndarray, costs: np.ndarray, multiplier: float) -> np.ndarray:

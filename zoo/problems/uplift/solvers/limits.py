@@ -6,6 +6,7 @@ programme settles the rows that tie, and a small integer programme the last few.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 
@@ -14,7 +15,7 @@ from scipy import optimize, sparse
 
 from zoo.errors import ZooError
 from zoo.files import muting
-from zoo.problems.uplift.solvers.allocation import row_tickets
+from zoo.problems.uplift.solvers.allocation import tickets_of
 
 _GAP, _MOST_ROUNDS = 1e-7, 2_000
 _EXACT_ROWS, _MOST_NODES = 100, 2_000
@@ -81,19 +82,21 @@ def assign(net: np.ndarray, costs: np.ndarray, limits: Limits, start: np.ndarray
     short by at most about one row's gain for each limit.
     """
     arm, scale = start, np.inf
-    regret = net.max(axis=1, keepdims=True) - net
+    # NumPy is slow to reduce a short last axis, so this goes arm by arm.
+    regret = functools.reduce(np.maximum, net.T)[:, None] - net
     is_affordable = costs <= (np.inf if limits.budget is None else limits.budget * (1 + _ROUNDING))
     while True:
         # One huge price would drown the others in the solver's tolerance. So leave out what cannot
         # be part of a better assignment, and solve again as long as that shrinks the numbers.
         is_open = is_affordable & (regret <= total(regret, arm))
         is_open[:, 0] = True
-        largest = np.abs(net[is_open]).max()
+        largest = max(net.max(where=is_open, initial=0), -net.min(where=is_open, initial=0))
         if largest >= 1e-3 * scale:
             return arm
         open_net, open_costs = np.where(is_open, net, -np.inf), np.where(is_open, costs, 0)
         scale = largest or 1.0
-        arm = _checked(open_net / scale, open_costs, limits, arm)
+        open_net /= scale
+        arm = _checked(open_net, open_costs, limits, arm)
         if not largest:
             return arm
 
@@ -104,7 +107,10 @@ def _checked(net: np.ndarray, costs: np.ndarray, limits: Limits, start: np.ndarr
         return best
     for reserve in _RESERVES:
         budget = None
-        if limits.budget is not None and limits.budget < costs.max(axis=1).sum():
+        if (
+            limits.budget is not None
+            and limits.budget < functools.reduce(np.maximum, costs.T).sum()
+        ):
             budget = max(limits.budget * (1 - reserve), total(costs, start))
         arm = _optimize(net, costs, dataclasses.replace(limits, budget=budget), start)
         if limits.are_kept(costs, arm):
@@ -119,7 +125,8 @@ def _optimize(net: np.ndarray, costs: np.ndarray, limits: Limits, start: np.ndar
     disputed = np.flatnonzero(np.any([other != arm for other in mixed], axis=0))
     undecided = problem.settle(arm, disputed) if disputed.size else disputed
     best_two = np.partition(problem.adjusted(multipliers), -2, axis=1)[:, -2:]
-    near = np.argpartition(np.ptp(best_two, axis=1), min(_EXACT_ROWS, len(arm)) - 1)[:_EXACT_ROWS]
+    lead = best_two[:, 1] - best_two[:, 0]
+    near = np.argpartition(lead, min(_EXACT_ROWS, len(arm)) - 1)[:_EXACT_ROWS]
     problem.settle(arm, np.union1d(undecided, near), whole=True)
     return arm
 
@@ -189,7 +196,7 @@ class _Problem:
         left = self._bounds - self._totals(arm)[1:]
         arms = self._net.shape[1]
         # Equal rows count as one, and draw lots.
-        rows = rows[np.argsort(row_tickets(1, len(arm))[rows])]
+        rows = rows[np.argsort(tickets_of(1 + rows))]
         both = np.hstack([self._net[rows], self._costs[rows]])
         kinds, kind, counts = np.unique(both, axis=0, return_inverse=True, return_counts=True)
         net, costs = kinds[:, :arms], kinds[:, arms:]

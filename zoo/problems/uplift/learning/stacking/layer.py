@@ -92,5 +92,7 @@ class Stack(NamedWeightsLayer):
         slopes, table = tf.split(coefficients, [len(self.groups), -1], axis=-1)
         table = tf.concat([table, tf.zeros_like(slopes[..., :1])], axis=-1)
         places = tf.where(codes < 0, self._starts[-1], codes + self._starts[:-1])
-        embedded = tf.reduce_sum(tf.gather(table, tf.transpose(places), axis=-1), axis=-2)
+        # Gathering whole rows is much quicker than gathering single numbers.
+        by_row = tf.reduce_sum(tf.gather(tf.transpose(table), tf.transpose(places)), axis=0)
+        embedded = tf.transpose(by_row)
         return tf.tensordot(slopes, basis, [[slopes.shape.rank - 1], [1]]), embedded
