@@ -90,7 +90,7 @@ def test_the_graph_itself_refuses_wrong_shapes_and_too_many_rows(servable, endpo
     """TF Serving, unlike Python's `Session.run`, does not compare a request with the signature."""
     endpoint, declared = endpoints["serving_default"], servable.signatures["serving_default"]
     feeds = [declared.inputs[key].name for key in endpoint.example]
-    unchecked = servable._session._make_callable_from_options(
+    unchecked = servable._runners["serving_default"]._session._make_callable_from_options(
         CallableOptions(feed=feeds, fetch=[declared.outputs["status"].name])
     )
     first, *others = endpoint.example.values()
@@ -134,19 +134,24 @@ def test_one_row_that_would_outlast_the_server_is_refused_at_once(exports):
 
 def test_a_run_can_be_cancelled_until_its_loops_end(servable, endpoints):
     """The op that ends the watch must still wait for them after the graph is optimised."""
+    endpoint, runner = endpoints["serving_default"], servable._runners["serving_default"]
+    assert bool(runner._watchdog) == bool(endpoint.limits)  # The others have no loops.
+    if not endpoint.limits:
+        return
     declared, record = servable.signatures["serving_default"], tf.compat.v1.RunMetadata()
-    feed = {declared.inputs[key].name: x for key, x in endpoints["serving_default"].example.items()}
+    feed = {declared.inputs[key].name: x for key, x in endpoint.example.items()}
     options = tf.compat.v1.RunOptions(output_partition_graphs=True, inter_op_thread_pool=-1)
-    with servable._watchdog.feed(Cancellation()) as slot:
-        servable._session.run(servable._fetches["serving_default"], feed | slot, options, record)
+    fetches = [*runner._options.fetch, *runner._options.target]
+    with runner._watchdog.feed(Cancellation()) as slot:
+        runner._session.run(fetches, feed | {runner._watchdog.slot: slot}, options, record)
     nodes = {node.name: node for node in record.partition_graphs[0].node}
     waiting, before = [x for x in nodes if nodes[x].op == "QueueEnqueueV2"], set()
     while waiting:
         inputs = {name.lstrip("^").partition(":")[0] for name in nodes[waiting.pop()].input}
         waiting += inputs - before
         before |= inputs
-    if endpoints["serving_default"].limits:  # The others have no loops, and are quick.
-        assert any(nodes[name].op == "Exit" for name in before)
+    assert any(nodes[name].op == "Exit" for name in before)
+    assert not servable.is_quick("serving_default", 1)
 
 
 @pytest.fixture(scope="package")

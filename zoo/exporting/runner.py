@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework import graph_pb2, node_def_pb2
+from tensorflow.core.framework import node_def_pb2
 from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 
 from zoo.core.types import Arrays
@@ -24,16 +24,14 @@ class Runner:
     Args:
         session: The session that holds the model. Its graph must be the default one.
         signature: The signature.
-        watchdog: Stops a run on demand. A signature without loops soon ends by itself.
-        looping: The names of the graph's functions that contain a loop.
+        watchdog: Stops a run on demand. A signature without loops needs none, as it soon ends.
     """
 
     def __init__(
         self,
         session: Any,
         signature: meta_graph_pb2.SignatureDef,
-        watchdog: Watchdog,
-        looping: Collection[str],
+        watchdog: Watchdog | None,
     ):
         inputs, self._outputs = signature.inputs, list(signature.outputs)
         self.dtypes = {k: np.dtype(tf.as_dtype(x.dtype).as_numpy_dtype) for k, x in inputs.items()}
@@ -49,9 +47,9 @@ class Runner:
             fetch=[signature.outputs[key].name for key in self._outputs],
             run_options=ON_THIS_THREAD,
         )
-        outputs = [session.graph.as_graph_element(name) for name in self._options.fetch]
-        self._watchdog = watchdog if _has_loop(_ancestors(outputs), looping) else None
-        if self._watchdog:
+        self._watchdog = watchdog
+        if watchdog:
+            outputs = list(map(session.graph.as_graph_element, self._options.fetch))
             self._options.feed.append(watchdog.slot.name)
             self._options.target.append(watchdog.watching(outputs).name)
 
@@ -84,17 +82,24 @@ class Runner:
         # `Session.run` spends 0.3 ms in Python, and the public `make_callable` only calls that.
         with self._lock:
             if self._callable is None:
+                if self._watchdog:
+                    self._watchdog.warm_up()
                 self._callable = self._session._make_callable_from_options(self._options)
             return self._callable
 
 
-def functions_with_loops(graph: graph_pb2.GraphDef) -> set[str]:
-    """Returns the names of the graph's functions that contain a loop, or call one that does."""
-    bodies = {function.signature.name: function.node_def for function in graph.library.function}
-    looping: set[str] = set()
-    while found := {x for x in bodies.keys() - looping if _has_loop(bodies[x], looping)}:
-        looping |= found
-    return looping
+def looping_signatures(graph: tf.Graph, loaded: meta_graph_pb2.MetaGraphDef) -> set[str]:
+    """Returns the names of the signatures that run a loop, perhaps in a function that they call."""
+    bodies = {each.signature.name: each.node_def for each in loaded.graph_def.library.function}
+    functions: set[str] = set()
+    while found := {x for x in bodies.keys() - functions if _has_loop(bodies[x], functions)}:
+        functions |= found
+
+    def runs_a_loop(signature: meta_graph_pb2.SignatureDef) -> bool:
+        outputs = (graph.as_graph_element(output.name) for output in signature.outputs.values())
+        return _has_loop(_ancestors(outputs), functions)
+
+    return {name for name, signature in loaded.signature_def.items() if runs_a_loop(signature)}
 
 
 def _has_loop(nodes: Iterable[node_def_pb2.NodeDef], looping: Collection[str]) -> bool:

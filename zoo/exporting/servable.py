@@ -1,5 +1,6 @@
 """Running one version of an export as TF Serving does: as a graph in a session, fed by name."""
 
+import functools
 import math
 import weakref
 from collections.abc import Iterator, Mapping
@@ -9,28 +10,26 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import meta_graph_pb2
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from zoo.core.methods import Endpoint
 from zoo.core.types import Arrays
 from zoo.exporting.cancellation import Cancellation, Watchdog
 from zoo.exporting.layout import DEFAULT_SIGNATURE, EXTRA_FOLDER, WARMUP_FILE
-from zoo.exporting.runner import Runner, functions_with_loops
+from zoo.exporting.runner import Runner, looping_signatures
 from zoo.exporting.statuses import ServingError
 
 # Hide the loader's deprecation warning: its replacement does not run graphs as TF Serving does.
 tf.get_logger().addFilter(lambda record: "saved_model.loader_impl" not in record.getMessage())
 
 SMALL_REQUEST = 4096
-# A session optimises one signature at a time, for seconds each. Left alone, the function behind a
-# signature optimises itself just as well when it first runs, and several can do so at once.
-_CONFIG = tf.compat.v1.ConfigProto(
-    graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
-)
 
 
 class Servable:
     """A loaded SavedModel. It is thread-safe, and unloads when its last reference is dropped.
+
+    Signatures may have copies of the variables, so the model must keep no state between calls.
 
     Args:
         folder: One version of an export.
@@ -39,19 +38,34 @@ class Servable:
 
     def __init__(self, folder: Path, workers: int = 2):
         self.folder = folder
-        graph = tf.Graph()
-        self._session = tf.compat.v1.Session(graph=graph, config=_CONFIG)
-        weakref.finalize(self, self._session.close)
+        graph, loader = tf.Graph(), SavedModelLoader(str(folder))
+        saver, _ = loader.load_graph(graph, ["serve"])
+        loaded = loader.get_meta_graph_def_from_tags(["serve"])
+        self.signatures: dict[str, meta_graph_pb2.SignatureDef] = dict(loaded.signature_def)
+        looping = looping_signatures(graph, loaded)
+
+        def new_session() -> tf.compat.v1.Session:
+            sessions.append(session := tf.compat.v1.Session(graph=graph))
+            weakref.finalize(self, session.close)
+            return session
+
+        # A session optimises one signature at a time. Those with loops take seconds, so each has a
+        # session of its own, and they are optimised side by side.
+        sessions: list[tf.compat.v1.Session] = []
+        shared, self._runners = functools.cache(new_session), {}
         with graph.as_default():
-            loaded = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
-            self.signatures: dict[str, meta_graph_pb2.SignatureDef] = dict(loaded.signature_def)
-            watchdog = Watchdog(self._session, workers)
-            looping = functions_with_loops(loaded.graph_def)
-            self._runners = {
-                name: Runner(self._session, signature, watchdog, looping)
-                for name, signature in self.signatures.items()
-            }
-        watchdog.warm_up()
+            for name, signature in self.signatures.items():
+                is_apart = name in looping and name != min(looping)
+                session = new_session() if is_apart else shared()
+                watchdog = Watchdog(session, workers) if name in looping else None
+                self._runners[name] = Runner(session, signature, watchdog)
+
+        def start(session: tf.compat.v1.Session) -> None:
+            loader.restore_variables(session, saver)
+            loader.run_init_ops(session, ["serve"])
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(start, sessions))
         self.dtypes = {name: runner.dtypes for name, runner in self._runners.items()}
         """The type of each input of each signature."""
 

@@ -6,6 +6,7 @@ in the server.
 
 import contextlib
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,6 +25,8 @@ from zoo.exporting.statuses import ServingError
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _REST_TYPES = re.compile(r"float(32|64)|int(8|16|32|64)|uint(8|32|64)|bool|string")
+_OPTIONS_LOCK = threading.Lock()
+"""TensorFlow's options belong to the whole process, in which several threads may export."""
 
 
 def verify(folder: Path, endpoints: Mapping[str, Endpoint]) -> None:
@@ -47,7 +50,7 @@ def _loaded(folder: Path) -> Servable:
 
 def _run_once(endpoint: Endpoint) -> Arrays:
     """Runs the live network on the example. Optimising its graph would take longer than the run."""
-    with _without_grappler():
+    with _OPTIONS_LOCK, _without_grappler():
         return {name: rows.numpy() for name, rows in endpoint.function(endpoint.example).items()}
 
 

@@ -20,7 +20,7 @@ from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from zoo.exporting.cancellation import Cancellation
 from zoo.exporting.layout import DEFAULT_SIGNATURE
-from zoo.exporting.servable import Servable, unpacked_size
+from zoo.exporting.servable import SMALL_REQUEST, Servable, unpacked_size
 from zoo.exporting.statuses import ServingError
 from zoo.serving.monitoring import Call
 from zoo.serving.service import Service
@@ -88,9 +88,11 @@ class GrpcApi:
             servable, queue = self._service.find(_model_spec(request), call)
             with queue.memory() as hold:
                 hold(size)
-                name, values = request.model_spec.signature_name, size + unpacked_size(request)
+                # Even measuring a large request would hold up the event loop.
+                unpacked = unpacked_size(request) if size <= SMALL_REQUEST else 0
+                is_quick = servable.is_quick(request.model_spec.signature_name, size + unpacked)
                 job = functools.partial(self._answer, servable, request, call)
-                return await queue.run(job, servable.is_quick(name, values))
+                return await queue.run(job, is_quick)
 
     def _answer(
         self, servable: Servable, request: Any, call: Call, cancellation: Cancellation
