@@ -16,6 +16,7 @@ from zoo.core.dispatch import prepared
 from zoo.core.inputs import is_path, list_sources, read_instance
 from zoo.core.methods import Budget, Endpoint, Method, Methods
 from zoo.core.model import (
+    DAMAGED_WEIGHTS,
     EVALUATION_FILE,
     MODEL_FOLDER,
     RECORD_FILE,
@@ -223,7 +224,7 @@ class Model(_Solving, ExportableModel):
         path = self.folder / WEIGHTS_FILE
         try:
             yield path
-        except (OSError, ValueError, KeyError) as error:
+        except DAMAGED_WEIGHTS as error:
             raise UserError(
                 f"{path}: the weights are missing or damaged ({str(error).splitlines()[0]}). "
                 "If this is a run, repeat its train command to restore them from the checkpoint."

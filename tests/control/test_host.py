@@ -1,8 +1,10 @@
 """The actor in NumPy gives the answers of the export."""
 
 import re
+import shutil
 import types
 
+import h5py
 import numpy as np
 import pytest
 
@@ -15,6 +17,19 @@ from zoo.problems.control.learning.export import make_method
 from zoo.problems.control.learning.network import ControlPolicy, SoftActor
 from zoo.problems.control.solvers import actor
 from zoo.problems.control.spaces import MASK, Spaces
+
+
+@pytest.mark.parametrize("name", ["vars/spread", "actor/dense/dense_2/vars/1", None])
+def test_damaged_weights_are_refused(name, tmp_path):
+    shutil.copytree(zoo.load("control/cartpole").folder, tmp_path / "model")
+    path = tmp_path / "model" / "model.weights.h5"
+    if name is None:
+        path.write_bytes(path.read_bytes().replace(b"SNOD", bytes(4)))
+    else:
+        with h5py.File(path, "r+") as file:
+            file[name] = file.pop(name)[:1]
+    with pytest.raises(zoo.UserError, match="damaged"):
+        zoo.load(tmp_path).solve([[0, 0, 0.1, 0]])
 
 
 def played(name):

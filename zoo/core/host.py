@@ -4,6 +4,7 @@ Take the weights with `weights_of` or `live_weights`, run each `MLP` as a `HostM
 the whole forward pass with `agrees_with_call`. `host_kernel.py` runs a `HostMLP` inside Numba.
 """
 
+import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import h5py
 import numpy as np
 
-from zoo.core.model import WEIGHTS_FILE, TrainedModel
+from zoo.core.model import DAMAGED_WEIGHTS, WEIGHTS_FILE, TrainedModel
 from zoo.core.types import Arrays, Nest
 
 if TYPE_CHECKING:
@@ -39,6 +40,11 @@ class HostMLP(NamedTuple):
         kernels = (np.asarray(weights[f"{layer}/kernel"], np.float32) for layer in layers)
         biases = (np.asarray(weights[f"{layer}/bias"], np.float32) for layer in layers)
         return cls(tuple(kernels), tuple(biases))
+
+    def has_sizes(self, *sizes: int) -> bool:
+        """Checks the shapes. NumPy would broadcast a wrong one, and Numba overrun it."""
+        expected = [*itertools.pairwise(sizes), *((size,) for size in sizes[1:])]
+        return [each.shape for each in (*self.kernels, *self.biases)] == expected
 
     def __call__(self, inputs: np.ndarray, normalizes: bool = False) -> np.ndarray:
         x = np.asarray(inputs, np.float32)
@@ -91,7 +97,7 @@ def weights_of(model: object, network: str) -> Arrays | None:
     try:
         path = model.companion(WEIGHTS_FILE)
         return stored_weights(path) if path else None
-    except OSError:
+    except DAMAGED_WEIGHTS:
         return None
 
 

@@ -18,6 +18,8 @@ MODEL_FOLDER = "model"
 """The folder in which a run directory keeps its best weights."""
 RECORD_FILE, WEIGHTS_FILE = "model.json", "model.weights.h5"
 CONFIG_FILE, EVALUATION_FILE = "config.gin", "evaluation.json"
+DAMAGED_WEIGHTS = OSError, ValueError, KeyError, RuntimeError, TypeError
+"""What h5py and Keras raise for a damaged weights file."""
 
 
 @dataclasses.dataclass(frozen=True)

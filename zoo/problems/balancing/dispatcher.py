@@ -121,6 +121,7 @@ class Proxy:
         """
         if estimate is not None:
             require_number("estimate", estimate, high=MAX_VALUE)
+            require(not 0 < estimate < 1 / MAX_VALUE, "estimate must be 0, or at least 1e-30.")
         with self._lock:
             require(job not in self._server_of, f"The job {job!r} is already in flight.")
             now, size = self._time(now), float(estimate or self._recent.usual())

@@ -65,9 +65,7 @@ def policy_of(model: TrainedModel) -> Policy | None:
     with contextlib.suppress(KeyError):
         if weights := host.weights_of(model, "zoo>InferencePolicy"):
             policy, width = policies.with_weights(weights), model.record.arguments["width"]
-            shapes = [each.shape for each in (*policy.mlp.kernels, *policy.mlp.biases)]
-            # The kernels do not check their indices.
-            if shapes == [(FEATURES, width), (width, TERMS), (width,), (TERMS,)]:
+            if policy.mlp.has_sizes(FEATURES, width, TERMS):
                 return policy
     return None
 

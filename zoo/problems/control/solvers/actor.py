@@ -1,5 +1,7 @@
 """The likeliest action of a stored network, in NumPy. It is a copy of what the export does."""
 
+import contextlib
+
 import numpy as np
 
 from zoo.core import host
@@ -19,12 +21,12 @@ def on_host(model: TrainedModel) -> Method | None:
     if not weights or arguments.get("memory"):
         return None
     spaces = Spaces.of(arguments)
-    try:
+    # If the weights are damaged, loading the network will say how.
+    with contextlib.suppress(KeyError):
         actor = _Actor(spaces, weights, is_soft=kind == _SOFT)
-        actor.answer(spaces.request(np.ones((1, spaces.row_size))))
-    except (KeyError, ValueError):  # Loading the network will say what is wrong with the weights.
-        return None
-    return signature.by_export(signature.with_statuses(spaces, actor.answer), spaces)
+        if actor.is_whole(arguments["width"]):
+            return signature.by_export(signature.with_statuses(spaces, actor.answer), spaces)
+    return None
 
 
 class _Actor:
@@ -34,6 +36,13 @@ class _Actor:
         self._mlp = host.HostMLP.of(weights, "actor")
         self._scale = [np.float32(x) for x in spaces.action_scale()]
         self._limits = spaces.squashing_limits()
+
+    def is_whole(self, width: int) -> bool:
+        spaces, size = self._spaces, self._spaces.observation_size
+        inputs = spaces.states[1] if spaces.states else size
+        outputs = sum(spaces.option_counts) + len(spaces.low) * (2 if self._is_soft else 1)
+        is_scaled = self._centre.shape == self._spread.shape == (size,)
+        return is_scaled and self._mlp.has_sizes(inputs, width, width, outputs)
 
     def answer(self, request: Arrays) -> Arrays:
         spaces, outputs = self._spaces, self._mlp(self._features(request), normalizes=self._is_soft)

@@ -1,6 +1,7 @@
 """The proxy's connections to its backends, which are kept open between requests."""
 
 import contextlib
+import time
 import types
 from collections.abc import AsyncIterator
 from typing import Any
@@ -10,6 +11,8 @@ import aiohttp
 CONNECT_SECONDS = 3
 # Engines close an idle connection after 5 s.
 _KEEPALIVE_SECONDS = 2
+# A backend that hangs up any later has probably been working on the request.
+_CLOSING_SECONDS = 1
 
 
 class Connections:
@@ -24,11 +27,11 @@ class Connections:
     async def request(self, method: str, url: str, **further: Any) -> aiohttp.ClientResponse:
         """Returns once the reply's headers have come."""
         further["allow_redirects"] = False
-        connection = {"is_reused": False}
+        connection, sent = {"is_reused": False}, time.monotonic()
         try:
             return await self._kept.request(method, url, trace_request_ctx=connection, **further)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError):
-            if connection["is_reused"]:
+            if connection["is_reused"] and time.monotonic() - sent < _CLOSING_SECONDS:
                 # If the backend is gone, the first error stands: this request may have crashed it.
                 with contextlib.suppress(aiohttp.ClientConnectorError):
                     return await self._fresh.request(method, url, **further)

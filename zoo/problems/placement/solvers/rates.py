@@ -50,18 +50,26 @@ class Rates:
 def stored(model: Predictor | TrainedModel) -> Rates | None:
     """Returns a model's predictions without TensorFlow, unless only that can read its weights."""
     arguments = model.record.arguments
-    with contextlib.suppress(KeyError):
+    with contextlib.suppress(LookupError, ValueError):
         if weights := host.weights_of(model, "zoo>PlacementPolicy"):
             return from_weights(weights, len(arguments["apps"]), arguments["slots"])
     return None
 
 
 def from_weights(weights: Arrays, apps: int, slots: int) -> Rates:
-    """Computes what the layers of `learning/throughput.py` do, from a network's stored weights."""
+    """Computes what the layers of `learning/throughput.py` do, from a network's stored weights.
+
+    Raises `ValueError` if one has the wrong size.
+    """
     if (table := weights.get("throughput/table")) is not None:
+        table = table.reshape(mixes.count_mixes(apps, slots), apps)
         return Rates(lambda counts: table[mixes.rank(counts.astype(int), slots)], apps, slots)
     first, second, output, pairwise = (weights[f"throughput/kernels.{n}"][0] for n in range(4))
     biases = [weights[f"throughput/biases.{n}"][0] for n in range(3)]
+    inputs, width = apps * (1 + THRESHOLDS), len(second)
+    first, second = first.reshape(inputs, width), second.reshape(width, width)
+    output, pairwise = output.reshape(width, apps), pairwise.reshape(inputs, apps)
+    biases = [x.reshape(size) for x, size in zip(biases, (width, width, apps), strict=True)]
 
     def predict(counts: np.ndarray) -> np.ndarray:
         features = np.hstack([counts * (2 / slots), *(counts > n for n in range(THRESHOLDS))])
