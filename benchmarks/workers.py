@@ -63,7 +63,7 @@ def time_steps(gin_file: str, workers: int) -> list[np.ndarray]:
 def write_table(stage: str, one: np.ndarray, two: np.ndarray) -> None:
     cells = {
         "One worker, ms a step": f"{np.median(one):,.0f}",
-        "Two, times as fast": f"{np.median(one / two):.2f}",
+        "Speed-up with two": f"{np.median(one / two):.2f}",
     }
     tables.write_row("scaling", stage, cells)
 

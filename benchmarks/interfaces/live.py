@@ -165,9 +165,9 @@ class Door(NamedTuple):
 ONNX_FILE = Path("runs", "benchmarks", "hopper.onnx")
 DOORS = {
     "training": Door("Training uplift on 20,000 rows, in seconds", training, x_learner),
-    "dispatcher": Door("`Dispatcher`, 10 servers", dispatcher, least_outstanding),
+    "dispatcher": Door("`Dispatcher`, one job on 10 servers", dispatcher, least_outstanding),
     "controller": Door("`Controller`, 200 robots", controller, guided),
-    "actor": Door("Control's `solve`, one observation", actor, onnx_runtime),
+    "actor": Door("`control/hopper`, one observation", actor, onnx_runtime),
     "proxy": Door("Added by `zoo proxy`, 1,000 tokens", zoo_proxy, sglang),
 }
 

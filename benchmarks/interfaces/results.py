@@ -80,7 +80,7 @@ def commands(case: Case, inputs: list[Json], folder: Path) -> dict[str, str]:
 
     own, peer = (np.array([run(m, flags) for flags in inputs]) for m in ("best", case.peer))
     megabytes = pair([own[-1, 1], peer[-1, 1]])
-    return {"Command, s": pair(own[:, 0]), "Peer's, s": pair(peer[:, 0]), "Their MB": megabytes}
+    return {"Command, s": pair(own[:, 0]), "Peer, s": pair(peer[:, 0]), "Both, MB": megabytes}
 
 
 def request_for(served: zoo.ServedModel, flags: Json) -> tuple[Arrays, str]:
@@ -126,11 +126,12 @@ def measure_model(name: str, folder: Path) -> None:
     inputs = [case.write(scale, folder) for scale in SCALES]
     # This comes first, since it also leaves the compiled solvers in their cache.
     own, peer = in_a_process(time_python, case.model, ["policy", case.peer], inputs)[0].values()
-    solving = {"Python, ms": pair(own), "Peer's, ms": pair(peer)} | commands(case, inputs, folder)
+    solving = {"Python, ms": pair(own), "Peer, ms": pair(peer)} | commands(case, inputs, folder)
     report(case.label, solving)
     exporting, _ = in_a_process(time_export, case.model, str(export))
     loading, _ = in_a_process(time_load, str(export))
-    served = {"Export and load, s": pair([exporting, loading])} | requests(name, inputs, export)
+    served = {"Export, s": pair([exporting]), "Load, s": pair([loading])}
+    served |= requests(name, inputs, export)
     report(case.label.partition(",")[0], served)
     shutil.rmtree(export)
 
@@ -142,8 +143,8 @@ def measure_door(name: str) -> None:
         np.array([in_a_process(live.measure, name, side, scale)[0] for scale in SCALES])
         for side in ("own", "peer")
     )
-    cells = {"`zoo`": pair(own[:, 0]), "The peer": pair(peer[:, 0])}
-    report(live.DOORS[name].label, cells | {"Their MB": pair([own[-1, 1], peer[-1, 1]])})
+    cells = {"Time": pair(own[:, 0]), "Its time": pair(peer[:, 0])}
+    report(live.DOORS[name].label, cells | {"Both, MB": pair([own[-1, 1], peer[-1, 1]])})
 
 
 def report(row: str, cells: dict[str, str]) -> None:
